@@ -1,0 +1,1 @@
+"""Requests, paging and exports: from a shop's API to records."""

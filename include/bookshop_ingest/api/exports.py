@@ -1,0 +1,207 @@
+"""Export jobs. docs/apis.md gives the protocol."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import datetime
+from enum import StrEnum
+from typing import IO, Any
+from urllib.parse import quote
+
+import httpx
+import msgspec
+import tenacity
+
+from bookshop_ingest.api.client import BACKOFF, Client, HttpRefusal, Reply, Requests, describe, ssl_context
+from bookshop_ingest.api.settings import Api, check_endpoint
+from bookshop_ingest.api.span import Span
+from bookshop_ingest.errors import Outage, Refusal
+
+
+class Status(StrEnum):
+    PENDING = "pending"
+    READY = "ready"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True)
+class Job:
+    """:param reason: the API's word on why the job failed, or on what it is waiting for"""
+
+    id: str
+    status: Status
+    reason: str = ""
+    download_url: str = ""
+
+    def raise_unless_ready(self, last_problem: str = "") -> None:
+        """Not a refusal: the next try starts a new job, which may well succeed."""
+        if self.status is Status.READY:
+            return
+        ending = "was not ready in time" if self.status is Status.PENDING else f"ended as {self.status}"
+        # The reason is a status message, not a record's value, and on-call needs it.
+        reason = (self.reason or last_problem or "the API gave no reason").splitlines()[0][:200]
+        raise Outage(f"Export {self.id} {ending}: {reason}")
+
+
+def job_url(api: Api, job_id: str) -> str:
+    return api.url(f"exports/{quote(str(job_id), safe='')}")
+
+
+def start(client: Client, endpoint: str, since: datetime | None, until: datetime | None, key: str) -> str:
+    """:param key: the same key gives the same job, so that a repeated request starts no second one"""
+    check_endpoint(endpoint)
+    spell = client.api.settings.spell_time
+    body = {"endpoint": endpoint} | {name: spell(at) for name, at in (("since", since), ("until", until)) if at}
+    reply = client.request("POST", client.api.url("exports"), json=body, headers={"Idempotency-Key": key})
+    job_id = _fields(reply).get("id")
+    if job_id in (None, ""):
+        raise _off_protocol(client, reply, "id")
+    return str(job_id)
+
+
+def look_up(client: Client, job_id: str, *, attempts: int | None = None) -> Job:
+    try:
+        return _job(client, job_id, client.request("GET", job_url(client.api, job_id), attempts=attempts))
+    except HttpRefusal as error:
+        return _lost(job_id, error)
+
+
+async def look_up_async(api: Api, job_id: str) -> Job:
+    """One try: the caller polls again anyway."""
+    try:
+        return _job(Requests(api), job_id, await _request_async(api, "GET", job_id))
+    except HttpRefusal as error:
+        return _lost(job_id, error)
+
+
+async def cancel_async(api: Api, job_id: str) -> None:
+    async for attempt in tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception_type(Outage), stop=tenacity.stop_after_attempt(6), wait=BACKOFF, reraise=True
+    ):
+        with attempt, _unless_ended():
+            await _request_async(api, "DELETE", job_id)
+
+
+async def _request_async(api: Api, method: str, job_id: str) -> Reply:
+    requests, url = Requests(api), job_url(api, job_id)
+
+    async def guard_token(request: httpx.Request) -> None:
+        requests.guard_token(request)
+
+    options = requests.client_options | {"event_hooks": {"request": [guard_token]}}
+    with requests.network_errors(url):
+        async with httpx.AsyncClient(**options, verify=await asyncio.to_thread(ssl_context)) as http:
+            response = await http.request(method, url)
+    return requests.reply(response, response.content)
+
+
+def wait(client: Client, job_id: str, *, poll_interval: float, deadline: float) -> None:
+    """Return when the job is ready. An outage is waited out, until the deadline."""
+    job, problem = Job(job_id, Status.PENDING), ""
+    while True:
+        try:
+            job, problem = look_up(client, job_id, attempts=1), ""
+        except Outage as error:
+            problem = error.headline
+        if job.status is not Status.PENDING or time.time() >= deadline:
+            return job.raise_unless_ready(problem)
+        client.pause(min(poll_interval, deadline - time.time()))
+
+
+def cancel(client: Client, job_id: str) -> None:
+    with _unless_ended():
+        # Few attempts: a task that is being killed has only seconds.
+        client.request("DELETE", job_url(client.api, job_id), attempts=5)
+
+
+@contextmanager
+def _unless_ended() -> Iterator[None]:
+    try:
+        yield
+    except HttpRefusal as error:
+        if error.status not in (404, 409, 410):
+            raise
+
+
+def download(client: Client, job_id: str, file: IO[bytes]) -> None:
+    job = look_up(client, job_id)
+    job.raise_unless_ready()
+    client.download(job.download_url, file)
+
+
+def _job(requests: Requests, job_id: str, reply: Reply) -> Job:
+    fields = _fields(reply)
+    if fields.get("status") not in list(Status):
+        raise _off_protocol(requests, reply, f"status ({', '.join(Status)})")
+    if fields["status"] == Status.READY and not fields.get("download_url"):
+        raise _off_protocol(requests, reply, "download_url")
+    reason = requests.masked(str(fields.get("reason") or ""))
+    return Job(job_id, Status(fields["status"]), reason, str(reply.url.join(fields.get("download_url") or "")))
+
+
+def _lost(job_id: str, error: HttpRefusal) -> Job:
+    if error.status not in (404, 410):
+        raise error
+    return Job(job_id, Status.FAILED, "the API no longer knows this job")
+
+
+def _fields(reply: Reply) -> dict[str, Any]:
+    return reply.document if isinstance(reply.document, dict) else {}
+
+
+def _off_protocol(requests: Requests, reply: Reply, field: str) -> Refusal:
+    return Refusal(
+        f"The reply from {describe(reply.url)} has no {field}; the API must follow the export protocol",
+        requests.excerpt(reply.start),
+    )
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """What a task stores about its export, so that a later try can take up the same job.
+
+    :param request: what was asked for, and in which round of tries. A clear begins a new round.
+    :param key: the idempotency key, which is stored before the job is asked for
+    :param deadline: in seconds since 1970, so that it outlives a restart
+    """
+
+    request: str
+    key: str
+    span: Span
+    deadline: float
+    conn_id: str
+    job_id: str | None = None
+
+    def to_json(self) -> Any:
+        return msgspec.to_builtins(self)
+
+    @classmethod
+    def from_json(cls, stored: Any) -> Ticket:
+        return msgspec.convert(stored, cls)
+
+
+def claim(
+    client: Client, endpoint: str, wanted: Ticket, stored: Ticket | None, save: Callable[[Ticket], None]
+) -> Ticket:
+    """The stored job if it is still of use, and otherwise a new one."""
+
+    def started(ticket: Ticket) -> Ticket:
+        if ticket.job_id is None:
+            save(ticket)
+            ticket = replace(ticket, job_id=start(client, endpoint, ticket.span.since, ticket.span.until, ticket.key))
+            save(ticket)
+        return ticket
+
+    if stored and stored.request == wanted.request:
+        stored = started(stored)
+        status = look_up(client, str(stored.job_id)).status
+        if status is Status.READY or (status is Status.PENDING and time.time() < stored.deadline):
+            return stored
+    if stored and stored.job_id:
+        cancel(client, stored.job_id)
+    return started(wanted)

@@ -1,0 +1,167 @@
+"""Loads from an API: its pages, an export, or records already in hand.
+
+The source is read to local disk before the load's transaction begins, so a slow API holds no lock
+and no connection.
+"""
+
+from __future__ import annotations
+
+import logging
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Any
+
+import httpx
+import numpy as np
+
+from bookshop_ingest.api import exports
+from bookshop_ingest.api.client import Client
+from bookshop_ingest.api.paging import Pager, fingerprint
+from bookshop_ingest.api.span import Span
+from bookshop_ingest.api.windows import OVERLAP, Window, read_range
+from bookshop_ingest.batches import ApiOrigin, Batch, Reading, Source
+from bookshop_ingest.destination import Destination
+from bookshop_ingest.errors import Refusal
+from bookshop_ingest.files.formats import read_file
+from bookshop_ingest.limits import MIB
+from bookshop_ingest.options import Options
+from bookshop_ingest.pipeline import Spool
+from bookshop_ingest.receipt import Receipt
+from bookshop_ingest.records import chunks, dig, to_batch, to_records
+from bookshop_ingest.warehouse import ledger
+from bookshop_ingest.warehouse.checking import TIME_TYPES
+from bookshop_ingest.warehouse.database import translated_errors
+from bookshop_ingest.warehouse.loader import Load
+from bookshop_ingest.warehouse.plan import keyless, version_column
+from bookshop_ingest.warehouse.table import is_empty
+
+log = logging.getLogger(__name__)
+
+_FAR_FUTURE = datetime(9999, 1, 1, tzinfo=UTC)
+_BATCH_BYTES = 4 * MIB
+
+
+def plan_span(
+    destination: Destination, source: str, since: datetime | None, until: datetime | None, lookback: timedelta
+) -> Span:
+    started = datetime.now(UTC)
+    if since and until and since >= until:
+        raise Refusal("since= must come before until=, which is exclusive")
+    with destination.warehouse.connect() as connection, translated_errors(source):
+        table = destination.prepare()
+        if not table.key:
+            raise keyless(table, source)
+        if since or until:
+            return Span(since, until, started)
+        version = version_column(table, destination.options)
+        takes_all = destination.options.reload or not version or version.type.name not in TIME_TYPES
+        mark = None if takes_all or is_empty(connection, table) else ledger.watermark(connection, table.name, source)
+    return Span((mark - lookback).replace(microsecond=0) if mark else None, None, started, mark, is_routine=True)
+
+
+def load_pages(destination: Destination, client: Client, source: str, endpoint: str, span: Span) -> Receipt:
+    settings = client.api.settings
+    load = destination.begin(source)
+    with load.failures_recorded():
+        url = httpx.URL(client.api.url(endpoint))
+        version = version_column(load.table, load.options)
+        if span.until and not settings.until_param and not (version and version.type.name in TIME_TYPES):
+            raise Refusal(f"until= cannot be applied to {source}; set until_param, or give the table a version column")
+        log.info("Reading %s from %s to %s", source, span.since or "the start", span.until or "now")
+        window = Window(span.since, min(span.until or span.started, span.started))
+        with closing(read_range(Pager(client, partial(_identity, load)), url, window)) as pages:
+            return _load_pages(load, pages, _origin(span, client, widened=bool(settings.until_param)))
+
+
+def load_records(destination: Destination, records: Iterable[Any], source: str) -> Receipt:
+    load = destination.begin(source)
+    with load.failures_recorded():
+        return _load_pages(load, chunks(records, 100), ApiOrigin())
+
+
+def load_export(destination: Destination, client: Client, source: str, job_id: str, span: Span) -> Receipt:
+    load = destination.begin(source)
+    with load.failures_recorded(), tempfile.TemporaryFile() as file:
+        exports.download(client, job_id, file)
+        read = partial(read_file, file, source=source, options=load.options, may_be_empty=True)
+        load.reading.note(f"Export {job_id}")
+        return load.run(Source(source, read, _origin(span, client)))
+
+
+def fetch(client: Client, endpoint: str, since: datetime | None) -> list[Any]:
+    """Every record, in memory."""
+    settings = replace(client.api.settings, until_param="")
+    url = Window(since, None).url(httpx.URL(client.api.url(endpoint)), settings)
+    records = [record for page in Pager(client, _plain_identity).pages(url) for record in page]
+    if settings.paging in ("page", "offset"):  # Rows that shifted were read twice.
+        return list({fingerprint(_plain_identity(record)): record for record in records}.values())
+    return records
+
+
+def _origin(span: Span, client: Client, *, widened: bool = False) -> ApiOrigin:
+    outside = [(span.until, _FAR_FUTURE)] if span.until else []
+    if widened and span.since and not span.is_routine:
+        outside.append((span.since - OVERLAP, span.since))
+    return ApiOrigin(
+        started=span.started if span.is_routine else None,
+        resumed_at=span.resumed_at,
+        outside=outside,
+        unix_times=client.api.settings.time_format == "unix",
+    )
+
+
+def _load_pages(load: Load, pages: Iterable[list[Any]], origin: ApiOrigin) -> Receipt:
+    with Spool[Batch]() as batches:
+        source = Source(load.source_name, lambda reading: iter(batches), origin)
+        read = 0
+        for records in _regrouped(pages, load.options.batch_rows):
+            load.warehouse.stop_if_cancelled()
+            rows = np.arange(read + 1, read + len(records) + 1)
+            batch = to_batch(records, rows, source=source.name, names=load.reading.names)
+            if not read:
+                load.mapper.plan(batch, source)  # A wrong table should not cost the whole read.
+            batches.append(batch)
+            read += len(records)
+        return load.run(source)
+
+
+def _regrouped(pages: Iterable[list[Any]], size: int) -> Iterator[list[Any]]:
+    """Batches of about `size` records, or fewer where records are large."""
+    records: list[Any] = []
+    estimated_bytes = 0
+    for page in pages:
+        records += page
+        estimated_bytes += len(repr(page[len(page) // 2])) * len(page)
+        if len(records) >= size or estimated_bytes >= _BATCH_BYTES:
+            yield records
+            records, estimated_bytes = [], 0
+    if records:
+        yield records
+
+
+def _identity(load: Load, record: Any) -> Any:
+    if not isinstance(record, dict):
+        return record
+    key, mapper = load.table.key, load.mapper
+    lifted = [dig(record, path) for path, column in mapper.renames.items() if column in key and "." in path]
+    return lifted + [record[name] for name in sorted(record) if mapper.column_for(name) in key] or record
+
+
+def _plain_identity(record: Any) -> Any:
+    return record.get("id", record) if isinstance(record, dict) else record
+
+
+def fetch_export(client: Client, job_id: str) -> list[dict[str, Any]]:
+    """Every record of an export, in memory."""
+    records = []
+    with tempfile.TemporaryFile() as file:
+        exports.download(client, job_id, file)
+        for batch in read_file(file, Reading(), source=f"Export {job_id}", options=Options(), may_be_empty=True):
+            if batch.broken:
+                raise Refusal(f"Export {job_id}, row {batch.broken[0].row} {batch.broken[0].reason}")
+            records += to_records(batch)
+    return records

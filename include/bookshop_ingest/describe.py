@@ -1,0 +1,157 @@
+"""A first CREATE TABLE for a file: for each column, the narrowest type whose own check it passes."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import PurePath
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bookshop_ingest.batches import Batch, Cells, FileOrigin, Reading, Rows, Source, matches
+from bookshop_ingest.errors import Refusal
+from bookshop_ingest.files.formats import read_file
+from bookshop_ingest.files.stores import StoredFile
+from bookshop_ingest.options import Options
+from bookshop_ingest.warehouse.identifiers import quote, spellings
+from bookshop_ingest.warehouse.table import Column, ColumnType
+from bookshop_ingest.warehouse.values.columns import ColumnChecks
+from bookshop_ingest.warehouse.values.conventions import Reread
+
+SAMPLE_ROWS = 50_000
+_CANDIDATES = {
+    "isbn": "bookshop_meta.isbn",
+    "int8": "bigint",
+    "numeric": "numeric",
+    "bool": "boolean",
+    "date": "date",
+    "timestamptz": "timestamptz",
+    "time": "time",
+    "uuid": "uuid",
+    "jsonb": "jsonb",
+}
+# So few misfits are taken for bad rows, not for a sign of another type.
+_MISFIT_SHARE = 0.02
+_RESERVED = frozenset(
+    "all analyse analyze and any array as asc asymmetric authorization binary both case cast check collate "  # noqa: SIM905
+    "collation column concurrently constraint create cross current_catalog current_date current_role "
+    "current_schema current_time current_timestamp current_user default deferrable desc distinct do else end "
+    "except false fetch for foreign freeze from full grant group having ilike in initially inner intersect into "
+    "is isnull join lateral leading left like limit localtime localtimestamp natural not notnull null offset on "
+    "only or order outer overlaps placing primary references returning right select session_user similar some "
+    "symmetric system_user table tablesample then to trailing true union unique user using variadic verbose "
+    "when where window with exclude".split()
+)
+
+
+@dataclass
+class _Sample:
+    parts: list[tuple[Cells, Rows]] = field(default_factory=list)
+
+    @property
+    def values(self) -> pa.Array:
+        return pa.concat_arrays([cells.text for cells, _ in self.parts]).drop_null()
+
+
+def describe(file: StoredFile, options: Options, table: str | None = None) -> str:
+    reading = Reading()
+    origin = FileOrigin(etag=file.etag, modified=file.modified, digest=str, feed="")
+    with file.open() as content:
+        source = Source(file.name, partial(read_file, content, source=file.name, options=options), origin)
+        batches = list(_first_rows(source.read(reading)))
+    new_checks = partial(ColumnChecks, source, options, reading, batches[0].separator)
+    rows, samples = sum(len(batch.rows) for batch in batches), dict[str, _Sample]()
+    for batch in batches:
+        for name, cells in batch.columns.items():
+            samples.setdefault(name, _Sample()).parts.append((new_checks().tidy(cells, name), batch.rows))
+
+    lines, key, taken = [], None, {"_load_id"}
+    for header, sample in samples.items():
+        name = _snake_case(header)
+        name = header if name in taken else name
+        taken.add(name)
+        kind, remarks = _type_of(name, sample, new_checks)
+        values = sample.values
+        if key is None and re.search(r"(^|_)(id|isbn\d*|sku|key)$", name) and 0 < rows == len(values.unique()):
+            key, kind = name, f"{kind} primary key"
+        lines.append((_identifier(name), kind, "; ".join(remarks)))
+    lines.append(("_load_id", "bigint", "names each row's load, so that a corrected file can replace its rows"))
+
+    *schema, stem = spellings(table)[-1] if table else ("raw", _snake_case(PurePath(file.name).name.split(".")[0]))
+    width = max(len(name) for name, _, _ in lines)
+    body = [
+        f"    {name:<{width}} {kind}{',' if n < len(lines) else ''}{f'  -- {remark}' if remark else ''}"
+        for n, (name, kind, remark) in enumerate(lines, 1)
+    ]
+    return "\n".join(
+        [
+            f"-- A guess from {rows:,} rows. Check the types, and add `not null` where a value is required.",
+            "-- Rows merge on the primary key." if key else "-- With no primary key, each file's rows are appended.",
+            *(f"create schema if not exists {_identifier(name)};" for name in schema),
+            "",
+            f"create table if not exists {'.'.join(map(_identifier, [*schema, stem]))} (",
+            *body,
+            ");",
+        ]
+    )
+
+
+def _first_rows(batches: Iterator[Batch]) -> Iterator[Batch]:
+    read = 0
+    for batch in batches:
+        yield batch
+        if (read := read + len(batch.rows)) >= SAMPLE_ROWS:
+            return
+
+
+def _type_of(name: str, sample: _Sample, new_checks: partial[ColumnChecks]) -> tuple[str, list[str]]:
+    values = sample.values
+    if not len(values):
+        return "text", ["empty so far"]
+    for kind, sql in _CANDIDATES.items():
+        if not _is_plausible(kind, name, values):
+            continue
+        column = Column(name, ColumnType(kind, -1, sql, sql), False, None, None, False, False)
+        checks = new_checks()
+        with suppress(Refusal):
+            misfits, checked = _try(column, sample, checks)
+            if misfits <= _MISFIT_SHARE * len(values) and not (misfits and kind in ("int8", "date")):
+                remarks = [f"{misfits:,} values do not fit, and would be rejected"] if misfits else []
+                remarks += [f"ambiguous: pass {convention.option}=" for convention in checks.doubts]
+                return _numeric(checked) if kind == "numeric" else sql, remarks
+    return "text", []
+
+
+def _is_plausible(kind: str, name: str, values: pa.Array) -> bool:
+    if kind == "isbn":
+        return "isbn" in name or "ean" in name.split("_")
+    if kind in ("int8", "numeric"):  # Leading zeros mark a code, and `1.00` a price.
+        return not matches(values, r"0\d+" + (r"|.*[.,].*" if kind == "int8" else "")).any()
+    return kind != "jsonb" or bool(matches(values, r"(?s)[\[{].*").all())
+
+
+def _try(column: Column, sample: _Sample, checks: ColumnChecks) -> tuple[int, pa.Array]:
+    while True:
+        with suppress(Reread):
+            results = [checks.check(column, cells, rows) for cells, rows in sample.parts if len(rows)]
+            misfits = sum(int(bad.sum()) for result in results for bad, _ in result.problems)
+            return misfits, pa.concat_arrays([result.values for result in results])
+
+
+def _numeric(values: pa.Array) -> str:
+    scale = pc.max(pc.utf8_length(pc.replace_substring_regex(values, r"^[^.]*\.?", ""))).as_py()
+    return "numeric(18, 2)" if 0 < scale <= 2 and pc.max(pc.utf8_length(values)).as_py() < 16 else "numeric"
+
+
+def _snake_case(header: str) -> str:
+    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", unicodedata.normalize("NFKC", header))
+    return re.sub(r"[\W_]+", "_", spaced).strip("_").lower() or header
+
+
+def _identifier(name: str) -> str:
+    return name if re.fullmatch(r"[a-z_][a-z0-9_]*", name) and name not in _RESERVED else quote(name)

@@ -1,0 +1,1 @@
+"""Finding the table in a file: from bytes to batches."""

@@ -1,0 +1,80 @@
+"""Parquet."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+
+from bookshop_ingest import limits
+from bookshop_ingest.batches import Batch, Cells, Reading, Rows, present
+from bookshop_ingest.errors import Refusal
+from bookshop_ingest.files.header import Header, column_names
+from bookshop_ingest.records import dig, to_cells
+
+_BATCH_BYTES = 2 * limits.MIB
+
+
+def read_parquet(stream: IO[bytes], reading: Reading, source: str) -> Iterator[Batch]:
+    try:
+        file = pyarrow.parquet.ParquetFile(stream, buffer_size=limits.MIB, pre_buffer=False)
+        names = column_names(Header(0, file.schema_arrow.names, score=1), reading.names, source)
+        yield _to_batch(file.schema_arrow.empty_table().columns, names, 0, reading, source)
+        read = 0
+        for group in range(file.num_row_groups):
+            size = _batch_size(file, group, source)
+            for part in file.iter_batches(size, row_groups=[group], use_threads=False):
+                yield _to_batch(part.columns, names, read, reading, source)
+                read += part.num_rows
+    except (pa.ArrowException, OSError) as error:
+        raise Refusal(f"{source} is damaged or cut-off Parquet; ask for the file again", str(error)) from None
+
+
+def _batch_size(file: pyarrow.parquet.ParquetFile, group: int, source: str) -> int:
+    metadata = file.metadata.row_group(group)
+    row_bytes = metadata.total_byte_size // max(metadata.num_rows, 1) + 1
+    if row_bytes <= limits.ROW_BYTES and metadata.num_rows > 1_000:
+        # A dictionary hides how long its values are, so measure a few rows as well.
+        sample = next(file.iter_batches(16, row_groups=[group], use_threads=False))
+        row_bytes = max(row_bytes, sample.nbytes // sample.num_rows)
+    if row_bytes > limits.ROW_BYTES:
+        raise Refusal(f"{source}: a row is longer than the limit of 16 MiB; have its long values left out")
+    return int(min(max(_BATCH_BYTES // row_bytes, 1), 20_000))
+
+
+def _to_batch(arrays: list[pa.Array], names: list[str], read: int, reading: Reading, source: str) -> Batch:
+    arrays = [array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array for array in arrays]
+    rows = np.arange(read + 1, read + 1 + len(arrays[0]))
+    by_name = dict(zip(names, arrays, strict=False))
+    columns = {name: _to_cells(array, rows, source) for name, array in by_name.items()}
+    for path in reading.names:
+        outer, _, inner = path.partition(".")
+        if inner and outer in by_name and path not in by_name:
+            values = by_name[outer].to_pylist(maps_as_pydicts="strict")
+            columns[path] = to_cells([dig(value, inner) for value in values], rows, source=source)
+    return Batch(rows, columns)
+
+
+def _to_cells(array: pa.Array, rows: Rows, source: str) -> Cells:
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    kind = array.type
+    if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
+        return to_cells(array.to_pylist(maps_as_pydicts="strict"), rows, source=source)
+    if pa.types.is_timestamp(kind) and kind.tz:
+        # As UTC, because Arrow's zone rules stop short of the far future.
+        return Cells(pc.binary_join_element_wise(array.cast(pa.timestamp(kind.unit)).cast(pa.string()), "Z", ""))
+    if pa.types.is_duration(kind):
+        unit = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
+        seconds = [None if n is None else f"{n / unit:f} seconds" for n in array.cast(pa.int64()).to_pylist()]
+        return Cells(pa.array(seconds, pa.string()))
+    try:
+        text = array.cast(pa.string())
+    except pa.ArrowInvalid:
+        raise Refusal(f"{source} has a column of bytes that are not text; have it left out") from None
+    is_literal = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    return Cells(text, present(text) if any(test(kind) for test in is_literal) else None)

@@ -1,0 +1,75 @@
+"""Bytes as text, in blocks that end where a line does."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Iterator
+from typing import IO
+
+import charset_normalizer
+
+from bookshop_ingest import limits
+from bookshop_ingest.batches import Reading
+from bookshop_ingest.errors import Refusal
+
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+
+
+def row_too_long(where: str) -> Refusal:
+    return Refusal(
+        f"{where}: a row is longer than the limit of {limits.ROW_BYTES // limits.MIB} MiB; "
+        "look for an unclosed quote or missing line ends"
+    )
+
+
+def read_blocks(stream: IO[bytes], reading: Reading, *, source: str, encoding: str | None, size: int) -> Iterator[str]:
+    """Whole lines, about `size` characters at a time."""
+    pending = ""
+    for index, text in enumerate(_decode(stream, reading, source, encoding)):
+        pending += text if index else text.removeprefix("\ufeff")
+        start = 0
+        while end := _line_end(pending, start + size):
+            yield pending[start:end]
+            start = end
+        pending = pending[start:]
+        if len(pending) > size + limits.ROW_BYTES:
+            raise row_too_long(source)
+    if pending:
+        yield pending
+
+
+def _line_end(text: str, start: int) -> int:
+    """The position after the first line end at or past `start`, or 0."""
+    feed = text.find("\n", start)
+    # A last "\r" may be the first half of "\r\n".
+    carriage = text.find("\r", start, feed - 1 if feed > 0 else len(text) - 1)
+    return (carriage if carriage >= 0 else feed) + 1
+
+
+def _decode(stream: IO[bytes], reading: Reading, source: str, encoding: str | None) -> Iterator[str]:
+    decoder = None
+    reading.encoding = encoding or "utf-8"
+    try:
+        while block := stream.read(limits.MIB):
+            # All the candidates agree on ASCII, so the first other byte decides, however late.
+            if decoder is None and (encoding or not block.isascii()):
+                while max(block[-2:]) > 0x7F and len(block) < 2 * limits.MIB and (rest := stream.read(2)):
+                    block += rest
+                reading.encoding = encoding or _detect(block, source)
+                decoder = codecs.getincrementaldecoder(reading.encoding)()
+            yield decoder.decode(block) if decoder else block.decode("ascii")
+        if decoder:
+            yield decoder.decode(b"", final=True)
+    except UnicodeError as error:
+        raise Refusal(
+            f"{source} holds bytes that are not {reading.encoding}; "
+            "name its encoding with encoding=, or have it saved as UTF-8",
+            str(error),
+        ) from None
+
+
+def _detect(block: bytes, source: str) -> str:
+    match = charset_normalizer.from_bytes(block, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+    if match is None:
+        raise Refusal(f"{source} is not text in UTF-8, UTF-16 or Windows-1252; name its encoding with encoding=")
+    return match.encoding.replace("_", "-")

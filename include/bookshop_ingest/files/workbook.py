@@ -1,0 +1,122 @@
+"""Excel workbooks, read so that a cell gives what the same CSV would."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Iterator, Sequence
+from datetime import date, time, timedelta
+from decimal import Decimal
+from itertools import islice
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    CellError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
+
+from bookshop_ingest import limits
+from bookshop_ingest.batches import Batch, BrokenRow, Cells, Reading
+from bookshop_ingest.errors import Refusal, listed
+from bookshop_ingest.files.header import Header, best_header, column_names
+from bookshop_ingest.files.workbook_scan import scan_workbook
+from bookshop_ingest.options import Options
+from bookshop_ingest.records import chunks
+
+
+def read_workbook(stream: IO[bytes], reading: Reading, source: str, options: Options) -> Iterator[Batch]:
+    with zipfile.ZipFile(stream) as archive:
+        uncalculated = scan_workbook(archive, source)
+    stream.seek(0)
+    try:
+        sheet, header = _choose_sheet(CalamineWorkbook.from_filelike(stream), reading, source, options.sheet)
+    except CalamineError as error:
+        raise Refusal(f"{source} is a damaged workbook; ask for the file again", str(error)) from None
+    names = column_names(header, reading.names, source)
+    assert header is not None
+    if cell := uncalculated.get(sheet.name):
+        raise Refusal(f"{source}: the formula in {cell} has no saved result; open the workbook in Excel and save it")
+
+    first_row = header.index + 2
+    yield _to_batch([], first_row, names)
+    for rows in chunks(islice(_rows(sheet), header.index + 1, None), options.batch_rows):
+        yield _to_batch(rows, first_row, names)
+        first_row += len(rows)
+
+
+def _rows(sheet: CalamineSheet) -> Iterator[list[Any]]:
+    return sheet.iter_rows(preserve_errors=True) if sheet.start else iter(())
+
+
+def _choose_sheet(
+    workbook: CalamineWorkbook, reading: Reading, source: str, chosen: str | None
+) -> tuple[CalamineSheet, Header | None]:
+    sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    if chosen is None:
+        candidates = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+    else:
+        candidates = [sheet.name for sheet in sheets if sheet.name.casefold() == chosen.casefold()]
+    if not candidates:
+        raise Refusal(
+            f"{source} has no {'visible sheet' if chosen is None else f'sheet {chosen!r}'}; name one with sheet=",
+            f"Its sheets: {listed(sheet.name for sheet in sheets)}",
+        )
+
+    found = []
+    for name in candidates:
+        sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
+        top = [[_spell(cell) for cell in row] for row in islice(_rows(sheet), limits.HEADER_ROWS)]
+        found.append((sheet, best_header(top, reading.names)))
+    filled = [(sheet, header) for sheet, header in found if header]
+    if not filled:
+        return found[0]
+    best = max(header.score for _, header in filled)
+    # A sheet that lacks a column or two still holds data, which must not be passed over in silence.
+    fitting = [(sheet, header) for sheet, header in filled if header.score * 2 > best or not reading.names]
+    if len(fitting) > 1:
+        raise Refusal(
+            f"{source} has {len(fitting)} sheets that fit; choose one with sheet=",
+            f"They are {listed(sheet.name for sheet, _ in fitting)}",
+        )
+    return (fitting or filled)[0]
+
+
+def _to_batch(rows: Sequence[list[Any]], first_row: int, names: Sequence[str]) -> Batch:
+    columns = list(zip(*rows, strict=True)) or [()] * len(names)
+    cells = {name: _to_cells(column) for name, column in zip(names, columns, strict=False)}
+    numbers = np.arange(first_row, first_row + len(rows))
+    overflows = np.zeros(len(rows), bool)
+    for column in columns[len(names) :]:
+        overflows |= [bool(_spell(cell).strip()) for cell in column]
+    broken = [
+        BrokenRow(int(numbers[index]), list(map(_spell, rows[index])), "has more cells than the header")
+        for index in np.flatnonzero(overflows).tolist()
+    ]
+    return Batch(numbers, cells, broken).filter(~overflows)
+
+
+def _to_cells(values: Sequence[Any]) -> Cells:
+    if set(map(type, values)) <= {str}:
+        return Cells(pa.array(values, pa.string()))
+    literal = np.array([isinstance(value, int | float) for value in values])
+    return Cells(pa.array(list(map(_spell, values)), pa.string()), literal)
+
+
+def _spell(cell: Any) -> str:
+    if isinstance(cell, float):
+        # Excel shows 15 digits; the rest is the noise of binary fractions. Past 15 whole digits the
+        # number is no longer what was typed, and its exponent says so.
+        text = f"{cell:.15g}"
+        return f"{Decimal(text):f}" if "e-" in text else text
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    if isinstance(cell, date | time):
+        return cell.isoformat()
+    if isinstance(cell, timedelta):
+        return f"{cell.total_seconds():f} seconds"
+    return cell.value if isinstance(cell, CellError) else str(cell)

@@ -1,0 +1,73 @@
+"""The options of a load, declared once for the operators, the hooks and the command."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Literal, Self
+from zoneinfo import ZoneInfo
+
+from bookshop_ingest.errors import Refusal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How a source is read and loaded. docs/reference.md describes each field."""
+
+    columns: Mapping[str, str | None] | None = None
+    version_column: str | Literal[False] | None = None
+    max_rejected: float = 0
+    null_values: Sequence[str] = ()
+    decimal: str | None = None
+    date_order: str | None = None
+    timezone: str = "UTC"
+    reload: bool = False
+
+    # Files only.
+    encoding: str | None = None
+    sheet: str | None = None
+    snapshot: bool = False
+    max_deleted: float = 0.25
+    on_change: str | None = None
+    batch_rows: int = 5_000
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in (None, *choices):
+                raise Refusal(f"{name}= must be {' or '.join(map(repr, choices))}")
+        for name in ("max_rejected", "max_deleted"):
+            limit = getattr(self, name)
+            if not isinstance(limit, int | float) or not limit >= 0:
+                raise Refusal(f"{name}= must be a number, 0 or more")
+        if not isinstance(self.batch_rows, int) or self.batch_rows < 1:
+            raise Refusal("batch_rows= must be a whole number, 1 or more")
+        if not isinstance(self.columns, Mapping | None):
+            raise Refusal('columns= must map names to columns, as in {"Qty": "quantity"}')
+        if isinstance(self.null_values, str):
+            raise Refusal('null_values= must be a list, as in ["n/a"]')
+        try:
+            ZoneInfo(self.timezone)
+        except (KeyError, ValueError, OSError):
+            raise Refusal(f"timezone={self.timezone!r} is unknown; use a name like Europe/Berlin") from None
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            raise Refusal(f"encoding={self.encoding!r} is unknown; use a name like cp1250") from None
+
+    @classmethod
+    def of(cls, holder: Any) -> Self:
+        """The options among an operator's attributes or a command's arguments."""
+        given = {field.name: getattr(holder, field.name, None) for field in fields(cls)}
+        return cls(**{name: value for name, value in given.items() if value is not None})
+
+    def rejects_allowed(self, read: int) -> float:
+        # Rounded, because 0.29 * 100 is a hair under 29.
+        return round(self.max_rejected * read, 6) if self.max_rejected < 1 else self.max_rejected
+
+
+_CHOICES = {
+    "decimal": (".", ","),
+    "date_order": ("dmy", "mdy", "ymd"),
+    "on_change": ("append", "replace"),
+}

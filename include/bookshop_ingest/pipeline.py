@@ -1,0 +1,92 @@
+"""Moving work between threads and to disk, in bounded memory."""
+
+from __future__ import annotations
+
+import pickle
+import queue
+import tempfile
+import threading
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import Any, Generic, Self, TypeVar
+
+from bookshop_ingest.limits import MIB
+
+T = TypeVar("T")
+_DONE = object()
+
+
+def read_ahead(producers: Sequence[Iterable[T]], *, threads: int = 1, wait: bool = True) -> Generator[T, None, None]:
+    """Yield what the producers yield, while other threads work a few items ahead.
+
+    The first error in any producer is raised here. Closing the generator stops the threads.
+
+    :param wait: on closing, wait for the item in hand, as a file that will be read again requires
+    """
+    waiting = list(reversed(producers))
+    items: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue(maxsize=2)
+    closed = threading.Event()
+
+    def hand_over(item: Any, error: BaseException | None = None) -> bool:
+        while not closed.is_set():
+            try:
+                items.put((item, error), timeout=0.05)
+            except queue.Full:
+                continue
+            return True
+        return False
+
+    def work() -> None:
+        try:
+            while not closed.is_set():
+                try:
+                    producer = waiting.pop()
+                except IndexError:
+                    break
+                if not all(hand_over(item) for item in producer):
+                    break
+        except BaseException as error:
+            hand_over(None, error)
+        hand_over(_DONE)
+
+    workers = [threading.Thread(target=work, daemon=True) for _ in range(min(threads, len(waiting)))]
+    for worker in workers:
+        worker.start()
+    try:
+        for _ in workers:
+            while (handed := items.get())[0] is not _DONE:
+                if handed[1] is not None:
+                    raise handed[1]
+                yield handed[0]
+    finally:
+        closed.set()
+        if wait:
+            for worker in workers:
+                worker.join()
+
+
+class Spool(Generic[T]):
+    """A list that moves to a nameless temporary file as it grows."""
+
+    def __init__(self, in_memory: int = 4 * MIB) -> None:
+        self._file = tempfile.SpooledTemporaryFile(max_size=in_memory)  # noqa: SIM115
+        self._length = 0
+
+    def append(self, item: T) -> None:
+        self._file.seek(0, 2)
+        pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
+        self._length += 1
+
+    def clear(self) -> None:
+        self._file.truncate(0)
+        self._length = 0
+
+    def __iter__(self) -> Iterator[T]:
+        self._file.seek(0)
+        for _ in range(self._length):
+            yield pickle.load(self._file)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()

@@ -1,0 +1,109 @@
+"""JSON records as batches, with every number exact."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import date, time
+from decimal import Decimal
+from itertools import chain, islice
+from types import NoneType
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import pyarrow as pa
+
+from bookshop_ingest import limits
+from bookshop_ingest.batches import Batch, BrokenRow, Cells, Rows, present
+from bookshop_ingest.errors import Refusal
+from bookshop_ingest.json_text import decode_json, encode_json, is_too_deep, too_deep
+
+_LITERALS = (int, float, Decimal, Mapping, list, tuple)
+
+
+def chunks(records: Iterable[Any], size: int) -> Iterator[list[Any]]:
+    iterator = iter(records)
+    while chunk := list(islice(iterator, size)):
+        yield chunk
+
+
+def to_batch(records: Sequence[Any], rows: Rows, *, source: str, names: Iterable[str]) -> Batch:
+    """Turn records into columns. A dotted name among `names` lifts a nested field out."""
+    broken = []
+    if set(map(type, records)) - {dict}:
+        whole = [isinstance(record, Mapping) for record in records]
+        broken = [
+            BrokenRow(int(row), [str(record)], "is not a JSON object")
+            for row, record, is_whole in zip(rows, records, whole, strict=True)
+            if not is_whole
+        ]
+        records = [record for record in records if isinstance(record, Mapping)]
+        rows = rows[np.array(whole)]
+
+    fields = dict.fromkeys(chain.from_iterable(records))
+    if len(fields) > limits.COLUMNS:
+        raise Refusal(f"{source}: the records have over {limits.COLUMNS:,} different fields; nest them")
+    columns = {}
+    for name in fields:
+        values = [record.get(name) for record in records]
+        cells = to_cells(values, rows, source=source)
+        absent = None
+        if cells.text.null_count:
+            absent = np.array([name not in record for record in records])
+        columns[str(name)] = Cells(cells.text, cells.literal, absent, json_strings=True)
+    for path in names:
+        if "." in path and path not in fields and path.partition(".")[0] in fields:
+            cells = to_cells([dig(record, path) for record in records], rows, source=source)
+            columns[path] = Cells(cells.text, cells.literal, ~present(cells.text), json_strings=True)
+    return Batch(rows, columns, broken, whole_records=True)
+
+
+def dig(value: Any, path: str) -> Any:
+    for step in path.split("."):
+        value = value.get(step) if isinstance(value, Mapping) else None
+    return value
+
+
+def to_cells(values: Sequence[Any], rows: Rows, *, source: str) -> Cells:
+    """One column of Python values as text."""
+    kinds = set(map(type, values)) - {NoneType}
+    try:
+        if kinds <= {str}:
+            return Cells(pa.array(values, pa.string()))
+        if kinds <= {int, Decimal, float}:
+            text = pa.array([None if value is None else str(value) for value in values], pa.string())
+            return Cells(text, present(text))
+        spelt = [_spell(value) for value in values]
+        text = pa.array(spelt, pa.string())
+    except RecursionError:
+        raise too_deep(source) from None
+    except (TypeError, ValueError) as error:
+        raise Refusal(f"{source}: a value is neither text nor JSON; convert it first", str(error)) from None
+    literal = np.array([isinstance(value, _LITERALS) for value in values])
+    for index in np.flatnonzero(literal).tolist():
+        if len(spelt[index] or "") > limits.JSON_DEPTH and is_too_deep(spelt[index] or "", within=1):
+            raise too_deep(f"{source}, row {rows[index]}")
+    return Cells(text, literal)
+
+
+def _spell(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, float | Decimal | UUID):
+        return str(value)
+    if isinstance(value, _LITERALS):
+        return encode_json(value).decode()
+    raise TypeError(f"Its type is {type(value).__name__}.")
+
+
+def to_records(batch: Batch) -> list[dict[str, Any]]:
+    """The reverse of `to_batch`."""
+    records: list[dict[str, Any]] = [{} for _ in batch.rows]
+    for name, cells in batch.columns.items():
+        for index, text in enumerate(cells.text.to_pylist()):
+            if cells.absent is None or not cells.absent[index]:
+                is_literal = cells.literal is not None and cells.literal[index]
+                records[index][name] = decode_json(text) if is_literal else text
+    return records

@@ -1,0 +1,1 @@
+"""The loader: from batches to a PostgreSQL table and its ledger."""

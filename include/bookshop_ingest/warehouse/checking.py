@@ -1,0 +1,154 @@
+"""From a source's batches to rows ready for COPY, and rejects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bookshop_ingest.batches import ApiOrigin, Batch, Cells, Mask, Rows, mask, present, without
+from bookshop_ingest.warehouse.plan import Mapper, Plan
+from bookshop_ingest.warehouse.rejects import Reject, Rejects
+from bookshop_ingest.warehouse.table import Column
+from bookshop_ingest.warehouse.values.checked import Checked
+from bookshop_ingest.warehouse.values.columns import ColumnChecks
+from bookshop_ingest.warehouse.values.documents import as_object, without_escaped_nul
+
+TIME_TYPES = ("timestamptz", "timestamp", "date")
+# A load that is sure to be refused reads on this far, so that the sender can mend more than one row.
+_REJECTS_WORTH_FINDING = 1_000
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """Checked rows. In a snapshot, a negative row number holds the key of a rejected row."""
+
+    rows: Rows
+    values: dict[str, pa.Array]
+
+
+@dataclass
+class Checking:
+    """One pass over a source, and its tally."""
+
+    plan: Plan
+    mapper: Mapper
+    checks: ColumnChecks
+    rejects: Rejects
+    read: int = 0
+    has_unreadable_key: bool = False
+    highest_version: datetime | None = None
+    _constants: dict[str, pa.Scalar] = field(default_factory=dict)
+
+    def accepted(self, batches: Iterable[Batch], *, to_the_end: bool) -> Iterator[Accepted]:
+        limit = self.checks.options.max_rejected
+        is_share = 0 < limit < 1
+        for batch in batches:
+            accepted = self._check(batch)
+            self.checks.refuse_doubts(at_end=False)
+            if is_share or self.rejects.count <= limit:
+                if len(accepted.rows):
+                    yield accepted
+            elif self.rejects.count >= _REJECTS_WORTH_FINDING and not to_the_end:
+                break
+        self.checks.refuse_doubts(at_end=True)
+
+    def _check(self, batch: Batch) -> Accepted:
+        rejects = [Reject(row.row, None, None, row.reason, row.cells) for row in batch.broken]
+        self.read += len(rejects)
+        self.has_unreadable_key |= bool(rejects)
+        assigned, unknown = self.mapper.assign(batch.columns, self.checks.source.name)
+        if not len(batch.rows):
+            self.rejects.add(rejects)
+            return Accepted(batch.rows, {})
+
+        checked = {
+            column.name: self._extra(column, batch, unknown)
+            if column is self.mapper.extra
+            else self._column(column, batch, assigned.get(column.name))
+            for column in self.plan.columns
+        }
+        wanted = self._asked_for(checked, len(batch.rows))
+        self.read += int(wanted.sum())
+        good = wanted.copy()
+        for name, result in checked.items():
+            for bad, reason in result.problems:
+                indices = np.flatnonzero(bad & good)
+                good[indices] = False
+                rejects += [
+                    Reject(int(row), name, raw.get(assigned.get(name, "")), reason, raw)
+                    for row, raw in zip(batch.rows[indices], batch.raw(indices), strict=True)
+                ]
+        self.rejects.add(rejects)
+
+        values = {name: result.values for name, result in checked.items()}
+        rows = batch.rows
+        if self.checks.options.snapshot and not good.all():
+            keyed = np.logical_and.reduce([present(values[name]) for name in self.plan.key])
+            self.has_unreadable_key |= not keyed.all()
+            rows, good = np.where(good, rows, -rows), keyed
+        if good.all():
+            return Accepted(rows, values)
+        keep = pa.array(good)
+        return Accepted(rows[good], {name: array.filter(keep) for name, array in values.items()})
+
+    def _column(self, column: Column, batch: Batch, name: str | None) -> Checked:
+        size = len(batch.rows)
+        cells = batch.columns[name] if name else Cells(pa.nulls(size, pa.string()), absent=np.ones(size, bool))
+        cells = self.checks.tidy(cells, column.name, column.type.name)
+        checked = self.checks.check(column, cells, batch.rows)
+        if not cells.text.null_count:
+            return checked
+
+        empty = ~present(cells.text)
+        if column.name == self.plan.version:
+            return checked.rejecting(empty, "is empty, but the table is versioned by it")
+        if column.constant is not None and cells.absent is not None:
+            checked = replace(checked, values=pc.if_else(cells.absent, self._constant(column), checked.values))
+            empty &= ~cells.absent
+        fills_later = column.has_changing_default and batch.whole_records and column.name not in self.plan.key
+        if column.not_null and not fills_later:
+            return checked.rejecting(empty, "is empty, but the column is required")
+        return checked
+
+    def _constant(self, column: Column) -> pa.Scalar:
+        if column.name not in self._constants:
+            # Checks of its own: PostgreSQL's spelling must say nothing about the source's.
+            options = replace(self.checks.options, decimal=".", date_order="ymd")
+            fresh = ColumnChecks(self.checks.source, options, self.checks.reading)
+            checked = fresh.check(column, Cells(pa.array([column.constant])), np.zeros(1, np.int64))
+            self._constants[column.name] = checked.values[0]
+        return self._constants[column.name]
+
+    def _extra(self, column: Column, batch: Batch, unknown: list[str]) -> Checked:
+        fields = {name: self.checks.tidy(batch.columns[name], column.name) for name in unknown}
+        objects = as_object(fields) if fields else pa.nulls(len(batch.rows), pa.string())
+        objects = without_escaped_nul(objects, self.checks.reading, column.name)
+        nothing = column.constant or ("{}" if column.not_null else None)
+        return Checked(objects.fill_null(nothing) if nothing else objects)
+
+    def _asked_for(self, checked: dict[str, Checked], size: int) -> Mask:
+        """Note the highest version, and pass over what an API sent from outside the range."""
+        wanted = np.ones(size, bool)
+        origin, version = self.checks.source.origin, self.plan.version
+        if not isinstance(origin, ApiOrigin) or not version:
+            return wanted
+        kind = self.mapper.table.columns[version].type.name
+        if kind not in TIME_TYPES:
+            return wanted
+        versions = checked[version].values
+        zone = ZoneInfo(self.checks.options.timezone) if kind == "timestamp" else UTC
+        moments = versions.cast(pa.timestamp("us"))
+        for start, end in origin.outside:
+            low, high = (moment.astimezone(zone).replace(tzinfo=None) for moment in (start, end))
+            wanted &= ~(mask(pc.greater_equal(moments, low)) & mask(pc.less(moments, high)))
+        highest = pc.max(without(moments, ~wanted)).as_py()
+        if highest:
+            highest = highest.replace(tzinfo=zone)
+            self.highest_version = max(highest, self.highest_version or highest)
+        return wanted

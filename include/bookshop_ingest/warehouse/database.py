@@ -1,0 +1,134 @@
+"""Connections to the warehouse, and its errors in our terms."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, TypeAlias
+
+import psycopg
+
+from bookshop_ingest.errors import LoadError, Outage, Refusal
+
+Connection: TypeAlias = psycopg.Connection[tuple[Any, ...]]
+
+# Local to the transaction, so that nothing stays behind on a pooled connection. The loader's own
+# statements are long by design, and the task's timeout bounds them.
+_LOAD_SETTINGS = """
+set local statement_timeout = 0;
+set local idle_in_transaction_session_timeout = 0;
+set local lock_timeout = 0;
+set local jit = off;
+set local work_mem = '128MB';
+set local datestyle = 'ISO';
+set local extra_float_digits = 1;
+"""
+
+
+class Warehouse:
+    """A PostgreSQL database. Nested uses of `connect` share one connection.
+
+    :param parameters: what libpq needs to connect
+    """
+
+    def __init__(self, parameters: Mapping[str, Any]) -> None:
+        self.cancelled = threading.Event()
+        self._parameters = {"connect_timeout": 10, "application_name": "bookshop", **parameters}
+        self._open: dict[int, Connection] = {}
+
+    def with_parameters(self, **parameters: Any) -> Warehouse:
+        return Warehouse(self._parameters | parameters)
+
+    @contextmanager
+    def connect(self) -> Iterator[Connection]:
+        thread = threading.get_ident()
+        if thread in self._open:
+            yield self._open[thread]
+            return
+        connection = self._open[thread] = self._new_connection()
+        try:
+            yield connection
+        finally:
+            del self._open[thread]
+            _interrupt(connection)  # A task's timeout can leave a statement running.
+            connection.close()
+
+    def cancel(self) -> None:
+        """Stop the work in hand. Safe from another thread or a signal handler."""
+        self.cancelled.set()
+        for connection in list(self._open.values()):
+            _interrupt(connection)
+
+    def stop_if_cancelled(self) -> None:
+        if self.cancelled.is_set():
+            raise Outage("The load was cancelled, and nothing was written")
+
+    def _new_connection(self) -> Connection:
+        try:
+            # PgBouncer in transaction mode may lose a prepared statement.
+            connection = psycopg.connect(
+                **self._parameters, autocommit=True, prepare_threshold=None, client_encoding="utf8"
+            )
+        except psycopg.Error as error:
+            where = f"{self._parameters.get('host', 'localhost')}:{self._parameters.get('port', 5432)}"
+            raise Outage(
+                f"Cannot connect to the warehouse at {where}; check that it is up, and the connection's settings",
+                str(error),
+            ) from None
+        # A load that has waited for a lock must see what the holder committed.
+        connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+        return connection
+
+
+def libpq_parameters(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a connection's settings that libpq knows. The rest are for other tools."""
+    known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()} - {"client_encoding"}
+    return {name: value for name, value in settings.items() if name in known}
+
+
+def sql_state(error: Exception) -> str | None:
+    """The SQLSTATE of an error from psycopg 3, psycopg 2 or Redshift's driver."""
+    fields = error.args[0] if error.args and isinstance(error.args[0], dict) else {}
+    return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or fields.get("C")
+
+
+def _interrupt(connection: Connection) -> None:
+    with suppress(psycopg.Error):
+        if connection.info.transaction_status == psycopg.pq.TransactionStatus.ACTIVE:
+            connection.cancel_safe(timeout=5)
+
+
+@contextmanager
+def locked_transaction(connection: Connection, name: str) -> Iterator[None]:
+    """A transaction that waits for any other of the same name. It blocks no reader."""
+    with connection.transaction():
+        connection.execute(_LOAD_SETTINGS)
+        connection.execute("select pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"bookshop {name}"])
+        yield
+
+
+@contextmanager
+def translated_errors(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except psycopg.Error as error:
+        raise _translate(error, subject) from None
+
+
+def _translate(error: psycopg.Error, subject: str) -> LoadError:
+    state = error.sqlstate or ""
+    reason = error.diag.message_primary or str(error)
+    details = filter(None, (error.diag.message_detail, error.diag.message_hint))
+    # Class 54 is a row or a key that is too big. Class 25 includes a failover to a read-only server.
+    if (isinstance(error, psycopg.OperationalError) and not state.startswith("54")) or state.startswith("25"):
+        return Outage(f"{subject}: the warehouse broke off the work ({reason.splitlines()[0]}); try again")
+    # Only these classes are sure to keep values out of their message.
+    if state.startswith(("23", "42", "3F", "0A", "54")):
+        remedy = "correct the data or the table" if state.startswith(("23", "54")) else "check the DDL and the rights"
+        return Refusal(f"{subject}: PostgreSQL refused: {reason}; {remedy}", *details)
+    return Refusal(
+        f"{subject}: PostgreSQL refused a value ({type(error).__name__}); correct it, or change the column's type",
+        reason,
+        *details,
+    )

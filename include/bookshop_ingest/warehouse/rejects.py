@@ -1,0 +1,120 @@
+"""Rows set aside: gathering them during a load, and storing them with it."""
+
+from __future__ import annotations
+
+import heapq
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from bookshop_ingest.errors import Refusal, shown
+from bookshop_ingest.options import Options
+from bookshop_ingest.pipeline import Spool
+from bookshop_ingest.warehouse.database import Connection
+
+KEPT_DAYS = 90
+_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Reject:
+    """
+    :param reason: holds no value, so that rejects group by it
+    :param detail: what is particular to this row
+    :param raw: the row's cells by name or, if they fit no header, in order
+    """
+
+    row: int
+    column: str | None
+    value: str | None
+    reason: str
+    raw: Any
+    detail: str = ""
+
+    def describe(self, source: str) -> str:
+        if self.column is None:
+            return f"{source}, row {self.row} {self.reason}{self.detail}"
+        return f"{source}, row {self.row}, {self.column}: {shown(self.value)} {self.reason}{self.detail}"
+
+
+class Rejects(Spool[Sequence[Reject]]):
+    """A load's rejects. They wait outside the database, so that they outlive a rollback."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.causes: Counter[tuple[str | None, str]] = Counter()
+        self.first: list[Reject] = []
+
+    @property
+    def count(self) -> int:
+        return self.causes.total()
+
+    def add(self, rejects: Sequence[Reject]) -> None:
+        if rejects:
+            self.append(rejects)
+            self.causes.update((reject.column, reject.reason) for reject in rejects)
+            self.first = heapq.nsmallest(_SHOWN, [*self.first, *rejects], key=lambda reject: reject.row)
+
+    def clear(self) -> None:
+        super().clear()
+        self.causes.clear()
+        self.first = []
+
+    def refuse_excess(self, source: str, read: int, options: Options) -> None:
+        if self.count > options.rejects_allowed(read):
+            (column, reason), _ = self.causes.most_common(1)[0]
+            raise Refusal(
+                f"{source}: {self.count:,} of {read:,} rows read were rejected, past max_rejected="
+                f"{options.max_rejected:g} (most often: {column or 'the row'} {reason}); "
+                "correct the source, or raise max_rejected=",
+                *(reject.describe(source) for reject in self.first),
+            )
+
+    def summary(self) -> list[dict[str, Any]]:
+        return [
+            {"column": column, "reason": reason, "count": count}
+            for (column, reason), count in self.causes.most_common()
+        ]
+
+    def store(self, connection: Connection, load_id: int) -> None:
+        if not self.count:
+            return
+        causes = {cause: number for number, (cause, _) in enumerate(self.causes.most_common())}
+        statement = (
+            "copy bookshop_meta.rejects (load_id, row_number, cause, column_name, value, reason, raw) from stdin"
+        )
+        for rejects in self:
+            with connection.cursor().copy(statement) as copy:
+                for each in rejects:
+                    cause, reason = causes[each.column, each.reason], each.reason + each.detail
+                    raw = json.dumps(_storable(each.raw), ensure_ascii=False)
+                    copy.write_row((load_id, each.row, cause, each.column, _storable(each.value), reason, raw))
+
+
+def _storable(value: Any) -> Any:
+    """PostgreSQL cannot hold NUL, so show its symbol."""
+    if isinstance(value, dict):
+        return {_storable(name): _storable(cell) for name, cell in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_storable, value))
+    return value.replace("\0", "␀") if isinstance(value, str) else value
+
+
+def prune(connection: Connection) -> None:
+    connection.execute(
+        """
+        with expired as (
+            update bookshop_meta.loads set has_rejects = false
+            where load_id in (
+                select load_id from bookshop_meta.loads
+                where has_rejects and finished_at < now() - make_interval(days => %s)
+                for update skip locked
+            )
+            returning load_id
+        )
+        delete from bookshop_meta.rejects where load_id = any(array(select load_id from expired))
+        """,
+        [KEPT_DAYS],
+    )

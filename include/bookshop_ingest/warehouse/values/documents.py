@@ -1,0 +1,115 @@
+"""JSON columns and array columns."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bookshop_ingest.batches import Cells, Reading, Rows, mask, present, text_bytes, without
+from bookshop_ingest.json_text import decode_json, encode_json, is_too_deep, too_deep
+from bookshop_ingest.records import to_cells
+from bookshop_ingest.warehouse.values.checked import BadValue, Check, Checked, each_distinct
+
+# Escapes are matched from the left, so that the text `\\u0000` is left alone.
+_ESCAPED_NUL = re.compile(r"(\\\\)|\\u0000")
+_BRACED_ITEM = re.compile(r'\s*(?:"((?:[^"\\]|\\.)*)"|([^",{}\\]+?))\s*,', re.DOTALL)
+
+
+def as_json(cells: Cells) -> pa.Array:
+    """Each cell as a JSON value: literals as they are, and the rest as strings."""
+    text = cells.text if cells.literal is None else without(cells.text, cells.literal)
+    content = np.frombuffer(text_bytes(text), np.uint8)
+    for code in (ord("\\"), ord('"'), *np.unique(content[content < 0x20]).tolist()):
+        if code in content:
+            text = pc.replace_substring(text, chr(code), encode_json(chr(code)).decode()[1:-1])
+    return pc.coalesce(pc.binary_join_element_wise('"', text, '"', ""), cells.text)
+
+
+def as_object(fields: Mapping[str, Cells]) -> pa.Array:
+    """For each row, a JSON object of the fields that it has, or null if it has none."""
+    members = [
+        pc.binary_join_element_wise(f",{encode_json(name).decode()}:", as_json(cells), "")
+        for name, cells in fields.items()
+    ]
+    joined = pc.binary_join_element_wise(*members, "", null_handling="replace")
+    objects = pc.binary_join_element_wise(pc.binary_replace_slice(joined, 0, 1, "{"), "}", "")
+    return without(objects, mask(pc.equal(joined, "")))
+
+
+def without_escaped_nul(text: pa.Array, reading: Reading, column: str) -> pa.Array:
+    suspect = mask(pc.match_substring(text, "\\u0000"))
+    if not suspect.any():
+        return text
+    cleaned = each_distinct(without(text, ~suspect), lambda json: _ESCAPED_NUL.sub(r"\1", json), pa.string())
+    if mask(pc.not_equal(cleaned.values, text)).any():
+        reading.note(f"{column}: NUL characters were removed")
+    return pc.coalesce(cleaned.values, text)
+
+
+def check_json(cells: Cells, rows: Rows, *, reading: Reading, column: str, source: str) -> Checked:
+    if cells.json_strings:
+        return Checked(without_escaped_nul(as_json(cells), reading, column))
+
+    def parsed(text: str) -> str:
+        _decode(text, f"{source}, {column}")
+        return text
+
+    checked = each_distinct(cells.text, parsed, pa.string())
+    return replace(checked, values=without_escaped_nul(checked.values, reading, column))
+
+
+def check_array(cells: Cells, rows: Rows, *, element: Check, reading: Reading, column: str, source: str) -> Checked:
+    """Array literals, whose items have passed their own type's check."""
+    lists: list[list[Any]] = []
+    unlisted = np.zeros(len(rows), bool)
+    for index, text in enumerate(without_escaped_nul(cells.text, reading, column).to_pylist()):
+        try:
+            lists.append([] if text is None else _items(text, f"{source}, {column}"))
+        except BadValue:
+            lists.append([])
+            unlisted[index] = True
+    lengths = np.array([len(items) for items in lists])
+    owners = np.repeat(np.arange(len(rows)), lengths)
+    items = to_cells([item for each in lists for item in each], rows[owners], source=source)
+    inner = element(replace(items, json_strings=True), rows[owners]) if len(owners) else Checked(items.text)
+
+    spelt = inner.values.cast(pa.string())
+    escaped = pc.replace_substring(pc.replace_substring(spelt, "\\", "\\\\"), '"', '\\"')
+    quoted = pc.binary_join_element_wise('"', escaped, '"', "").fill_null("NULL")
+    grouped = pa.ListArray.from_arrays(np.append(0, lengths.cumsum()).astype(np.int32), quoted)
+    literals = pc.binary_join_element_wise("{", pc.binary_join(grouped, ","), "}", "")
+    checked = Checked(without(literals, ~present(cells.text))).rejecting(unlisted, 'is not a list such as ["a", "b"]')
+    for bad, reason in inner.problems:
+        checked = checked.rejecting(np.isin(np.arange(len(rows)), owners[bad]), f"has an item that {reason}")
+    return checked
+
+
+def _items(text: str, where: str) -> list[Any]:
+    """The items of a JSON list, or of a flat array as PostgreSQL prints it."""
+    if text.startswith("{") and text.endswith("}"):
+        rest, items, position = text[1:-1] + ",", [], 0
+        while match := _BRACED_ITEM.match(rest, position):
+            quoted, bare = match.groups()
+            items.append(re.sub(r"\\(.)", r"\1", quoted) if bare is None else None if bare == "NULL" else bare)
+            position = match.end()
+        if position == len(rest) or text == "{}":
+            return items
+    elif isinstance(parsed := _decode(text, where), list):
+        return parsed
+    raise BadValue
+
+
+def _decode(text: str, where: str) -> Any:
+    if text[:1] in "[{" and is_too_deep(text):
+        raise too_deep(where)
+    try:
+        return decode_json(text)
+    except (msgspec.DecodeError, ArithmeticError):
+        raise BadValue("is not JSON") from None
