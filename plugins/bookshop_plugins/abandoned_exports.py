@@ -1,0 +1,54 @@
+"""Cancels the export jobs of tasks that ended with no chance to do so.
+
+That is a task killed outright on its last try, or one marked while it waited for a retry.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+from datetime import UTC, datetime, timedelta
+
+from airflow.models.task_state_store import TaskStateStoreModel as Stored
+from airflow.models.taskinstance import TaskInstance
+from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundException
+from airflow.utils.session import create_session
+from sqlalchemy import and_, select
+
+from bookshop import EXPORT_STATE_KEY, BookshopApiHook
+from bookshop_ingest.api.exports import Ticket
+
+log = logging.getLogger(__name__)
+_LOOKBACK = timedelta(days=1)
+
+
+class AbandonedExports:
+    def __init__(self) -> None:
+        self._settled: set[str] = set()
+
+    def cancel(self) -> None:
+        same_task = [
+            getattr(TaskInstance, name) == getattr(Stored, name)
+            for name in ("dag_id", "run_id", "task_id", "map_index")
+        ]
+        query = (
+            select(Stored.value)
+            .join(TaskInstance, and_(*same_task))
+            .where(
+                Stored.key == EXPORT_STATE_KEY,
+                TaskInstance.state.in_(["failed", "skipped", "upstream_failed", "removed"]),
+                TaskInstance.updated_at > datetime.now(UTC) - _LOOKBACK,
+            )
+        )
+        with create_session(scoped=False) as session:
+            stored = [json.loads(value) for value in session.scalars(query)]
+        # With a state backend of its own, a deployment has only a reference here.
+        tickets = [Ticket.from_json(each) for each in stored if each.get("job_id")]
+        self._settled &= {ticket.key for ticket in tickets}
+        for ticket in tickets:
+            if ticket.key not in self._settled:
+                try:
+                    BookshopApiHook(ticket.conn_id).cancel_export(str(ticket.job_id))
+                except (AirflowFailException, AirflowNotFoundException) as error:
+                    log.warning("Export %s cannot be cancelled: %s", ticket.job_id, error)
+                self._settled.add(ticket.key)

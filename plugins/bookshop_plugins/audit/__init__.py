@@ -1,0 +1,7 @@
+"""The audit trail: every outcome of every DAG reaches the lineage service at least once.
+
+listener --handoff--> bookshop_meta.audit_events --relay--> lineage service
+   sweep -----------^
+"""
+
+LINEAGE_CONN_ID = "bookshop_lineage_default"

@@ -1,0 +1,114 @@
+"""Takes events from the listener to the warehouse, on a thread of its own.
+
+Connections are looked up on that thread too: on the scheduler's, a lookup detaches its session.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+
+from airflow.sdk import BaseHook
+from airflow.sdk.exceptions import AirflowNotFoundException
+
+from bookshop import BookshopWarehouseHook
+from bookshop_ingest.warehouse import schema
+from bookshop_ingest.warehouse.database import Warehouse
+from bookshop_plugins.audit import LINEAGE_CONN_ID, store
+from bookshop_plugins.audit.events import Event
+from bookshop_plugins.error_text import error_line
+
+log = logging.getLogger(__name__)
+
+LONGEST_FLUSH = 0.9
+_MOST_WAITING = 10_000
+_RETRY_SECONDS = 5
+_LINGER_SECONDS = 2
+_LOOKUP_SECONDS = 60
+
+
+class Handoff:
+    def __init__(self) -> None:
+        # When the warehouse is down for long, the oldest go. The sweep finds the outcomes among them.
+        self._events: deque[Event] = deque(maxlen=_MOST_WAITING)
+        self._changed = threading.Condition()
+        self._is_storing = self._is_failing = False
+        self._thread: threading.Thread | None = None
+        self._warehouse: Warehouse | None = None
+        self._looked_up_at = -float("inf")
+
+    def submit(self, event: Event) -> None:
+        with self._changed:
+            self._events.append(event)
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._work, name="bookshop-audit", daemon=True)
+                self._thread.start()
+            self._changed.notify_all()
+
+    def flush(self, seconds: float = LONGEST_FLUSH) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._is_failing or not (self._events or self._is_storing), seconds)
+
+    def _work(self) -> None:
+        while True:
+            self._await_events(None)
+            try:
+                self._store_waiting()
+            except Exception as error:
+                if not self._is_failing:
+                    log.warning("Audit events wait for the warehouse: %s", error_line(error))
+                self._looked_up_at = -float("inf")
+                self._finish(failing=True)
+                time.sleep(_RETRY_SECONDS)
+
+    def _store_waiting(self) -> None:
+        if (warehouse := self._find_warehouse()) is None:
+            self._take()
+            self._finish(failing=False)
+            return
+        with warehouse.connect() as connection:
+            schema.upgrade(connection)
+            while self._await_events(_LINGER_SECONDS):
+                events = self._take()
+                try:
+                    store.add(connection, events)
+                except Exception:
+                    self._events.extendleft(reversed(events))
+                    raise
+                self._finish(failing=False)
+
+    def _find_warehouse(self) -> Warehouse | None:
+        """None while there is no lineage connection."""
+        if time.monotonic() - self._looked_up_at > _LOOKUP_SECONDS:
+            self._warehouse = None
+            with suppress(AirflowNotFoundException):
+                BaseHook.get_connection(LINEAGE_CONN_ID)
+                self._warehouse = BookshopWarehouseHook().warehouse
+            self._looked_up_at = time.monotonic()
+        return self._warehouse
+
+    def _await_events(self, seconds: float | None) -> bool:
+        with self._changed:
+            return self._changed.wait_for(lambda: bool(self._events), seconds)
+
+    def _take(self) -> list[Event]:
+        with self._changed:
+            self._is_storing = True
+            return [self._events.popleft() for _ in range(len(self._events))]
+
+    def _finish(self, *, failing: bool) -> None:
+        with self._changed:
+            self._is_storing, self._is_failing = False, failing
+            self._changed.notify_all()
+
+
+_by_process: dict[int, Handoff] = {}
+
+
+def current() -> Handoff:
+    """This process's own: a fork has its parent's events, but not its thread."""
+    return _by_process.get(os.getpid()) or _by_process.setdefault(os.getpid(), Handoff())

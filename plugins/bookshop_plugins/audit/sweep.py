@@ -1,0 +1,85 @@
+"""Finds the outcomes that fired no hook, or were lost, in Airflow's own tables. It only reads them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from airflow.models.dagrun import DagRun
+from airflow.models.taskinstance import TaskInstance
+from airflow.models.taskinstancehistory import TaskInstanceHistory
+from airflow.utils.session import create_session
+from sqlalchemy import Select, or_, select, tuple_
+
+from bookshop_plugins.audit.events import Event, run_event, task_event
+
+# Shorter than delivered events are kept, so that a pruned event is not found again.
+LOOKBACK = timedelta(days=7)
+# A row may commit a while after the time that it bears, and machines' clocks differ.
+_MARGIN = timedelta(minutes=2)
+_OUTCOMES = ("success", "failed", "skipped", "upstream_failed")
+_TASK_COLUMNS = [
+    "dag_id",
+    "run_id",
+    "task_id",
+    "map_index",
+    "try_number",
+    "max_tries",
+    "state",
+    "operator",
+    "start_date",
+    "end_date",
+]
+_RUNS_PER_QUERY = 200
+
+
+def find_outcomes(since: datetime | None, *, thorough: bool) -> Iterator[list[Event]]:
+    """Outcomes since a time, in batches.
+
+    Airflow has no index on when a task changed, so the usual sweep goes by the runs that are open or
+    have changed. A thorough one scans the tasks, for those marked in a run that stayed closed.
+    """
+    horizon = datetime.now(UTC) - LOOKBACK
+    since = max(since - _MARGIN, horizon) if since else horizon
+    with create_session(scoped=False) as session:
+        runs = session.execute(
+            select(
+                DagRun.id,
+                DagRun.dag_id,
+                DagRun.run_id,
+                DagRun.state.label("state"),
+                DagRun.clear_number,
+                DagRun.start_date,
+                DagRun.end_date,
+            ).where(or_(DagRun.state.in_(["queued", "running"]), DagRun.updated_at >= since))
+        ).all()
+        tries = _tries(TaskInstance, TaskInstance.id).where(TaskInstance.updated_at >= since)
+        # History keeps the times that a row had before it was moved there, so `since` would lose rows.
+        past = TaskInstanceHistory
+        past_tries = _tries(past, past.task_instance_id).where(
+            or_(past.updated_at >= horizon, past.end_date >= horizon),
+            # Clearing a task that never began records it as failed.
+            or_(past.state != "failed", past.start_date.is_not(None)),
+        )
+        queries = [(tries, False)] if thorough else []
+        for start in range(0, len(runs), _RUNS_PER_QUERY):
+            keys = [(run.dag_id, run.run_id) for run in runs[start : start + _RUNS_PER_QUERY]]
+            queries.append((past_tries.where(tuple_(past.dag_id, past.run_id).in_(keys)), True))
+            if not thorough:
+                queries.append((tries.where(tuple_(TaskInstance.dag_id, TaskInstance.run_id).in_(keys)), False))
+        for query, is_past in queries:
+            for rows in session.execute(query.execution_options(yield_per=2_000)).partitions():
+                yield [_task_event(row, is_past) for row in rows]
+        yield [run_event(str(run.state), run) for run in runs if run.state in _OUTCOMES]
+
+
+def _tries(table: Any, try_id: Any) -> Select[Any]:
+    return select(try_id.label("try_id"), *(getattr(table, name) for name in _TASK_COLUMNS)).where(
+        table.state.in_(_OUTCOMES)
+    )
+
+
+def _task_event(row: Any, is_past: bool) -> Event:
+    will_retry = is_past and row.state == "failed" and row.try_number <= row.max_tries
+    return task_event(str(row.state), row, try_id=row.try_id, operator=row.operator, will_retry=will_retry)

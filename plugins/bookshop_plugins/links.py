@@ -1,0 +1,112 @@
+"""Buttons on a task. They are worked out in the API server, so they need no finished task."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, ClassVar
+from urllib.parse import quote, unquote, urlsplit
+
+from airflow.providers.common.sql.operators.sql import SQLExecuteQueryOperator
+from airflow.sdk import BaseOperatorLink, conf
+from airflow.sdk.exceptions import AirflowNotFoundException
+
+import bookshop
+from bookshop_ingest.errors import Refusal
+from bookshop_ingest.warehouse import ddl
+from bookshop_ingest.warehouse.identifiers import spellings
+from bookshop_plugins.urls import airflow_path, framed, view_path
+
+if TYPE_CHECKING:
+    from airflow.sdk.types import TaskInstanceKey
+
+_API_LOADS = [bookshop.BookshopApiToWarehouseOperator, bookshop.BookshopExportToWarehouseOperator]
+
+
+class BookshopWarehouseLink(BaseOperatorLink):
+    """Opens the task's table: on the Bookshop page, or at the setting `[bookshop] warehouse_url`."""
+
+    name = "View in warehouse"
+    operators: ClassVar[list[Any]] = [
+        *_API_LOADS,
+        bookshop.BookshopFilesToWarehouseOperator,
+        bookshop.HasRowsOperator,
+        bookshop.CountRowsOperator,
+        SQLExecuteQueryOperator,
+    ]
+
+    def get_link(self, operator: Any, *, ti_key: TaskInstanceKey) -> str:
+        target = _announced(ti_key)
+        if not (table := target.get("table") or _written_table(operator)):
+            return ""
+        if pattern := conf.get("bookshop", "warehouse_url", fallback=""):
+            try:
+                *schema, name = spellings(table)[-1]
+            except Refusal:
+                return ""
+            values = {"{schema}": schema[0] if schema else "public", "{table}": name}
+            for placeholder, value in values.items():
+                pattern = pattern.replace(placeholder, quote(value, safe=""))
+            return str(pattern)
+        is_sql = getattr(operator, "task_type", None) == SQLExecuteQueryOperator.__name__
+        conn_id = target.get("warehouse_conn_id") or (is_sql and _written(operator, "conn_id"))
+        return airflow_path(framed(view_path("table", conn_id or bookshop.WAREHOUSE_CONN_ID, name=table)))
+
+
+class BookshopConsoleLink(BaseOperatorLink):
+    """Opens the endpoint, or the task's own export job, in the shop's console."""
+
+    name = "Bookshop console"
+    operators: ClassVar[list[Any]] = _API_LOADS
+
+    def get_link(self, operator: Any, *, ti_key: TaskInstanceKey) -> str:
+        target = _announced(ti_key)
+        conn_id = target.get("api_conn_id") or _written(operator, "conn_id") or bookshop.API_CONN_ID
+        try:
+            extras = bookshop.BookshopApiHook.get_connection(conn_id).extra_dejson
+        except AirflowNotFoundException:
+            return ""
+        console = urlsplit(extras.get("console_url") or "")
+        if console.scheme not in ("http", "https"):
+            return ""
+        # Without a login or a query, either of which may hold a secret.
+        base = f"{console.scheme}://{console.netloc.rpartition('@')[2]}{console.path.rstrip('/')}"
+        if job_id := target.get("job_id"):
+            return f"{base}/exports/{quote(job_id, safe='')}"
+        endpoint = (target.get("endpoint") or _written(operator, "endpoint") or "").partition("?")[0].strip("/")
+        return f"{base}/endpoints/{quote(unquote(endpoint))}" if endpoint else base
+
+
+def _announced(ti_key: TaskInstanceKey) -> dict[str, str]:
+    """What the task said of itself when it started, with its templates and mapped values filled in."""
+    from airflow.models.xcom import XComModel
+    from airflow.utils.session import create_session
+
+    query = XComModel.get_many(
+        run_id=ti_key.run_id,
+        key=bookshop.TARGET_XCOM,
+        dag_ids=ti_key.dag_id,
+        task_ids=ti_key.task_id,
+        map_indexes=ti_key.map_index,
+    )
+    with create_session(scoped=False) as session:
+        row = session.execute(query.with_only_columns(XComModel.value)).first()
+    value = XComModel.deserialize_value(row) if row else None
+    return value if isinstance(value, dict) else {}
+
+
+def _written(operator: Any, name: str) -> str | None:
+    """An argument as the DAG gives it, unless it is a template."""
+    value = getattr(operator, "partial_kwargs", {}).get(name) or getattr(operator, name, None)
+    return value if isinstance(value, str) and "{{" not in value and "{%" not in value else None
+
+
+def _written_table(operator: Any) -> str | None:
+    if getattr(operator, "task_type", None) == SQLExecuteQueryOperator.__name__:
+        table = operator.params["table"] if "table" in operator.params else None  # noqa: SIM401
+        return table if isinstance(table, str) else None
+    table = _written(operator, "table")
+    with suppress(Refusal):
+        if table and ddl.is_file_name(table):
+            table = ddl.read_ddl_file(table, bookshop.sql_folders())
+        return ddl.parse_ddl("", table).table if table and "(" in table and "create" in table.lower() else table
+    return None

@@ -1,0 +1,72 @@
+"""Templates to HTML, in which all text is escaped and only our own style and script may run."""
+
+from __future__ import annotations
+
+import secrets
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import jinja2
+from fastapi.responses import HTMLResponse
+
+from bookshop_ingest.receipt import COUNTS
+from bookshop_ingest.warehouse.ledger import CHART_DAYS
+from bookshop_ingest.warehouse.rejects import KEPT_DAYS
+from bookshop_plugins import urls
+from bookshop_plugins.page.queries import MOST_COUNTED, OUTCOME_FILTERS, PAGE_SIZE
+
+
+def _ago(moment: datetime) -> str:
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    for unit, length in (("day", 86_400), ("hour", 3_600), ("minute", 60)):
+        if count := int(max(seconds, 0) // length):
+            return f"{count} {unit}{'s' * (count > 1)} ago"
+    return "just now"
+
+
+def _chart(totals: Iterable[Mapping[str, int]]) -> list[tuple[str, int]]:
+    """The rows written on each of the last days, oldest first."""
+    written: Counter[str] = Counter()
+    for by_day in totals:
+        written.update(by_day)
+    today = datetime.now(UTC).date()
+    days = [(today - timedelta(days=age)).isoformat() for age in reversed(range(CHART_DAYS))]
+    return [(day, written[day]) for day in days]
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("bookshop_plugins.page"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters |= {
+    "ago": _ago,
+    "chart": _chart,
+    "number": "{:,}".format,
+    "utc": lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
+}
+_templates.globals |= {
+    "COUNTS": COUNTS,
+    "KEPT_DAYS": KEPT_DAYS,
+    "MOST_COUNTED": MOST_COUNTED,
+    "OUTCOMES": list(OUTCOME_FILTERS),
+    "PAGE_SIZE": PAGE_SIZE,
+}
+
+
+def render(template: str, warehouse: str, status: int = 200, **values: Any) -> HTMLResponse:
+    nonce, root = secrets.token_urlsafe(16), urls.airflow_path("")
+    html = _templates.get_template(f"{template}.html").render(
+        values,
+        nonce=nonce,
+        warehouse=warehouse,
+        view=lambda view, /, **query: root + urls.view_path(view, warehouse, **query),
+        task_url=lambda load: root + urls.task_path(load["dag_id"], load["run_id"], load["task_id"], load["map_index"]),
+    )
+    ours = f"'nonce-{nonce}'"
+    policy = f"default-src 'none'; style-src {ours}; script-src {ours}; form-action 'self'; frame-ancestors 'self'"
+    return HTMLResponse(html, status, {"Content-Security-Policy": policy, "Cache-Control": "no-store"})

@@ -1,0 +1,44 @@
+"""Addresses in Airflow's UI."""
+
+from __future__ import annotations
+
+from urllib.parse import quote, urlencode, urlsplit
+
+from airflow.sdk import conf
+
+from bookshop import WAREHOUSE_CONN_ID
+
+
+def _base_url() -> str:
+    return str(conf.get("api", "base_url", fallback="") or "http://localhost:8080").rstrip("/")
+
+
+def airflow_path(path: str) -> str:
+    """For use within the UI, which may be served under a prefix."""
+    return f"{urlsplit(_base_url()).path}/{path}"
+
+
+def airflow_url(path: str) -> str:
+    """For use outside the UI."""
+    return f"{_base_url()}/{path}"
+
+
+def run_path(dag_id: str, run_id: str) -> str:
+    return f"dags/{quote(dag_id, safe='')}/runs/{quote(run_id, safe='')}"
+
+
+def task_path(dag_id: str, run_id: str, task_id: str, map_index: int | None = -1) -> str:
+    mapped = f"/mapped/{map_index}" if isinstance(map_index, int) and map_index >= 0 else ""
+    return f"{run_path(dag_id, run_id)}/tasks/{quote(task_id, safe='')}{mapped}"
+
+
+def view_path(view: str, warehouse: str = WAREHOUSE_CONN_ID, **query: object) -> str:
+    """A view of the Bookshop page, on its own."""
+    query["warehouse"] = None if warehouse == WAREHOUSE_CONN_ID else warehouse
+    given = {name: value for name, value in query.items() if value is not None and value != ""}
+    return f"bookshop/{view}" + (f"?{urlencode(given, quote_via=quote)}" if given else "")
+
+
+def framed(path: str) -> str:
+    """A view of the Bookshop page, inside Airflow's navigation."""
+    return f"plugin/bookshop{airflow_path(path)}"
