@@ -1,0 +1,56 @@
+"""
+### Load a region's orders again
+
+Reads the orders that were last changed from the first day to the last, a month at a time, and then
+rebuilds the marts. Each month commits on its own, so clear a red month alone.
+
+It is safe beside `bookshop_daily`: an older version of an order never replaces a newer one, and the
+nightly watermark does not move.
+"""
+
+from datetime import timedelta
+from typing import Any
+
+from airflow.sdk import DAG, Param, task
+
+from bookshop import BookshopApiToWarehouseOperator, BookshopWarehouseHook
+from bookshop_ingest.api.span import month_slices
+from bookshop_marts import all_marts_task
+from bookshop_plugins.notifiers import BookshopSlackNotifier
+
+STAGED_TABLES = ["orders", "returns", "catalogue", "stock", "till_sales"]
+
+with DAG(
+    "bookshop_backfill",
+    schedule=None,
+    params={
+        "region": Param("eu", type="string", enum=["eu", "us", "apac"], title="Region"),
+        "start": Param("2026-01-01", type="string", format="date", title="First day"),
+        "end": Param("2026-01-31", type="string", format="date", title="Last day"),
+    },
+    default_args={"retries": 2, "retry_delay": timedelta(minutes=5)},
+    on_failure_callback=BookshopSlackNotifier("slack_default", "#data-alerts"),
+    on_success_callback=BookshopSlackNotifier("slack_analysts", "#analytics"),
+    doc_md=__doc__,
+    tags=["bookshop"],
+):
+
+    @task(retries=0)
+    def plan_slices(**context: Any) -> list[dict[str, str]]:
+        return month_slices(context["params"]["start"], context["params"]["end"])
+
+    @task
+    def create_missing_tables() -> None:
+        """The marts read all of these, and `bookshop_daily` may not have run yet."""
+        for name in STAGED_TABLES:
+            BookshopWarehouseHook().create_table(f"load_{name}.sql")
+
+    load_orders = BookshopApiToWarehouseOperator.partial(
+        task_id="load_orders",
+        endpoint="orders/{{ params.region }}",
+        table="load_orders.sql",
+        max_active_tis_per_dag=2,
+        map_index_template="{{ task.since }}",
+    ).expand_kwargs(plan_slices())
+
+    load_orders >> create_missing_tables() >> all_marts_task("refresh_marts")

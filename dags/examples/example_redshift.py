@@ -1,0 +1,46 @@
+"""
+### Redshift
+
+Bookshop's loader is for PostgreSQL. Redshift loads S3 files best with its own `COPY`, and Bookshop's
+checks work on it as on any SQL connection.
+
+**This DAG is only parsed by the tests. It has never been run against Redshift.** It needs the
+connections `redshift_default` and `aws_default`.
+"""
+
+from airflow.providers.amazon.aws.transfers.s3_to_redshift import S3ToRedshiftOperator
+from airflow.providers.common.sql.operators.sql import SQLExecuteQueryOperator
+from airflow.sdk import DAG
+
+from bookshop import HasRowsOperator
+from bookshop_plugins.notifiers import BookshopSlackNotifier
+
+with DAG(
+    "example_redshift",
+    schedule=None,
+    on_failure_callback=BookshopSlackNotifier("slack_default", "#data-alerts"),
+    doc_md=__doc__,
+    tags=["example"],
+):
+    create = SQLExecuteQueryOperator(
+        task_id="create_table",
+        conn_id="redshift_default",
+        sql="""
+            create table if not exists public.stock (
+                isbn char(13), region varchar(8), on_hand integer, on_order integer
+            )
+        """,
+    )
+    copy = S3ToRedshiftOperator(
+        task_id="copy_stock",
+        redshift_conn_id="redshift_default",
+        s3_bucket="{{ conn.bookshop_storage_default.extra_dejson.bucket }}",
+        s3_key="partners/stock/stock-{{ dag_run.run_after | ds }}.csv",
+        schema="public",
+        table="stock",
+        copy_options=["csv", "ignoreheader 1"],
+        method="REPLACE",
+    )
+    check = HasRowsOperator(task_id="check_stock", table="public.stock", redshift_conn_id="redshift_default")
+
+    create >> copy >> check

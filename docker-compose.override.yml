@@ -1,0 +1,36 @@
+# What `astro dev start` runs beside Airflow. airflow_settings.yaml has the connections to it.
+services:
+  warehouse:
+    image: postgres:15
+    environment:
+      POSTGRES_DB: warehouse
+      POSTGRES_USER: loader
+      POSTGRES_PASSWORD: stand-in-password
+    ports:
+      - 127.0.0.1:5544:5432
+    volumes:
+      - warehouse_data:/var/lib/postgresql/data
+    networks:
+      - airflow
+
+  standin:
+    image: python:3.12-slim
+    command:
+      - sh
+      - -c
+      - >-
+        pip install --quiet --constraint /constraints.txt aiosmtpd flask flask-cors moto[s3] msgspec python-stdnum
+        && exec python -m bookshop_local.standin 0.0.0.0
+    environment:
+      PYTHONPATH: /include
+    ports:
+      - 127.0.0.1:8900:8000
+      - 127.0.0.1:8901:9000
+    volumes:
+      - ./include:/include:ro
+      - ./constraints.txt:/constraints.txt:ro
+    networks:
+      - airflow
+
+volumes:
+  warehouse_data:

@@ -1,0 +1,55 @@
+"""The dbt project in `include/dbt`, as Cosmos runs it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from cosmos import DbtTaskGroup, ExecutionConfig, ProfileConfig, ProjectConfig, RenderConfig
+from cosmos.constants import ExecutionMode, InvocationMode, LoadMode, TestBehavior
+from cosmos.operators.local import DbtBuildLocalOperator
+from cosmos.profiles import PostgresUserPasswordProfileMapping
+
+from bookshop import WAREHOUSE_CONN_ID
+
+_HERE = Path(__file__).parent
+# In site-packages the name `dbt` is taken, so the wheel has the project under another.
+PROJECT = _HERE / "bookshop_dbt" if (_HERE / "bookshop_dbt").is_dir() else _HERE / "dbt"
+PROFILE = ProfileConfig(
+    profile_name="bookshop",
+    target_name="warehouse",
+    # Explicit, because Cosmos would not choose a mapping for the type `bookshop_warehouse`.
+    profile_mapping=PostgresUserPasswordProfileMapping(conn_id=WAREHOUSE_CONN_ID, profile_args={"schema": "marts"}),
+)
+
+
+def marts_group(group_id: str) -> DbtTaskGroup:
+    """A task for each model, which builds it and runs its tests."""
+    return DbtTaskGroup(
+        group_id=group_id,
+        project_config=ProjectConfig(PROJECT, install_dbt_deps=False),
+        profile_config=PROFILE,
+        execution_config=ExecutionConfig(execution_mode=ExecutionMode.LOCAL, invocation_mode=InvocationMode.DBT_RUNNER),
+        render_config=RenderConfig(
+            # A manifest would silently omit a model that is newer than it.
+            load_method=LoadMode.DBT_LS,
+            test_behavior=TestBehavior.BUILD,
+            # Otherwise, on an empty warehouse, a test of two models runs before the second exists.
+            should_detach_multiple_parents_tests=True,
+            # Cosmos's assets hold the host and port, and so differ between environments.
+            emit_datasets=False,
+        ),
+    )
+
+
+def all_marts_task(task_id: str, **kwargs: Any) -> DbtBuildLocalOperator:
+    """One task that builds and tests every model."""
+    return DbtBuildLocalOperator(
+        task_id=task_id,
+        project_dir=str(PROJECT),
+        profile_config=PROFILE,
+        invocation_mode=InvocationMode.DBT_RUNNER,
+        install_deps=False,
+        emit_datasets=False,
+        **kwargs,
+    )

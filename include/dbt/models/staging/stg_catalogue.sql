@@ -1,0 +1,2 @@
+select isbn::text as isbn, title, author, publisher, published_on
+from {{ source('raw', 'catalogue') }}
