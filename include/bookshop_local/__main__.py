@@ -1,0 +1,3 @@
+from bookshop_local.cli import main
+
+raise SystemExit(main())

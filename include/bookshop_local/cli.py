@@ -1,0 +1,147 @@
+"""The `bookshop` command. In a checkout, `./dev` installs it and hands over to it."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from bookshop_ingest.errors import LoadError
+from bookshop_local import packages
+from bookshop_local.errors import CommandError
+from bookshop_local.project import WAREHOUSE_CONN_ID, Project
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    arguments, rest = parser.parse_known_args(argv)
+    if rest and arguments.command not in ("test", "bench"):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    arguments.program = parser.prog
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)  # Each stops what we started, as Ctrl-C does.
+    try:
+        _run(arguments, rest)
+    except (CommandError, LoadError, OSError) as error:
+        print(error, file=sys.stderr)
+        return 1
+    except ModuleNotFoundError as error:
+        print(f"This command needs {error.name}. Install airflow-provider-bookshop[local].", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("\nStopped.", file=sys.stderr)
+        return 0 if arguments.command == "up" else 130
+    return 0
+
+
+def _run(arguments: argparse.Namespace, rest: list[str]) -> None:
+    # Each command imports only what it needs, so that the quick ones start quickly.
+    project = Project.find()
+    if arguments.command == "setup":
+        print(f"Ready, with PostgreSQL from {packages.postgres_bin()}")
+    elif arguments.command in ("test", "bench"):
+        if not (project.root / "tests").is_dir():
+            raise CommandError(
+                f"`{arguments.command}` needs a checkout of the project. Run ./dev {arguments.command} there."
+            )
+        packages.postgres_bin()
+        os.chdir(project.root)
+        module = "pytest" if arguments.command == "test" else "tests.benchmarks"
+        os.execve(sys.executable, [sys.executable, "-m", module, *rest], project.environment(personal=False))
+    elif arguments.command in ("demo", "up"):
+        from bookshop_local import demo
+
+        {"demo": demo.demo, "up": demo.up}[arguments.command](project)
+    else:
+        from bookshop_local import file_commands as files
+
+        {"load": files.load, "describe": files.describe_file, "rejects": files.rejects}[arguments.command](
+            project, arguments
+        )
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=os.environ.get("BOOKSHOP_PROGRAM", "bookshop"), description="Run Bookshop on this machine."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands.add_parser("demo", help="run bookshop_daily once against the stand-ins, and show the result")
+    commands.add_parser("up", help="run the stack with Airflow's UI, until Ctrl-C")
+    load = commands.add_parser("load", help="load one local file into a table")
+    describe = commands.add_parser("describe", help="print a first CREATE TABLE for a file")
+    rejects = commands.add_parser("rejects", help="write a load's rejected rows as CSV")
+    commands.add_parser("test", help="run the tests; other arguments go to pytest", add_help=False)
+    commands.add_parser("bench", help="run the benchmarks, beside the peers", add_help=False)
+    commands.add_parser("setup", help="only install what is missing")
+
+    for command in (load, describe):
+        command.add_argument("file", type=Path, metavar="FILE")
+        command.add_argument(
+            "--table",
+            required=command is load,
+            help="a name such as raw.orders" + ", or a .sql file" * (command is load),
+        )
+        command.add_argument("--encoding", help="if it is not UTF-8, UTF-16 or Windows-1252")
+        command.add_argument("--sheet", help="the workbook's sheet, if several fit")
+        command.add_argument(
+            "--decimal", choices=[".", ","], metavar=". or ,", help="the decimal mark, if the file leaves it in doubt"
+        )
+        command.add_argument("--date-order", choices=["dmy", "mdy", "ymd"], help="if the file leaves it in doubt")
+        command.add_argument(
+            "--null-value",
+            dest="null_values",
+            action="append",
+            metavar="TEXT",
+            help="a marker for no value, such as n/a",
+        )
+    load.add_argument(
+        "--column",
+        dest="columns",
+        action=_MapColumn,
+        metavar="NAME=COLUMN",
+        help="map a header to a column; NAME= drops it",
+    )
+    load.add_argument("--timezone", help="the zone of times that state none (default: UTC)")
+    load.add_argument("--version-column", help="the column whose highest value wins (default: updated_at)")
+    load.add_argument(
+        "--max-rejected",
+        type=float,
+        metavar="N",
+        help="rows that may be rejected: a count, or a share below 1 (default: 0)",
+    )
+    load.add_argument("--snapshot", action="store_true", help="delete the table's rows that the file lacks")
+    load.add_argument(
+        "--max-deleted", type=float, metavar="SHARE", help="how much a snapshot may delete (default: 0.25)"
+    )
+    load.add_argument(
+        "--on-change",
+        choices=["append", "replace"],
+        help="what new content under a loaded name is, in a table with no key",
+    )
+    load.add_argument("--reload", action="store_true", help="load the file even if it is loaded already")
+    load.add_argument("--dry-run", action="store_true", help="report what would happen, and write nothing")
+    load.add_argument("--json", action="store_true", help="print the receipt as JSON")
+    rejects.add_argument("load_id", type=int, metavar="LOAD_ID")
+    rejects.add_argument("--output", "-o", type=Path, help="the file to write, or - (default: rejects-LOAD_ID.csv)")
+    for command in (load, rejects):
+        command.add_argument(
+            "--conn", default=WAREHOUSE_CONN_ID, help="a warehouse connection in .env.local (default: %(default)s)"
+        )
+    return parser
+
+
+class _MapColumn(argparse.Action):
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: object,
+        option_string: str | None = None,
+    ) -> None:
+        name, equals, column = str(values).rpartition("=")
+        if not equals:
+            parser.error("--column takes NAME=COLUMN, or NAME= to drop one")
+        namespace.columns = (namespace.columns or {}) | {name: column or None}

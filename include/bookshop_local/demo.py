@@ -1,0 +1,116 @@
+"""`bookshop demo` and `bookshop up`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import quote
+
+import psycopg
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from bookshop_ingest.receipt import COUNTS
+from bookshop_local import stack as local
+from bookshop_local.airflow_cluster import AirflowCluster
+from bookshop_local.errors import CommandError
+from bookshop_local.project import Project
+
+DAG_ID = "bookshop_daily"
+console = Console(highlight=False, markup=False)
+
+
+@contextmanager
+def _step(label: str) -> Iterator[Callable[[str], None]]:
+    started = time.monotonic()
+    if not console.is_terminal:
+        console.print(f"… {label}")
+    with console.status(label) as status:
+        yield lambda detail: status.update(Text(f"{label}: {detail}"))
+    console.print(f"✓ {label} ({time.monotonic() - started:.0f} s)")
+
+
+def demo(project: Project) -> None:
+    # No scheduled run beside ours.
+    environment = project.environment(personal=False) | {"AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": "False"}
+    with (
+        local.throwaway(project) as stack,
+        AirflowCluster(project, stack.folder / "airflow", stack.postgres, environment) as airflow,
+    ):
+        _start(airflow, stack)
+        with _step(f"Running {DAG_ID}") as report:
+            _follow(airflow, airflow.trigger(DAG_ID), report)
+        with psycopg.connect(**stack.warehouse) as warehouse:
+            totals = ", ".join(f"sum({name})::bigint" for name in COUNTS)
+            receipts = f"select table_name, count(*), {totals} from bookshop_meta.loads group by 1 order by 1"
+            _show("Receipts", ["table", "loads", *COUNTS], warehouse.execute(receipts.encode()))
+            top = "select position, title, isbn, copies_sold from marts.bestsellers order by 1, 2 limit 8"
+            _show("marts.bestsellers", ["#", "title", "isbn", "copies sold"], warehouse.execute(top))
+        console.print(f"\nThe lineage stand-in has received {len(stack.standins.catchers.lineage)} events.")
+        console.print("To look around in Airflow's UI, run the command `up`.")
+
+
+def up(project: Project) -> None:
+    with local.running(project, project.state, preferred_port=5544) as stack:
+        environment = project.environment(personal=True)
+        with AirflowCluster(project, stack.folder / "airflow", stack.postgres, environment, 8080) as airflow:
+            _start(airflow, stack)
+            address = "postgresql://{user}:{password}@{host}:{port}/{dbname}".format(**stack.warehouse)
+            for line in (
+                f"\nAirflow    {airflow.url}  (user admin, password {airflow.password})",
+                f"Warehouse  {address}",
+                f"Stand-ins  http://127.0.0.1:{stack.standins.ports.web}/console  (with Slack, mail and lineage)",
+                f"S3         http://127.0.0.1:{stack.standins.ports.s3}",
+                f"State      {stack.folder}",
+                "\nCtrl-C stops everything.",
+            ):
+                console.print(line, soft_wrap=True)
+            airflow.wait_until(lambda: False, "Ctrl-C", seconds=float("inf"))
+
+
+def _start(airflow: AirflowCluster, stack: local.Stack) -> None:
+    console.print("✓ PostgreSQL and the stand-ins are up")
+    with _step("Preparing Airflow's database"):
+        airflow.prepare(stack.settings)
+    with _step("Starting Airflow"):
+        airflow.start()
+        airflow.wait_for_dag(DAG_ID)
+
+
+def _follow(airflow: AirflowCluster, run: str, report: Callable[[str], None]) -> None:
+    done: set[str] = set()
+
+    def has_ended() -> str | None:
+        outcome, tasks = airflow.outcome(run), airflow.tasks(run)
+        for task in tasks:
+            if task["state"] in ("failed", "up_for_retry"):
+                raise CommandError(f"{task['task_id']} failed. Its log ends:\n{_log_ending(airflow, run, task)}")
+            if task["state"] == "success" and task["task_id"] not in done:
+                done.add(task["task_id"])
+                console.print(f"    {len(done):2}/{len(tasks)} {task['task_id']}", style="dim")
+        report(", ".join(task["task_id"] for task in tasks if task["state"] == "running") or "waiting")
+        return outcome
+
+    if airflow.wait_until(has_ended, f"{DAG_ID} to end", seconds=900, interval=1) != "success":
+        raise CommandError(f"{DAG_ID} failed. Run the command `up` to see why.")
+
+
+def _log_ending(airflow: AirflowCluster, run: str, task: dict[str, Any]) -> str:
+    log = airflow.call("GET", f"{run}/taskInstances/{quote(task['task_id'])}/logs/{task['try_number']}")["content"]
+    errors = [error["exc_value"] for line in log for error in line.get("error_detail", ())]
+    return "\n".join([*(line["event"] for line in log[-25:]), *errors])
+
+
+def _show(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    rows = list(rows)
+    table = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, pad_edge=False)
+    for name, value in zip(header, rows[0] if rows else header, strict=True):
+        table.add_column(name, justify="right" if isinstance(value, int) else "left", no_wrap=True)
+    for row in rows:
+        table.add_row(*(f"{value:,}" if isinstance(value, int) else str(value) for value in row))
+    # Never narrower than the table, or its numbers would be cut.
+    Console(width=max(console.width, 110), highlight=False, markup=False).print("", table)

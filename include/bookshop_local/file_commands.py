@@ -1,0 +1,114 @@
+"""`bookshop load`, `describe` and `rejects`."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+
+from bookshop_ingest import file_loads
+from bookshop_ingest.describe import describe
+from bookshop_ingest.destination import Destination
+from bookshop_ingest.errors import LoadError
+from bookshop_ingest.files.stores import local_file
+from bookshop_ingest.options import Options
+from bookshop_ingest.warehouse import ddl
+from bookshop_ingest.warehouse.database import Warehouse, translated_errors
+from bookshop_ingest.warehouse.reject_report import rejects_csv
+from bookshop_local.errors import CommandError
+from bookshop_local.postgres import Postgres
+from bookshop_local.project import WAREHOUSE_CONN_ID, Project
+from bookshop_local.stack import libpq_settings, local_settings
+
+
+def load(project: Project, arguments: Namespace) -> None:
+    file, options, target = local_file(arguments.file), Options.of(arguments), arguments.table
+    if ddl.is_file_name(target):
+        target = ddl.parse_ddl(target, ddl.read_ddl_file(target, [Path.cwd(), project.root / "dags/sql"]))
+    with _warehouse(project, arguments.conn) as warehouse:
+        try:
+            receipt = file_loads.load_file(Destination(warehouse, target, options), file, dry_run=arguments.dry_run)
+        except LoadError as error:
+            hint = f"\nFor all the rejects seen, run: {_rejects_command(arguments, error.load_id)}"
+            has_rejects = "max_rejected" in error.headline and error.load_id and not arguments.dry_run
+            raise CommandError(
+                f"{'Would be refused: ' * arguments.dry_run}{as_flags(error)}{hint if has_rejects else ''}"
+            ) from None
+    if arguments.json:
+        print(
+            json.dumps(receipt.as_dict() | ({"load_ids": [], "dry_run": True} if arguments.dry_run else {}), indent=2)
+        )
+        return
+    print(receipt)
+    if arguments.dry_run:
+        print("This was a dry run: nothing was written.")
+    elif receipt.rejected:
+        print(f"For the rejects, run: {_rejects_command(arguments, receipt.load_ids[0])}")
+
+
+def describe_file(project: Project, arguments: Namespace) -> None:
+    print(describe(local_file(arguments.file), Options.of(arguments), arguments.table))
+
+
+def rejects(project: Project, arguments: Namespace) -> None:
+    with (
+        _warehouse(project, arguments.conn) as warehouse,
+        warehouse.connect() as connection,
+        translated_errors("The ledger"),
+    ):
+        blocks = rejects_csv(connection, arguments.load_id)
+        header = next(blocks)  # A load that is not there leaves no file.
+        path = arguments.output or Path(f"rejects-{arguments.load_id}.csv")
+        is_piped = str(path) == "-"
+        with open(sys.stdout.fileno() if is_piped else path, "wb", closefd=not is_piped) as output:
+            output.write(header)
+            output.writelines(blocks)
+    if not is_piped:
+        print(f"Wrote {path}")
+
+
+def as_flags(error: LoadError) -> str:
+    """The error, and how to spell here the options that it names."""
+    spellings = {
+        "columns=": "--column 'Their name=column' (or 'Their name=' to drop it)",
+        "null_values=": "--null-value TEXT",
+        **{
+            f"{name}=": f"--{name.replace('_', '-')}"
+            for name in ("max_rejected", "max_deleted", "decimal", "date_order", "encoding", "sheet", "on_change")
+        },
+    }
+    flags = [f"{option} is {flag}" for option, flag in spellings.items() if option in str(error)]
+    return f"{error}\nOn the command line, {'; '.join(flags)}." if flags else str(error)
+
+
+def _rejects_command(arguments: Namespace, load_id: int | None) -> str:
+    conn = f" --conn {arguments.conn}" if arguments.conn != WAREHOUSE_CONN_ID else ""
+    return f"{arguments.program} rejects {load_id}{conn}"
+
+
+@contextmanager
+def _warehouse(project: Project, conn_id: str) -> Iterator[Warehouse]:
+    """One of the user's own connections, or else the local warehouse, started if need be."""
+    personal, name = project.personal_settings(), f"AIRFLOW_CONN_{conn_id.upper()}"
+    if name in personal:
+        os.environ.update(personal)
+        yield _from_airflow(conn_id)
+        return
+    if conn_id != WAREHOUSE_CONN_ID:
+        raise CommandError(f"There is no connection {conn_id}. Add {name} to .env.local.")
+    with Postgres(project.state / "postgres", 5544) as postgres:
+        yield Warehouse(libpq_settings(local_settings(project, postgres)["connections"][conn_id]))
+
+
+def _from_airflow(conn_id: str) -> Warehouse:
+    """Only here is Airflow imported, to read the connection just as a task would."""
+    with tempfile.TemporaryDirectory() as home, redirect_stdout(sys.stderr):
+        os.environ |= {"AIRFLOW_HOME": home, "AIRFLOW__LOGGING__LOGGING_LEVEL": "ERROR"}
+        from bookshop import BookshopWarehouseHook
+
+        return BookshopWarehouseHook(conn_id).warehouse

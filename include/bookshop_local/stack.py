@@ -1,0 +1,64 @@
+"""The local stack: a private PostgreSQL, the stand-ins, and the project's connections pointed at them."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bookshop_local.ports import Ports
+from bookshop_local.postgres import Postgres
+from bookshop_local.project import WAREHOUSE_CONN_ID, Project
+
+if TYPE_CHECKING:
+    from bookshop_local.standin.services import StandIns
+
+# Where a browser on the host finds the console under `astro dev start`.
+PUBLISHED_CONSOLE = "localhost:8900"
+
+
+@dataclass(frozen=True)
+class Stack:
+    folder: Path
+    postgres: Postgres
+    standins: StandIns
+    settings: dict[str, Any]
+
+    @property
+    def warehouse(self) -> dict[str, Any]:
+        return libpq_settings(self.settings["connections"][WAREHOUSE_CONN_ID])
+
+
+def libpq_settings(connection: dict[str, Any]) -> dict[str, Any]:
+    names = {"host": "host", "port": "port", "dbname": "schema", "user": "login", "password": "password"}
+    return {name: connection[field] for name, field in names.items()}
+
+
+def local_settings(project: Project, postgres: Postgres, ports: Ports | None = None) -> dict[str, Any]:
+    """The project's settings for this cluster, in which it also makes the warehouse."""
+    addresses, usual = {"warehouse:5432": postgres.port}, Ports()
+    if ports:
+        addresses |= {f"standin:{getattr(usual, name)}": getattr(ports, name) for name in ("web", "s3", "smtp")}
+        addresses[PUBLISHED_CONSOLE] = ports.web
+    settings = project.settings(addresses)
+    warehouse = libpq_settings(settings["connections"][WAREHOUSE_CONN_ID])
+    postgres.ensure_database(warehouse["dbname"], warehouse["user"], warehouse["password"])
+    return settings
+
+
+@contextmanager
+def running(project: Project, folder: Path, *, preferred_port: int = 0, now: datetime | None = None) -> Iterator[Stack]:
+    from bookshop_local.standin import services  # Slow to import, and `load` needs none of it.
+
+    with Postgres(folder / "postgres", preferred_port) as postgres, services.running(now=now) as standins:
+        yield Stack(folder, postgres, standins, local_settings(project, postgres, standins.ports))
+
+
+@contextmanager
+def throwaway(project: Project, *, now: datetime | None = None) -> Iterator[Stack]:
+    with tempfile.TemporaryDirectory(prefix="bookshop-") as folder, running(project, Path(folder), now=now) as stack:
+        yield stack
