@@ -1,0 +1,111 @@
+"""Real PostgreSQL, behind PgBouncer in transaction mode, as a user who is no superuser."""
+
+import json
+import os
+import shutil
+import tempfile
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from bookshop_local.project import Project
+
+PROJECT = Project.find()
+# `astro dev pytest` and `astro dev parse` run in Astronomer's image, which has no services.
+IN_ASTRO_IMAGE = "ASTRONOMER_RUNTIME_VERSION" in os.environ
+
+_home = tempfile.mkdtemp(prefix="bookshop-tests-")
+if not IN_ASTRO_IMAGE:
+    _environment = PROJECT.environment(personal=False)
+    os.environ.clear()
+    os.environ.update(_environment, AIRFLOW_HOME=_home, AIRFLOW__COSMOS__CACHE_DIR=f"{_home}/cosmos")
+    os.environ["AIRFLOW__CORE__DAGS_FOLDER"] = str(PROJECT.root / "dags")
+    os.environ["AIRFLOW__CORE__PLUGINS_FOLDER"] = str(PROJECT.root / "plugins")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    shutil.rmtree(_home, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def project():
+    return PROJECT
+
+
+@pytest.fixture(scope="session")
+def local_services():
+    if IN_ASTRO_IMAGE:
+        pytest.skip("Astronomer's image has no PostgreSQL and no stand-ins; run ./dev test")
+
+
+@pytest.fixture(scope="session")
+def stack(local_services):
+    from bookshop_local.stack import throwaway
+
+    # The shop's clock stands still, so that two runs see the same orders.
+    with throwaway(PROJECT, now=datetime.now(UTC)) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def pooled_database(stack):
+    from tests.support.pgbouncer import pgbouncer
+
+    stack.postgres.ensure_database("pooled", stack.warehouse["user"], stack.warehouse["password"])
+    with pgbouncer(stack.folder / "pgbouncer", stack.warehouse | {"dbname": "pooled"}) as parameters:
+        yield parameters
+
+
+@pytest.fixture
+def db(pooled_database, tmp_path):
+    """An empty warehouse."""
+    from tests.support.database import Database
+
+    database = Database(pooled_database, tmp_path)
+    database.reset()
+    return database
+
+
+@pytest.fixture
+def s3(stack):
+    from tests.support.bucket import Folder
+
+    return Folder(stack)
+
+
+@pytest.fixture
+def shop(local_services, monkeypatch):
+    """A shop's API of the test's own, with retries that do not wait."""
+    import tenacity
+
+    from bookshop_ingest.api import client
+    from tests.support.shop import running_shop
+
+    monkeypatch.setattr(client, "BACKOFF", tenacity.wait_fixed(0.002))
+    with running_shop() as running:
+        yield running
+
+
+@pytest.fixture
+def connect(monkeypatch):
+    """Defines an Airflow connection."""
+
+    def define(conn_id, **fields):
+        monkeypatch.setenv(f"AIRFLOW_CONN_{conn_id.upper()}", json.dumps(fields))
+
+    return define
+
+
+@pytest.fixture
+def connections(stack, db, connect):
+    """The project's connections, with `db` as the warehouse."""
+    for conn_id, fields in stack.settings["connections"].items():
+        connect(conn_id, **fields)
+    warehouse = stack.settings["connections"]["bookshop_warehouse_default"]
+    connect("bookshop_warehouse_default", **warehouse | {"port": db.parameters["port"], "schema": "pooled"})

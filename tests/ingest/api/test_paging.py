@@ -1,0 +1,153 @@
+"""No page and no row is skipped."""
+
+import random
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bookshop_ingest.errors import Outage, Refusal
+from bookshop_ingest.json_text import decode_json
+from bookshop_local.standin.api import Faults
+from bookshop_local.standin.web import json_response
+from tests.support.shop import ITEMS, item
+
+ENDPOINTS = {
+    "cursor": "items?limit=50",
+    "link": "items?limit=50&paging=link",
+    "page": "items?limit=50",
+    "offset": "items?limit=50",
+}
+
+
+def ids(records):
+    return [record["id"] for record in records]
+
+
+def listing(shop, records, *, size=3, total=False, first_page=1, change=lambda: None):
+    """An API that pages a live list, by number or by offset."""
+
+    def respond(request):
+        change()
+        query = request.query
+        start = int(query["offset"]) if "offset" in query else max(int(query["page"]) - first_page, 0) * size
+        return json_response(
+            {"data": [{"id": n} for n in records[start : start + size]], **({"total": len(records)} if total else {})}
+        )
+
+    shop.respond = respond
+
+
+@pytest.mark.parametrize("count", [0, 1, 50, 51, 175])
+@pytest.mark.parametrize("paging", ENDPOINTS)
+def test_every_page_is_read_and_keeps_the_endpoints_query(shop, paging, count):
+    shop.stock(map(item, range(count)))
+    assert ids(shop.fetch(ENDPOINTS[paging], paging=paging)) == list(range(count))
+    assert {request.query["limit"] for request in shop.requests} == {"50"}
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+@pytest.mark.parametrize(("paging", "first_page"), [("page", 1), ("page", 0), ("offset", 1)])
+@pytest.mark.parametrize("total", [False, True])
+def test_pages_of_any_size_are_read_with_or_without_a_total(shop, paging, first_page, total, size):
+    listing(shop, range(7), size=size, total=total, first_page=first_page)
+    assert sorted(ids(shop.fetch(paging=paging))) == list(range(7))
+
+
+def test_an_empty_page_goes_on_and_has_more_false_ends(shop):
+    pages = {None: {"data": [], "next_cursor": "a"}, "a": {"data": [{"id": 1}], "next_cursor": "b", "has_more": False}}
+    shop.respond = lambda request: json_response(pages[request.query.get("cursor")])
+    assert ids(shop.fetch()) == [1]
+
+
+def test_a_next_url_is_followed_exactly(shop):
+    pages = {
+        "/api/items": {"data": [{"id": 1}], "links": {"next": "/v2/more?after=a%2Bb"}},
+        "/v2/more": {"data": [{"id": 2}]},
+    }
+    shop.respond = lambda request: json_response(pages[request.path])
+    assert ids(shop.fetch("items?limit=1", next_path="links.next")) == [1, 2]
+    assert shop.requests[1].query == {"after": "a+b"}
+
+
+@pytest.mark.parametrize("paging", ["cursor", "page", "offset"])
+def test_an_api_that_ignores_the_paging_parameter_is_refused(shop, paging):
+    shop.respond = lambda request: json_response({"data": [{"id": 1}, {"id": 2}], "next_cursor": "same"})
+    with pytest.raises(Refusal, match="repeats"):
+        shop.fetch(paging=paging)
+
+
+@pytest.mark.parametrize(
+    ("fields", "headers"),
+    [
+        ({}, {"Link": '</api/items?p=2>; rel="next"'}),
+        ({}, {"X-Total-Count": "2"}),
+        ({"has_more": True}, {}),
+        ({"nextPageToken": "x"}, {}),
+        ({"@odata.nextLink": "x"}, {}),
+        ({"meta": {"pagination": {"next_page": 2}}}, {}),
+        ({"total_entries": 2}, {}),
+        ({"count": 2, "next": "x"}, {}),
+    ],
+)
+def test_page_one_is_never_taken_for_the_whole(shop, fields, headers):
+    shop.respond = lambda request: json_response({"data": [{"id": 1}], **fields}, headers=headers)
+    with pytest.raises(Refusal, match=r"shows more.*paging="):
+        shop.fetch()
+
+
+@pytest.mark.parametrize("paging", ["cursor", "page", "offset"])
+def test_a_stated_total_must_be_reached(shop, paging):
+    def respond(request):
+        is_first = request.query.get("page", "1") == "1" and request.query.get("offset", "0") == "0"
+        return json_response({"data": [{"id": 1}] * is_first, "stats": {"n": 9}})
+
+    shop.respond = respond
+    with pytest.raises(Refusal, match="total of 9"):
+        shop.fetch(paging=paging, total_path="stats.n")
+
+
+@settings(max_examples=60)
+@given(st.randoms(use_true_random=True), st.sampled_from([("offset", False), ("offset", True), ("page", True)]))
+def test_rows_that_shift_are_not_skipped(shop, chance, style):
+    records, changes = list(range(30)), iter(range(100, 104))
+
+    def change():
+        if chance.random() < 0.3 and (new := next(changes, None)):
+            if deletes:
+                del records[chance.randrange(8) : 8]
+            else:
+                records.insert(chance.randrange(8), new)
+
+    deletes = chance.random() < 0.7
+    listing(shop, records, size=4, total=style[1], change=change)
+    assert set(ids(shop.fetch(paging=style[0]))) >= set(records) & set(range(30))
+
+
+def test_pages_that_never_hold_still_are_an_outage(shop):
+    records = list(range(9))
+    listing(shop, records, change=lambda: records.append(records.pop(0)))
+    with pytest.raises(Outage, match="kept moving"):
+        shop.fetch(paging="page")
+
+
+@pytest.mark.parametrize("until_param", ["", "until"])
+@pytest.mark.parametrize("paging", ENDPOINTS)
+def test_two_runs_against_a_failing_changing_shop_leave_its_own_state(db, shop, paging, until_param):
+    chance, changes = random.Random(paging), iter(range(1, 15))
+
+    def change_an_order(request):
+        if value := next(changes, None):
+            shop.items.put(item(chance.randrange(1_000), value, datetime.now(UTC)))
+
+    db.create(ITEMS)
+    shop.stock(map(item, range(1_000)))
+    shop.api.faults = Faults(share=0.2, stall=0.3)
+    shop.api.before_page = change_an_order
+    api = {"paging": paging, "until_param": until_param, "timeout": 0.25}
+    for _ in range(2):
+        assert shop.load(db, ENDPOINTS[paging], api=api).balances
+        shop.api.before_page = lambda request: None
+    state = [decode_json(entry.json) for entry in shop.items.page()[0]]
+    assert db.rows("id, value") == sorted((record["id"], record["value"]) for record in state)

@@ -1,0 +1,126 @@
+"""Workbooks, JSON Lines, Parquet and archives."""
+
+import gzip
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+
+from tests.support.database import counts
+from tests.support.files import as_csv, as_json_lines, as_parquet, as_xlsx, as_zip
+
+TABLE = (
+    "isbn bookshop_meta.isbn primary key, title text, price numeric(6, 2), out_on date, seen timestamptz, ok boolean"
+)
+HEADER = ("ISBN", "Title", "Price", "Out on", "Seen", "OK")
+BOOKS = [
+    (9780306406157, "Émile, or “On Education”", Decimal("9.50"), date(2026, 1, 31), datetime(2026, 2, 1), True),
+    (306406160, "1984", Decimal("1234.00"), None, datetime(2026, 2, 1, 10, 30, 15), False),
+]
+STORED = [
+    ("9780306406157", BOOKS[0][1], Decimal("9.5"), date(2026, 1, 31), datetime(2026, 2, 1, tzinfo=UTC), True),
+    ("9780306406164", "1984", 1234, None, datetime(2026, 2, 1, 10, 30, 15, tzinfo=UTC), False),
+]
+FORMATS = {"csv": lambda rows: as_csv(rows).encode(), "xlsx": as_xlsx, "jsonl": as_json_lines, "parquet": as_parquet}
+PACKINGS = {
+    "plain": bytes,
+    "gz": gzip.compress,
+    "zip": lambda content: as_zip({"books/data": content, "__MACOSX/._data": "x", "books/.DS_Store": "x"}),
+}
+
+
+@pytest.mark.parametrize("packing", PACKINGS)
+@pytest.mark.parametrize("form", FORMATS)
+def test_each_format_gives_the_same_table(db, form, packing):
+    db.create(TABLE)
+    db.load(PACKINGS[packing](FORMATS[form]([HEADER, *BOOKS])), name=f"BOOKS.{form}.{packing}".upper())
+    assert db.rows() == STORED
+
+
+@pytest.mark.parametrize("packing", PACKINGS)
+@pytest.mark.parametrize("form", ["xlsx", "jsonl", "parquet"])
+def test_a_file_that_is_cut_short_is_refused(db, form, packing):
+    db.create(TABLE)
+    assert "cut" in db.refusal(PACKINGS[packing](FORMATS[form]([HEADER, *BOOKS]))[:-20]).headline
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (as_zip({"a.csv": "isbn", "b.csv": "isbn"}), "holds 2 files"),
+        (as_zip({}), "holds 0 files"),
+        (gzip.compress(b""), "is empty"),
+        (b'[{"isbn": "0306406152"}]', "JSON list"),
+        (b'{\n  "isbn": "0306406152"\n}', "one record to a line"),
+        (b'{"isbn": "0306406152", "prise": 1}', "a name like it"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_refusal_names_its_cause(db, content, cause):
+    db.create(TABLE)
+    assert cause in db.refusal(content).headline
+
+
+def test_a_json_line_that_is_no_record_is_a_reject(db):
+    db.create("id integer primary key, note text")
+    receipt = db.load('\ufeff{"id": 1, "note": "a\u2028b"}\r\n\r\n7\r\n{"id": "x"}', max_rejected=2)
+    assert counts(receipt) == {"inserted": 1, "rejected": 2}
+    assert [row for row, *_ in db.rejects()] == [3, 4]
+    assert db.rows() == [(1, "a\u2028b")]
+
+
+def test_parquets_own_types_load(db):
+    db.create("id integer primary key, at timestamptz, price numeric, tags integer[], customer_id integer, kind text")
+    table = {
+        "id": [1],
+        "at": pa.array([datetime(2040, 7, 1, 10, tzinfo=UTC)], pa.timestamp("ns", "Europe/Berlin")),
+        "price": [1.125],
+        "tags": [[1, 2]],
+        "customer": [{"id": 7}],
+        "kind": pa.array(["a"]).dictionary_encode(),
+    }
+    db.load(as_parquet(pa.table(table)), columns={"customer.id": "customer_id"})
+    assert db.rows() == [(1, datetime(2040, 7, 1, 10, tzinfo=UTC), Decimal("1.125"), [1, 2], 7, "a")]
+
+
+def test_a_number_cell_has_the_digits_that_excel_shows_and_no_local_spelling(db):
+    db.create("id integer primary key, price numeric")
+    db.load(as_xlsx([("id", "price"), (1, 0.1 + 0.2), (2, 1.125), (3, "12,50"), (4, 0.00001)]))
+    assert db.rows("price") == [(Decimal(text),) for text in ("0.00001", "0.3", "1.125", "12.5")]
+
+
+def test_a_workbooks_bad_cells_are_rejects_on_their_own_rows(db):
+    def move_away_from_the_corner(workbook):
+        workbook.active.insert_rows(1, 2)
+        workbook.active.insert_cols(1)
+
+    db.create("id bigint primary key, price numeric, day date")
+    rows = [("Prices",), ("id", "price", "day"), (1, "#REF!"), (), (2, "#N/A"), (3, 1, 46053), (4, 1, None, "stray")]
+    rows += [(1234567890123456789, 1), (5, 2), ("Total", 4)]
+    assert counts(db.load(as_xlsx(rows, edit=move_away_from_the_corner), max_rejected=5)) == {
+        "inserted": 1,
+        "rejected": 5,
+    }
+    assert [(row, value) for row, _, value, _ in db.rejects()] == [
+        (5, "#REF!"),
+        (7, "#N/A"),
+        (8, "46053"),
+        (9, None),
+        (10, "1.23456789012346e+18"),
+    ]
+
+
+def test_a_formula_with_no_saved_result_is_refused(db):
+    db.create("id integer primary key, price numeric")
+    assert "formula in B2" in db.refusal(as_xlsx([("id", "price"), (1, "=1+1")])).headline
+
+
+def test_the_sheet_that_fits_is_read_and_several_need_a_choice(db):
+    db.create("id integer primary key, price numeric")
+    notes, first, second = [("Read me",)], [("id", "price"), (1, 1)], [("ID", "Price"), (2, 2)]
+    assert db.load(as_xlsx(notes, [], first)).inserted == 1
+    assert "sheet=" in db.refusal(as_xlsx(first, second)).headline
+    assert "no sheet 'Nope'" in db.refusal(as_xlsx(first), sheet="Nope").headline
+    db.load(as_xlsx(first, second), sheet="sheet2")
+    assert db.rows("id") == [(1,), (2,)]

@@ -1,0 +1,176 @@
+"""The watermark, bounds and time windows."""
+
+import threading
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bookshop_ingest.errors import Outage, Refusal
+from bookshop_ingest.json_text import decode_json
+from bookshop_ingest.pipeline import read_ahead
+from bookshop_local.standin.web import Response, json_response
+from tests.support.database import counts
+from tests.support.shop import ITEMS, START, item
+
+WINDOWS = {"until_param": "until"}
+
+
+@pytest.fixture
+def loaded(db, shop):
+    db.create(ITEMS)
+    shop.stock(map(item, range(49)))
+    return shop.load(db)
+
+
+def next_since(db, shop, endpoint="items", **options):
+    shop.load(db, endpoint, **options)
+    return shop.requests[-1].query.get("since")
+
+
+def test_a_load_resumes_at_the_watermark_less_the_lookback(db, shop, loaded):
+    assert ("since" in shop.requests[0].query, loaded.watermark) == (False, "2026-01-03T00:00:00+00:00")
+    shop.items.put(item(100, updated_at=START + timedelta(hours=47, minutes=30)))
+    assert counts(shop.load(db)) == {"inserted": 1, "unchanged": 2}
+    assert shop.requests[-1].query["since"] == "2026-01-02T23:00:00Z"
+
+
+def test_the_watermark_is_per_endpoint_and_reload_ignores_it(db, shop, loaded):
+    assert next_since(db, shop, "items?limit=99") is None
+    assert next_since(db, shop, reload=True) is None
+
+
+def test_a_load_with_bounds_leaves_the_watermark_and_none_moves_it_back(db, shop, loaded):
+    shop.items.put(item(500))
+    assert shop.load(db, since="2026-01-10").watermark is None
+    shop.stock([item(1)])
+    assert shop.load(db, reload=True).watermark == loaded.watermark
+
+
+def test_a_record_from_the_future_does_not_carry_the_watermark_there(db, shop, loaded):
+    shop.items.put(item(1, updated_at=datetime(2999, 1, 1, tzinfo=UTC)))
+    assert datetime.fromisoformat(shop.load(db).watermark) <= datetime.now(UTC)
+
+
+def test_an_emptied_table_is_read_whole_even_if_emptied_during_a_read(db, shop, loaded):
+    shop.api.before_page = lambda request: db.run("truncate t")
+    shop.load(db)
+    shop.api.before_page = lambda request: None
+    assert (next_since(db, shop), len(db.rows())) == (None, 49)
+
+
+def test_a_table_with_no_version_is_read_whole_each_time(db, shop):
+    db.create("id integer primary key")
+    shop.stock([item(1)])
+    assert [next_since(db, shop) for _ in range(2)] == [None, None]
+    with pytest.raises(Refusal, match="until= cannot be applied"):
+        shop.load(db, until="2026-01-01")
+
+
+def test_a_table_with_no_key_or_a_missing_column_is_refused_early(db, shop):
+    shop.stock(map(item, range(20_000)))
+    db.create("id integer")
+    with pytest.raises(Refusal, match="no primary key"):
+        shop.load(db)
+    db.create(f"{ITEMS}, colour text not null")
+    with pytest.raises(Refusal, match="lacks colour"):
+        shop.load(db)
+    assert len(shop.requests) < 15
+
+
+def test_an_outage_part_way_writes_nothing_and_is_recorded(db, shop):
+    db.create(ITEMS)
+    shop.stock(map(item, range(100)))
+    shop.api.before_page = lambda request: setattr(shop.api.faults, "is_down", True)
+    with pytest.raises(Outage):
+        shop.load(db, "items?limit=10")
+    assert (db.rows(), db.run("select outcome, watermark from bookshop_meta.loads")) == ([], [("failed", None)])
+
+
+@pytest.mark.parametrize("api", [{}, WINDOWS])
+def test_a_bare_date_is_midnight_and_until_is_exclusive(db, shop, api):
+    db.create(ITEMS)
+    shop.stock([*map(item, range(200)), item(999, updated_at=START + timedelta(days=1, seconds=-1))])
+    assert shop.load(db, since="2026-01-02", until="2026-01-06", api=api).inserted == 96
+    assert db.run("select min(id), max(id) from t") == [(24, 119)]
+
+
+@settings(max_examples=12)
+@given(st.booleans(), st.booleans(), st.randoms(use_true_random=True))
+def test_windows_lose_no_record_whichever_bounds_the_api_includes(db, shop, has_start, has_end, chance):
+    # On the hour, where the cuts fall, and in no order.
+    records = [item(n, updated_at=START + timedelta(hours=int(chance.random() ** 0.2 * 1_500))) for n in range(300)]
+
+    def respond(request):
+        since, until = (datetime.fromisoformat(request.query[name]) for name in ("since", "until"))
+        found = [
+            r
+            for r in records
+            if since < r["updated_at"] < until or (r["updated_at"], True) in ((since, has_start), (until, has_end))
+        ]
+        start = int(request.query.get("cursor", 0))
+        page = [r | {"updated_at": r["updated_at"].isoformat()} for r in found[start : start + 10]]
+        return json_response({"data": page, "next_cursor": start + 10 if found[start + 10 :] else None})
+
+    db.create(ITEMS)
+    shop.respond = respond
+    assert shop.load(db, since=START, until=START + timedelta(days=64), api=WINDOWS).inserted == 300
+    assert db.one("select count(*) from bookshop_meta.live_loads") == 1
+
+
+def test_windows_share_the_work_when_records_bunch_and_keep_to_the_limit(db, shop):
+    now, lock, in_flight = datetime.now(UTC), threading.Lock(), []
+    shop.stock(item(n, updated_at=now - timedelta(seconds=n**2 / 9 + 5)) for n in range(6_000))
+
+    def respond(request):
+        with lock:
+            in_flight.append((in_flight or [0])[-1] + 1)
+        time.sleep(0.01)
+        response = shop.api.respond(request)
+        with lock:
+            in_flight.append(in_flight[-1] - 1)
+        return response
+
+    db.create(ITEMS)
+    shop.respond = respond
+    assert shop.load(db, "items?limit=20", api=WINDOWS | {"max_concurrency": 4}).inserted == 6_000
+    windows = [request.query["until"] for request in shop.requests]
+    assert max(in_flight) == 4
+    assert max(map(windows.count, set(windows))) < 300 / 8
+    assert len(windows) < 300 * 1.3
+
+
+def test_a_429_slows_every_window(db, shop):
+    arrivals = []
+
+    def respond(request):
+        arrivals.append(time.monotonic())
+        if len(arrivals) == 30:
+            respond.refused_at = arrivals[-1]
+            return Response(status=429, headers={"Retry-After": "1"})
+        time.sleep(0.02)
+        return shop.api.respond(request)
+
+    db.create(ITEMS)
+    shop.stock(map(item, range(3_000)))
+    shop.respond = respond
+    shop.load(db, "items?limit=20", api=WINDOWS)
+    assert [at for at in arrivals if 0.5 < at - respond.refused_at < 1] == []
+
+
+def test_readers_stay_only_a_few_pages_ahead_of_a_slow_consumer():
+    produced = []
+    pages = read_ahead([(produced.append(n) for n in range(1_000)) for _ in range(8)], threads=8)
+    next(pages)
+    time.sleep(0.2)
+    pages.close()
+    assert len(produced) <= 8 + 3
+
+
+def test_unix_times_are_sent_and_read(db, shop):
+    db.create(ITEMS)
+    shop.respond = lambda request: json_response(decode_json('{"data": [{"id": 1, "updated_at": 1767225600}]}'))
+    assert [next_since(db, shop, api={"time_format": "unix"}) for _ in range(2)] == [None, "1767222000"]
+    assert db.rows("updated_at") == [(START,)]

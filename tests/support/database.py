@@ -1,0 +1,85 @@
+import os
+from itertools import count
+
+import psycopg
+import pytest
+
+from bookshop_ingest import api_loads, file_loads
+from bookshop_ingest.destination import Destination
+from bookshop_ingest.errors import Refusal
+from bookshop_ingest.files.stores import local_file
+from bookshop_ingest.options import Options
+from bookshop_ingest.receipt import COUNTS
+from bookshop_ingest.warehouse import schema
+from bookshop_ingest.warehouse.database import Warehouse
+
+
+class Database:
+    """A warehouse, and short ways to load its table `t`."""
+
+    def __init__(self, parameters, folder=None):
+        self.parameters = parameters
+        self.folder = folder
+        self._clock = count(1_700_000_000)
+
+    def connect(self, **options):
+        return psycopg.connect(**self.parameters, prepare_threshold=None, **options)
+
+    def run(self, sql, parameters=None):
+        with self.connect(autocommit=True) as connection:
+            cursor = connection.execute(sql, parameters)
+            return cursor.fetchall() if cursor.description else None
+
+    def one(self, sql, parameters=None):
+        [(value,)] = self.run(sql, parameters)
+        return value
+
+    def reset(self):
+        self.run("drop schema if exists bookshop_meta, raw, staging, marts, public cascade; create schema public")
+
+    def create(self, columns, before=""):
+        with self.connect(autocommit=True) as connection:
+            schema.upgrade(connection)
+            connection.execute(f"drop table if exists t; {before}; create table t ({columns})")
+
+    def rows(self, columns="*", table="t"):
+        return self.run(f"select {columns} from {table} order by 1")
+
+    def rejects(self):
+        """Those of the last load."""
+        return self.run(
+            "select row_number, column_name, value, reason from bookshop_meta.rejects "
+            "where load_id = (select max(load_id) from bookshop_meta.loads) order by 1"
+        )
+
+    def destination(self, table="t", **options):
+        return Destination(Warehouse(self.parameters), table, Options(**options))
+
+    def write(self, content, name=None):
+        """A file that is newer than all before it."""
+        moment = next(self._clock)
+        path = self.folder / (name or f"file-{moment}.csv")
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        os.utime(path, (moment, moment))
+        return path
+
+    def load(self, content, *, name=None, table="t", dry_run=False, **options):
+        path = content if isinstance(content, os.PathLike) else self.write(content, name)
+        return file_loads.load_file(self.destination(table, **options), local_file(path), dry_run=dry_run)
+
+    def load_records(self, records, table="t", **options):
+        return api_loads.load_records(self.destination(table, **options), records, "records")
+
+    def refusal(self, content, **options):
+        """The refusal of a file, which must leave `t` as it was."""
+        before = self.run("select t::text from t order by 1")
+        with pytest.raises(Refusal) as caught:
+            self.load(content, **options)
+        assert self.run("select t::text from t order by 1") == before
+        return caught.value
+
+
+def counts(receipt):
+    """A receipt's counts other than `read`, without the zeros."""
+    assert receipt.balances
+    return {name: getattr(receipt, name) for name in COUNTS[1:] if getattr(receipt, name)}

@@ -1,0 +1,59 @@
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+
+from bookshop_ingest import api_loads
+from bookshop_ingest.api.client import Client
+from bookshop_ingest.api.settings import Api, ApiSettings, parse_moment, source_name
+from bookshop_local.standin.api import TOKEN, ShopApi
+from bookshop_local.standin.collection import Collection
+from bookshop_local.standin.services import serving
+from bookshop_local.standin.web import Server
+
+ITEMS = "id integer primary key, value integer, updated_at timestamptz"
+START = datetime(2026, 1, 1, tzinfo=UTC)
+
+
+def item(number, value=0, updated_at=None):
+    return {"id": number, "value": value, "updated_at": updated_at or START + timedelta(hours=number)}
+
+
+class Shop:
+    """The stand-in's API with an endpoint `items`. A test may replace `respond` with an API of its own."""
+
+    def __init__(self):
+        self.api = ShopApi(now=START)
+        self.respond = self.api.respond
+        self.requests = []
+        self.server = Server("127.0.0.1", 0, self._record)
+        self.url = f"{self.server.url}/api"
+        self.stock([])
+
+    def _record(self, request):
+        self.requests.append(request)
+        return self.respond(request)
+
+    def stock(self, records):
+        self.items = self.api.collections["items"] = Collection("id", records)
+
+    def client(self, token=TOKEN, login=None, **settings):
+        return Client(Api(self.url, ApiSettings.parse({}, settings), login, token))
+
+    def fetch(self, endpoint="items", **settings):
+        client = self.client(**settings)
+        with client.http:
+            return api_loads.fetch(client, endpoint, None)
+
+    def load(self, db, endpoint="items", *, since=None, until=None, api=None, **options):
+        destination, source = db.destination(**options), source_name("shop", endpoint)
+        bounds = parse_moment(since, "since"), parse_moment(until, "until")
+        span = api_loads.plan_span(destination, source, *bounds, timedelta(hours=1))
+        client = self.client(**api or {})
+        with client.http:
+            return api_loads.load_pages(destination, client, source, endpoint, span)
+
+
+@contextmanager
+def running_shop():
+    shop = Shop()
+    with serving(shop.server):
+        yield shop
