@@ -11,6 +11,7 @@ import importlib
 import sys
 import time
 import uuid
+import warnings
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import fields
@@ -186,7 +187,9 @@ class BookshopStorageHook(BaseHook):
 
         # S3Hook would take a missing connection for a wish to use the machine's own credentials.
         _ = self._extras
-        return S3Hook(aws_conn_id=self.conn_id).get_conn()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*expected connection type 'aws'")
+            return S3Hook(aws_conn_id=self.conn_id).get_conn()
 
     def get_conn(self) -> Any:
         """A boto3 S3 client."""

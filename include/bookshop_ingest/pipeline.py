@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import gc
 import pickle
 import queue
 import tempfile
 import threading
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Generic, Self, TypeVar
 
 from bookshop_ingest.limits import MIB
 
 T = TypeVar("T")
 _DONE = object()
+_RARELY = 200_000
 
 
 def read_ahead(producers: Sequence[Iterable[T]], *, threads: int = 1, wait: bool = True) -> Generator[T, None, None]:
@@ -23,7 +26,7 @@ def read_ahead(producers: Sequence[Iterable[T]], *, threads: int = 1, wait: bool
     :param wait: on closing, wait for the item in hand, as a file that will be read again requires
     """
     waiting = list(reversed(producers))
-    items: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue(maxsize=2)
+    items: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue(maxsize=1)
     closed = threading.Event()
 
     def hand_over(item: Any, error: BaseException | None = None) -> bool:
@@ -42,8 +45,9 @@ def read_ahead(producers: Sequence[Iterable[T]], *, threads: int = 1, wait: bool
                     producer = waiting.pop()
                 except IndexError:
                     break
-                if not all(hand_over(item) for item in producer):
-                    break
+                all(map(hand_over, producer))
+                if isinstance(producer, Generator):
+                    producer.close()  # It may have threads of its own.
         except BaseException as error:
             hand_over(None, error)
         hand_over(_DONE)
@@ -62,6 +66,18 @@ def read_ahead(producers: Sequence[Iterable[T]], *, threads: int = 1, wait: bool
         if wait:
             for worker in workers:
                 worker.join()
+
+
+@contextmanager
+def sparing_collections() -> Iterator[None]:
+    """Collect garbage rarely. Records hold no cycles, but their number has Python walk all of Airflow's heap."""
+    before = gc.get_threshold()
+    gc.set_threshold(_RARELY)
+    try:
+        yield
+    finally:
+        if before[0] != _RARELY:  # Otherwise a load on another thread has the original.
+            gc.set_threshold(*before)
 
 
 class Spool(Generic[T]):

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
 from itertools import chain, islice
+from operator import itemgetter
 from types import NoneType
 from typing import Any
 from uuid import UUID
@@ -40,12 +42,9 @@ def to_batch(records: Sequence[Any], rows: Rows, *, source: str, names: Iterable
         records = [record for record in records if isinstance(record, Mapping)]
         rows = rows[np.array(whole)]
 
-    fields = dict.fromkeys(chain.from_iterable(records))
-    if len(fields) > limits.COLUMNS:
-        raise Refusal(f"{source}: the records have over {limits.COLUMNS:,} different fields; nest them")
+    fields = _by_field(records, source)
     columns = {}
-    for name in fields:
-        values = [record.get(name) for record in records]
+    for name, values in fields.items():
         cells = to_cells(values, rows, source=source)
         absent = None
         if cells.text.null_count:
@@ -58,6 +57,16 @@ def to_batch(records: Sequence[Any], rows: Rows, *, source: str, names: Iterable
     return Batch(rows, columns, broken, whole_records=True)
 
 
+def _by_field(records: Sequence[Any], source: str) -> dict[Any, Sequence[Any]]:
+    if records and len(records[0]) > 1 and set(map(len, records)) == {len(records[0])}:
+        with suppress(KeyError):  # The usual case, and much the quickest: all records have the same fields.
+            return dict(zip(records[0], zip(*map(itemgetter(*records[0]), records), strict=True), strict=True))
+    names = dict.fromkeys(chain.from_iterable(records))
+    if len(names) > limits.COLUMNS:
+        raise Refusal(f"{source}: the records have over {limits.COLUMNS:,} different fields; nest them")
+    return {name: [record.get(name) for record in records] for name in names}
+
+
 def dig(value: Any, path: str) -> Any:
     for step in path.split("."):
         value = value.get(step) if isinstance(value, Mapping) else None
@@ -66,12 +75,15 @@ def dig(value: Any, path: str) -> Any:
 
 def to_cells(values: Sequence[Any], rows: Rows, *, source: str) -> Cells:
     """One column of Python values as text."""
+    if values and type(values[0]) is str:
+        with suppress(pa.ArrowTypeError, UnicodeError):
+            return Cells(pa.array(values, pa.string()))
     kinds = set(map(type, values)) - {NoneType}
     try:
         if kinds <= {str}:
             return Cells(pa.array(values, pa.string()))
-        if kinds <= {int, Decimal, float}:
-            text = pa.array([None if value is None else str(value) for value in values], pa.string())
+        if kinds <= {int, Decimal, float} or kinds == {bool}:
+            text = _numbers_as_text(values, kinds)
             return Cells(text, present(text))
         spelt = [_spell(value) for value in values]
         text = pa.array(spelt, pa.string())
@@ -84,6 +96,13 @@ def to_cells(values: Sequence[Any], rows: Rows, *, source: str) -> Cells:
         if len(spelt[index] or "") > limits.JSON_DEPTH and is_too_deep(spelt[index] or "", within=1):
             raise too_deep(f"{source}, row {rows[index]}")
     return Cells(text, literal)
+
+
+def _numbers_as_text(values: Sequence[Any], kinds: set[type]) -> pa.Array:
+    if kinds in ({int}, {bool}):
+        with suppress(OverflowError):
+            return pa.array(values, pa.int64() if int in kinds else pa.bool_()).cast(pa.string())
+    return pa.array([None if value is None else str(value) for value in values], pa.string())
 
 
 def _spell(value: Any) -> str | None:

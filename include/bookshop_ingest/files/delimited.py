@@ -1,7 +1,7 @@
 """CSV and its kin.
 
 Python's strict reader defines the result. Arrow's is several times faster but misreads odd quoting
-without an error, so it gets only the blocks that a pattern has shown to be well formed.
+without an error, so it gets only the blocks whose quoting is regular.
 """
 
 from __future__ import annotations
@@ -102,12 +102,9 @@ def _unclosed_quote(where: str) -> Refusal:
 def _from_well_formed(block: str, first_row: int, layout: _Layout) -> Batch | None:
     if len(block) > limits.ROW_BYTES or block.startswith("\ufeff") or not layout.separator.isascii():
         return None
-    if '"' in block:
-        separator = f"\\x{ord(layout.separator):02x}"
-        cell = rf'(?:"(?:[^"]|"")*"|[^"\r\n{separator}]*)'
-        if not matches(pa.array([block]), rf"{cell}(?:[\r\n{separator}]{cell})*")[0]:
-            return None
     data = block.encode()
+    if '"' in block and not _quotes_are_regular(data, layout.separator):
+        return None
     positions = [str(position) for position in range(layout.row_width)]
     with suppress(pa.ArrowInvalid):  # A ragged row, which the strict reader will find.
         table = pyarrow.csv.read_csv(
@@ -121,6 +118,16 @@ def _from_well_formed(block: str, first_row: int, layout: _Layout) -> Batch | No
             rows = np.arange(first_row, first_row + table.num_rows)
             return _batch(rows, columns, [], layout)
     return None
+
+
+def _quotes_are_regular(data: bytes, separator: str) -> bool:
+    """Whether each quote opens a cell, closes one, or is doubled within one."""
+    characters = np.frombuffer(b"\n" + data + b"\n", np.uint8)
+    quotes = np.flatnonzero(characters == ord('"'))
+    is_edge = np.zeros(256, bool)
+    is_edge[list(f'"\r\n{separator}'.encode())] = True
+    outside = np.concatenate([characters[quotes[0::2] - 1], characters[quotes[1::2] + 1]])
+    return len(quotes) % 2 == 0 and bool(is_edge[outside].all())
 
 
 def _from_rows(rows: Sequence[list[str]], first_row: int, layout: _Layout) -> Batch:
@@ -166,14 +173,22 @@ class _Scanner:
         self._reader = csv.reader(self._feed(), delimiter=separator, skipinitialspace=True, strict=True)
 
     def next_block(self) -> str:
+        """Text from the next row on, which ends with a row if its quotes can tell where that is."""
         block = "".join(self._lines) or next(self._blocks, "")
         self._lines.clear()
+        if '"' in block and block.count('"') % 2:
+            self._lines.extend(io.StringIO(next(self._blocks, ""), newline=""))
+            rest = []
+            while self._lines and not (rest and rest[-1].count('"') % 2):
+                rest.append(self._lines.popleft())
+            block += "".join(rest)
         return block
 
     def rows_from(self, block: str) -> list[list[str]]:
         """The block's rows. A quoted line break may carry the last one into the next block."""
-        self._lines.extend(io.StringIO(block, newline=""))
-        unread = len(self._lines)
+        lines = list(io.StringIO(block, newline=""))
+        self._lines.extendleft(reversed(lines))
+        unread = len(lines)
         rows = []
         while unread > 0:
             rows.append(self.next_row())

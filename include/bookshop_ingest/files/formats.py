@@ -35,7 +35,7 @@ _UNREAD_FORMATS = {
 _MARKUP = re.compile(r"\s*<(!doctype|\?xml|html|head|body|table|error|!--)", re.IGNORECASE)
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
 _MOST_LAYERS = 3
-_CHARACTERS_PER_ROW = 400
+_CHARACTERS_PER_ROW = 200
 
 
 def read_file(

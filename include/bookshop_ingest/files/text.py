@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import codecs
+import math
+import re
 from collections.abc import Iterator
 from typing import IO
 
@@ -13,6 +15,8 @@ from bookshop_ingest.batches import Reading
 from bookshop_ingest.errors import Refusal
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# Nearly any bytes decode as Windows-1252. These are damaged UTF-8, or a word in another alphabet.
+_NOT_WESTERN = re.compile(rb"\xc3[\xa1-\xbf]|\xe2[\x80\x82][\x80-\xbf]|[\xc0-\xff]{5}")
 
 
 def row_too_long(where: str) -> Refusal:
@@ -69,7 +73,9 @@ def _decode(stream: IO[bytes], reading: Reading, source: str, encoding: str | No
 
 
 def _detect(block: bytes, source: str) -> str:
-    match = charset_normalizer.from_bytes(block, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    if match is None:
+    """The first candidate that fits. The library's own ranking takes `5€` in UTF-8 for Windows-1252."""
+    fits = charset_normalizer.from_bytes(block, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    encoding = min((fit.encoding for fit in fits), key=_ENCODINGS.index, default=None)
+    if encoding is None or (encoding == "cp1252" and _NOT_WESTERN.search(block)):
         raise Refusal(f"{source} is not text in UTF-8, UTF-16 or Windows-1252; name its encoding with encoding=")
-    return match.encoding.replace("_", "-")
+    return encoding.replace("_", "-")

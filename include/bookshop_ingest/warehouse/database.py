@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import selectors
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -91,6 +92,15 @@ def sql_state(error: Exception) -> str | None:
     """The SQLSTATE of an error from psycopg 3, psycopg 2 or Redshift's driver."""
     fields = error.args[0] if error.args and isinstance(error.args[0], dict) else {}
     return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or fields.get("C")
+
+
+def drain(connection: Connection) -> None:
+    """Wait until what was written has been sent. During a COPY, libpq would buffer it without bound."""
+    with selectors.DefaultSelector() as selector:
+        selector.register(connection.pgconn.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
+        while connection.pgconn.flush():
+            selector.select()
+            connection.pgconn.consume_input()
 
 
 def _interrupt(connection: Connection) -> None:

@@ -16,6 +16,7 @@ import psycopg
 from bookshop_ingest.batches import ApiOrigin, FileOrigin, Reading, Source
 from bookshop_ingest.errors import LoadError, Outage, Refusal
 from bookshop_ingest.options import Options
+from bookshop_ingest.pipeline import sparing_collections
 from bookshop_ingest.receipt import COUNTS, Receipt
 from bookshop_ingest.warehouse import ledger, rejects
 from bookshop_ingest.warehouse.checking import Checking
@@ -53,7 +54,7 @@ class Load:
 
     @contextmanager
     def failures_recorded(self) -> Iterator[None]:
-        with self._rejects:
+        with self._rejects, sparing_collections():
             try:
                 with translated_errors(self.table.name):
                     yield

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -15,13 +16,15 @@ from bookshop_ingest.errors import Refusal
 from bookshop_ingest.pipeline import read_ahead
 from bookshop_ingest.warehouse import merge, wire
 from bookshop_ingest.warehouse.checking import Accepted, Checking
-from bookshop_ingest.warehouse.database import Connection, Warehouse
+from bookshop_ingest.warehouse.database import Connection, Warehouse, drain
 from bookshop_ingest.warehouse.file_rules import Ruling
 from bookshop_ingest.warehouse.identifiers import quote
 from bookshop_ingest.warehouse.merge import Fault, Merge
 from bookshop_ingest.warehouse.rejects import Reject
 from bookshop_ingest.warehouse.repeats import EXACT_TYPES, KeyHashes
 from bookshop_ingest.warehouse.table import LOAD_ID
+
+_BATCHES_PER_COPY = 32
 
 
 @dataclass
@@ -74,10 +77,11 @@ class Writer:
     def copy_and_merge(self, batches: Iterable[Batch]) -> None:
         merge.create_stage(self.connection, self.plan.columns)
         hashable = all(self.table.columns[name].type.name in EXACT_TYPES for name in self.plan.key)
-        with KeyHashes() as hashes:
+        # The stage has no index, so PostgreSQL outruns one thread that both reads and checks.
+        with KeyHashes() as hashes, closing(read_ahead([batches])) as read:
 
             def encoded() -> Iterator[pa.Buffer]:
-                for accepted in self._accepted(batches):
+                for accepted in self._accepted(read):
                     if self.plan.key and hashable:
                         hashes.add([accepted.values[name] for name in self.plan.key])
                     yield wire.encode([*self._typed(accepted), ("int8", pa.array(accepted.rows))])
@@ -110,12 +114,15 @@ class Writer:
         statement = f"copy {table} ({names}) from stdin (format binary)".encode()
         cursor, copied = self.connection.cursor(), 0
         with closing(read_ahead([encoded])) as buffers:
-            # One COPY for each batch: within one, libpq would buffer all that the server is not ready for.
-            for buffer in buffers:
-                self.warehouse.stop_if_cancelled()
+            # Several statements, because a COPY tells of a broken constraint only when it ends.
+            for first in buffers:
                 with cursor.copy(statement) as copy:
-                    for part in (wire.HEADER, memoryview(buffer), wire.TRAILER):
-                        copy.write(part)
+                    copy.write(wire.HEADER)
+                    for buffer in chain([first], islice(buffers, _BATCHES_PER_COPY - 1)):
+                        self.warehouse.stop_if_cancelled()
+                        copy.write(memoryview(buffer))
+                        drain(self.connection)
+                    copy.write(wire.TRAILER)
                 copied += cursor.rowcount
         return copied
 

@@ -31,6 +31,7 @@ class Storage:
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         self.late: set[str] = set()
         self._backend = s3_backends[DEFAULT_ACCOUNT_ID]["aws"]
+        self._backend.reset()  # It belongs to the process, which may have run a stack before.
         self._backend.create_bucket(BUCKET, "us-east-1")
         self._moto = create_backend_app("s3")
         self._delivered: set[tuple[str, date]] = set()

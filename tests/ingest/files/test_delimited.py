@@ -59,6 +59,7 @@ def test_an_ordinary_form_gives_the_clean_result(db, form):
         ('1,a 12" record,1', 'a 12" record'),
         ('1,"two\r\nlines",1', "two\r\nlines"),
         ("1,Total,1", "Total"),
+        ("1,0€,1", "0€"),
     ],
 )
 def test_a_cell_keeps_its_text(db, line, title):
@@ -109,6 +110,8 @@ def test_a_ragged_row_is_a_reject_with_its_spreadsheet_row_number(db):
         ("id,Unit Price,unit_price\n1,2,3\n", "both name the column unit_price"),
         (CLEAN.encode() + b"3,a,1\n" * 300_000 + b"4,\xe9,1\n", "encoding="),
         (CLEAN.replace("é", "e").encode("utf-16-le"), "encoding="),
+        (CLEAN.encode() + b"3,\xe9,1\n", "encoding="),
+        ("id,title\n1,Война\n".encode("cp1251"), "encoding="),
         (b"\xd0\xcf\x11\xe0" + bytes(99), ".xls"),
     ],
     ids=lambda value: str(value)[:20],

@@ -97,7 +97,7 @@ def test_a_workbooks_bad_cells_are_rejects_on_their_own_rows(db):
 
     db.create("id bigint primary key, price numeric, day date")
     rows = [("Prices",), ("id", "price", "day"), (1, "#REF!"), (), (2, "#N/A"), (3, 1, 46053), (4, 1, None, "stray")]
-    rows += [(1234567890123456789, 1), (5, 2), ("Total", 4)]
+    rows += [(1e19, 1), (5, 2), ("Total", 4)]
     assert counts(db.load(as_xlsx(rows, edit=move_away_from_the_corner), max_rejected=5)) == {
         "inserted": 1,
         "rejected": 5,
@@ -107,7 +107,7 @@ def test_a_workbooks_bad_cells_are_rejects_on_their_own_rows(db):
         (7, "#N/A"),
         (8, "46053"),
         (9, None),
-        (10, "1.23456789012346e+18"),
+        (10, "1e+19"),
     ]
 
 

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from tests.support.database import counts
 from tests.support.files import as_csv, as_json_lines, as_parquet, as_xlsx
 
-WESTERN = "abcdeXYZ 019,;|\t\"'\n\\éüñß€"
+PIECES = [*"aZ 09,;|\t\"'\n\\€", "café", "Größe", "año", "“so”"]
 DAYS = st.dates(date(1970, 1, 1), date(2068, 1, 1))
 VALUES = {
-    "text": st.text(WESTERN, max_size=12).map(lambda text: text.strip() or None),
+    "text": st.lists(st.sampled_from(PIECES), max_size=8).map(lambda pieces: "".join(pieces).strip() or None),
     "integer": st.integers(-(2**31), 2**31 - 1),
     "numeric(12, 2)": st.decimals(-(10**9), 10**9, places=2),
     "date": DAYS,

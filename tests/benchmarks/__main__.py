@@ -1,0 +1,51 @@
+"""`./dev bench`. docs/performance.md gives the method. It exits 0 whatever the ratios are."""
+
+import argparse
+from pathlib import Path
+
+from bookshop_local.project import Project
+from bookshop_local.stack import throwaway
+from tests.benchmarks import airflow_parts, loads, page, shapes
+from tests.benchmarks.bench import Bench
+from tests.benchmarks.chart import chart
+
+WORKLOADS = {
+    workload.__name__: workload
+    for workload in (
+        *(
+            loads.first_load,
+            loads.changed_file,
+            loads.api,
+            loads.scale,
+            loads.latency,
+            loads.formats,
+            loads.small_files,
+        ),
+        *(
+            airflow_parts.dbt,
+            airflow_parts.imports,
+            airflow_parts.listener,
+            airflow_parts.triggerer,
+            airflow_parts.sweep,
+        ),
+        *(page.page, shapes.shapes),
+    )
+}
+
+parser = argparse.ArgumentParser(prog="./dev bench", description="Times Bookshop beside its peers.")
+parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(WORKLOADS)} (default: all)")
+parser.add_argument("--runs", type=int, default=3, help="how many runs the median is taken of (default: 3)")
+parser.add_argument("--no-peers", action="store_true", help="leave out dlt and the stock operators")
+parser.add_argument("--chart", type=Path, metavar="SVG", help="draw the workloads that have peers")
+arguments = parser.parse_args()
+if unknown := set(arguments.workloads) - WORKLOADS.keys():
+    parser.error(f"no such workload: {', '.join(unknown)}")
+
+results = []
+for name in arguments.workloads or WORKLOADS:
+    # A stack for each, so that none inherits another's tables or memory.
+    with throwaway(project := Project.find()) as stack:
+        results.append(WORKLOADS[name](Bench(project, stack, runs=arguments.runs, with_peers=not arguments.no_peers)))
+    print(results[-1], flush=True)
+if arguments.chart:
+    arguments.chart.write_text(chart([result for result in results if "dlt" in result.figures]))

@@ -1,0 +1,149 @@
+"""The benchmark's stack, and the measuring of contenders on it."""
+
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rich.console import Console
+
+from bookshop_ingest.warehouse import schema
+from bookshop_local.standin.api import TOKEN
+from bookshop_local.standin.storage import BUCKET
+from tests.support.database import Database
+
+CONTENDERS = Path(__file__).parent / "contenders"
+PEER_PACKAGES = {
+    "dlt": ["dlt[postgres]", "boto3", "pyarrow"],
+    "stock": [
+        "apache-airflow==3.3.2",
+        *(f"apache-airflow-providers-{name}" for name in ("amazon", "http", "postgres")),
+    ],
+}
+PROGRESS = Console(stderr=True)
+TABLE = "bench.orders"
+
+
+@dataclass(frozen=True)
+class Figure:
+    seconds: float
+    megabytes: float | None = None
+
+    @classmethod
+    def median(cls, figures):
+        peaks = [figure.megabytes for figure in figures if figure.megabytes]
+        return cls(statistics.median(figure.seconds for figure in figures), max(peaks, default=None))
+
+
+@dataclass
+class Result:
+    title: str
+    figures: dict[str, Figure]
+    verdicts: list[str] = field(default_factory=list)
+
+    def ratio(self, numerator, denominator):
+        return self.figures[numerator].seconds / self.figures[denominator].seconds
+
+    def judge(self, claim, value, *, at_least=None, at_most=None):
+        is_met = value >= at_least if at_most is None else value <= at_most
+        target = f"at least {at_least:g}" if at_most is None else f"at most {at_most:g}"
+        self.verdicts.append(f"{'met   ' if is_met else 'MISSED'} {claim}: {value:.3g} (target: {target})")
+        return self
+
+    def __str__(self):
+        lines = [
+            f"  {name:<44}{figure.seconds:8.3f} s" + (f"{figure.megabytes:7.0f} MB" if figure.megabytes else "")
+            for name, figure in self.figures.items()
+        ]
+        return "\n".join([self.title, *lines, *(f"  {verdict}" for verdict in self.verdicts), ""])
+
+
+class Bench:
+    def __init__(self, project, stack, *, runs, with_peers):
+        self.project, self.stack, self.runs, self.with_peers = project, stack, runs, with_peers
+        self.db = Database(stack.warehouse)
+        self.put = stack.standins.storage.put
+        with self.db.connect(autocommit=True) as connection:
+            schema.upgrade(connection)
+        url = "postgresql://{user}:{password}@{host}:{port}/{dbname}".format(**stack.warehouse)
+        api_url = f"http://127.0.0.1:{stack.standins.ports.web}/api/"
+        self.environment = project.environment(personal=False) | {
+            **{f"AIRFLOW_CONN_{name.upper()}": json.dumps(c) for name, c in stack.settings["connections"].items()},
+            "AIRFLOW_HOME": str(stack.folder / "contenders"),
+            "AIRFLOW__LOGGING__LOGGING_LEVEL": "WARNING",
+            "AIRFLOW_CONN_STOCK_POSTGRES": url,
+            "AIRFLOW_CONN_STOCK_HTTP": json.dumps({"conn_type": "http", "host": api_url}),
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{stack.standins.ports.s3}",
+            "AWS_ACCESS_KEY_ID": "key",
+            "AWS_SECRET_ACCESS_KEY": "secret",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "API_TOKEN": TOKEN,
+            "API_URL": api_url,
+            "BUCKET": BUCKET,
+            "WAREHOUSE_URL": url,
+            "DLT_DATA_DIR": str(stack.folder / "dlt"),
+            "RUNTIME__DLTHUB_TELEMETRY": "false",
+            "DATA_WRITER__DISABLE_COMPRESSION": "true",
+            "DATA_WRITER__BUFFER_MAX_ITEMS": "50000",
+        }
+
+    def peers(self, *names):
+        return names if self.with_peers else ()
+
+    def in_turn(self, entries):
+        """The median of each entry, a function that returns a figure. They take turns, to share any noise."""
+        figures = {name: [] for name in entries}
+        for _ in range(self.runs):
+            for name, entry in entries.items():
+                with PROGRESS.status(name, refresh_per_second=1):
+                    figures[name].append(entry())
+        return {name: Figure.median(each) for name, each in figures.items()}
+
+    def new_table(self, columns):
+        self.db.run(f"drop schema if exists bench cascade; create schema bench; create table {TABLE} ({columns})")
+
+    def new_dlt_table(self, job, **one_row):
+        """dlt must make its own table, and gives it no key. So it loads a row, and the key is added."""
+        shutil.rmtree(self.environment["DLT_DATA_DIR"], ignore_errors=True)
+        self.db.run("drop schema if exists bench, bench_staging cascade")
+        self.run("dlt", job, **one_row)
+        self.db.run(f"truncate {TABLE}; alter table {TABLE} add primary key (order_id)")
+
+    def settle(self):
+        """Leave no writes behind for the next contender to pay for."""
+        self.db.run("vacuum analyze")
+        with self.stack.postgres.as_superuser() as connection:
+            connection.execute("checkpoint")
+
+    def run(self, contender, job, **arguments):
+        command = [
+            self._python(contender),
+            CONTENDERS / f"run_{contender}.py",
+            job,
+            json.dumps({"table": TABLE} | arguments),
+        ]
+        finished = subprocess.run(command, env=self.environment, capture_output=True, text=True, cwd=self.stack.folder)
+        if finished.returncode:
+            raise RuntimeError(f"{contender} failed:\n{finished.stdout[-2000:]}\n{finished.stderr[-3000:]}")
+        return Figure(*json.loads(finished.stdout.splitlines()[-1]))
+
+    def fingerprint(self, columns):
+        return self.db.run(f"select count(*), sum(hashtextextended(row({', '.join(columns)})::text, 0)) from {TABLE}")[
+            0
+        ]
+
+    def _python(self, contender):
+        if contender not in PEER_PACKAGES:
+            return sys.executable
+        home, uv = self.project.root / ".bookshop/peers" / contender, [sys.executable, "-m", "uv", "--quiet"]
+        if not (home / "installed").exists():
+            print(f"Installing {contender} in an environment of its own …", file=sys.stderr)
+            subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, home], check=True)
+            subprocess.run(
+                [*uv, "pip", "install", "--compile-bytecode", "--python", home, *PEER_PACKAGES[contender]], check=True
+            )
+            (home / "installed").touch()
+        return home / "bin/python"

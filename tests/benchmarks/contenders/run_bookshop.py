@@ -1,0 +1,21 @@
+import airflow.providers.amazon.aws.hooks.s3  # noqa: F401
+import timing
+
+import bookshop
+import bookshop_ingest.api_loads
+import bookshop_ingest.file_loads  # noqa: F401
+
+
+def file(key, table, **options):
+    bookshop.BookshopFilesToWarehouseOperator(task_id="load", prefix=key, table=table, **options).execute({})
+
+
+def hook(key, table, **options):
+    bookshop.BookshopWarehouseHook().copy_into(key, table=table, **options)
+
+
+def api(endpoint, table, **settings):
+    bookshop.BookshopApiToWarehouseOperator(task_id="load", endpoint=endpoint, table=table, api=settings).execute({})
+
+
+timing.run(file, hook, api)

@@ -1,0 +1,60 @@
+"""Airflow's own operators, with batches large enough that commits cost nothing."""
+
+import csv
+import os
+
+import airflow.providers.amazon.aws.hooks.s3  # noqa: F401
+import timing
+from airflow.providers.amazon.aws.transfers.s3_to_sql import S3ToSqlOperator
+from airflow.providers.http.operators.http import HttpOperator
+from airflow.providers.postgres.hooks.postgres import PostgresHook
+
+BATCH = 50_000
+
+
+def parse(path):
+    with open(path, newline="") as text:
+        rows = csv.reader(text)
+        next(rows)
+        yield from rows
+
+
+def file(key, table):
+    """It can only insert."""
+    S3ToSqlOperator(
+        task_id="load",
+        s3_bucket=os.environ["BUCKET"],
+        s3_key=key,
+        table=table,
+        parser=parse,
+        sql_conn_id="stock_postgres",
+        aws_conn_id=None,
+        commit_every=BATCH,
+    ).execute({})
+
+
+def api(endpoint, table):
+    """It merges by key, though with no regard to versions."""
+    records = []
+
+    def next_page(response):
+        page = response.json()
+        records.extend(page["data"])
+        return {"data": {"cursor": page["next_cursor"]}} if page["next_cursor"] else None
+
+    HttpOperator(
+        task_id="fetch",
+        http_conn_id="stock_http",
+        method="GET",
+        endpoint=endpoint,
+        headers={"Authorization": f"Bearer {os.environ['API_TOKEN']}"},
+        pagination_function=next_page,
+        response_filter=lambda responses: None,
+    ).execute({})
+    rows = [tuple(record.values()) for record in records]
+    PostgresHook("stock_postgres", log_sql=False).insert_rows(
+        table, rows, list(records[0]), commit_every=BATCH, executemany=True, replace=True, replace_index="order_id"
+    )
+
+
+timing.run(file, api)

@@ -1,0 +1,14 @@
+"""The marts as `bookshop_daily` builds them, and with Cosmos's defaults."""
+
+import os
+
+from airflow.sdk import DAG
+from cosmos import DbtTaskGroup, ProjectConfig
+
+from bookshop_marts import PROFILE, PROJECT, marts_group
+
+with DAG("bench_dbt", schedule=None):
+    if os.environ.get("COSMOS_DEFAULTS"):
+        DbtTaskGroup(group_id="marts", project_config=ProjectConfig(PROJECT), profile_config=PROFILE)
+    else:
+        marts_group("marts")

@@ -1,0 +1,83 @@
+"""Seeded inputs for the benchmarks."""
+
+import io
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bookshop_local.standin.shop import books
+
+ORDERS = """
+    order_id text primary key, customer_id bigint, region text, order_date date, isbn text, title text,
+    quantity integer, unit_price numeric(10, 2), status text, updated_at timestamptz
+"""
+START = int(datetime(2025, 1, 1, tzinfo=UTC).timestamp())
+YEAR = 365 * 86_400
+
+
+def text(numbers):
+    return pa.array(numbers).cast(pa.string())
+
+
+def orders(count, *, first=0, changed_share=0.0):
+    """Ten columns, with a text key. Orders are in the order of their keys, as an export gives them."""
+    chance = np.random.default_rng(first)
+    catalogue = books()
+    book = chance.integers(len(catalogue), size=count)
+    seconds = START + chance.integers(YEAR, size=count)
+    customers, regions, quantities = (
+        chance.integers(low, high, size=count) for low, high in ((1, 10**6), (0, 3), (1, 5))
+    )
+    changed = chance.random(count) < changed_share
+    return pa.table(
+        {
+            "order_id": pc.binary_join_element_wise(
+                "ORD", pc.ascii_lpad(text(np.arange(first, first + count)), 9, "0"), "-"
+            ),
+            "customer_id": customers,
+            "region": pa.array(["eu", "us", "apac"]).take(regions),
+            "order_date": pa.array((seconds // 86_400).astype(np.int32), pa.date32()),
+            "isbn": pa.array([each.isbn for each in catalogue]).take(book),
+            "title": pa.array([each.title for each in catalogue]).take(book),
+            "quantity": quantities.astype(np.int32),
+            "unit_price": pa.array([each.price for each in catalogue], pa.decimal128(10, 2)).take(book),
+            "status": pa.array(["shipped", "cancelled"]).take(changed.astype(np.int8)),
+            "updated_at": pa.array(seconds + changed * 3_600, pa.timestamp("s", "UTC")),
+        }
+    )
+
+
+def as_csv(table, *, separator=",", header=True):
+    """Quoted only where a cell needs it, as spreadsheets and databases write it."""
+    cells = []
+    for column in table.columns:
+        spelt = column.combine_chunks().cast(pa.string()).fill_null("")
+        quoted = pc.binary_join_element_wise('"', pc.replace_substring(spelt, '"', '""'), '"', "")
+        cells.append(pc.if_else(pc.match_substring_regex(spelt, f'["\n{separator}]'), quoted, spelt))
+    lines = pc.binary_join_element_wise(*cells, separator).to_pylist()
+    return "\n".join([separator.join(table.column_names)] * header + lines + [""]).encode()
+
+
+def messy(table):
+    """With decimal commas and hyphenated ISBNs, of which one in a hundred is mistyped."""
+    isbn = table["isbn"].combine_chunks()
+    mistyped = np.random.default_rng(1).random(len(table)) < 0.01
+    isbn = pc.if_else(mistyped, "9781000000000", isbn)
+    for position in (12, 8, 4, 3):
+        isbn = pc.binary_replace_slice(isbn, position, position, "-")
+    price = pc.replace_substring(table["unit_price"].cast(pa.string()), ".", ",")
+    return table.set_column(4, "isbn", isbn).set_column(7, "unit_price", price)
+
+
+def as_workbook(table):
+    import openpyxl
+
+    workbook = openpyxl.Workbook(write_only=True)
+    sheet = workbook.create_sheet()
+    sheet.append(table.column_names)
+    for row in table.set_column(9, "updated_at", table["updated_at"].cast(pa.timestamp("s"))).to_pylist():
+        sheet.append(list(row.values()))
+    workbook.save(content := io.BytesIO())
+    return content.getvalue()
