@@ -581,7 +581,7 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
         )
 
         def save(ticket: exports.Ticket) -> None:
-            if store:
+            if store is not None:
                 store.set(EXPORT_STATE_KEY, ticket.to_json())
 
         return exports.claim(self.hook.client, self.endpoint, wanted, _stored_ticket(context), save)
@@ -625,7 +625,7 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
 
 def _stored_ticket(context: Context | None) -> exports.Ticket | None:
     store = (context or {}).get("task_state_store")
-    stored = store.get(EXPORT_STATE_KEY) if store else None
+    stored = None if store is None else store.get(EXPORT_STATE_KEY)
     return exports.Ticket.from_json(stored) if isinstance(stored, dict) else None
 
 

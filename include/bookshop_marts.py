@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shutil
+import sysconfig
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,8 @@ from bookshop import WAREHOUSE_CONN_ID
 _HERE = Path(__file__).parent
 # In site-packages the name `dbt` is taken, so the wheel has the project under another.
 PROJECT = _HERE / "bookshop_dbt" if (_HERE / "bookshop_dbt").is_dir() else _HERE / "dbt"
+# Cosmos looks on the PATH, which lacks a virtual environment that is not activated.
+DBT = shutil.which("dbt", path=sysconfig.get_path("scripts")) or "dbt"
 PROFILE = ProfileConfig(
     profile_name="bookshop",
     target_name="warehouse",
@@ -29,8 +33,11 @@ def marts_group(group_id: str) -> DbtTaskGroup:
         group_id=group_id,
         project_config=ProjectConfig(PROJECT, install_dbt_deps=False),
         profile_config=PROFILE,
-        execution_config=ExecutionConfig(execution_mode=ExecutionMode.LOCAL, invocation_mode=InvocationMode.DBT_RUNNER),
+        execution_config=ExecutionConfig(
+            dbt_executable_path=DBT, execution_mode=ExecutionMode.LOCAL, invocation_mode=InvocationMode.DBT_RUNNER
+        ),
         render_config=RenderConfig(
+            dbt_executable_path=DBT,
             # A manifest would silently omit a model that is newer than it.
             load_method=LoadMode.DBT_LS,
             test_behavior=TestBehavior.BUILD,
@@ -49,6 +56,7 @@ def all_marts_task(task_id: str, **kwargs: Any) -> DbtBuildLocalOperator:
         project_dir=str(PROJECT),
         profile_config=PROFILE,
         invocation_mode=InvocationMode.DBT_RUNNER,
+        dbt_executable_path=DBT,
         install_deps=False,
         emit_datasets=False,
         **kwargs,

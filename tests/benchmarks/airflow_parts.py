@@ -149,7 +149,8 @@ def triggerer(bench):
 
 
 FILL = """
-insert into dag_run (dag_id, run_id, run_type, state, run_after, start_date, end_date, updated_at, clear_number, log_template_id)
+insert into dag_run (dag_id, run_id, run_type, state, run_after, start_date, end_date, updated_at,
+                     clear_number, log_template_id)
 select 'old', n::text, 'manual', 'success', at, at, at, at, 0, 1
 from generate_series(1, 50000) n, lateral (select now() - (n + 6) * interval '10 minutes' as at) t;
 insert into task_instance (id, dag_id, run_id, task_id, map_index, state, try_number, max_tries, hostname, unixname,

@@ -18,7 +18,8 @@ select n, 'raw.t' || n / 10 % 3, 's3://bucket/' || n, case when n = 2 then 'refu
        'bench_chain', 'run' || n, 'load', -1, 1
 from generate_series(1, {loads}) n;
 insert into bookshop_meta.rejects
-select case when n % 2 = 0 then 1 else n * 5 % {loads} / 10 * 10 + 1 end, n, 0, 'isbn', '123', 'fails', '{{"isbn": "123"}}'
+select case when n % 2 = 0 then 1 else n * 5 % {loads} / 10 * 10 + 1 end, n, 0,
+       'isbn', '123', 'fails', '{{"isbn": "123"}}'
 from generate_series(1, {rejects}) n;
 insert into bookshop_meta.table_status
 select table_name, dag_id, max(load_id), now(), '{{}}' from bookshop_meta.loads group by 1, 2;

@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 from bookshop_ingest.errors import Refusal, listed
 
 _SECRET_PARAMETER = re.compile(r"([?&][^=&]*(?:token|secret|password|signature|api_?key|consumer_key)=)[^&]*", re.I)
-_CHOICES = {"paging": ("cursor", "link", "page", "offset"), "time_format": ("iso", "unix")}
+_CHOICES = {"paging": ("cursor", "link", "page", "offset"), "time_format": ("iso", "iso_no_zone", "unix")}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +64,7 @@ class ApiSettings:
     def spell_time(self, moment: datetime) -> str:
         if self.time_format == "unix":
             return str(int(moment.timestamp()))
-        return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
+        return moment.astimezone(UTC).isoformat().replace("+00:00", "Z" if self.time_format == "iso" else "")
 
 
 @dataclass(frozen=True)

@@ -178,7 +178,7 @@ class _Scanner:
         self._lines.clear()
         if '"' in block and block.count('"') % 2:
             self._lines.extend(io.StringIO(next(self._blocks, ""), newline=""))
-            rest = []
+            rest: list[str] = []
             while self._lines and not (rest and rest[-1].count('"') % 2):
                 rest.append(self._lines.popleft())
             block += "".join(rest)

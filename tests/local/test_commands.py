@@ -1,0 +1,85 @@
+"""The `bookshop` command, as a user runs it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from bookshop_local import packages
+from bookshop_local.errors import CommandError
+from bookshop_local.project import Project
+
+COMMAND = [sys.executable, "-m", "bookshop_local"]
+
+
+@pytest.fixture
+def bookshop(connections, tmp_path):
+    def run(*arguments):
+        return subprocess.run([*COMMAND, *map(str, arguments)], cwd=tmp_path, capture_output=True, text=True)
+
+    return run
+
+
+def test_a_new_feed_from_describe_to_its_rejects(db, bookshop, tmp_path):
+    file = db.write("ISBN;Price;Sold\n0306406152;9,50;03/04/2026\n0306406160;1,25;04/04/2026\n", "acme.csv")
+    (tmp_path / "acme.sql").write_text(bookshop("describe", file).stdout)
+    db.write(file.read_text() + "812971060;=1;05/04/2026\n", "acme.csv")
+
+    doubt = bookshop("load", file, "--table", "acme.sql", "--dry-run")
+    assert (doubt.returncode, "date_order= is --date-order" in doubt.stderr) == (1, True)
+    load = ["load", file, "--table", "acme.sql", "--date-order", "dmy"]
+    assert "3 read = 2 inserted + 1 rejected" in bookshop(*load, "--max-rejected", 1, "--dry-run").stdout
+    assert db.one("select to_regclass('raw.acme')") is None
+
+    *_, command, load_id = bookshop(*load).stderr.split()
+    assert bookshop(command, load_id).stdout == f"Wrote rejects-{load_id}.csv\n"
+    assert "acme.csv,4,isbn,812971060,fails the ISBN checksum" in (tmp_path / f"rejects-{load_id}.csv").read_text()
+    assert json.loads(bookshop(*load, "--max-rejected", 1, "--json", "--column", "Price=").stdout)["inserted"] == 2
+    assert db.run("select distinct price from raw.acme") == [(None,)]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["load", "nope.csv", "--table", "t"], "Cannot read nope.csv"),
+        (["load", __file__, "--table", "t", "--conn", "nope"], "Add AIRFLOW_CONN_NOPE to .env.local"),
+        (["rejects", 7], "no load 7"),
+    ],
+)
+def test_bad_input_gets_a_message_and_no_traceback(bookshop, arguments, cause):
+    finished = bookshop(*arguments)
+    assert (finished.returncode, cause in finished.stderr, "Traceback" in finished.stderr) == (1, True, False)
+
+
+def test_only_personal_commands_see_env_local_or_the_shells_connections(project, tmp_path, monkeypatch):
+    (tmp_path / ".env.local").write_text("AIRFLOW_CONN_REAL=postgres://real\n")
+    monkeypatch.setenv("AIRFLOW_CONN_OTHER", "postgres://other")
+    mine, names = Project(project.root, tmp_path), {"AIRFLOW_CONN_REAL", "AIRFLOW_CONN_OTHER"}
+    assert [names & set(mine.environment(personal=personal)) for personal in (True, False)] == [names, set()]
+
+
+def test_a_program_that_cannot_be_installed_gives_the_command_to_type(tmp_path, monkeypatch):
+    (apt := tmp_path / "apt-get").write_text("#!/bin/sh\nexit 100\n")
+    apt.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(CommandError, match=r"(?s)Type this.*apt-get install -y no-such-program"):
+        packages.program("no-such-program")
+
+
+@pytest.mark.scheduler
+def test_ctrl_c_leaves_nothing_running_and_all_listens_on_loopback(local_services):
+    with subprocess.Popen(
+        [*COMMAND, "demo"], stdout=subprocess.PIPE, text=True, env=os.environ | {"PYTHONUNBUFFERED": "1"}
+    ) as demo:
+        next(line for line in demo.stdout if "1/22" in line)
+        family = [parent := psutil.Process(demo.pid), *parent.children(recursive=True)]
+        pids = {member.pid for member in family}
+        listening = {each.laddr.ip for each in psutil.net_connections() if each.status == "LISTEN" and each.pid in pids}
+        demo.send_signal(signal.SIGINT)
+        assert demo.wait(60) == 130
+    assert listening == {"127.0.0.1"}
+    assert [member for member in psutil.wait_procs(family[1:], timeout=5)[1] if member.status() != "zombie"] == []

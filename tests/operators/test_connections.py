@@ -1,0 +1,81 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from airflow.providers.common.sql.operators.sql import SQLExecuteQueryOperator
+from airflow.sdk import BaseHook
+
+import bookshop
+from tests.support.context import run
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.splitlines()[
+        -1
+    ]
+
+
+@pytest.mark.parametrize(
+    "hook", [bookshop.BookshopApiHook, bookshop.BookshopStorageHook, bookshop.BookshopWarehouseHook]
+)
+def test_each_connection_type_finds_its_hook(connect, hook):
+    connect("mine", conn_type=hook.conn_type)
+    found = BaseHook.get_connection("mine").get_hook()
+    assert (type(found), found.conn_id) == (hook, "mine")
+
+
+def test_an_api_connection_can_be_a_uri(monkeypatch):
+    monkeypatch.setenv("AIRFLOW_CONN_MINE", "bookshop://:TOKEN@api.example.com/?api_version=v3&timeout=5")
+    hook = bookshop.BookshopApiHook("mine")
+    client = hook.get_conn()
+    assert (client.base_url, client.timeout.read) == ("https://api.example.com", 5)
+    assert (client.headers["Authorization"], client.headers["X-Api-Version"]) == ("Bearer TOKEN", "v3")
+    assert hook.get_conn() is client
+
+
+def test_a_warehouse_connection_can_be_a_uri_with_extras_for_other_tools(db, monkeypatch):
+    uri = "bookshop-warehouse://{user}:{password}@{host}:{port}/{dbname}?sslmode=disable&owner=me".format(
+        **db.parameters
+    )
+    monkeypatch.setenv("AIRFLOW_CONN_MINE", uri)
+    with bookshop.BookshopWarehouseHook("mine").warehouse.connect() as connection:
+        assert connection.execute("select current_database()").fetchone() == ("pooled",)
+
+
+def test_a_connection_can_come_from_a_secrets_backend(tmp_path, monkeypatch):
+    (secrets := tmp_path / "secrets.json").write_text(
+        json.dumps({"mine": {"conn_type": "bookshop", "host": "vault.example.com"}})
+    )
+    monkeypatch.setenv("AIRFLOW__SECRETS__BACKEND", "airflow.secrets.local_filesystem.LocalFilesystemBackend")
+    monkeypatch.setenv("AIRFLOW__SECRETS__BACKEND_KWARGS", json.dumps({"connections_file_path": str(secrets)}))
+    assert (
+        python("import bookshop; print(bookshop.BookshopApiHook('mine').api.base_url)") == "https://vault.example.com"
+    )
+
+
+def test_the_stock_types_work_too(stack, db, s3, connections, connect):
+    settings = stack.settings["connections"]
+    connect("aws", **settings["bookshop_storage_default"] | {"conn_type": "aws"})
+    connect("pg", **settings["bookshop_warehouse_default"] | {"conn_type": "postgres", "schema": "pooled"})
+    db.create("id integer")
+    assert (
+        bookshop.BookshopWarehouseHook("pg").copy_into(s3.put("a.csv", "id\n1\n"), table="t", storage_conn_id="aws")
+        == 1
+    )
+
+
+def test_sql_operators_work_on_the_warehouse_type(connections):
+    assert run(SQLExecuteQueryOperator(task_id="sql", conn_id="bookshop_warehouse_default", sql="select 1")) == [(1,)]
+
+
+def test_both_import_paths_give_the_same_classes_and_import_nothing_heavy(project, monkeypatch):
+    monkeypatch.chdir(project.root)
+    code = """
+import sys
+from include.bookshop import HasRowsOperator
+import bookshop, bookshop_plugin
+print(HasRowsOperator is bookshop.HasRowsOperator, HasRowsOperator.__module__,
+      {"pyarrow", "numpy", "boto3", "fastapi", "holidays", "bookshop_local"} & set(sys.modules))
+"""
+    assert python(code) == "True bookshop set()"

@@ -1,0 +1,113 @@
+import asyncio
+import json
+import time
+
+import pytest
+from airflow.sdk.exceptions import AirflowException, AirflowFailException, TaskDeferralTimeout, TaskDeferred
+from airflow.triggers.base import TriggerEvent
+
+from bookshop import BookshopApiHook, BookshopExportToWarehouseOperator, BookshopExportTrigger
+from bookshop_local.standin.api import TOKEN, Faults
+from bookshop_local.standin.web import Response
+from tests.support.context import run, task_context
+from tests.support.shop import ITEMS, item
+
+
+@pytest.fixture
+def exports(db, api):
+    db.create(ITEMS)
+    api.stock(map(item, range(5)))
+    api.api.exports.seconds = 0.2
+    return api.api.exports
+
+
+def export(**arguments):
+    return BookshopExportToWarehouseOperator(
+        task_id="export", endpoint="items", table="t", poll_interval=0.02, **arguments
+    )
+
+
+def deferral(context, **arguments):
+    with pytest.raises(TaskDeferred) as caught:
+        run(export(deferrable=True, **arguments), context)
+    return caught.value
+
+
+async def first_event(trigger) -> TriggerEvent:
+    return await anext(BookshopExportTrigger(**json.loads(json.dumps(trigger.serialize()[1]))).run())
+
+
+def run_deferred(context):
+    deferred = deferral(context)
+    event = asyncio.run(first_event(deferred.trigger))
+    return export(deferrable=True).execute_complete(context, event.payload, **deferred.kwargs)
+
+
+@pytest.mark.parametrize("way", [lambda context: run(export(), context), run_deferred], ids=["worker", "deferred"])
+def test_both_ways_load_the_table_through_a_failing_api_and_keep_a_watermark(db, api, exports, way):
+    api.api.faults = Faults(share=0.3, stall=0)
+    assert [way(task_context()) for _ in range(2)] == [5, 2]
+    assert (db.rows("id"), len(exports.jobs)) == ([(n,) for n in range(5)], 2)
+
+
+def test_an_empty_export_loads_nothing(api, exports):
+    api.stock([])
+    assert run(export()) == 0
+
+
+def test_the_trigger_serializes_no_secret_and_never_blocks_the_loop(api, exports):
+    deferred = deferral(task_context())
+    assert TOKEN not in repr((deferred.trigger.serialize(), deferred.kwargs))
+    api.api.faults.latency = 0.5
+
+    async def ticks_while_polling():
+        polling, ticks = asyncio.ensure_future(first_event(deferred.trigger)), 0
+        while not polling.done():
+            ticks += 1
+            await asyncio.sleep(0.01)
+        return ticks
+
+    assert asyncio.run(ticks_while_polling()) > 5
+
+
+def test_a_try_that_dies_before_it_learns_the_jobs_id_starts_no_second_job(api, exports):
+    context = task_context()
+    api.respond = lambda request: api.api.respond(request) and Response(status=503)
+    with pytest.raises(AirflowException, match="503"):
+        run(export(), context)
+    api.respond = api.api.respond
+    assert (run(export(), context), len(exports.jobs)) == (5, 1)
+
+
+def test_a_retry_after_a_failed_job_starts_a_new_one(exports):
+    context = task_context()
+    deferral(context)
+    exports.jobs["job-1"].ended_as = "failed"
+    assert (run(export(), context), len(exports.jobs)) == (5, 2)
+
+
+def test_a_deferral_that_times_out_cancels_the_job(exports):
+    exports.seconds, context = 60, task_context()
+    assert deferral(context, export_timeout=30).timeout.total_seconds() > 30
+    with pytest.raises(TaskDeferralTimeout):
+        export().resume_execution("__fail__", {"error": "Trigger timeout"}, context)
+    assert exports.jobs["job-1"].status == "cancelled"
+
+
+def test_a_token_that_stops_working_fails_a_deferred_task_at_once(api, exports, connect):
+    deferred = deferral(context := task_context())
+    connect("bookshop_api_default", conn_type="bookshop", host=api.url, password="revoked")
+    event = asyncio.run(first_event(deferred.trigger))
+    with pytest.raises(AirflowFailException, match="401"):
+        export().execute_complete(context, event.payload, **deferred.kwargs)
+
+
+def test_the_hook_speaks_the_export_protocol(exports):
+    hook = BookshopApiHook()
+    job, doomed = hook.start_export("items", since="2026-01-01T04:00:00"), hook.start_export("items")
+    exports.jobs[doomed].ready_at = time.time() + 60
+    assert asyncio.run(hook.async_export_status(doomed)) == "pending"
+    hook.cancel_export(doomed), hook.cancel_export("unknown")
+    hook.wait_for_export(job, poll_interval=0.02)
+    assert [asyncio.run(hook.async_export_status(each)) for each in (job, doomed)] == ["ready", "cancelled"]
+    assert hook.fetch_export(job) == [{"id": 4, "value": 0, "updated_at": "2026-01-01T04:00:00Z"}]

@@ -1,0 +1,137 @@
+"""The docs' examples run. A comment above a block, `<!-- name -->`, lets a test find it."""
+
+import inspect
+import json
+import re
+import shlex
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from types import SimpleNamespace
+
+import jinja2
+import pytest
+from airflow.sdk import DAG
+
+import bookshop
+from bookshop_ingest.api.settings import ApiSettings
+from bookshop_plugins import macros
+from bookshop_plugins.audit import store
+from bookshop_plugins.audit.events import event, task_event
+from tests.support import mimics
+from tests.support.context import Instance, run
+from tests.support.database import Database
+
+ROOT = Path(__file__).parents[2]
+PAGES = {page: page.read_text() for page in [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]}
+MANUAL = "\n".join(PAGES.values())
+NAMED = dict(re.findall(r"<!-- (.+?) -->\n```\w+\n((?s:.*?))```", MANUAL))
+NAMES = vars(bookshop) | {"timedelta": timedelta}
+
+pytestmark = pytest.mark.skipif(not (ROOT / "docs").is_dir(), reason="The image has no docs")
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    """A folder with the docs' files, in which table files are found."""
+    for name in ("acme.csv", *(name for name in NAMED if name.endswith(".sql"))):
+        (tmp_path / Path(name).name).write_text(NAMED[name])
+    monkeypatch.setattr(bookshop, "sql_folders", lambda dag=None: [tmp_path])
+    return tmp_path
+
+
+@pytest.mark.parametrize("code", re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL), ids=lambda code: code[:30])
+def test_each_python_example_runs_in_a_dag(code):
+    with DAG("docs") as dag:
+        exec(code, dict(NAMES))
+    assert len(dag.tasks) == code.count("task_id=")
+
+
+def test_every_link_within_the_docs_leads_somewhere():
+    for page, text in PAGES.items():
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            path = (page.parent / target).resolve() if target else page
+            headings = re.findall(r"^#+ (.*)", PAGES.get(path, ""), re.MULTILINE)
+            assert path.exists(), (page, target)
+            assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_every_argument_and_setting_is_documented():
+    operators = [
+        each for name, each in NAMES.items() if name.startswith(("Bookshop", "Count")) and name.endswith("Operator")
+    ]
+    names = {name for each in [*operators, ApiSettings] for name in inspect.signature(each.__init__).parameters}
+    assert [name for name in names - {"self", "kwargs"} if not re.search(rf"[`( ]{name}[`=]", MANUAL)] == []
+
+
+def test_the_new_feed_can_be_tried_and_listed(db, s3, connections, checkout):
+    command = [sys.executable, "-m", "bookshop_local", *shlex.split(NAMED["try"])[1:]]
+    assert (
+        "3 read = 2 inserted + 1 rejected"
+        in subprocess.run(command, cwd=checkout, capture_output=True, text=True).stdout
+    )
+    entry = eval(NAMED["entry"])
+    s3.storage.put(entry["prefix"] + "acme.csv", NAMED["acme.csv"].encode())
+    assert run(bookshop.BookshopFilesToWarehouseOperator(task_id="load", **entry)) == 2
+    assert db.rows("price::text, counted::text", "raw.acme") == [("1204.00", "2026-04-04"), ("49.90", "2026-04-03")]
+
+
+@pytest.mark.parametrize(
+    ("service", "cents"),
+    [
+        ("shopify", "total_price * 100 from shopify_orders"),
+        ("woocommerce", "total * 100 from woocommerce_orders"),
+        ("stripe", "amount from stripe_charges"),
+    ],
+)
+def test_each_shops_example_loads_its_mimic_and_then_a_change(db, shop, connections, connect, checkout, service, cents):
+    now = datetime.now(UTC).replace(microsecond=0)
+    moments = [now - timedelta(minutes=10 + 70 * number) for number in range(1_200)]
+    orders = [{"id": n, "cents": n, "created": at, "updated": at} for n, at in enumerate(moments)]
+    shop.respond = lambda request: getattr(mimics, service)(request, orders)
+    connection = json.loads(NAMED[f"{service} connection"])
+    connect(service, **connection | {"host": re.sub("https://[^/]+", shop.server.url, connection["host"])})
+
+    for _ in range(2):
+        run(eval(NAMED[f"{service} task"], dict(NAMES)))
+        assert db.run(f"select {cents} order by 1") == sorted((order["cents"],) for order in orders)
+        orders[500] |= {"cents": 99_999, "updated": now - timedelta(minutes=1)}
+
+
+def test_the_example_connections_parse(monkeypatch):
+    for line in NAMED[".env.local"].splitlines():
+        monkeypatch.setenv(*line.split("=", 1))
+    assert bookshop.BookshopApiHook().api.credentials == {"Authorization": "Bearer TOKEN"}
+    assert bookshop.BookshopStorageHook().locate("key")[0].name == "my-partners"
+    assert bookshop.BookshopWarehouseHook().connection.conn_type == "bookshop_warehouse"
+
+
+def test_the_stated_rights_are_enough(stack, tmp_path):
+    with stack.postgres.as_superuser() as connection:
+        connection.execute("create database analytics")
+        connection.execute(f"revoke all on database analytics from public; {NAMED['rights']}")
+    mine = Database(stack.warehouse | {"dbname": "analytics", "user": "bookshop", "password": "CHANGE ME"}, tmp_path)
+    table = bookshop.ddl.parse_ddl("acme.sql", NAMED["dags/sql/load_acme.sql"])
+    assert [mine.load(f"isbn,title,quantity\n0306406152,a,{n}\n", table=table).updated for n in (1, 2)] == [0, 1]
+
+
+def test_the_macros_give_what_the_reference_says():
+    rows = re.findall(r"\| `(\{\{.*\}\})` \| `(.*)` \|", MANUAL)
+    assert len(rows) == 4
+    assert [(text, jinja2.Template(text).render(macros=SimpleNamespace(bookshop=macros))) for text, _ in rows] == rows
+
+
+def test_the_example_event_has_the_real_fields():
+    assert list(json.loads(NAMED["event"])) == list(
+        task_event("failed", Instance(start_date=None), try_id=1, operator="Op")
+    )
+
+
+def test_set_aside_events_can_be_sent_again(db):
+    db.create("id integer")
+    with db.connect(autocommit=True) as connection:
+        store.add(connection, [stored := event("asset_created", None)])
+        store.settle(connection, [stored["event_id"]], "set_aside")
+        connection.execute(NAMED["resend"])
+        assert store.due(connection, 9) == [stored]

@@ -1,0 +1,47 @@
+"""One real Airflow for all these tests, with the project's DAGs and those in ./dags."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support.airflow import Airflow
+from tests.support.database import Database
+
+HERE = Path(__file__).parent
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if HERE in item.path.parents:
+            item.add_marker(pytest.mark.scheduler)
+
+
+@pytest.fixture(scope="package")
+def airflow(project, stack):
+    folders = {"dags-folder": project.root / "dags", "tests": HERE / "dags", "scratch": stack.folder / "scratch"}
+    folders["scratch"].mkdir()
+    bundle = "airflow.dag_processing.bundles.local.LocalDagBundle"
+    bundles = [{"name": name, "classpath": bundle, "kwargs": {"path": str(path)}} for name, path in folders.items()]
+    bundles[-1]["kwargs"]["refresh_interval"] = 2
+    environment = project.environment(personal=False) | {
+        "AIRFLOW__CORE__AUTH_MANAGER": "tests.scheduler.auth_manager.ViewerMayNotReadPrivateDags",
+        "AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST": json.dumps(bundles),
+        "AIRFLOW__DAG_PROCESSOR__BUNDLE_REFRESH_CHECK_INTERVAL": "2",
+        "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
+        "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "1",
+    }
+    with Airflow(project, stack.folder / "airflow", stack.postgres, environment) as cluster:
+        cluster.prepare(stack.settings)
+        cluster.start()
+        yield cluster
+
+
+@pytest.fixture
+def warehouse(stack):
+    return Database(stack.warehouse)
+
+
+@pytest.fixture
+def catchers(stack):
+    return stack.standins.catchers

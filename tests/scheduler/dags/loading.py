@@ -1,0 +1,41 @@
+from datetime import timedelta
+
+from airflow.sdk import DAG, task
+
+from bookshop import BookshopApiToWarehouseOperator, BookshopExportToWarehouseOperator, BookshopFilesToWarehouseOperator
+
+ENDINGS = ["ready", "cleared", "marked", "timeout", "execution_timeout", "failed", "terminated", "retried", "killed"]
+
+for deferrable in (True, False):
+    for ending in [each for each in ENDINGS if not deferrable or each not in ("terminated", "retried", "killed")]:
+        name = f"{ending}_{'deferred' if deferrable else 'worker'}"
+        with DAG(f"export_{name}", schedule=None):
+            BookshopExportToWarehouseOperator(
+                task_id="export",
+                endpoint=name,
+                table="load_orders.sql",
+                deferrable=deferrable,
+                poll_interval=0.5,
+                export_timeout=timedelta(seconds=4 if ending == "timeout" else 600),
+                execution_timeout=timedelta(seconds=6) if ending == "execution_timeout" else None,
+                retries=int(ending == "retried"),
+                retry_delay=timedelta(seconds=1),
+            )
+
+for dag_id in ("bad_file", "private_file"):
+    with DAG(dag_id, schedule=None):
+        BookshopFilesToWarehouseOperator(
+            task_id="load", prefix=f"tests/{dag_id}/", table="load_supplier_prices.sql", retries=3
+        )
+
+with DAG("links", schedule=None, params={"name": "a b&c"}):
+
+    @task
+    def table_names():
+        return ["raw.from_xcom", "load_orders.sql"]
+
+    templated = BookshopApiToWarehouseOperator(
+        task_id="templated", endpoint="x/{{ params.name }}?key=1", table="raw.{{ params.name }}"
+    )
+    templated >> BookshopApiToWarehouseOperator(task_id="never_ran", endpoint="returns", table="load_returns.sql")
+    BookshopApiToWarehouseOperator.partial(task_id="mapped", endpoint="orders").expand(table=table_names())

@@ -1,0 +1,61 @@
+from contextlib import contextmanager
+from urllib.parse import unquote
+
+import psutil
+
+from bookshop_local.airflow_cluster import AirflowCluster
+
+
+def run_id(run):
+    return unquote(run.rpartition("/")[2])
+
+
+class Airflow(AirflowCluster):
+    """With what a user does in the UI. A run is its path in the REST API."""
+
+    def states(self, run):
+        return {
+            task["task_id"] + (f"[{task['map_index']}]" if task["map_index"] >= 0 else ""): task["state"]
+            for task in self.tasks(run)
+        }
+
+    def await_state(self, run, task, *states):
+        self.wait_until(lambda: self.states(run).get(task) in states, f"{task} to be {states}", seconds=120)
+
+    def finish(self, run, expected="success"):
+        outcome = self.wait_until(lambda: self.outcome(run), run, seconds=300, interval=1)
+        assert outcome == expected, self.states(run)
+        return run
+
+    def mark(self, run, task, state):
+        self.call("PATCH", f"{run}/taskInstances/{task}", new_state=state)
+
+    def clear(self, run, task):
+        body = {"dag_run_id": run_id(run), "task_ids": [task], "dry_run": False, "only_failed": False}
+        self.call("POST", f"dags/{run.split('/')[1]}/clearTaskInstances", **body)
+
+    def xcom(self, run, task, key="return_value"):
+        return self.call("GET", f"{run}/taskInstances/{task}/xcomEntries/{key}")["value"]
+
+    def links(self, run, task, map_index=-1):
+        return self.call("GET", f"{run}/taskInstances/{task}/links?map_index={map_index}")["extra_links"]
+
+    def query(self, sql, parameters=None):
+        with self.postgres.as_superuser("airflow") as connection:
+            return connection.execute(sql, parameters).fetchall()
+
+    def task_process(self, run, task):
+        """The process of a running task, which is one of this cluster's own."""
+        pid = self.call("GET", f"{run}/taskInstances/{task}")["pid"]
+        assert pid in [member.pid for process in self.processes.values() for member in process.family()]
+        return psutil.Process(pid)
+
+    @contextmanager
+    def warehouse_down(self):
+        with self.postgres.as_superuser() as connection:
+            connection.execute("alter database warehouse allow_connections false")
+            connection.execute("select pg_terminate_backend(pid) from pg_stat_activity where datname = 'warehouse'")
+            try:
+                yield
+            finally:
+                connection.execute("alter database warehouse allow_connections true")
