@@ -12,6 +12,8 @@ from hypothesis import HealthCheck, settings
 
 from bookshop_local.project import Project
 
+pytest.register_assert_rewrite("tests.support")
+
 PROJECT = Project.find()
 # `astro dev pytest` and `astro dev parse` run in Astronomer's image, which has no services.
 IN_ASTRO_IMAGE = "ASTRONOMER_RUNTIME_VERSION" in os.environ

@@ -31,7 +31,7 @@ from bookshop_ingest.limits import MIB
 from bookshop_ingest.options import Options
 from bookshop_ingest.pipeline import Spool
 from bookshop_ingest.receipt import Receipt
-from bookshop_ingest.records import chunks, dig, to_batch, to_records
+from bookshop_ingest.records import chunks, dig, to_batches, to_records
 from bookshop_ingest.warehouse import ledger
 from bookshop_ingest.warehouse.checking import TIME_TYPES
 from bookshop_ingest.warehouse.database import translated_errors
@@ -121,10 +121,10 @@ def _load_pages(load: Load, pages: Iterable[list[Any]], origin: ApiOrigin) -> Re
         for records in _regrouped(pages, load.options.batch_rows):
             load.warehouse.stop_if_cancelled()
             rows = np.arange(read + 1, read + len(records) + 1)
-            batch = to_batch(records, rows, source=source.name, names=load.reading.names)
-            if not read:
-                load.mapper.plan(batch, source)  # A wrong table should not cost the whole read.
-            batches.append(batch)
+            for batch in to_batches(records, rows, source=source.name, names=load.reading.names):
+                if not batches:
+                    load.mapper.plan(batch, source)  # A wrong table should not cost the whole read.
+                batches.append(batch)
             read += len(records)
         return load.run(source)
 

@@ -21,8 +21,8 @@ class Cells:
     """One column of a batch.
 
     :param text: each cell as the source spelt it
-    :param literal: the cells that the source typed (a number, a boolean, an object or a list).
-        Their text is JSON, so no local way of writing numbers applies to them.
+    :param literal: the cells that the source typed (a number, a boolean, an object, a list or a
+        formula's error). No local way of writing numbers applies to them.
     :param absent: the records that lack this field, as opposed to holding null in it
     :param json_strings: other cells are strings to keep whole, even if they look like JSON
     """

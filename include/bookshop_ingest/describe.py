@@ -14,11 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bookshop_ingest.batches import Batch, Cells, FileOrigin, Reading, Rows, Source, matches
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.errors import Refusal, shown
 from bookshop_ingest.files.formats import read_file
 from bookshop_ingest.files.stores import StoredFile
+from bookshop_ingest.names import normalise
 from bookshop_ingest.options import Options
 from bookshop_ingest.warehouse.identifiers import quote, spellings
+from bookshop_ingest.warehouse.plan import DEFAULT_VERSION
 from bookshop_ingest.warehouse.table import Column, ColumnType
 from bookshop_ingest.warehouse.values.columns import ColumnChecks
 from bookshop_ingest.warehouse.values.conventions import Reread
@@ -70,13 +72,19 @@ def describe(file: StoredFile, options: Options, table: str | None = None) -> st
         for name, cells in batch.columns.items():
             samples.setdefault(name, _Sample()).parts.append((new_checks().tidy(cells, name), batch.rows))
 
-    lines, key, taken = [], None, {"_load_id"}
+    lines, key, taken = [], None, {"_load_id", "ctid", "xmin", "xmax", "cmin", "cmax", "tableoid"}
+    headers = list(map(normalise, samples))
     for header, sample in samples.items():
         name = _snake_case(header)
-        name = header if name in taken else name
+        if len(name.encode()) > 63 or name in taken or headers.count(normalise(header)) > 1:
+            name = header if header not in taken and len(header.encode()) <= 63 else f"column_{len(taken)}"
         taken.add(name)
         kind, remarks = _type_of(name, sample, new_checks)
+        if name != header and normalise(name) != normalise(header):
+            remarks.append(f"map {shown(header)} to it with columns=")
         values = sample.values
+        if name == DEFAULT_VERSION:
+            remarks.append("the version: its highest value wins, and a row without one is rejected")
         if key is None and re.search(r"(^|_)(id|isbn\d*|sku|key)$", name) and 0 < rows == len(values.unique()):
             key, kind = name, f"{kind} primary key"
         lines.append((_identifier(name), kind, "; ".join(remarks)))
@@ -130,8 +138,8 @@ def _type_of(name: str, sample: _Sample, new_checks: partial[ColumnChecks]) -> t
 def _is_plausible(kind: str, name: str, values: pa.Array) -> bool:
     if kind == "isbn":
         return "isbn" in name or "ean" in name.split("_")
-    if kind in ("int8", "numeric"):  # Leading zeros mark a code, and `1.00` a price.
-        return not matches(values, r"0\d+" + (r"|.*[.,].*" if kind == "int8" else "")).any()
+    if kind in ("int8", "numeric"):  # A leading zero or plus marks a code, and `1.00` a price.
+        return not matches(values, r"[0+]\d+" + (r"|.*[.,].*" if kind == "int8" else "")).any()
     return kind != "jsonb" or bool(matches(values, r"(?s)[\[{].*").all())
 
 
@@ -150,7 +158,8 @@ def _numeric(values: pa.Array) -> str:
 
 def _snake_case(header: str) -> str:
     spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", unicodedata.normalize("NFKC", header))
-    return re.sub(r"[\W_]+", "_", spaced).strip("_").lower() or header
+    words = re.sub(r"[\W_]+", "_", spaced).strip("_").lower()
+    return "_" * header.startswith("_") + words if words else header
 
 
 def _identifier(name: str) -> str:

@@ -10,6 +10,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from bookshop_ingest import limits
+
 
 class LoadError(Exception):
     """A headline that says what and where, then details.
@@ -35,6 +37,13 @@ class EmptyFile(Refusal):
 
 class Outage(LoadError):
     """The load could not finish, and the table is as it was."""
+
+
+def row_too_long(where: str) -> Refusal:
+    return Refusal(
+        f"{where}: a row is longer than the limit of {limits.ROW_BYTES // limits.MIB} MiB; "
+        "look for an unclosed quote, missing line ends or one huge value"
+    )
 
 
 def shown(value: object, limit: int = 80) -> str:

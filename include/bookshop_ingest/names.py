@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from difflib import SequenceMatcher
 from functools import lru_cache
@@ -13,6 +14,12 @@ def normalise(name: str) -> str:
     letters = "".join(c for c in unicodedata.normalize("NFKD", name.casefold()) if c.isalnum())
     # APIs send `_id` beside `id`, and mean two things.
     return "_" + letters if name.startswith("_") else letters or name.strip()
+
+
+@lru_cache(maxsize=4096)
+def fold(name: str) -> str:
+    """Like `normalise`, but `Discount %` stays apart from `Discount`."""
+    return re.sub(r"(?<!^)[\s_.-]+", "", name.strip().casefold())
 
 
 def looks_like(header: str, column: str) -> bool:

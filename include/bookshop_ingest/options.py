@@ -44,6 +44,8 @@ class Options:
             raise Refusal("batch_rows= must be a whole number, 1 or more")
         if not isinstance(self.columns, Mapping | None):
             raise Refusal('columns= must map names to columns, as in {"Qty": "quantity"}')
+        if not isinstance(self.sheet, str | None):
+            raise Refusal("sheet= must be a sheet's name")
         if isinstance(self.null_values, str):
             raise Refusal('null_values= must be a list, as in ["n/a"]')
         try:

@@ -96,6 +96,9 @@ class Spool(Generic[T]):
         self._file.truncate(0)
         self._length = 0
 
+    def __len__(self) -> int:
+        return self._length
+
     def __iter__(self) -> Iterator[T]:
         self._file.seek(0)
         for _ in range(self._length):

@@ -20,6 +20,7 @@ from bookshop_ingest.batches import Batch, BrokenRow, Cells, Rows, present
 from bookshop_ingest.errors import Refusal
 from bookshop_ingest.json_text import decode_json, encode_json, is_too_deep, too_deep
 
+_MOST_CELLS = 250_000
 _LITERALS = (int, float, Decimal, Mapping, list, tuple)
 
 
@@ -29,8 +30,22 @@ def chunks(records: Iterable[Any], size: int) -> Iterator[list[Any]]:
         yield chunk
 
 
-def to_batch(records: Sequence[Any], rows: Rows, *, source: str, names: Iterable[str]) -> Batch:
+def to_batches(records: Sequence[Any], rows: Rows, *, source: str, names: Iterable[str]) -> Iterator[Batch]:
     """Turn records into columns. A dotted name among `names` lifts a nested field out."""
+    try:
+        batch = _to_batch(records, rows, source, names)
+    except _TooSparse:
+        for half in (slice(len(records) // 2), slice(len(records) // 2, None)):
+            yield from to_batches(records[half], rows[half], source=source, names=names)
+    else:
+        yield batch
+
+
+class _TooSparse(Exception):
+    """Records with many fields of their own would make mostly empty columns."""
+
+
+def _to_batch(records: Sequence[Any], rows: Rows, source: str, names: Iterable[str]) -> Batch:
     broken = []
     if set(map(type, records)) - {dict}:
         whole = [isinstance(record, Mapping) for record in records]
@@ -42,7 +57,9 @@ def to_batch(records: Sequence[Any], rows: Rows, *, source: str, names: Iterable
         records = [record for record in records if isinstance(record, Mapping)]
         rows = rows[np.array(whole)]
 
-    fields = _by_field(records, source)
+    if max(map(len, records), default=0) > limits.COLUMNS:
+        raise Refusal(f"{source}: a record has more than {limits.COLUMNS:,} fields; nest them")
+    fields = _by_field(records)
     columns = {}
     for name, values in fields.items():
         cells = to_cells(values, rows, source=source)
@@ -57,13 +74,13 @@ def to_batch(records: Sequence[Any], rows: Rows, *, source: str, names: Iterable
     return Batch(rows, columns, broken, whole_records=True)
 
 
-def _by_field(records: Sequence[Any], source: str) -> dict[Any, Sequence[Any]]:
+def _by_field(records: Sequence[Any]) -> dict[Any, Sequence[Any]]:
     if records and len(records[0]) > 1 and set(map(len, records)) == {len(records[0])}:
         with suppress(KeyError):  # The usual case, and much the quickest: all records have the same fields.
             return dict(zip(records[0], zip(*map(itemgetter(*records[0]), records), strict=True), strict=True))
     names = dict.fromkeys(chain.from_iterable(records))
-    if len(names) > limits.COLUMNS:
-        raise Refusal(f"{source}: the records have over {limits.COLUMNS:,} different fields; nest them")
+    if len(names) * len(records) > _MOST_CELLS:
+        raise _TooSparse
     return {name: [record.get(name) for record in records] for name in names}
 
 
@@ -118,7 +135,7 @@ def _spell(value: Any) -> str | None:
 
 
 def to_records(batch: Batch) -> list[dict[str, Any]]:
-    """The reverse of `to_batch`."""
+    """The reverse of `to_batches`."""
     records: list[dict[str, Any]] = [{} for _ in batch.rows]
     for name, cells in batch.columns.items():
         for index, text in enumerate(cells.text.to_pylist()):

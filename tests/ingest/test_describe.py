@@ -39,3 +39,9 @@ def test_the_described_table_takes_its_file(db, content):
 
 def test_a_doubt_is_named_beside_its_column(db):
     assert "date,  -- ambiguous: pass date_order=" in describe(local_file(db.write("day\n03/04/2026\n")), Options())
+
+
+def test_awkward_headers_give_a_table_that_takes_the_file(db):
+    path = db.write("_id,Discount %,Discount,Phone,Price,price\na,5,1,+4915112345,1,2\n")
+    db.load(path, table=parse_ddl("a.sql", describe(local_file(path), Options(), "t")))
+    assert db.rows() == [("a", 5, 1, "+4915112345", 1, 2, 1)]

@@ -114,11 +114,14 @@ class TestAppend:
             s3.put("monday.csv", f"name\n{name}\n")
             assert (counts(s3.load(db, on_change="replace")), names(db)) == ({"inserted": 1, "deleted": 1}, table)
 
-    def test_a_corrected_copy_replaces_the_rows_of_its_original(self, db, s3):
-        for content in ("name\na\n", "name\nc\n", "name\nc\n"):
-            s3.put("copy.csv", content)
+    def test_a_mix_up_between_two_files_costs_neither_its_rows(self, db, s3):
+        s3.put("wednesday.csv", "name\na\n")
+        s3.load(db)
+        s3.put("wednesday.csv", "name\nc\n")
+        s3.put("tuesday.csv", "name\na\n")
+        with pytest.raises(Refusal, match=r"(?s)came as a copy.*cannot be its own correction"):
             s3.load(db, on_change="replace")
-        assert names(db) == "bc"
+        assert names(db) == "ab"
 
     def test_a_reload_never_doubles_rows(self, db, s3):
         s3.put("copy.csv", "name\na\n")
@@ -185,7 +188,7 @@ class TestSnapshot:
 
 
 class TestAnOlderFileRetriedAfterANewerOne:
-    def retry(self, db, s3, newer="1,new,1\n", **options):
+    def retry(self, db, s3, newer="1,new,2\n", **options):
         """Loads two files, of which the older is refused until rejects are tolerated."""
         s3.put("older.csv", "id,name,revision\n1,old,1\n2,b,1\nx,bad,1\n")
         s3.put("newer.csv", f"id,name,revision\n{newer}")
@@ -210,6 +213,12 @@ class TestAnOlderFileRetriedAfterANewerOne:
         with pytest.raises(Refusal, match="is older than"):
             self.retry(db, s3)
         assert names(db) == "new"
+
+    def test_an_equal_version_cannot_tell_but_load_id_can(self, db, s3):
+        db.create(f"{KEYED}, revision integer, _load_id bigint")
+        s3.put("oldest.csv", "id,name,revision\n2,typo,1\n")
+        self.retry(db, s3, newer="1,new,1\n", version_column="revision")
+        assert db.rows("id, name") == [(1, "new"), (2, "b")]
 
     def test_it_loads_where_it_meets_no_row(self, db, s3):
         db.create(KEYED)

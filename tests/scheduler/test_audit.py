@@ -49,7 +49,7 @@ def test_an_outcome_after_a_clear_is_a_new_event(airflow, catchers):
 
 def test_an_import_error_is_one_event(airflow, stack, catchers):
     (broken := stack.folder / "scratch/broken.py").write_text("# An airflow DAG.\nimport no_such_module\n")
-    [event] = airflow.wait_until(lambda: [e for e in catchers.lineage if e.get("file") == "broken.py"], "the event")
+    [event] = airflow.wait_until(lambda: [e for e in catchers.lineage if e.get("file") == str(broken)], "the event")
     broken.unlink()
     assert (event["event"], event["error"]) == (
         "dag_import_error",

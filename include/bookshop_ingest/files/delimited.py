@@ -21,9 +21,8 @@ import pyarrow.csv
 
 from bookshop_ingest import limits
 from bookshop_ingest.batches import Batch, BrokenRow, Cells, Reading, matches
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.errors import Refusal, row_too_long
 from bookshop_ingest.files.header import Header, best_header, column_names
-from bookshop_ingest.files.text import row_too_long
 
 _SEPARATORS = ",;\t|"
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*(?:\r\n|\r|\n)', re.IGNORECASE)
@@ -89,7 +88,8 @@ def _find_layout(head: str, separators: str, reading: Reading, source: str) -> t
     widths = Counter(len(row) for row in below if not "".join(row[len(names) :]).strip())
     usual = max((width for width in widths if width >= len(names)), key=widths.__getitem__, default=0)
     # One row with a cell too many may end in an empty one. Only the habit makes it a trailing separator.
-    is_habit = usual == len(header.cells) or widths[usual] > len(below) / 2
+    may_end_empty = any(len(row) == len(names) and not row[-1] for row in below)
+    is_habit = usual == len(header.cells) or (widths[usual] > max(len(below) / 2, 1) and not may_end_empty)
     return _Layout(separator, names, usual if is_habit else len(names)), header
 
 
@@ -201,8 +201,8 @@ class _Scanner:
         self._row_size = 0
         try:
             return next(self._reader, [])
-        except csv.Error:
-            if len(self._row_lines) > 1 or self._row_lines[0].count('"') % 2:
+        except csv.Error as error:
+            if len(self._row_lines) > 1 or "end of data" in str(error):
                 raise _unclosed_quote(self._where) from None
             return self._split_around_quotes(self._row_lines[0].rstrip("\r\n"))
 

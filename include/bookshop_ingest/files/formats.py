@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import lzma
 import re
 import shutil
 import tempfile
@@ -49,7 +50,7 @@ def read_file(
     except EmptyFile:
         if not may_be_empty:
             raise
-    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile) as error:
+    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, lzma.LZMAError) as error:
         raise Refusal(f"{source} is damaged or cut short; ask for the file again", str(error)) from None
 
 

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from bookshop_ingest import limits
 from bookshop_ingest.batches import Batch, Reading
-from bookshop_ingest.errors import EmptyFile, Refusal, shown
-from bookshop_ingest.files.text import row_too_long
+from bookshop_ingest.errors import EmptyFile, Refusal, row_too_long, shown
 from bookshop_ingest.json_text import decode_json, too_deep
-from bookshop_ingest.records import to_batch
+from bookshop_ingest.records import to_batches
 
 _LINE_END = re.compile(r"\r\n?")
 
@@ -31,10 +33,10 @@ def read_json_lines(blocks: Iterator[str], reading: Reading, source: str) -> Ite
             if len(line) > limits.ROW_BYTES:
                 raise row_too_long(f"{source}, row {number}")
             try:
-                records.append(decode_json(line))
+                records.append(_decode(line))
             except RecursionError:
                 raise too_deep(f"{source}, row {number}") from None
-            except (msgspec.DecodeError, ArithmeticError) as error:
+            except (ValueError, ArithmeticError) as error:
                 raise Refusal(
                     f"{source}, row {number} is not one whole JSON record, so the file is cut short "
                     "or is not JSON Lines; ask for it again, with one record to a line",
@@ -45,6 +47,14 @@ def read_json_lines(blocks: Iterator[str], reading: Reading, source: str) -> Ite
             if is_empty and isinstance(records[0], list):
                 raise Refusal(f"{source} holds a JSON list; ask for JSON Lines, with one record to a line")
             is_empty = False
-            yield to_batch(records, np.array(rows), source=source, names=reading.names)
+            yield from to_batches(records, np.array(rows), source=source, names=reading.names)
     if is_empty:
         raise EmptyFile(source)
+
+
+def _decode(line: str) -> Any:
+    try:
+        return decode_json(line)
+    except msgspec.DecodeError:
+        # Python writes NaN, which is no JSON. It should cost its row, not the file.
+        return json.loads(line, parse_float=Decimal, parse_constant=str)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import IO
 
 import numpy as np
@@ -11,8 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from bookshop_ingest import limits
-from bookshop_ingest.batches import Batch, Cells, Reading, Rows, present
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.batches import Batch, Cells, Reading, Rows, mask, present
+from bookshop_ingest.errors import EmptyFile, Refusal, row_too_long
 from bookshop_ingest.files.header import Header, column_names
 from bookshop_ingest.records import dig, to_cells
 
@@ -22,6 +23,8 @@ _BATCH_BYTES = 2 * limits.MIB
 def read_parquet(stream: IO[bytes], reading: Reading, source: str) -> Iterator[Batch]:
     try:
         file = pyarrow.parquet.ParquetFile(stream, buffer_size=limits.MIB, pre_buffer=False)
+        if not file.schema_arrow.names:
+            raise EmptyFile(source)
         names = column_names(Header(0, file.schema_arrow.names, score=1), reading.names, source)
         yield _to_batch(file.schema_arrow.empty_table().columns, names, 0, reading, source)
         read = 0
@@ -32,6 +35,8 @@ def read_parquet(stream: IO[bytes], reading: Reading, source: str) -> Iterator[B
                 read += part.num_rows
     except (pa.ArrowException, OSError) as error:
         raise Refusal(f"{source} is damaged or cut-off Parquet; ask for the file again", str(error)) from None
+    except (ValueError, OverflowError, KeyError) as error:
+        raise Refusal(f"{source} has a nested value that JSON cannot hold; have it flattened", str(error)) from None
 
 
 def _batch_size(file: pyarrow.parquet.ParquetFile, group: int, source: str) -> int:
@@ -42,7 +47,7 @@ def _batch_size(file: pyarrow.parquet.ParquetFile, group: int, source: str) -> i
         sample = next(file.iter_batches(16, row_groups=[group], use_threads=False))
         row_bytes = max(row_bytes, sample.nbytes // sample.num_rows)
     if row_bytes > limits.ROW_BYTES:
-        raise Refusal(f"{source}: a row is longer than the limit of 16 MiB; have its long values left out")
+        raise row_too_long(source)
     return int(min(max(_BATCH_BYTES // row_bytes, 1), 20_000))
 
 
@@ -76,5 +81,10 @@ def _to_cells(array: pa.Array, rows: Rows, source: str) -> Cells:
         text = array.cast(pa.string())
     except pa.ArrowInvalid:
         raise Refusal(f"{source} has a column of bytes that are not text; have it left out") from None
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        # pandas makes floats of whole numbers, and an id or an ISBN must not gain an exponent.
+        exponents = mask(pc.match_substring_regex(text, r"[eE]\+?(\d|1[0-5])$|[eE]-\d\d?$"))
+        plain = [f"{Decimal(each):f}" for each in text.filter(exponents).to_pylist()]
+        text = pc.replace_with_mask(text, pa.array(exponents), pa.array(plain, pa.string()))
     is_literal = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
     return Cells(text, present(text) if any(test(kind) for test in is_literal) else None)

@@ -42,7 +42,7 @@ def _without_filler(batch: Batch, reading: Reading) -> Batch:
             return batch
         text = pc.utf8_trim_whitespace(cells.text).fill_null("")
         blank &= mask(pc.equal(text, ""))
-        header &= mask(pc.equal(text, name))
+        header &= mask(pc.equal(pc.utf8_ltrim(text, "\ufeff"), name))  # Files joined end to end.
     if header.any():
         reading.note("The header is repeated further down; those rows are not data")
     return batch.filter(~(blank | header))

@@ -12,18 +12,11 @@ import charset_normalizer
 
 from bookshop_ingest import limits
 from bookshop_ingest.batches import Reading
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.errors import Refusal, row_too_long
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 # Nearly any bytes decode as Windows-1252. These are damaged UTF-8, or a word in another alphabet.
 _NOT_WESTERN = re.compile(rb"\xc3[\xa1-\xbf]|\xe2[\x80\x82][\x80-\xbf]|[\xc0-\xff]{5}")
-
-
-def row_too_long(where: str) -> Refusal:
-    return Refusal(
-        f"{where}: a row is longer than the limit of {limits.ROW_BYTES // limits.MIB} MiB; "
-        "look for an unclosed quote or missing line ends"
-    )
 
 
 def read_blocks(stream: IO[bytes], reading: Reading, *, source: str, encoding: str | None, size: int) -> Iterator[str]:
@@ -38,7 +31,7 @@ def read_blocks(stream: IO[bytes], reading: Reading, *, source: str, encoding: s
         pending = pending[start:]
         if len(pending) > size + limits.ROW_BYTES:
             raise row_too_long(source)
-    if pending:
+    if pending := pending.removesuffix("\x1a"):  # Old tills end a file with Ctrl-Z.
         yield pending
 
 

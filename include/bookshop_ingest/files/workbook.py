@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, time, timedelta
 from decimal import Decimal
 from itertools import islice
@@ -34,9 +34,15 @@ def read_workbook(stream: IO[bytes], reading: Reading, source: str, options: Opt
         uncalculated = scan_workbook(archive, source)
     stream.seek(0)
     try:
-        sheet, header = _choose_sheet(CalamineWorkbook.from_filelike(stream), reading, source, options.sheet)
-    except CalamineError as error:
+        yield from _read_sheet(CalamineWorkbook.from_filelike(stream), uncalculated, reading, source, options)
+    except (CalamineError, OverflowError) as error:
         raise Refusal(f"{source} is a damaged workbook; ask for the file again", str(error)) from None
+
+
+def _read_sheet(
+    workbook: CalamineWorkbook, uncalculated: Mapping[str, str], reading: Reading, source: str, options: Options
+) -> Iterator[Batch]:
+    sheet, header = _choose_sheet(workbook, reading, source, options.sheet)
     names = column_names(header, reading.names, source)
     assert header is not None
     if cell := uncalculated.get(sheet.name):
@@ -103,20 +109,20 @@ def _to_batch(rows: Sequence[list[Any]], first_row: int, names: Sequence[str]) -
 def _to_cells(values: Sequence[Any]) -> Cells:
     if set(map(type, values)) <= {str}:
         return Cells(pa.array(values, pa.string()))
-    literal = np.array([isinstance(value, int | float) for value in values])
+    literal = np.array([isinstance(value, int | float | CellError) for value in values])
     return Cells(pa.array(list(map(_spell, values)), pa.string()), literal)
 
 
 def _spell(cell: Any) -> str:
     if isinstance(cell, float):
-        # Excel shows 15 digits; the rest is the noise of binary fractions. Past 15 whole digits the
-        # number is no longer what was typed, and its exponent says so.
-        text = f"{cell:.15g}"
+        if cell.is_integer() and abs(cell) <= 2**53:
+            return str(int(cell))
+        text = f"{cell:.15g}"  # What Excel shows. The rest is the noise of binary fractions.
         return f"{Decimal(text):f}" if "e-" in text else text
     if isinstance(cell, bool):
         return str(cell).lower()
     if isinstance(cell, date | time):
         return cell.isoformat()
     if isinstance(cell, timedelta):
-        return f"{cell.total_seconds():f} seconds"
+        return str(cell) if cell.days == 0 else f"{cell.total_seconds():f} seconds"
     return cell.value if isinstance(cell, CellError) else str(cell)

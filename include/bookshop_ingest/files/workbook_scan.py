@@ -13,13 +13,13 @@ from posixpath import basename
 from xml.etree import ElementTree
 
 from bookshop_ingest import limits
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.errors import Refusal, row_too_long
 
 # Only cells with content count: a formatted empty cell closes itself, and is never allocated.
 _CELL = re.compile(rb"""\sr=["']([A-Z]{1,3})(\d+)["'][^<>]*(?<!/)><(?!/)""")
 _UNCALCULATED = re.compile(
     rb"<(?:\w+:)?c( [^<>]*)><(?:\w+:)?f(?: [^<>]*/>|\b[^<>]*>[^<]*</(?:\w+:)?f>)"
-    rb"(<(?:\w+:)?v ?/>|<(?:\w+:)?v></(?:\w+:)?v>)?</(?:\w+:)?c>"
+    rb"(<(?:\w+:)?v ?/>|<(?:\w+:)?v>(0?)</(?:\w+:)?v>)?</(?:\w+:)?c>"
 )
 _FORMULA = re.compile(rb"[<:]f[ >]")
 
@@ -31,6 +31,8 @@ def scan_workbook(archive: zipfile.ZipFile, source: str) -> dict[str, str]:
             f"{source} unpacks to more than the limit of {limits.WORKBOOK_BYTES // limits.MIB} MiB "
             "for a workbook; ask for CSV, which has no limit"
         )
+    # Libraries that cannot calculate save 0 for each formula, and ask Excel to calculate on opening.
+    zero_is_blank = bool(re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml")))
     uncalculated, cells = {}, 0
     for sheet, member in _sheets(archive, source):
         rows = columns = 0
@@ -44,7 +46,7 @@ def scan_workbook(archive: zipfile.ZipFile, source: str) -> dict[str, str]:
                     f"{source} spans {rows:,} rows by {columns:,} columns, past the limit of "
                     f"{limits.WORKBOOK_CELLS:,} cells; clear stray cells far from the data, or ask for CSV"
                 )
-            if sheet not in uncalculated and _FORMULA.search(xml) and (cell := _first_uncalculated(xml)):
+            if sheet not in uncalculated and _FORMULA.search(xml) and (cell := _first_uncalculated(xml, zero_is_blank)):
                 uncalculated[sheet] = cell
         cells += rows * columns
     return uncalculated
@@ -70,14 +72,14 @@ def _whole_rows(archive: zipfile.ZipFile, member: str, source: str) -> Iterator[
         while block := xml.read(limits.MIB):
             whole, _, pending = (pending + block).rpartition(b"row>")
             if len(pending) > limits.ROW_BYTES:
-                raise Refusal(f"{source}: a row is longer than the limit of 16 MiB; shorten its cells")
+                raise row_too_long(source)
             yield whole
 
 
-def _first_uncalculated(xml: bytes) -> str | None:
-    for attributes, value in (match.groups() for match in _UNCALCULATED.finditer(xml)):
+def _first_uncalculated(xml: bytes, zero_is_blank: bool) -> str | None:
+    for attributes, value, zero in (match.groups() for match in _UNCALCULATED.finditer(xml)):
         # A formula whose result is empty text is saved as a string with an empty value.
-        if not (value and b't="str"' in attributes):
+        if zero_is_blank if zero else not (value and b't="str"' in attributes):
             reference = re.search(rb'r="(\w+)"', attributes)
             return reference[1].decode() if reference else "a cell"
     return None

@@ -12,16 +12,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bookshop_ingest.batches import ApiOrigin, Batch, Cells, Mask, Rows, mask, present, without
-from bookshop_ingest.warehouse.plan import Mapper, Plan
+from bookshop_ingest.errors import Refusal
+from bookshop_ingest.warehouse.plan import Mapper, Plan, version_column
 from bookshop_ingest.warehouse.rejects import Reject, Rejects
 from bookshop_ingest.warehouse.table import Column
 from bookshop_ingest.warehouse.values.checked import Checked
 from bookshop_ingest.warehouse.values.columns import ColumnChecks
+from bookshop_ingest.warehouse.values.conventions import Reread
 from bookshop_ingest.warehouse.values.documents import as_object, without_escaped_nul
 
 TIME_TYPES = ("timestamptz", "timestamp", "date")
 # A load that is sure to be refused reads on this far, so that the sender can mend more than one row.
-_REJECTS_WORTH_FINDING = 1_000
+_REJECTS_WORTH_FINDING = 10_000
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,9 @@ class Checking:
         self.read += len(rejects)
         self.has_unreadable_key |= bool(rejects)
         assigned, unknown = self.mapper.assign(batch.columns, self.checks.source.name)
+        version = version_column(self.mapper.table, self.checks.options)
+        if version and version.name in assigned and self.plan.key and not self.plan.version:
+            raise Reread  # The first records had no version, which hid that the file has one.
         if not len(batch.rows):
             self.rejects.add(rejects)
             return Accepted(batch.rows, {})
@@ -87,6 +92,7 @@ class Checking:
         self.rejects.add(rejects)
 
         values = {name: result.values for name, result in checked.items()}
+        values |= {mark: pa.array(_absent(batch, assigned.get(name))) for name, mark in self.plan.self_filling.items()}
         rows = batch.rows
         if self.checks.options.snapshot and not good.all():
             keyed = np.logical_and.reduce([present(values[name]) for name in self.plan.key])
@@ -98,8 +104,7 @@ class Checking:
         return Accepted(rows[good], {name: array.filter(keep) for name, array in values.items()})
 
     def _column(self, column: Column, batch: Batch, name: str | None) -> Checked:
-        size = len(batch.rows)
-        cells = batch.columns[name] if name else Cells(pa.nulls(size, pa.string()), absent=np.ones(size, bool))
+        cells = batch.columns[name] if name else Cells(pa.nulls(len(batch.rows), pa.string()))
         cells = self.checks.tidy(cells, column.name, column.type.name)
         checked = self.checks.check(column, cells, batch.rows)
         if not cells.text.null_count:
@@ -108,13 +113,12 @@ class Checking:
         empty = ~present(cells.text)
         if column.name == self.plan.version:
             return checked.rejecting(empty, "is empty, but the table is versioned by it")
-        if column.constant is not None and cells.absent is not None:
-            checked = replace(checked, values=pc.if_else(cells.absent, self._constant(column), checked.values))
-            empty &= ~cells.absent
-        fills_later = column.has_changing_default and batch.whole_records and column.name not in self.plan.key
-        if column.not_null and not fills_later:
-            return checked.rejecting(empty, "is empty, but the column is required")
-        return checked
+        if column.constant is not None or column.name in self.plan.self_filling:
+            absent = _absent(batch, name)
+            empty &= ~absent
+            if column.constant is not None and absent.any():
+                checked = replace(checked, values=pc.if_else(absent, self._constant(column), checked.values))
+        return checked.rejecting(empty, "is empty, but the column is required") if column.not_null else checked
 
     def _constant(self, column: Column) -> pa.Scalar:
         if column.name not in self._constants:
@@ -122,6 +126,8 @@ class Checking:
             options = replace(self.checks.options, decimal=".", date_order="ymd")
             fresh = ColumnChecks(self.checks.source, options, self.checks.reading)
             checked = fresh.check(column, Cells(pa.array([column.constant])), np.zeros(1, np.int64))
+            if checked.problems:
+                raise Refusal(f"The default of {column.name} {checked.problems[0][1]}; change it, or supply the field")
             self._constants[column.name] = checked.values[0]
         return self._constants[column.name]
 
@@ -152,3 +158,9 @@ class Checking:
             highest = highest.replace(tzinfo=zone)
             self.highest_version = max(highest, self.highest_version or highest)
         return wanted
+
+
+def _absent(batch: Batch, name: str | None) -> Mask:
+    """The rows that lack a field, as opposed to holding null in it."""
+    absent = batch.columns[name].absent if name else None
+    return np.full(len(batch.rows), name is None) if absent is None else absent

@@ -130,11 +130,11 @@ def _translate(error: psycopg.Error, subject: str) -> LoadError:
     state = error.sqlstate or ""
     reason = error.diag.message_primary or str(error)
     details = filter(None, (error.diag.message_detail, error.diag.message_hint))
-    # Class 54 is a row or a key that is too big. Class 25 includes a failover to a read-only server.
-    if (isinstance(error, psycopg.OperationalError) and not state.startswith("54")) or state.startswith("25"):
+    # Class 54 is a row or a key that is too big. The others are a failover and an idle timeout.
+    if (isinstance(error, psycopg.OperationalError) and not state.startswith("54")) or state in ("25006", "25P03"):
         return Outage(f"{subject}: the warehouse broke off the work ({reason.splitlines()[0]}); try again")
     # Only these classes are sure to keep values out of their message.
-    if state.startswith(("23", "42", "3F", "0A", "54")):
+    if state.startswith(("23", "25", "42", "3F", "0A", "54")):
         remedy = "correct the data or the table" if state.startswith(("23", "54")) else "check the DDL and the rights"
         return Refusal(f"{subject}: PostgreSQL refused: {reason}; {remedy}", *details)
     return Refusal(

@@ -34,6 +34,7 @@ class DdlFile:
 
 def parse_ddl(name: str, sql: str) -> DdlFile:
     creates = [rest for statement in _split(_words(sql), ";") if (rest := _after_create_table(statement))]
+    creates = [words for words in creates if " partition of " not in "".join(words)]
     if len(creates) != 1:
         raise Refusal(f"{name} has {len(creates)} CREATE TABLE statements; it needs exactly one")
     [words] = creates
@@ -56,7 +57,7 @@ def _words(sql: str) -> list[str]:
             pieces = [" "]
         elif kind in tokens.Keyword or kind in tokens.Name:
             # The lexer joins phrases such as PRIMARY KEY.
-            pieces = [piece for word in text.lower().split() for piece in (" ", word)][1:]
+            pieces = [piece for word in unquote(text).split() for piece in (" ", word)][1:]
         else:
             pieces = [text]
         words += pieces if words[-1:] != [" "] or pieces != [" "] else []
@@ -96,5 +97,8 @@ def is_file_name(table: object) -> bool:
 def read_ddl_file(name: str, folders: Sequence[Path]) -> str:
     for folder in folders:
         if (path := folder / name).is_file():
-            return path.read_text("utf-8-sig")
+            try:
+                return path.read_text("utf-8-sig")
+            except UnicodeError:
+                raise Refusal(f"The table file {name} is not UTF-8; save it as that") from None
     raise Refusal(f"The table file {name} was not found; put it in dags/sql", f"Sought in: {listed(folders)}")

@@ -66,34 +66,34 @@ def rule_on(
 
 
 def _rule_on_append(connection: Connection, table: Table, source: str, digest: str, options: Options) -> Ruling:
-    earlier = connection.execute(
-        "select digest from bookshop_meta.live_loads where table_name = %s and source = %s", [table.name, source]
-    ).fetchall()
-    # By content, so that the rows of a renamed copy are found under the name that loaded them.
-    holders = connection.execute(
-        """
-        select load_id, source, digest from bookshop_meta.live_loads
-        where table_name = %s and outcome = 'success' and digest = any(%s)
-        """,
-        [table.name, [digest, *(each for (each,) in earlier)]],
-    ).fetchall()
-    same = [(load_id, name) for load_id, name, held in holders if held == digest]
-    changed = [load_id for load_id, _, held in holders if held != digest]
+    live = "select load_id, source, outcome from bookshop_meta.live_loads where table_name = %s"
+    earlier = connection.execute(f"{live} and source = %s", [table.name, source]).fetchall()
+    same = connection.execute(f"{live} and outcome = 'success' and digest = %s", [table.name, digest]).fetchone()
+    own_loads = [load_id for load_id, _, outcome in earlier if outcome == "success"]
 
-    if same and not (options.reload and same[0][1] == source):
-        replaces = changed if options.on_change == "replace" else []
-        if not replaces:
-            return Ruling(skip=f"{source} has the same content as {same[0][1]}, already loaded", digest=digest)
-        replaces += [load_id for load_id, _ in same]
+    if same and same[1] == source and options.reload:
+        replaces = [same[0]]
+    elif same and same[1] != source and own_loads and options.on_change == "replace":
+        raise Refusal(
+            f"{source} now has the same content as {same[1]}, and so cannot be its own correction; "
+            "ask for the file again, or list it in skip="
+        )
     elif same:
-        replaces = [load_id for load_id, _ in same]
-    elif earlier and options.on_change is None:
+        return Ruling(skip=f"{source} has the same content as {same[1]}, already loaded", digest=digest)
+    elif not earlier or options.on_change == "append":
+        replaces = []
+    elif not own_loads:
+        raise Refusal(
+            f"{source} came as a copy of another file and has changed since, so it may correct that file or be new; "
+            "remove it, and send it again under that file's name or under a new one"
+        )
+    elif options.on_change == "replace":
+        replaces = own_loads
+    else:
         raise Refusal(
             f"{source} has changed since it was appended to {table.name}; "
             'pass on_change="replace" if it is a correction, or on_change="append" if it holds new rows'
         )
-    else:
-        replaces = changed if options.on_change == "replace" else []
 
     if replaces and LOAD_ID not in table.columns:
         raise Refusal(

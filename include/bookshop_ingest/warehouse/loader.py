@@ -122,9 +122,7 @@ class Load:
 
             self._rejects.clear()
             self._checking = Checking(plan, self.mapper, checks, self._rejects)
-            writer = Writer(
-                self.warehouse, connection, self._checking, ruling, load_id, first.whole_records, self.dry_run
-            )
+            writer = Writer(self.warehouse, connection, self._checking, ruling, load_id, self.dry_run)
             directly = may_copy_directly and (was_empty or not plan.key) and writer.can_copy_directly
             try:
                 with connection.transaction():

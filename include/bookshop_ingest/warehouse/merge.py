@@ -6,7 +6,8 @@ Statements are built from quoted identifiers and the catalogue's own text, and h
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,9 +24,10 @@ _FAULTS = "pg_temp.bookshop_faults"
 _CHANGES = "pg_temp.bookshop_changes"
 
 
-def create_stage(connection: Connection, columns: Sequence[Column]) -> None:
-    definitions = ", ".join(f"{quote(c.name)} {c.type.sql if wire.is_native(c.type.name) else 'text'}" for c in columns)
-    connection.execute(f"create temporary table {STAGE} ({definitions}, {ROW} bigint) on commit drop".encode())
+def create_stage(connection: Connection, columns: Sequence[Column], marks: Iterable[str]) -> None:
+    definitions = [f"{quote(c.name)} {c.type.sql if wire.is_native(c.type.name) else 'text'}" for c in columns]
+    definitions += [*(f"{mark} boolean" for mark in marks), f"{ROW} bigint"]
+    connection.execute(f"create temporary table {STAGE} ({', '.join(definitions)}) on commit drop".encode())
 
 
 def cast_rare_types(connection: Connection, columns: Sequence[Column]) -> None:
@@ -53,13 +55,13 @@ class Fault:
 class Merge:
     """
     :param columns: the staged columns that the source has a say in
-    :param self_filling: those among them whose null stands for the column's changing default
+    :param self_filling: as in the plan
     """
 
     connection: Connection
     table: Table
     columns: Sequence[Column]
-    self_filling: frozenset[str]
+    self_filling: Mapping[str, str]
     key: Sequence[str]
     version: str | None
     load_id: int
@@ -126,14 +128,18 @@ class Merge:
         found = self._run(f"select * from {_FAULTS} where {ROW} between {first_row} and {last_row} order by 1")
         return [Fault(row, None if n is None else self.table.checks[n], earlier) for row, n, earlier in found]
 
-    def find_changes(self, *, by_version: bool, newer_loads: Sequence[int]) -> dict[str, int]:
-        """Set apart the staged rows that differ from the table. Counts them as new, changed or stale."""
-        stale = ["false"]
+    def find_changes(self, *, by_version: bool, newer_loads: Sequence[int], traceable: bool) -> Counter[str]:
+        """Set apart the staged rows that differ from the table, and count each kind.
+
+        A row is new, changed, stale, or in doubt: the table's row may come from a newer file.
+        """
+        verdicts = []
         if self.version and by_version:
-            # Of two equal versions the later load wins, unless it is of an older file.
-            stale.append(f"s.{quote(self.version)} {'<=' if newer_loads else '<'} t.{quote(self.version)}")
-        elif newer_loads and LOAD_ID in self.table.columns:
-            stale.append(f"t.{LOAD_ID} = any({_array(newer_loads)})")
+            staged, stored = f"s.{quote(self.version)}", f"t.{quote(self.version)}"
+            verdicts.append(f"when {staged} < {stored} then 'stale' when {staged} > {stored} then 'changed'")
+        if newer_loads and LOAD_ID in self.table.columns:
+            verdicts.append(f"when t.{LOAD_ID} = any({_array(newer_loads)}) then 'stale'")
+        verdicts.append("else 'in doubt'" if newer_loads and not traceable else "else 'changed'")
         is_new = f"t.{quote(self.key[0])} is null"
         differences = [
             f"{_comparable(c, self._updated(c))} is distinct from {_comparable(c, f't.{quote(c.name)}')}"
@@ -141,13 +147,11 @@ class Merge:
         ]
         self._run(f"""
             create temporary table {_CHANGES} on commit drop as
-            select s.*, case when {is_new} then 'new' when {" or ".join(stale)} then 'stale' else 'changed' end
-                        as _bookshop_change
+            select s.*, case when {is_new} then 'new' {" ".join(verdicts)} end as _bookshop_change
             from {STAGE} s left join {self.table.name} t on {self._same_key}
             where {" or ".join([is_new, *differences])}
         """)
-        counts = dict(self._run(f"select _bookshop_change, count(*) from {_CHANGES} group by 1").fetchall())
-        return {"new": 0, "changed": 0, "stale": 0} | counts
+        return Counter(dict(self._run(f"select _bookshop_change, count(*) from {_CHANGES} group by 1").fetchall()))
 
     def update_changed(self) -> int:
         assignments = {quote(column.name): self._updated(column) for column in self._values} | self._stamp
@@ -179,40 +183,33 @@ class Merge:
         return ", ".join(f"{alias}.{quote(name)}" for name in self.key)
 
     def _inserted(self, column: Column) -> str:
-        staged = f"s.{quote(column.name)}"
-        return f"coalesce({staged}, {column.default})" if column.name in self.self_filling else staged
+        return self._staged_or(column, f"({column.default})::{column.type.sql}")
 
     def _updated(self, column: Column) -> str:
-        staged = f"s.{quote(column.name)}"
-        return f"coalesce({staged}, t.{quote(column.name)})" if column.name in self.self_filling else staged
+        return self._staged_or(column, f"t.{quote(column.name)}")
+
+    def _staged_or(self, column: Column, if_lacking: str) -> str:
+        staged, mark = f"s.{quote(column.name)}", self.self_filling.get(column.name)
+        return f"(case when s.{mark} then {if_lacking} else {staged} end)" if mark else staged
 
     @property
     def _rows_as_stored(self) -> str:
         """Each staged row with the checked columns as the table would hold them."""
-        staged = {column.name for column in self.columns} - self.self_filling
         checked = {name for check in self.table.checks for name in check.columns}
-        derived = [c for c in self.table.columns.values() if c.generated and c.default and c.name in checked]
-        values, needs_table = [f"s.{ROW}"], False
-        for column in self.table.columns.values():
-            name = quote(column.name)
-            if column in derived or not (derived or column.name in checked):
-                continue
-            # A sequence is left alone: PostgreSQL checks that column when it writes the row.
-            default = (
-                column.default if column.default and not column.generated and "nextval(" not in column.default else None
-            )
-            value = f"({self._stamp.get(column.name) or default or 'null'})::{column.type.sql}"
-            if column.name in staged:
-                value = f"s.{name}"
-            elif self.key:
-                value = f"case when t.{quote(self.key[0])} is null then {value} else t.{name} end"
-                needs_table = True
-            values.append(
-                f"coalesce(s.{name}, {value}) as {name}" if column.name in self.self_filling else f"{value} as {name}"
-            )
-        join = f"left join {self.table.name} t on {self._same_key}" if needs_table else ""
+        derived = [c for c in self.table.columns.values() if c.generated and _plain_default(c) and c.name in checked]
+        needed = [c for c in self.table.columns.values() if c not in derived and (derived or c.name in checked)]
+        values = "".join(f", {self._as_stored(column)} as {quote(column.name)}" for column in needed)
+        # PostgreSQL drops the join when no value comes from it.
+        join = f"left join {self.table.name} t on {self._same_key}" if self.key else ""
         generated = "".join(f", {column.default} as {quote(column.name)}" for column in derived)
-        return f"select *{generated} from (select {', '.join(values)} from {STAGE} s {join}) r"
+        return f"select *{generated} from (select s.{ROW}{values} from {STAGE} s {join}) r"
+
+    def _as_stored(self, column: Column) -> str:
+        default = None if column.generated else _plain_default(column)
+        value = f"({self._stamp.get(column.name) or default or 'null'})::{column.type.sql}"
+        if self.key:
+            value = f"case when t.{quote(self.key[0])} is null then {value} else t.{quote(column.name)} end"
+        return self._staged_or(column, value) if column in self.columns else value
 
     def _remove(self, faults: str) -> int:
         return self._run(f"""
@@ -222,6 +219,11 @@ class Merge:
 
     def _run(self, statement: str) -> psycopg.Cursor[tuple[Any, ...]]:
         return self.connection.execute(statement.encode())
+
+
+def _plain_default(column: Column) -> str | None:
+    """A check must not use up a sequence. PostgreSQL checks such a column when it writes the row."""
+    return column.default if column.default and "nextval(" not in column.default else None
 
 
 def _comparable(column: Column, value: str) -> str:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from bookshop_ingest.batches import Batch, FileOrigin, Reading, Source
 from bookshop_ingest.errors import Refusal, listed
-from bookshop_ingest.names import looks_like, normalise
+from bookshop_ingest.names import fold, looks_like, normalise
 from bookshop_ingest.options import Options
 from bookshop_ingest.warehouse.table import EXTRA, LOAD_ID, Column, Table
 
@@ -19,11 +20,14 @@ class Plan:
     """
     :param columns: what the load writes, `_extra` included
     :param key: what rows merge on; without one they append
+    :param self_filling: the columns whose default only SQL can give. For each, the stage has another,
+        named here, that marks the records which lack it.
     """
 
     columns: Sequence[Column]
     key: Sequence[str]
     version: str | None
+    self_filling: Mapping[str, str]
 
 
 def version_column(table: Table, options: Options) -> Column | None:
@@ -56,7 +60,8 @@ class Mapper:
         if self.extra:
             del self.writable[EXTRA]
         self._exact: dict[str, str | None] = {**{name: name for name in self.writable}, **self.renames}
-        self._loose = {normalise(name): column for name, column in self._exact.items()}
+        # Each way of matching is looser than the last. A name that two columns answer to is left out.
+        self._by_spelling = [(spell, _unambiguous(self._exact, self.renames, spell)) for spell in (fold, normalise)]
 
     @property
     def names(self) -> frozenset[str]:
@@ -64,21 +69,30 @@ class Mapper:
         return frozenset(self._exact)
 
     def column_for(self, name: str) -> str | None:
-        return self._exact[name] if name in self._exact else self._loose.get(normalise(name))
+        return self._match(name)[1]
+
+    def _match(self, name: str) -> tuple[bool, str | None]:
+        """Whether a name is known, and its column unless `columns=` drops it."""
+        if name in self._exact:
+            return True, self._exact[name]
+        return next(
+            ((True, known[spell(name)]) for spell, known in self._by_spelling if spell(name) in known), (False, None)
+        )
 
     def assign(self, names: Iterable[str], source: str) -> tuple[dict[str, str], list[str]]:
         """The source's name for each column that it supplies, and the names that fit no column."""
         assigned: dict[str, str] = {}
         unknown = []
         for name in names:
-            if column := self.column_for(name):
+            is_known, column = self._match(name)
+            if column:
                 if column in assigned:
                     raise Refusal(
                         f"{source}: {listed([assigned[column], name])} both name the column {column}; "
                         f'drop one, as in columns={{"{name}": None}}'
                     )
                 assigned[column] = name
-            elif normalise(name) not in self._loose:
+            elif not is_known:
                 unknown.append(name)
         self.supplied.update(assigned)
         self.unknown.update(dict.fromkeys(unknown))
@@ -112,8 +126,14 @@ class Mapper:
         names = self.writable.keys() if first.whole_records else assigned.keys() | set(key)
         columns = [column for name, column in self.writable.items() if name in names]
         version = version_column(self.table, self.options)
-        has_version = version and key and version.name in (assigned if is_file else self.writable)
-        return Plan([*columns, *filter(None, [self.extra])], key, version.name if version and has_version else None)
+        has_version = version and key and version.name in (self.supplied if is_file else self.writable)
+        self_filling = [c.name for c in columns if first.whole_records and c.has_changing_default and c.name not in key]
+        return Plan(
+            columns=[*columns, *filter(None, [self.extra])],
+            key=key,
+            version=version.name if version and has_version else None,
+            self_filling={name: f"_bookshop_lacks_{number}" for number, name in enumerate(self_filling)},
+        )
 
     def lacking(self) -> list[str]:
         return [name for name in self.writable if name not in self.supplied]
@@ -134,6 +154,18 @@ class Mapper:
         lifted = {path.partition(".")[0] for path in self.renames}
         if not self.extra and (unknown := [name for name in self.unknown if name not in lifted]):
             reading.note(f"Left out, as the table has no such column: {listed(unknown)}")
+
+
+def _unambiguous(
+    names: Mapping[str, str | None], renames: Mapping[str, str | None], spell: Callable[[str], str]
+) -> dict[str, str | None]:
+    # `{"Qty": …}` also speaks for `qty`, but dropping `Unit Price` must leave `unit_price` alone.
+    overridden = {name.casefold() for name in renames}
+    targets = defaultdict(set)
+    for name, column in names.items():
+        if name in renames or name.casefold() not in overridden:
+            targets[spell(name)].add(column)
+    return {spelling: columns.pop() for spelling, columns in targets.items() if len(columns) == 1}
 
 
 def keyless(table: Table, source: str, *, snapshot: bool = False) -> Refusal:

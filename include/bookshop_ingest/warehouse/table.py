@@ -36,7 +36,7 @@ class ColumnType:
 class Column:
     """
     :param default: SQL for the default, or for the value of a generated column
-    :param constant: the default as text, if it is the same for every row
+    :param constant: the default as text, if it is the same for every row and a value that a source could give
     :param fills_itself: an insert may leave the column out and still get a value
     """
 
@@ -89,7 +89,8 @@ order by preference limit 1
 _COLUMNS = r"""
 select a.attname as name, a.atttypid as type, a.atttypmod as modifier, a.attnotnull as not_null,
        a.attidentity as identity, a.attgenerated <> '' as generated,
-       pg_get_expr(expression, a.attrelid) as default,
+       case a.attidentity when '' then pg_get_expr(expression, a.attrelid)
+            else format('nextval(%%L)', pg_get_serial_sequence(a.attrelid::regclass::text, a.attname)) end as default,
        -- Constant: the parse tree reads no clock or sequence, and calls only immutable functions.
        expression::text !~ 'SQLVALUEFUNCTION|NEXTVALUEEXPR' and not exists (
            select from regexp_matches(expression::text, ':(?:op)?funcid (\d+)', 'g') as called (ids)
@@ -160,12 +161,16 @@ def read_table(connection: Connection, name: str, *, writable: bool = True) -> T
             not_null=row.not_null or any(domain.not_null for domain in domains),
             default=row.default,
             constant=None,
-            fills_itself=bool(row.default or row.identity),
+            fills_itself=bool(row.default),
             generated=row.generated or row.identity == "a",
         )
         if writable and row.is_constant and not column.generated:
             [(constant,)] = connection.execute(f"select ({row.default})::{kind.sql}::text".encode())
-            column = replace(column, constant=constant, fills_itself=constant is not None)
+            is_special = kind.name not in ("text", "varchar") and str(constant).lstrip("-").lower() in (
+                "infinity",
+                "nan",
+            )
+            column = replace(column, constant=None if is_special else constant, fills_itself=constant is not None)
         columns[row.name] = column
     key: Sequence[str] = next((row.columns for row in constraints if row.kind == "p"), [])
     return Table(found.name, columns, key, checks, found.relrowsecurity)

@@ -36,23 +36,17 @@ class Writer:
     checking: Checking
     ruling: Ruling
     load_id: int
-    whole_records: bool
     dry_run: bool
     counts: Counter[str] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
         self.plan, self.table = self.checking.plan, self.checking.mapper.table
         self.source, self.options = self.checking.checks.source, self.checking.checks.options
-        self.self_filling = frozenset(
-            column.name
-            for column in self.plan.columns
-            if self.whole_records and column.has_changing_default and column.name not in self.plan.key
-        )
 
     @property
     def can_copy_directly(self) -> bool:
         """Whether rows need nothing from SQL on their way into the table."""
-        needs_sql = self.self_filling or self.ruling.replaces or self.table.has_row_security
+        needs_sql = self.plan.self_filling or self.ruling.replaces or self.table.has_row_security
         return not needs_sql and all(wire.is_native(column.type.name) for column in self.plan.columns)
 
     def copy_directly(self, batches: Iterable[Batch]) -> None:
@@ -75,7 +69,8 @@ class Writer:
         self.connection.execute("set constraints all immediate")
 
     def copy_and_merge(self, batches: Iterable[Batch]) -> None:
-        merge.create_stage(self.connection, self.plan.columns)
+        marks = list(self.plan.self_filling.values())
+        merge.create_stage(self.connection, self.plan.columns, marks)
         hashable = all(self.table.columns[name].type.name in EXACT_TYPES for name in self.plan.key)
         # The stage has no index, so PostgreSQL outruns one thread that both reads and checks.
         with KeyHashes() as hashes, closing(read_ahead([batches])) as read:
@@ -84,9 +79,10 @@ class Writer:
                 for accepted in self._accepted(read):
                     if self.plan.key and hashable:
                         hashes.add([accepted.values[name] for name in self.plan.key])
-                    yield wire.encode([*self._typed(accepted), ("int8", pa.array(accepted.rows))])
+                    marked = [("bool", accepted.values[mark]) for mark in marks]
+                    yield wire.encode([*self._typed(accepted), *marked, ("int8", pa.array(accepted.rows))])
 
-            staged = self._copy(merge.STAGE, [merge.ROW], encoded())
+            staged = self._copy(merge.STAGE, [*marks, merge.ROW], encoded())
             may_repeat = bool(self.plan.key) and (not hashable or hashes.may_repeat())
         self._refuse_bad_source()
         merge.cast_rare_types(self.connection, self.plan.columns)
@@ -135,10 +131,10 @@ class Writer:
         # What a whole file lacks stays as it is. What an API's records lack is gone from them.
         is_file = isinstance(self.source.origin, FileOrigin)
         lacking = set(self.checking.mapper.lacking()) - set(self.plan.key)
-        untouched = lacking if is_file else lacking & self.self_filling
-        columns = [column for column in self.plan.columns if column.name not in untouched]
-        self_filling = self.self_filling - untouched
-        return Merge(self.connection, self.table, columns, self_filling, self.plan.key, self.plan.version, self.load_id)
+        plan = self.plan
+        untouched = lacking if is_file else lacking & plan.self_filling.keys()
+        columns = [column for column in plan.columns if column.name not in untouched]
+        return Merge(self.connection, self.table, columns, plan.self_filling, plan.key, plan.version, self.load_id)
 
     def _delete_missing(self, sql: Merge) -> None:
         if self.checking.has_unreadable_key:
@@ -181,13 +177,16 @@ class Writer:
         return Reject(fault.row, ", ".join(columns), value, reason, raw, f" (row {fault.earlier_row})")
 
     def _merge(self, sql: Merge, staged: int) -> None:
-        newer = self.ruling.newer_loads
-        changes = sql.find_changes(by_version=not self.options.snapshot, newer_loads=newer)
-        if newer and changes["changed"] and not (self.plan.version or self.ruling.newer_are_traceable):
+        changes = sql.find_changes(
+            by_version=not self.options.snapshot,
+            newer_loads=self.ruling.newer_loads,
+            traceable=self.ruling.newer_are_traceable,
+        )
+        if changes["in doubt"]:
             raise Refusal(
                 f"{self.source.name} is older than a file already merged into {self.table.name}, and would "
-                f"overwrite {changes['changed']:,} rows that may be newer; list it in skip=, send it again "
-                "if it should win, or give the table a version column"
+                f"overwrite {changes['in doubt']:,} rows that may be newer; list it in skip=, "
+                "or send it again if it should win"
             )
         self.counts["unchanged"] = staged - sum(changes.values())
         self.counts["superseded"] += changes["stale"]

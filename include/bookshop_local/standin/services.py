@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -39,6 +40,7 @@ def serving(server: BaseServer) -> Iterator[None]:
 
 @contextmanager
 def running(host: str = "127.0.0.1", ports: Ports | None = None, now: datetime | None = None) -> Iterator[StandIns]:
+    logging.getLogger("mail.log").setLevel(logging.WARNING)
     ports = ports or Ports(0, 0, 0)
     api, catchers, storage = ShopApi(now), Catchers(), Storage(host, ports.s3)
 

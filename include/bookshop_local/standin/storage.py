@@ -57,6 +57,8 @@ class Storage:
         return self._moto(environ, start_response)
 
     def _deliver(self, feed: str, last_day: date) -> None:
+        if (feed, last_day) in self._delivered:
+            return
         extension, content = FEEDS[feed]
         for age in reversed(range(TILL_DAYS if feed == "till_sales" else 1)):
             day = last_day - timedelta(days=age)

@@ -38,6 +38,8 @@ SAVED_AS = {
     "total": CLEAN + "Total,,21.50\n\n",
     "short total": CLEAN + "TOTAL:,21.50\n",
     "header again": CLEAN.replace("2,Emma", "id,title,unit_price\n2,Emma"),
+    "two files joined": CLEAN.replace("2,Emma", "\ufeffid,title,unit_price\n2,Emma"),
+    "ctrl-z": CLEAN + "\x1a",
     "index column": ",id,title,unit_price\n0,1,Café,9.5\n1,2,Emma,12\n",
     **{encoding: CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")},
     "utf-16-be": ("\ufeff" + CLEAN).encode("utf-16-be"),
@@ -85,13 +87,15 @@ def test_a_ragged_row_is_a_reject_with_its_spreadsheet_row_number(db):
         "3,4",
         '4,"a "b" c",1',
         "5,ok,x",
+        '6,"12" vinyl",1',
     ]
-    assert counts(db.load("\n".join(lines), max_rejected=4)) == {"inserted": 1, "rejected": 4}
+    assert counts(db.load("\n".join(lines), max_rejected=5)) == {"inserted": 1, "rejected": 5}
     assert [(row, reason.split(";")[0]) for row, _, _, reason in db.rejects()] == [
         (5, "has more cells than the header"),
         (6, "has fewer cells than the header"),
         (7, "has a stray quote"),
         (8, "is not a number"),
+        (9, "has a stray quote"),
     ]
 
 
@@ -119,6 +123,13 @@ def test_a_ragged_row_is_a_reject_with_its_spreadsheet_row_number(db):
 def test_a_refusal_names_its_cause(db, content, cause):
     db.create(TABLE)
     assert cause in db.refusal(content, max_rejected=9).headline
+
+
+@pytest.mark.parametrize(("lines", "loaded"), [("1,12,50,", []), ("1,a, b,\n2,c, d,\n3,Homer,", [(3, "Homer", None)])])
+def test_a_few_long_rows_are_no_habit_of_trailing_separators(db, lines, loaded):
+    db.create("id integer, title text, note text")
+    db.load(f"id,title,note\n{lines}\n", max_rejected=2)
+    assert db.rows() == loaded
 
 
 def test_a_header_with_no_rows_loads_nothing(db):

@@ -1,6 +1,9 @@
 """Workbooks, JSON Lines, Parquet and archives."""
 
 import gzip
+import io
+import re
+import zipfile
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -64,7 +67,7 @@ def test_a_refusal_names_its_cause(db, content, cause):
 
 def test_a_json_line_that_is_no_record_is_a_reject(db):
     db.create("id integer primary key, note text")
-    receipt = db.load('\ufeff{"id": 1, "note": "a\u2028b"}\r\n\r\n7\r\n{"id": "x"}', max_rejected=2)
+    receipt = db.load('\ufeff{"id": 1, "note": "a\u2028b"}\r\n\r\n7\r\n{"id": NaN}', max_rejected=2)
     assert counts(receipt) == {"inserted": 1, "rejected": 2}
     assert [row for row, *_ in db.rejects()] == [3, 4]
     assert db.rows() == [(1, "a\u2028b")]
@@ -114,6 +117,28 @@ def test_a_workbooks_bad_cells_are_rejects_on_their_own_rows(db):
 def test_a_formula_with_no_saved_result_is_refused(db):
     db.create("id integer primary key, price numeric")
     assert "formula in B2" in db.refusal(as_xlsx([("id", "price"), (1, "=1+1")])).headline
+
+
+def test_a_formula_that_a_library_saved_as_zero_is_refused(db):
+    with zipfile.ZipFile(io.BytesIO(as_xlsx([("id", "price"), (1, "=1+1")]))) as archive:
+        parts = {name: re.sub(rb"<v ?/>|<v></v>", b"<v>0</v>", archive.read(name)) for name in archive.namelist()}
+    db.create("id integer primary key, price numeric")
+    assert "formula in B2" in db.refusal(as_zip(parts)).headline
+    parts["xl/workbook.xml"] = parts["xl/workbook.xml"].replace(b'fullCalcOnLoad="1"', b"")
+    assert db.load(as_zip(parts)).inserted == 1
+
+
+@pytest.mark.parametrize("save", [as_xlsx, as_parquet])
+def test_a_whole_float_keeps_all_its_digits(db, save):
+    db.create("code text, isbn bookshop_meta.isbn")
+    db.load(save([("code", "isbn"), (1234567890123456.0, 9780306406157.0)]))
+    assert db.rows() == [("1234567890123456", "9780306406157")]
+
+
+def test_a_formulas_error_is_a_reject_in_text_and_a_string_in_extra(db):
+    db.create("id integer primary key, title text, _extra jsonb")
+    db.load(as_xlsx([("id", "title", "other"), (1, "#REF!", 1), (2, "#1 hit", "#N/A")]), max_rejected=1)
+    assert db.rows() == [(2, "#1 hit", {"other": "#N/A"})]
 
 
 def test_the_sheet_that_fits_is_read_and_several_need_a_choice(db):

@@ -24,7 +24,9 @@ _BRACED_ITEM = re.compile(r'\s*(?:"((?:[^"\\]|\\.)*)"|([^",{}\\]+?))\s*,', re.DO
 
 def as_json(cells: Cells) -> pa.Array:
     """Each cell as a JSON value: literals as they are, and the rest as strings."""
-    text = cells.text if cells.literal is None else without(cells.text, cells.literal)
+    text = cells.text
+    if cells.literal is not None:  # JSON has no literal for a formula's error, NaN or infinity.
+        text = without(text, cells.literal & ~mask(pc.match_substring_regex(text, r"^-?[#nNsiI]")))
     content = np.frombuffer(text_bytes(text), np.uint8)
     for code in (ord("\\"), ord('"'), *np.unique(content[content < 0x20]).tolist()):
         if code in content:

@@ -21,6 +21,8 @@ def check_text(cells: Cells, rows: Rows, *, length: int | None = None) -> Checke
     if cells.literal is not None:
         nested = cells.literal & mask(pc.match_substring_regex(cells.text, r"^[\[{]"))
         checked = checked.rejecting(nested, "is an object or a list; use jsonb, or lift a field out with columns=")
+        is_error = cells.literal & mask(pc.starts_with(cells.text, "#"))
+        checked = checked.rejecting(is_error, "is a formula's error")
     if length is not None:
         too_long = mask(pc.greater(pc.utf8_length(cells.text), length))
         checked = checked.rejecting(too_long, f"is longer than {length} characters")
