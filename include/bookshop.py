@@ -14,7 +14,7 @@ import uuid
 import warnings
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from datetime import date, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -87,6 +87,7 @@ class BookshopApiHook(BaseHook):
         super().__init__()
         self.conn_id = conn_id
         self.overrides = api or {}
+        self.export_reason = ""
         self._api: Api | None = None
 
     @property
@@ -107,12 +108,18 @@ class BookshopApiHook(BaseHook):
         return Api(url, settings, connection.login, connection.password)
 
     @cached_property
-    def client(self) -> Client:
+    def _client(self) -> Client:
         return Client(self.api)
+
+    @cached_property
+    def client(self) -> Client:
+        """Makes its requests through `get_conn`, which a subclass may override."""
+        self._client.http = self.get_conn()
+        return self._client
 
     @_task_errors()
     def get_conn(self) -> httpx.Client:
-        return self.client.http
+        return self._client.http
 
     @_task_errors()
     def fetch(self, endpoint: str, since: str | date | None = None) -> list[dict[str, Any]]:
@@ -143,9 +150,11 @@ class BookshopApiHook(BaseHook):
         return exports.start(self.client, endpoint, parse_moment(since, "since"), None, key=str(uuid.uuid4()))
 
     async def async_export_status(self, job_id: str) -> str:
-        """One of pending, ready, failed and cancelled."""
+        """One of pending, ready, failed and cancelled. `export_reason` then has the API's word on why."""
         with _task_errors():
-            return (await exports.look_up_async(await self.async_api(), job_id)).status.value
+            job = await exports.look_up_async(await self.async_api(), job_id)
+        self.export_reason = job.reason
+        return job.status.value
 
     @_task_errors()
     def wait_for_export(self, job_id: str, *, poll_interval: float = 30, timeout: float = 6 * 3600) -> None:
@@ -327,7 +336,11 @@ class BookshopTableOperator(BaseOperator):
             isinstance(each, dict) and each.get("table") == table for each in written
         )
 
-    def _announce_target(self, context: Context, conn_id: str, **more: str) -> str | ddl.DdlFile:
+    def _link_facts(self) -> dict[str, Any]:
+        """What the task's links need to know, beside its table."""
+        raise NotImplementedError
+
+    def _announce_target(self, context: Context) -> str | ddl.DdlFile:
         """The table, which is also pushed early so that the task's links work while it runs."""
         target: str | ddl.DdlFile = self.table
         if self._table_file and self._is_written_in_dag(self._table_file):
@@ -335,7 +348,7 @@ class BookshopTableOperator(BaseOperator):
             sql = self.table if is_read else ddl.read_ddl_file(self._table_file, sql_folders(self.get_dag()))
             target = ddl.parse_ddl(self._table_file, sql)
         name = target.table if isinstance(target, ddl.DdlFile) else target
-        _push(context, TARGET_XCOM, {"table": name, "warehouse_conn_id": conn_id, **more})
+        _push(context, TARGET_XCOM, {"table": name, **self._link_facts()})
         return target
 
 
@@ -373,8 +386,11 @@ class BookshopLoadOperator(BookshopTableOperator):
         self.reload = reload
         self._warehouse: Warehouse | None = None
 
-    def _destination(self, context: Context, **announced: str) -> Destination:
-        target = self._announce_target(context, self.warehouse_conn_id, **announced)
+    def _link_facts(self) -> dict[str, Any]:
+        return {"warehouse_conn_id": self.warehouse_conn_id}
+
+    def _destination(self, context: Context) -> Destination:
+        target = self._announce_target(context)
         destination = BookshopWarehouseHook(self.warehouse_conn_id).destination(target, Options.of(self), context)
         self._warehouse = destination.warehouse
         return destination
@@ -382,8 +398,8 @@ class BookshopLoadOperator(BookshopTableOperator):
     def _report(self, context: Context, receipt: Receipt) -> int:
         self.log.info("%s", receipt)
         _push(context, RECEIPT_XCOM, receipt.as_dict())
-        for outlet in self.outlets if "outlet_events" in (context or {}) else ():
-            if isinstance(outlet, Asset):
+        for outlet in self.outlets:
+            if isinstance(outlet, Asset) and "outlet_events" in (context or {}):
                 context["outlet_events"][outlet].extra.update(receipt.as_dict())
         return receipt.accepted
 
@@ -489,10 +505,9 @@ class BookshopApiToWarehouseOperator(BookshopLoadOperator):
     def _source(self) -> str:
         return source_name(self.conn_id, self.endpoint)
 
-    def _destination(self, context: Context, **announced: str) -> Destination:
-        return super()._destination(
-            context, api_conn_id=self.conn_id, endpoint=self.endpoint.partition("?")[0], **announced
-        )
+    def _link_facts(self) -> dict[str, Any]:
+        own = {"api_conn_id": self.conn_id, "console_url": (self.api or {}).get("console_url")}
+        return super()._link_facts() | own | {"endpoint": self.endpoint.partition("?")[0]}
 
     def _span(self, destination: Destination) -> Span:
         from bookshop_ingest import api_loads
@@ -523,7 +538,7 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
         self,
         *,
         deferrable: bool = conf.getboolean("operators", "default_deferrable", fallback=False),
-        poll_interval: float = 30,
+        poll_interval: timedelta | float = 30,
         export_timeout: timedelta | float = timedelta(hours=6),
         **kwargs: Any,
     ) -> None:
@@ -535,24 +550,31 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
 
     def execute(self, context: Context) -> int:
         with _task_errors():
-            ticket = self._claim(context)
+            destination = self._destination(context)
+            ticket = self._claim(context, destination)
             self._job_id = job_id = str(ticket.job_id)
-            destination = self._destination(context, job_id=job_id)
+            self._announce_target(context)
             if self.deferrable:
                 self._defer(ticket)
             with self._cancelled_on_failure():
-                exports.wait(self.hook.client, job_id, poll_interval=self.poll_interval, deadline=ticket.deadline)
-            return self._load(context, destination, ticket)
+                self.hook.wait_for_export(
+                    job_id, poll_interval=self._poll_seconds, timeout=ticket.deadline - time.time()
+                )
+            return self._load(context, destination, ticket.span)
 
-    def execute_complete(self, context: Context, event: dict[str, Any], ticket: dict[str, Any]) -> int:
+    def execute_complete(self, context: Context, event: dict[str, Any], ticket: dict[str, Any] | None = None) -> int:
         with _task_errors():
-            self._job_id = event["job_id"]
+            self._job_id, reason = event["job_id"], event.get("reason", "")
+            destination = self._destination(context)
             with self._cancelled_on_failure():
                 if event["status"] == "refused":
-                    raise Refusal(event["reason"])
-                exports.Job(event["job_id"], exports.Status(event["status"]), event["reason"]).raise_unless_ready()
-            destination = self._destination(context, job_id=event["job_id"])
-            return self._load(context, destination, exports.Ticket.from_json(ticket))
+                    raise Refusal(reason)
+                exports.Job(event["job_id"], exports.Status(event["status"]), reason).raise_unless_ready()
+            # Only the ticket knows when the job began, and so how far the watermark may move.
+            span = (
+                exports.Ticket.from_json(ticket).span if ticket else replace(self._span(destination), is_routine=False)
+            )
+            return self._load(context, destination, span)
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         try:
@@ -568,23 +590,32 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
         self._cancel_job()
         super().on_kill()
 
-    def _claim(self, context: Context) -> exports.Ticket:
+    @property
+    def _poll_seconds(self) -> float:
+        return _duration(self.poll_interval).total_seconds()
+
+    def _link_facts(self) -> dict[str, Any]:
+        return super()._link_facts() | {"job_id": self._job_id}
+
+    def _claim(self, context: Context, destination: Destination) -> exports.Ticket:
         store = (context or {}).get("task_state_store")
         # A clear raises max_tries, and so tells itself from a retry.
         request = [self._source, self.since, self.until, getattr((context or {}).get("ti"), "max_tries", None)]
         wanted = exports.Ticket(
             request=str(request),
             key=str(uuid.uuid4()),
-            span=self._span(self._destination(context)),
+            span=self._span(destination),
             deadline=time.time() + _duration(self.export_timeout).total_seconds(),
             conn_id=self.conn_id,
+            api=dict(self.api or {}),
+            endpoint=self.endpoint,
         )
 
         def save(ticket: exports.Ticket) -> None:
             if store is not None:
                 store.set(EXPORT_STATE_KEY, ticket.to_json())
 
-        return exports.claim(self.hook.client, self.endpoint, wanted, _stored_ticket(context), save)
+        return exports.claim(self.hook.client, wanted, _stored_ticket(context), save)
 
     def _defer(self, ticket: exports.Ticket) -> None:
         deadline = ticket.deadline
@@ -592,7 +623,7 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
             deadline = min(deadline, time.time() + self.execution_timeout.total_seconds())
         self.defer(
             trigger=BookshopExportTrigger(
-                self.conn_id, str(ticket.job_id), self.poll_interval, deadline=deadline, api=self.api
+                self.conn_id, str(ticket.job_id), self._poll_seconds, deadline=deadline, api=self.api
             ),
             method_name="execute_complete",
             kwargs={"ticket": ticket.to_json()},
@@ -600,17 +631,17 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
             timeout=timedelta(seconds=max(deadline - time.time(), 0) + 120),
         )
 
-    def _load(self, context: Context, destination: Destination, ticket: exports.Ticket) -> int:
+    def _load(self, context: Context, destination: Destination, span: Span) -> int:
         from bookshop_ingest import api_loads
 
-        receipt = api_loads.load_export(destination, self.hook.client, self._source, str(ticket.job_id), ticket.span)
+        receipt = api_loads.load_export(destination, self.hook.client, self._source, str(self._job_id), span)
         return self._report(context, receipt)
 
     @contextmanager
     def _cancelled_on_failure(self) -> Iterator[None]:
         try:
             yield
-        except LoadError:
+        except (LoadError, AirflowException):
             self._cancel_job()
             raise
 
@@ -619,7 +650,7 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
         if job_id:
             try:
                 self.hook.cancel_export(job_id)
-            except (AirflowException, AirflowFailException) as error:
+            except AirflowException as error:
                 self.log.warning("Export %s could not be cancelled: %s", job_id, error)
 
 
@@ -673,13 +704,12 @@ class BookshopExportTrigger(BaseTrigger):
     async def _poll(self) -> tuple[str, str]:
         try:
             async with self._turn():
-                job = await exports.look_up_async(await self._hook.async_api(), self.job_id)
-        except Outage as outage:
-            self.log.warning("%s; polling goes on", outage.headline)
-            return exports.Status.PENDING.value, outage.headline
-        except Refusal as refusal:
-            return "refused", refusal.headline
-        return job.status.value, job.reason
+                return await self._hook.async_export_status(self.job_id), self._hook.export_reason
+        except AirflowFailException as refusal:
+            return "refused", str(refusal).splitlines()[0]
+        except AirflowException as outage:
+            self.log.warning("Polling goes on: %s", outage)
+            return exports.Status.PENDING.value, str(outage).splitlines()[0]
 
     def _turn(self) -> asyncio.Semaphore:
         return self._turns.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(16))
@@ -693,20 +723,24 @@ class BookshopCheckOperator(BookshopTableOperator):
         self.conn_id = conn_id
         self.redshift_conn_id = redshift_conn_id
 
+    def _link_facts(self) -> dict[str, Any]:
+        return {"warehouse_conn_id": self.redshift_conn_id or self.conn_id}
+
     def _select(self, context: Context, query: str, after: str) -> tuple[str, Any]:
         """The table's name, and the first row of `query FROM table after`."""
         conn_id = self.redshift_conn_id or self.conn_id
-        target = self._announce_target(context, conn_id)
+        target = self._announce_target(context)
         name = target.table if isinstance(target, ddl.DdlFile) else target
         hook: DbApiHook = BaseHook.get_connection(conn_id).get_hook()
         for parts in spellings(name):
             try:
                 return name, hook.get_first(f"{query} from {quote(*parts)} {after}")
             except Exception as error:
-                if sql_state(error) == "42703":
-                    raise Refusal(f"{name} has no such column; check date_column=", str(error)) from None
+                if sql_state(error) in ("42703", "42883"):
+                    raise Refusal(f"{name} has no such column of dates; check date_column=", str(error)) from None
                 if sql_state(error) not in ("42P01", "3F000"):
-                    raise
+                    problem = f"Cannot read {name} through {conn_id}; check that the database is up, and the rights"
+                    raise Outage(problem, str(error)) from None
         raise Refusal(f"The table {name} does not exist; check its name, and that its load comes first")
 
 
@@ -737,7 +771,8 @@ class CountRowsOperator(BookshopCheckOperator):
                 raise Refusal("day= is empty; for a run with no logical date, use {{ dag_run.run_after | ds }}")
             day, column = moment.date(), quote(self.date_column)
             that_day = f"{column} >= '{day} 00:00:00+00' and {column} < '{day + timedelta(days=1)} 00:00:00+00'"
-            name, (count,) = self._select(context, "select count(*)", f"where {that_day}")
+            is_date = f"extract(year from {column}) > 0"  # Fails for text, which would compare wrongly.
+            name, (count,) = self._select(context, "select count(*)", f"where {that_day} and {is_date}")
         self.log.info("%s has %d rows for %s", name, count, day)
         return int(count)
 

@@ -7,7 +7,8 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
-from cosmos import DbtTaskGroup, ExecutionConfig, ProfileConfig, ProjectConfig, RenderConfig
+from airflow.sdk.execution_time import task_runner
+from cosmos import DbtTaskGroup, ExecutionConfig, ProfileConfig, ProjectConfig, RenderConfig, settings
 from cosmos.constants import ExecutionMode, InvocationMode, LoadMode, TestBehavior
 from cosmos.operators.local import DbtBuildLocalOperator
 from cosmos.profiles import PostgresUserPasswordProfileMapping
@@ -26,6 +27,11 @@ PROFILE = ProfileConfig(
     profile_mapping=PostgresUserPasswordProfileMapping(conn_id=WAREHOUSE_CONN_ID, profile_args={"schema": "marts"}),
 )
 
+# Cosmos keeps its list of models in an Airflow variable. A DAG that is imported outside Airflow's own
+# processes, as by a test or `astro dev parse`, has no database to ask for it.
+if not hasattr(task_runner, "SUPERVISOR_COMMS"):
+    settings.enable_cache_dbt_ls = False
+
 
 def marts_group(group_id: str) -> DbtTaskGroup:
     """A task for each model, which builds it and runs its tests."""
@@ -38,6 +44,7 @@ def marts_group(group_id: str) -> DbtTaskGroup:
         ),
         render_config=RenderConfig(
             dbt_executable_path=DBT,
+            invocation_mode=InvocationMode.SUBPROCESS,
             # A manifest would silently omit a model that is newer than it.
             load_method=LoadMode.DBT_LS,
             test_behavior=TestBehavior.BUILD,

@@ -97,8 +97,8 @@ def fetch(client: Client, endpoint: str, since: datetime | None) -> list[Any]:
     settings = replace(client.api.settings, until_param="")
     url = Window(since, None).url(httpx.URL(client.api.url(endpoint)), settings)
     records = [record for page in Pager(client, _plain_identity).pages(url) for record in page]
-    if settings.paging in ("page", "offset"):  # Rows that shifted were read twice.
-        return list({fingerprint(_plain_identity(record)): record for record in records}.values())
+    if settings.paging == "page":  # A range that was read again gave its records again.
+        return list({fingerprint(record): record for record in records}.values())
     return records
 
 

@@ -11,12 +11,15 @@ from datetime import UTC, datetime, timedelta
 
 from airflow.models.task_state_store import TaskStateStoreModel as Stored
 from airflow.models.taskinstance import TaskInstance
-from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundException
+from airflow.sdk.exceptions import AirflowException
 from airflow.utils.session import create_session
 from sqlalchemy import and_, select
 
 from bookshop import EXPORT_STATE_KEY, BookshopApiHook
+from bookshop_ingest.api import exports
 from bookshop_ingest.api.exports import Ticket
+from bookshop_ingest.errors import Outage, Refusal
+from bookshop_plugins.error_text import error_line
 
 log = logging.getLogger(__name__)
 _LOOKBACK = timedelta(days=1)
@@ -36,19 +39,28 @@ class AbandonedExports:
             .join(TaskInstance, and_(*same_task))
             .where(
                 Stored.key == EXPORT_STATE_KEY,
-                TaskInstance.state.in_(["failed", "skipped", "upstream_failed", "removed"]),
+                TaskInstance.state.in_(["success", "failed", "skipped", "upstream_failed", "removed"]),
                 TaskInstance.updated_at > datetime.now(UTC) - _LOOKBACK,
             )
         )
         with create_session(scoped=False) as session:
             stored = [json.loads(value) for value in session.scalars(query)]
         # With a state backend of its own, a deployment has only a reference here.
-        tickets = [Ticket.from_json(each) for each in stored if each.get("job_id")]
+        tickets = [Ticket.from_json(each) for each in stored if "key" in each]
         self._settled &= {ticket.key for ticket in tickets}
         for ticket in tickets:
             if ticket.key not in self._settled:
-                try:
-                    BookshopApiHook(ticket.conn_id).cancel_export(str(ticket.job_id))
-                except (AirflowFailException, AirflowNotFoundException) as error:
-                    log.warning("Export %s cannot be cancelled: %s", ticket.job_id, error)
-                self._settled.add(ticket.key)
+                self._cancel_if_pending(ticket)
+
+    def _cancel_if_pending(self, ticket: Ticket) -> None:
+        try:
+            client = BookshopApiHook(ticket.conn_id, api=ticket.api).client
+            with client.http:
+                job = exports.look_up(client, ticket.job(client), attempts=2)
+                if job.status is exports.Status.PENDING:
+                    exports.cancel(client, job.id)
+        except Outage:
+            return  # The next pass tries again.
+        except (Refusal, AirflowException) as error:
+            log.warning("The export of %s cannot be cancelled: %s", ticket.conn_id, error_line(error))
+        self._settled.add(ticket.key)

@@ -2,20 +2,11 @@
 
 from __future__ import annotations
 
-import re
-
 from airflow.sdk._shared.secrets_masker import redact
 
-LONGEST = 500
+from bookshop_ingest.masking import mask_secrets
 
-# What Airflow's masker cannot know: secrets that never came from a connection or a variable.
-_CREDENTIALS = re.compile(
-    r"(?P<label>://[^\s/:@]*:(?=[^\s/]*@)"
-    r"|\b(?:Bearer|Basic) (?=[\w.~+/=-]{12})"
-    r"|(?:password|passwd|secret|token|signature|api[_-]?key)[\"']?\s?[=:]\s?[\"']?)"
-    r"[^\s&\"'@]+",
-    re.IGNORECASE,
-)
+LONGEST = 500
 
 
 def error_line(error: object) -> str:
@@ -24,5 +15,5 @@ def error_line(error: object) -> str:
     line = next((line.strip() for line in text.splitlines() if line.strip()), "")
     if isinstance(error, BaseException) and not type(error).__name__.startswith("Airflow"):
         line = f"{type(error).__name__}: {line}".removesuffix(": ")
-    line = _CREDENTIALS.sub(r"\g<label>***", line[: 4 * LONGEST] or type(error).__name__)
+    line = mask_secrets(line[: 4 * LONGEST] or type(error).__name__)
     return line if len(line) <= LONGEST else line[: LONGEST - 1] + "…"

@@ -48,7 +48,7 @@ class BookshopWarehouseLink(BaseOperatorLink):
                 pattern = pattern.replace(placeholder, quote(value, safe=""))
             return str(pattern)
         is_sql = getattr(operator, "task_type", None) == SQLExecuteQueryOperator.__name__
-        conn_id = target.get("warehouse_conn_id") or (is_sql and _written(operator, "conn_id"))
+        conn_id = target.get("warehouse_conn_id") or _written(operator, "conn_id" if is_sql else "warehouse_conn_id")
         return airflow_path(framed(view_path("table", conn_id or bookshop.WAREHOUSE_CONN_ID, name=table)))
 
 
@@ -65,7 +65,7 @@ class BookshopConsoleLink(BaseOperatorLink):
             extras = bookshop.BookshopApiHook.get_connection(conn_id).extra_dejson
         except AirflowNotFoundException:
             return ""
-        console = urlsplit(extras.get("console_url") or "")
+        console = urlsplit(target.get("console_url") or extras.get("console_url") or "")
         if console.scheme not in ("http", "https"):
             return ""
         # Without a login or a query, either of which may hold a secret.
@@ -80,6 +80,7 @@ def _announced(ti_key: TaskInstanceKey) -> dict[str, str]:
     """What the task said of itself when it started, with its templates and mapped values filled in."""
     from airflow.models.xcom import XComModel
     from airflow.utils.session import create_session
+    from sqlalchemy.exc import SQLAlchemyError
 
     query = XComModel.get_many(
         run_id=ti_key.run_id,
@@ -88,8 +89,11 @@ def _announced(ti_key: TaskInstanceKey) -> dict[str, str]:
         task_ids=ti_key.task_id,
         map_indexes=ti_key.map_index,
     )
-    with create_session(scoped=False) as session:
-        row = session.execute(query.with_only_columns(XComModel.value)).first()
+    try:
+        with create_session(scoped=False) as session:
+            row = session.execute(query.with_only_columns(XComModel.value)).first()
+    except SQLAlchemyError:  # As in a unit test, which has no database.
+        return {}
     value = XComModel.deserialize_value(row) if row else None
     return value if isinstance(value, dict) else {}
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from airflow.sdk import Context
 
-from bookshop import RECEIPT_XCOM, BookshopLoadOperator
+from bookshop import RECEIPT_XCOM, TARGET_XCOM, BookshopLoadOperator
 from bookshop_plugins.error_text import error_line
 from bookshop_plugins.failures import FAILURE_XCOM
 
@@ -114,7 +114,12 @@ def _is_load(task: Any) -> bool:
 
 
 def _receipts(instance: Any, tasks: Sequence[TaskRef]) -> dict[TaskRef, dict[str, Any]]:
-    return {task: receipt for task in tasks if (receipt := _pull(instance, task, RECEIPT_XCOM))}
+    receipts = {task: receipt for task in tasks if (receipt := _pull(instance, task, RECEIPT_XCOM))}
+    # Rejects get a link, which needs to know their warehouse.
+    return {
+        task: ((each["rejected"] and _pull(instance, task, TARGET_XCOM)) or {}) | each
+        for task, each in receipts.items()
+    }
 
 
 def _pull(instance: Any, task: TaskRef, key: str) -> dict[str, Any] | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from bookshop import WAREHOUSE_CONN_ID
 from bookshop_ingest.receipt import describe_counts
 from bookshop_plugins.outcomes import Outcome, TaskRef
 from bookshop_plugins.urls import airflow_url, framed, run_path, task_path, view_path
@@ -77,5 +78,7 @@ def _receipt_lines(outcome: Outcome) -> Iterator[str]:
 def _receipt_line(task: TaskRef, receipt: dict[str, Any]) -> str:
     line = f"• {_code(receipt['table'])} ({_code(task)}): {describe_counts(receipt)}"
     if receipt["rejected"]:
-        line += f" · <{airflow_url(framed(view_path('table', name=receipt['table'], outcome='rejects')))}|Rejects>"
+        warehouse = receipt.get("warehouse_conn_id", WAREHOUSE_CONN_ID)
+        rejects = view_path("table", warehouse, name=receipt["table"], outcome="rejects")
+        line += f" · <{airflow_url(framed(rejects))}|Rejects>"
     return line

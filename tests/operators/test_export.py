@@ -79,6 +79,16 @@ def test_a_try_that_dies_before_it_learns_the_jobs_id_starts_no_second_job(api, 
     assert (run(export(), context), len(exports.jobs)) == (5, 1)
 
 
+def test_a_clear_cancels_a_job_whose_id_was_never_learnt(api, exports):
+    exports.seconds, context = 60, task_context()
+    api.respond = lambda request: api.api.respond(request) and Response(status=503)
+    with pytest.raises(AirflowException, match="503"):
+        run(export(), context)
+    api.respond, context["ti"].max_tries = api.api.respond, 1
+    deferral(context)
+    assert [job.status for job in exports.jobs.values()] == ["cancelled", "pending"]
+
+
 def test_a_retry_after_a_failed_job_starts_a_new_one(exports):
     context = task_context()
     deferral(context)

@@ -85,6 +85,8 @@ def test_an_outage_leaves_the_task_its_retries(api, connect):
     with pytest.raises(AirflowException, match="Cannot connect to the warehouse") as caught:
         run(load_items(warehouse_conn_id="down"))
     assert not isinstance(caught.value, AirflowFailException)
+    with pytest.raises(AirflowException, match="check that the database is up"):
+        run(HasRowsOperator(task_id="check", table="t", conn_id="down"))
 
 
 def test_on_kill_stops_a_load(db, api):
@@ -143,10 +145,11 @@ def test_the_checks_find_rows_and_count_a_day(db, connections, kind):
         ({"table": "t; drop table t"}, "does not exist"),
         ({"day": "2026-01-01' or '1"}, "not an ISO date"),
         ({}, "date_column="),
+        ({"date_column": "label"}, "date_column="),
     ],
 )
 def test_a_check_says_what_is_wrong_and_pastes_nothing_into_sql(db, connections, arguments, cause):
-    db.create("id integer")
+    db.create("id integer, label text")
     with pytest.raises(AirflowFailException, match=cause):
         run(CountRowsOperator(**{"task_id": "count", "table": "t", "day": "2026-01-01"} | arguments))
     assert db.rows() == []

@@ -10,6 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 from bookshop_ingest.errors import Outage
+from bookshop_local.processes import wait_until
+from bookshop_plugins.audit import connections as audit_connections
 from bookshop_plugins.audit import handoff, listener, service, store, sweep
 from bookshop_plugins.audit.events import event
 
@@ -61,13 +63,36 @@ def test_a_warehouse_that_hangs_holds_up_an_exit_by_at_most_a_second(lineage, co
 
 def test_without_a_lineage_connection_nothing_is_stored_and_the_log_says_so_once(db, lineage, monkeypatch, caplog):
     monkeypatch.delenv("AIRFLOW_CONN_BOOKSHOP_LINEAGE_DEFAULT")
-    monkeypatch.setattr(service, "_LOOKUP_SECONDS", 0)
+    monkeypatch.setattr(audit_connections, "FRESH_SECONDS", 0)
     listener.on_asset_alias_created(SimpleNamespace(name="alias"))
     listener.before_stopping(None)
     audit = service.AuditService()
     with caplog.at_level(logging.WARNING):
         audit.step(), audit.step()
     assert (states(db), caplog.text.count("There is no connection bookshop_lineage_default")) == ({}, 1)
+
+
+def test_a_connection_that_goes_missing_for_a_while_costs_no_event(db, lineage, monkeypatch):
+    monkeypatch.setattr(audit_connections, "FRESH_SECONDS", 0)
+    monkeypatch.setattr(handoff, "_RETRY_SECONDS", 0.01)
+    handoff.current().submit(event("before", None))
+    wait_until(lambda: states(db), "the first event")
+    with monkeypatch.context() as patch:
+        patch.delenv("AIRFLOW_CONN_BOOKSHOP_LINEAGE_DEFAULT")
+        time.sleep(0.1)
+        handoff.current().submit(event("during", None))
+        handoff.current().flush()
+    assert wait_until(lambda: states(db).get("during"), "the second event", seconds=10) == "pending"
+
+
+def test_an_import_error_is_an_event_when_it_changes_but_not_after_a_restart(monkeypatch):
+    submitted = []
+    monkeypatch.setattr(handoff, "current", lambda: SimpleNamespace(submit=submitted.append))
+    for errors in ("AABAB", "A"):
+        monkeypatch.setattr(listener, "_import_errors", {})
+        for error in errors:
+            listener.on_existing_dag_import_error(__file__, error)
+    assert list({each["event_id"]: each["error"] for each in submitted}.values()) == list("ABAB")
 
 
 def test_a_rejected_event_is_set_aside_and_a_failing_one_blocks_no_others(db, lineage):

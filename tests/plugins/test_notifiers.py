@@ -101,15 +101,16 @@ def test_a_plain_message_goes_when_the_details_cannot_be_had(slack):
     [
         ("\nfirst\nsecond", "first"),
         (OSError(), "OSError"),
-        ("at postgresql://me:hunter2@db/x", "at postgresql://me:***@db/x"),
+        ("at postgresql://me:hunt@r2@db/x", "at postgresql://me:***@db/x"),
         (
             "GET /x?access_token=abc&page=2 with Bearer abcdefghijklmnop",
             "GET /x?access_token=***&page=2 with Bearer ***",
         ),
+        ("?sig=a, password='two words' with Token abcdef0123456789", "?sig=*** password=*** with Token ***"),
         ("check the connection's token", "check the connection's token"),
         ("x" * 9_999, "x" * 499 + "…"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_an_error_leaves_as_one_masked_and_bounded_line(error, line):
     assert error_line(error) == line

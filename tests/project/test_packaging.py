@@ -65,7 +65,7 @@ from bookshop import BookshopExportToWarehouseOperator
 import bookshop_ingest.api_loads, bookshop_ingest.file_loads
 assert not any(map(find_spec, ["pytest", "moto", "hypothesis", "playwright", "dbt", "cosmos"]))
 assert {plugin["name"] for plugin in plugins_manager.get_plugin_info()} >= {"bookshop", "bookshop_audit"}
-print(type(Connection("mine", conn_type="bookshop").get_hook()).__name__)
+print(type(Connection(conn_id="mine", conn_type="bookshop").get_hook()).__name__)
 """
     settings = {"AIRFLOW_HOME": str(tmp_path / "home"), "AIRFLOW__CORE__PLUGINS_FOLDER": str(tmp_path / "empty")}
     assert run(programs / "python", "-c", check, env=settings, cwd=tmp_path).endswith("BookshopApiHook\n")

@@ -89,6 +89,14 @@ def test_a_kill_on_the_last_try_cancels_the_job(airflow, start, name, signal):
     airflow.wait_until(lambda: statuses(jobs) == ["cancelled"], "the cancellation")
 
 
+def test_a_mark_between_tries_cancels_the_job(airflow, start):
+    run, jobs = start("waiting_worker")
+    airflow.task_process(run, "export").kill()
+    airflow.await_state(run, "export", "up_for_retry")
+    airflow.mark(run, "export", "success")
+    airflow.wait_until(lambda: statuses(jobs) == ["cancelled"], "the cancellation")
+
+
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("limit", ["timeout", "execution_timeout"])
 def test_a_timeout_cancels_the_job(airflow, start, mode, limit):

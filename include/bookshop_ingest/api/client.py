@@ -41,12 +41,13 @@ class Transient(Outage):
     """One request failed in a way that the next may not."""
 
     retry_after: float = 0
-    is_rate_limit = False
+    status: int | None = None
 
 
 @dataclass(frozen=True)
 class Reply:
     url: httpx.URL
+    status: int
     headers: httpx.Headers
     next_link: str | None
     document: Any
@@ -112,7 +113,14 @@ class Requests:
             raise Refusal(
                 f"{where} did not answer with JSON; check the base URL and the endpoint", self.excerpt(body)
             ) from None
-        return Reply(response.url, response.headers, response.links.get("next", {}).get("url"), document, body[:2000])
+        return Reply(
+            response.url,
+            response.status_code,
+            response.headers,
+            response.links.get("next", {}).get("url"),
+            document,
+            body[:2000],
+        )
 
     def raise_for_status(self, response: httpx.Response, body: bytes) -> None:
         status = response.status_code
@@ -122,7 +130,7 @@ class Requests:
         if status in (408, 429) or status >= 500:
             error = Transient(problem, self.excerpt(body))
             error.retry_after = _seconds(response.headers.get("Retry-After", ""))
-            error.is_rate_limit = status == 429
+            error.status = status
             raise error
         remedy = "check the connection's token" if status in (401, 403) else "check the endpoint and its parameters"
         raise HttpRefusal(status, f"{problem}; {remedy}", self.excerpt(body))
@@ -217,13 +225,15 @@ class Client(Requests):
             return retrying(paced)
         except Transient as error:
             asked = f", and asks for a pause of {error.retry_after:.0f} s" if error.retry_after >= 1 else ""
-            raise Outage(f"{error.headline}{asked}; try again when the API is well", *error.details) from None
+            last = Transient(f"{error.headline}{asked}; try again when the API is well", *error.details)
+            last.status = error.status
+            raise last from None
 
     def _delay(self, state: tenacity.RetryCallState) -> float:
         error = state.outcome.exception() if state.outcome else None
         assert isinstance(error, Transient)
         delay = max(BACKOFF(state), error.retry_after)
-        if error.is_rate_limit:
+        if error.status == 429:
             self._not_before = max(self._not_before, time.monotonic() + delay)
         log.info("%s on attempt %d", error.headline, state.attempt_number)
         return delay

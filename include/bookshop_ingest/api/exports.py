@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
@@ -175,6 +175,8 @@ class Ticket:
     span: Span
     deadline: float
     conn_id: str
+    api: dict[str, Any]
+    endpoint: str
     job_id: str | None = None
 
     def to_json(self) -> Any:
@@ -184,24 +186,22 @@ class Ticket:
     def from_json(cls, stored: Any) -> Ticket:
         return msgspec.convert(stored, cls)
 
+    def job(self, client: Client) -> str:
+        """The job's id. If the reply that had it was lost, asking again with the same key gives it."""
+        return self.job_id or start(client, self.endpoint, self.span.since, self.span.until, self.key)
 
-def claim(
-    client: Client, endpoint: str, wanted: Ticket, stored: Ticket | None, save: Callable[[Ticket], None]
-) -> Ticket:
+
+def claim(client: Client, wanted: Ticket, stored: Ticket | None, save: Callable[[Ticket], None]) -> Ticket:
     """The stored job if it is still of use, and otherwise a new one."""
-
-    def started(ticket: Ticket) -> Ticket:
-        if ticket.job_id is None:
-            save(ticket)
-            ticket = replace(ticket, job_id=start(client, endpoint, ticket.span.since, ticket.span.until, ticket.key))
-            save(ticket)
-        return ticket
-
-    if stored and stored.request == wanted.request:
-        stored = started(stored)
-        status = look_up(client, str(stored.job_id)).status
-        if status is Status.READY or (status is Status.PENDING and time.time() < stored.deadline):
-            return stored
+    if stored:
+        with suppress(HttpRefusal):  # A request that the API refuses has no job.
+            save(stored := replace(stored, job_id=stored.job(client)))
     if stored and stored.job_id:
+        if stored.request == wanted.request:
+            status = look_up(client, stored.job_id).status
+            if status is Status.READY or (status is Status.PENDING and time.time() < stored.deadline):
+                return stored
         cancel(client, stored.job_id)
-    return started(wanted)
+    save(wanted)
+    save(started := replace(wanted, job_id=wanted.job(client)))
+    return started

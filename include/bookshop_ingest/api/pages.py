@@ -41,7 +41,7 @@ class Page:
 def get_page(client: Client, url: httpx.URL, *, attempts: int | None = None) -> Page:
     settings = client.api.settings
     reply = client.request("GET", url, attempts=attempts)
-    records = [] if reply.document is None else search(settings.data_path, reply.document, "data_path")
+    records = [] if reply.status == 204 else search(settings.data_path, reply.document, "data_path")
     if not isinstance(records, list):
         raise Refusal(
             f"The reply from {describe(url)} has no list at data_path={settings.data_path!r}; "
@@ -50,7 +50,7 @@ def get_page(client: Client, url: httpx.URL, *, attempts: int | None = None) -> 
         )
     has_more = total = None
     pointer = "Link header" if reply.next_link else None
-    for name, value in _envelope(reply.document):
+    for name, value in _envelope(reply.document, {*_ENVELOPES, *map(normalise, settings.data_path.split("."))}):
         plain = normalise(name).lstrip("_")
         if plain in _MORE_FIELDS and isinstance(value, bool):
             has_more = value
@@ -76,9 +76,9 @@ def search(path: str, document: Any, setting: str) -> Any:
         raise Refusal(f"{setting}={path!r} is not a JMESPath that fits the reply; correct it", str(error)) from None
 
 
-def _envelope(document: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
+def _envelope(document: Any, holders: set[str], depth: int = 0) -> Iterator[tuple[str, Any]]:
     """The fields around the records, where APIs keep their paging."""
-    for name, value in document.items() if isinstance(document, Mapping) and depth < 3 else ():
+    for name, value in document.items() if isinstance(document, Mapping) and depth < 5 else ():
         yield name, value
-        if normalise(name).lstrip("_") in _ENVELOPES:
-            yield from _envelope(value, depth + 1)
+        if {normalise(name), normalise(name).lstrip("_")} & holders:
+            yield from _envelope(value, holders, depth + 1)

@@ -13,12 +13,12 @@ from typing import Any
 import httpx
 import numpy as np
 
-from bookshop_ingest.api.client import Client, describe
+from bookshop_ingest.api.client import Client, Transient, describe
 from bookshop_ingest.api.pages import Page, get_page, search
-from bookshop_ingest.errors import LoadError, Outage, Refusal
+from bookshop_ingest.errors import Outage, Refusal
 from bookshop_ingest.json_text import encode_json
 
-_URL = re.compile(r"https?://|(/[^?\s]*)?\?\S*=")
+_URL = re.compile(r"https?://|[\w./~-]*\?\S*=")
 _MOST_EMPTY_PAGES = 1_000
 _MOST_PASSES = 6
 _MOST_STEPS_BACK = 100
@@ -27,6 +27,10 @@ _PAGES_REMEMBERED = 20
 
 def fingerprint(value: Any) -> int:
     return hash(encode_json(value))
+
+
+def _repeats_any(fingerprints: array[int]) -> bool:
+    return len(np.unique(fingerprints)) < len(fingerprints)
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ class Pager:
             pointer = search(self.client.api.settings.next_path, page.reply.document, "next_path")
         if pointer is None or pointer is False or pointer == "":
             return None
-        is_url = self._style == "link" or _URL.match(str(pointer))
+        is_url = self._style == "link" or _URL.match(str(pointer)) or str(pointer).startswith(url.path + "/")
         try:
             return page.reply.url.join(str(pointer)) if is_url else self._at(url, pointer)
         except httpx.InvalidURL:
@@ -99,7 +103,9 @@ class Pager:
             if marks & seen or empty_pages > _MOST_EMPTY_PAGES:
                 raise self._repeats(url)
             seen |= marks
-            page = get_page(self.client, next_url)
+            was_promised, page = page.has_more, get_page(self.client, next_url)
+            if was_promised and page.reply.status == 204:
+                raise self._ends_early(url, "has_more")
         if page.promises_more:
             raise self._ends_early(url, "has_more" if page.has_more else f"the {page.pointer}")
         if lowest_total is not None and read < lowest_total:
@@ -107,14 +113,19 @@ class Pager:
 
     def _by_number(self, url: httpx.URL, page: Page) -> Iterator[list[Any]]:
         """Rows that shift between pages are skipped, so a pass counts only if none did."""
+        last_pass = None
         for attempt in range(_MOST_PASSES):
             page = self.first_page(url) if attempt else page
-            identities, totals = array("q"), set()
+            identities, contents, totals = array("q"), array("q"), set()
             for each in self._numbered_pages(url, page):
                 yield each.records
                 identities.extend(fingerprint(self.identity(record)) for record in each.records)
+                contents.extend(map(fingerprint, each.records))
                 totals |= {each.total} if each.records or each is page else set()
-            if len(totals) > 1 or len(np.unique(identities)) < len(identities):
+            # Records that share a key in two equal passes have not moved: the API has both.
+            has_moved = _repeats_any(identities) and (contents != last_pass or _repeats_any(contents))
+            last_pass = contents
+            if has_moved or len(totals) > 1:
                 continue
             [total] = totals
             if total is None or len(identities) < total:
@@ -146,15 +157,19 @@ class Pager:
         """The records before page 1, of an API that counts from 0. Others repeat page 1, or object."""
         try:
             records = get_page(self.client, self._at(url, 0), attempts=3).records
-        except LoadError:
+        except Refusal:
             return []
+        except Transient as error:
+            if error.status == 500:  # What a negative SQL offset gives.
+                return []
+            records = get_page(self.client, self._at(url, 0)).records
         on_first = {fingerprint(self.identity(record)) for record in first.records}
         return [record for record in records if fingerprint(self.identity(record)) not in on_first]
 
     def _by_offset(self, url: httpx.URL, page: Page) -> Iterator[list[Any]]:
         """Each request starts at a record already read. If another is there, rows have moved up."""
         recent: deque[set[int]] = deque(maxlen=_PAGES_REMEMBERED)
-        offset = size = steps_back = stalls = 0
+        offset = size = read = steps_back = stalls = 0
         overlaps = False
         while True:
             marks = list(map(fingerprint, page.records))
@@ -168,14 +183,13 @@ class Pager:
                 fresh = [record for record, mark in zip(page.records, marks, strict=True) if mark not in known]
                 yield fresh
                 recent.append(set(marks))
-                reached = offset + len(marks)
-                is_last = len(marks) <= overlaps or (page.total is not None and reached >= page.total)
+                reached, read = offset + len(marks), read + len(fresh)
+                is_last = len(marks) <= overlaps or (page.total is not None and min(reached, read) >= page.total)
                 if page.has_more is False or (is_last and not page.promises_more):
                     if page.total is not None and reached < page.total:
                         raise self._ends_early(url, f"a total of {page.total:,} against {reached:,} read")
                     return
-                stalls = 0 if fresh else stalls + 1
-                steps_back = 0 if fresh else steps_back
+                stalls, steps_back = (0, 0) if fresh else (stalls + 1, steps_back)
                 if stalls > (_PAGES_REMEMBERED if marks else _MOST_EMPTY_PAGES):
                     raise self._repeats(url)
                 overlaps = len(marks) > 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-import re
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from datetime import UTC, date, datetime, time
@@ -11,8 +11,8 @@ from typing import Any, Self
 from urllib.parse import unquote, urlsplit
 
 from bookshop_ingest.errors import Refusal, listed
+from bookshop_ingest.masking import mask_secrets
 
-_SECRET_PARAMETER = re.compile(r"([?&][^=&]*(?:token|secret|password|signature|api_?key|consumer_key)=)[^&]*", re.I)
 _CHOICES = {"paging": ("cursor", "link", "page", "offset"), "time_format": ("iso", "iso_no_zone", "unix")}
 
 
@@ -113,7 +113,10 @@ def check_endpoint(endpoint: str) -> None:
 def source_name(conn_id: str, endpoint: str) -> str:
     """What the ledger calls an endpoint. A key in its query is left out."""
     check_endpoint(endpoint)
-    return f"{conn_id}:" + _SECRET_PARAMETER.sub(r"\1***", endpoint.lstrip("/"))
+    path = endpoint.lstrip("/")
+    if (masked := mask_secrets(path)) != path:  # Each value still needs a watermark of its own.
+        return f"{conn_id}:{masked} #{hashlib.sha256(path.encode()).hexdigest()[:8]}"
+    return f"{conn_id}:{path}"
 
 
 def parse_moment(value: str | date | None, name: str) -> datetime | None:

@@ -8,6 +8,8 @@
 
     select isbn, region, sum(quantity) as copies_sold
     from sales
-    where day > (select max(day) from sales) - {{ var('recent_days') }}
+    {# A mistyped year must not carry the window into the future. #}
+    where day <= current_date + 1
+      and day > (select max(day) from sales where day <= current_date + 1) - {{ var('recent_days') }}
     group by isbn, region
 {% endmacro %}

@@ -3,5 +3,3 @@
 listener --handoff--> bookshop_meta.audit_events --relay--> lineage service
    sweep -----------^
 """
-
-LINEAGE_CONN_ID = "bookshop_lineage_default"

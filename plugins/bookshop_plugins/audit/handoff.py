@@ -10,15 +10,10 @@ import os
 import threading
 import time
 from collections import deque
-from contextlib import suppress
 
-from airflow.sdk import BaseHook
-from airflow.sdk.exceptions import AirflowNotFoundException
-
-from bookshop import BookshopWarehouseHook
 from bookshop_ingest.warehouse import schema
-from bookshop_ingest.warehouse.database import Warehouse
-from bookshop_plugins.audit import LINEAGE_CONN_ID, store
+from bookshop_plugins.audit import store
+from bookshop_plugins.audit.connections import Connections
 from bookshop_plugins.audit.events import Event
 from bookshop_plugins.error_text import error_line
 
@@ -28,7 +23,6 @@ LONGEST_FLUSH = 0.9
 _MOST_WAITING = 10_000
 _RETRY_SECONDS = 5
 _LINGER_SECONDS = 2
-_LOOKUP_SECONDS = 60
 
 
 class Handoff:
@@ -38,8 +32,7 @@ class Handoff:
         self._changed = threading.Condition()
         self._is_storing = self._is_failing = False
         self._thread: threading.Thread | None = None
-        self._warehouse: Warehouse | None = None
-        self._looked_up_at = -float("inf")
+        self._connections = Connections()
 
     def submit(self, event: Event) -> None:
         with self._changed:
@@ -61,16 +54,16 @@ class Handoff:
             except Exception as error:
                 if not self._is_failing:
                     log.warning("Audit events wait for the warehouse: %s", error_line(error))
-                self._looked_up_at = -float("inf")
+                self._connections.expire()
                 self._finish(failing=True)
                 time.sleep(_RETRY_SECONDS)
 
     def _store_waiting(self) -> None:
-        if (warehouse := self._find_warehouse()) is None:
+        if (ends := self._connections.current()) is None:
             self._take()
             self._finish(failing=False)
             return
-        with warehouse.connect() as connection:
+        with ends.warehouse.connect() as connection:
             schema.upgrade(connection)
             while self._await_events(_LINGER_SECONDS):
                 events = self._take()
@@ -80,16 +73,6 @@ class Handoff:
                     self._events.extendleft(reversed(events))
                     raise
                 self._finish(failing=False)
-
-    def _find_warehouse(self) -> Warehouse | None:
-        """None while there is no lineage connection."""
-        if time.monotonic() - self._looked_up_at > _LOOKUP_SECONDS:
-            self._warehouse = None
-            with suppress(AirflowNotFoundException):
-                BaseHook.get_connection(LINEAGE_CONN_ID)
-                self._warehouse = BookshopWarehouseHook().warehouse
-            self._looked_up_at = time.monotonic()
-        return self._warehouse
 
     def _await_events(self, seconds: float | None) -> bool:
         with self._changed:

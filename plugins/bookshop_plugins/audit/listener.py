@@ -6,6 +6,7 @@ Arguments have no defaults: pluggy would pass the default in place of the value.
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -141,6 +142,8 @@ def _import_error(filename: str, stacktrace: str, *, is_new: bool) -> None:
         lines = stacktrace.rpartition('\n  File "')[2].splitlines()
         cause = next((line for line in lines[1:] if line and not line[0].isspace()), stacktrace)
         if is_new or _import_errors.get(filename) != cause:
+            # After a restart, an error in an unchanged file is the one that was reported before.
+            is_first = filename not in _import_errors and os.path.exists(filename)
+            identity = (filename, cause, os.path.getmtime(filename)) if is_first else None
             _import_errors[filename] = cause
-            identity = None if is_new else (filename, cause)
             handoff.current().submit(event("dag_import_error", identity, file=filename, error=error_line(cause)))

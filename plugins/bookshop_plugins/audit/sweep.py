@@ -10,7 +10,7 @@ from airflow.models.dagrun import DagRun
 from airflow.models.taskinstance import TaskInstance
 from airflow.models.taskinstancehistory import TaskInstanceHistory
 from airflow.utils.session import create_session
-from sqlalchemy import Select, or_, select, tuple_
+from sqlalchemy import Select, func, or_, select, tuple_
 
 from bookshop_plugins.audit.events import Event, run_event, task_event
 
@@ -59,8 +59,8 @@ def find_outcomes(since: datetime | None, *, thorough: bool) -> Iterator[list[Ev
         past = TaskInstanceHistory
         past_tries = _tries(past, past.task_instance_id).where(
             or_(past.updated_at >= horizon, past.end_date >= horizon),
-            # Clearing a task that never began records it as failed.
-            or_(past.state != "failed", past.start_date.is_not(None)),
+            # Clearing a try that never began records it as failed, with the times of the try before, if any.
+            or_(past.state != "failed", past.start_date >= func.coalesce(past.scheduled_dttm, past.start_date)),
         )
         queries = [(tries, False)] if thorough else []
         for start in range(0, len(runs), _RUNS_PER_QUERY):

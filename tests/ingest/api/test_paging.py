@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from bookshop_ingest.errors import Outage, Refusal
 from bookshop_ingest.json_text import decode_json
 from bookshop_local.standin.api import Faults
-from bookshop_local.standin.web import json_response
+from bookshop_local.standin.web import Response, json_response
 from tests.support.shop import ITEMS, item
 
 ENDPOINTS = {
@@ -72,8 +72,11 @@ def test_a_next_url_is_followed_exactly(shop):
 
 
 @pytest.mark.parametrize("paging", ["cursor", "page", "offset"])
-def test_an_api_that_ignores_the_paging_parameter_is_refused(shop, paging):
-    shop.respond = lambda request: json_response({"data": [{"id": 1}, {"id": 2}], "next_cursor": "same"})
+@pytest.mark.parametrize("total", [None, 5])
+def test_an_api_that_ignores_the_paging_parameter_is_refused(shop, paging, total):
+    shop.respond = lambda request: json_response(
+        {"data": [{"id": 1}, {"id": 2}], "next_cursor": "same", "total": total}
+    )
     with pytest.raises(Refusal, match="repeats"):
         shop.fetch(paging=paging)
 
@@ -123,6 +126,52 @@ def test_rows_that_shift_are_not_skipped(shop, chance, style):
     deletes = chance.random() < 0.7
     listing(shop, records, size=4, total=style[1], change=change)
     assert set(ids(shop.fetch(paging=style[0]))) >= set(records) & set(range(30))
+
+
+def test_offsets_that_count_from_one_lose_no_record(shop):
+    def respond(request):
+        start = max(int(request.query["offset"]) - 1, 0)
+        return json_response({"data": [{"id": n} for n in range(9)[start : start + 5]], "total": 9})
+
+    shop.respond = respond
+    assert ids(shop.fetch(paging="offset")) == list(range(9))
+
+
+def test_paging_fields_beside_nested_records_are_seen(shop):
+    shop.respond = lambda request: json_response({"result": {"items": [{"id": 1}], "has_more": True}})
+    with pytest.raises(Refusal, match="shows more"):
+        shop.fetch(data_path="result.items")
+
+
+@pytest.mark.parametrize("second", [Response(b"null"), Response(status=204)])
+def test_no_content_where_more_was_promised_is_refused(shop, second):
+    first = json_response({"data": [{"id": 1}], "has_more": True, "next_cursor": "/api/items/p2"})
+    shop.respond = lambda request: second if request.path.endswith("p2") else first
+    with pytest.raises(Refusal, match=r"no list|shows more"):
+        shop.fetch()
+
+
+def test_an_outage_is_not_taken_for_the_lack_of_a_page_zero(shop):
+    shop.respond = lambda request: (
+        Response(status=status) if request.query["page"] == "0" else json_response({"data": []})
+    )
+    status = 500
+    assert shop.fetch(paging="page") == []
+    status = 503
+    with pytest.raises(Outage):
+        shop.fetch(paging="page")
+
+
+@pytest.mark.parametrize("paging", ["page", "offset"])
+def test_records_that_share_an_id_are_all_fetched(shop, paging):
+    lines = [{"id": n // 2, "line": n % 2} for n in range(6)]
+
+    def respond(request):
+        start = int(request.query.get("offset") or 4 * (int(request.query["page"]) - 1))
+        return json_response({"data": lines[start : start + 4], "total": 6})
+
+    shop.respond = respond
+    assert shop.fetch(paging=paging) == lines
 
 
 def test_pages_that_never_hold_still_are_an_outage(shop):

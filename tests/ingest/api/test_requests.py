@@ -138,4 +138,6 @@ def test_settings_arrive_as_text_and_a_typo_is_refused():
 
 
 def test_the_ledgers_name_for_an_endpoint_holds_no_key():
-    assert source_name("shop", "/orders?limit=5&api_key=abc") == "shop:orders?limit=5&api_key=***"
+    first, second = (source_name("shop", f"/orders?limit=5&key={key}") for key in ("abc", "xyz"))
+    assert first.startswith("shop:orders?limit=5&key=*** #")
+    assert first != second, "They would share a watermark"

@@ -4,10 +4,10 @@ from airflow.sdk import DAG, task
 
 from bookshop import BookshopApiToWarehouseOperator, BookshopExportToWarehouseOperator, BookshopFilesToWarehouseOperator
 
-ENDINGS = ["ready", "cleared", "marked", "timeout", "execution_timeout", "failed", "terminated", "retried", "killed"]
+ENDINGS = ["cleared", "marked", "timeout", "execution_timeout", "failed"]
 
-for deferrable in (True, False):
-    for ending in [each for each in ENDINGS if not deferrable or each not in ("terminated", "retried", "killed")]:
+for deferrable, own_endings in {True: ["ready"], False: ["terminated", "retried", "killed", "waiting"]}.items():
+    for ending in ENDINGS + own_endings:
         name = f"{ending}_{'deferred' if deferrable else 'worker'}"
         with DAG(f"export_{name}", schedule=None):
             BookshopExportToWarehouseOperator(
@@ -18,8 +18,8 @@ for deferrable in (True, False):
                 poll_interval=0.5,
                 export_timeout=timedelta(seconds=4 if ending == "timeout" else 600),
                 execution_timeout=timedelta(seconds=6) if ending == "execution_timeout" else None,
-                retries=int(ending == "retried"),
-                retry_delay=timedelta(seconds=1),
+                retries=int(ending in ("retried", "waiting")),
+                retry_delay=timedelta(seconds=600 if ending == "waiting" else 1),
             )
 
 for dag_id in ("bad_file", "private_file"):

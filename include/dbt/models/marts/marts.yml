@@ -66,6 +66,7 @@ unit_tests:
       - input: ref('stg_till_sales')
         rows:
           - {sold_on: 2026-03-02, isbn: short, region: eu, quantity: 8}
+          - {sold_on: 2962-03-02, isbn: mistyped year, region: eu, quantity: 1}
           - {sold_on: 2026-03-02, isbn: unstocked, region: us, quantity: 4}
       - input: ref('stg_stock')
         rows:
