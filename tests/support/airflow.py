@@ -23,7 +23,7 @@ class Airflow(AirflowCluster):
         self.wait_until(lambda: self.states(run).get(task) in states, f"{task} to be {states}", seconds=120)
 
     def finish(self, run, expected="success"):
-        outcome = self.wait_until(lambda: self.outcome(run), run, seconds=300, interval=1)
+        outcome = self.wait_until(lambda: self.outcome(run), run, seconds=240, interval=1)
         assert outcome == expected, self.states(run)
         return run
 

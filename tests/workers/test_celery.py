@@ -24,8 +24,6 @@ def airflow(project, stack):
         "AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": "False",
         "AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT": "25",
         "AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT_DETECTION_INTERVAL": "2",
-        # Caps the DAGs' five minutes.
-        "AIRFLOW__CORE__MAX_TASK_RETRY_DELAY": "1",
     }
     with Airflow(project, stack.folder / "celery", stack.postgres, environment) as cluster:
         command = [packages.program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
@@ -56,6 +54,16 @@ def kill_worker_during_load(airflow, warehouse, run, name):
         run = run()
         waiting = "select 1 from pg_stat_activity where wait_event = 'transactionid' and query like '%table_status%'"
         airflow.wait_until(lambda: warehouse.run(waiting), "the load's last write")
+
+        def only_the_load_is_left():
+            busy = {
+                task["task_id"] for task in airflow.tasks(run) if task["state"] in ("scheduled", "queued", "running")
+            }
+            quiet.append(busy == {"load_orders"})
+            return quiet[-3:] == [True] * 3
+
+        quiet = []
+        airflow.wait_until(only_the_load_is_left, "the other tasks")
         pids = {
             task["pid"] for task in airflow.tasks(run) if (task["task_id"], task["state"]) == ("load_orders", "running")
         }
@@ -65,6 +73,10 @@ def kill_worker_during_load(airflow, warehouse, run, name):
         for member in airflow.processes.pop(victim).family():
             member.kill()
     start_worker(airflow, name)
+    skip_the_delay = (
+        "update task_instance set end_date = end_date - interval '1 hour' where state = 'up_for_retry' returning 1"
+    )
+    airflow.wait_until(lambda: airflow.query(skip_the_delay), "Airflow to miss the worker", seconds=90)
     airflow.finish(run)
     assert max(task["try_number"] for task in airflow.tasks(run) if task["task_id"] == "load_orders") == 2
     return run
