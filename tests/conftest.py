@@ -8,15 +8,15 @@ import tempfile
 from datetime import UTC, datetime
 
 import pytest
-from hypothesis import HealthCheck, settings
 
 from bookshop_local.project import Project
 
 pytest.register_assert_rewrite("tests.support")
 
 PROJECT = Project.find()
-# `astro dev pytest` and `astro dev parse` run in Astronomer's image, which has no services.
+# `astro dev pytest` runs in Astronomer's image, which has no services and none of the test tools.
 IN_ASTRO_IMAGE = "ASTRONOMER_RUNTIME_VERSION" in os.environ
+NEED_NEITHER = {"test_dags.py", "test_links.py", "test_macros.py"}
 
 _home = tempfile.mkdtemp(prefix="bookshop-tests-")
 if not IN_ASTRO_IMAGE:
@@ -26,10 +26,23 @@ if not IN_ASTRO_IMAGE:
     os.environ["AIRFLOW__CORE__DAGS_FOLDER"] = str(PROJECT.root / "dags")
     os.environ["AIRFLOW__CORE__PLUGINS_FOLDER"] = str(PROJECT.root / "plugins")
 
-settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-)
-settings.load_profile("seeded")
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    )
+    settings.load_profile("seeded")
+
+
+class NeedsLocalStack(pytest.Module):
+    def collect(self):
+        pytest.skip("Astronomer's image has no PostgreSQL and no stand-ins; run ./dev test")
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    if IN_ASTRO_IMAGE and module_path.name not in NEED_NEITHER:
+        return NeedsLocalStack.from_parent(parent, path=module_path)
+    return None
 
 
 def pytest_configure():
@@ -47,13 +60,7 @@ def project():
 
 
 @pytest.fixture(scope="session")
-def local_services():
-    if IN_ASTRO_IMAGE:
-        pytest.skip("Astronomer's image has no PostgreSQL and no stand-ins; run ./dev test")
-
-
-@pytest.fixture(scope="session")
-def stack(local_services):
+def stack():
     from bookshop_local.stack import throwaway
 
     # The shop's clock stands still, so that two runs see the same orders.
@@ -88,7 +95,7 @@ def s3(stack):
 
 
 @pytest.fixture
-def shop(local_services, monkeypatch):
+def shop(monkeypatch):
     """A shop's API of the test's own, with retries that do not wait."""
     import tenacity
 

@@ -128,9 +128,9 @@ def _type_of(name: str, sample: _Sample, new_checks: partial[ColumnChecks]) -> t
         checks = new_checks()
         with suppress(Refusal):
             misfits, checked = _try(column, sample, checks)
-            if misfits <= _MISFIT_SHARE * len(values) and not (misfits and kind in ("int8", "date")):
-                remarks = [f"{misfits:,} values do not fit, and would be rejected"] if misfits else []
-                remarks += [f"ambiguous: pass {convention.option}=" for convention in checks.doubts]
+            if len(misfits) <= max(_MISFIT_SHARE * len(values), len(values) >= 5) and not (misfits and kind == "date"):
+                remarks = [f"{len(misfits):,} would be rejected, such as {shown(misfits[0])}"] if misfits else []
+                remarks += [f"ambiguous: pass {c.option}= (--{c.option.replace('_', '-')})" for c in checks.doubts]
                 return _numeric(checked) if kind == "numeric" else sql, remarks
     return "text", []
 
@@ -143,11 +143,17 @@ def _is_plausible(kind: str, name: str, values: pa.Array) -> bool:
     return kind != "jsonb" or bool(matches(values, r"(?s)[\[{].*").all())
 
 
-def _try(column: Column, sample: _Sample, checks: ColumnChecks) -> tuple[int, pa.Array]:
+def _try(column: Column, sample: _Sample, checks: ColumnChecks) -> tuple[list[str], pa.Array]:
     while True:
         with suppress(Reread):
-            results = [checks.check(column, cells, rows) for cells, rows in sample.parts if len(rows)]
-            misfits = sum(int(bad.sum()) for result in results for bad, _ in result.problems)
+            parts = [(cells, rows) for cells, rows in sample.parts if len(rows)]
+            results = [checks.check(column, cells, rows) for cells, rows in parts]
+            misfits = [
+                value
+                for (cells, _), result in zip(parts, results, strict=True)
+                for bad, _ in result.problems
+                for value in cells.text.filter(bad).to_pylist()
+            ]
             return misfits, pa.concat_arrays([result.values for result in results])
 
 

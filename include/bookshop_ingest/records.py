@@ -14,9 +14,10 @@ from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bookshop_ingest import limits
-from bookshop_ingest.batches import Batch, BrokenRow, Cells, Rows, present
+from bookshop_ingest.batches import Batch, BrokenRow, Cells, Rows, mask, present
 from bookshop_ingest.errors import Refusal
 from bookshop_ingest.json_text import decode_json, encode_json, is_too_deep, too_deep
 
@@ -102,16 +103,20 @@ def to_cells(values: Sequence[Any], rows: Rows, *, source: str) -> Cells:
         if kinds <= {int, Decimal, float} or kinds == {bool}:
             text = _numbers_as_text(values, kinds)
             return Cells(text, present(text))
-        spelt = [_spell(value) for value in values]
-        text = pa.array(spelt, pa.string())
+        if kinds <= {dict, list}:
+            text = pa.array([None if value is None else encode_json(value) for value in values], pa.string())
+            literal = present(text)
+        else:
+            text = pa.array(list(map(_spell, values)), pa.string())
+            literal = np.array([isinstance(value, _LITERALS) for value in values])
     except RecursionError:
         raise too_deep(source) from None
     except (TypeError, ValueError) as error:
         raise Refusal(f"{source}: a value is neither text nor JSON; convert it first", str(error)) from None
-    literal = np.array([isinstance(value, _LITERALS) for value in values])
-    for index in np.flatnonzero(literal).tolist():
-        if len(spelt[index] or "") > limits.JSON_DEPTH and is_too_deep(spelt[index] or "", within=1):
-            raise too_deep(f"{source}, row {rows[index]}")
+    may_be_deep = literal & mask(pc.greater(pc.binary_length(text), limits.JSON_DEPTH))
+    for row, document in zip(rows[may_be_deep].tolist(), text.filter(may_be_deep).to_pylist(), strict=True):
+        if is_too_deep(document, within=1):
+            raise too_deep(f"{source}, row {row}")
     return Cells(text, literal)
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from bookshop_ingest.errors import LoadError
 from bookshop_local import packages
 from bookshop_local.errors import CommandError
-from bookshop_local.project import WAREHOUSE_CONN_ID, Project
+from bookshop_local.project import PROGRAM, WAREHOUSE_CONN_ID, Project
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,7 +23,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal that lacks a character is no reason to fail.
-    arguments.program = parser.prog
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)  # Each stops what we started, as Ctrl-C does.
     try:
@@ -67,9 +66,7 @@ def _run(arguments: argparse.Namespace, rest: list[str]) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog=os.environ.get("BOOKSHOP_PROGRAM", "bookshop"), description="Run Bookshop on this machine."
-    )
+    parser = argparse.ArgumentParser(prog=PROGRAM, description="Run Bookshop on this machine.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     commands.add_parser("demo", help="run bookshop_daily once against the stand-ins, and show the result")
     commands.add_parser("up", help="run the stack with Airflow's UI, until Ctrl-C")

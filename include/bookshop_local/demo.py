@@ -18,7 +18,7 @@ from bookshop_ingest.receipt import COUNTS
 from bookshop_local import stack as local
 from bookshop_local.airflow_cluster import AirflowCluster
 from bookshop_local.errors import CommandError
-from bookshop_local.project import Project
+from bookshop_local.project import PROGRAM, Project
 
 DAG_ID = "bookshop_daily"
 console = Console(highlight=False, markup=False)
@@ -51,7 +51,7 @@ def demo(project: Project) -> None:
             top = "select position, title, isbn, copies_sold from marts.bestsellers order by 1, 2 limit 8"
             _show("marts.bestsellers", ["#", "title", "isbn", "copies sold"], warehouse.execute(top))
         console.print(f"\nThe lineage stand-in has received {len(stack.standins.catchers.lineage)} events.")
-        console.print("To look around in Airflow's UI, run the command `up`.")
+        console.print(f"To look around in Airflow's UI, run: {PROGRAM} up")
 
 
 def up(project: Project) -> None:
@@ -96,7 +96,7 @@ def _follow(airflow: AirflowCluster, run: str, report: Callable[[str], None]) ->
         return outcome
 
     if airflow.wait_until(has_ended, f"{DAG_ID} to end", seconds=900, interval=1) != "success":
-        raise CommandError(f"{DAG_ID} failed. Run the command `up` to see why.")
+        raise CommandError(f"{DAG_ID} failed. To see why, run: {PROGRAM} up")
 
 
 def _log_ending(airflow: AirflowCluster, run: str, task: dict[str, Any]) -> str:

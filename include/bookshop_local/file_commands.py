@@ -22,7 +22,7 @@ from bookshop_ingest.warehouse.database import Warehouse, translated_errors
 from bookshop_ingest.warehouse.reject_report import rejects_csv
 from bookshop_local.errors import CommandError
 from bookshop_local.postgres import Postgres
-from bookshop_local.project import WAREHOUSE_CONN_ID, Project
+from bookshop_local.project import PROGRAM, WAREHOUSE_CONN_ID, Project
 from bookshop_local.stack import libpq_settings, local_settings
 
 
@@ -88,7 +88,7 @@ def as_flags(error: LoadError) -> str:
 
 def _rejects_command(arguments: Namespace, load_id: int | None) -> str:
     conn = f" --conn {arguments.conn}" if arguments.conn != WAREHOUSE_CONN_ID else ""
-    return f"{arguments.program} rejects {load_id}{conn}"
+    return f"{PROGRAM} rejects {load_id}{conn}"
 
 
 @contextmanager

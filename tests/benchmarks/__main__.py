@@ -28,7 +28,7 @@ WORKLOADS = {
             airflow_parts.triggerer,
             airflow_parts.sweep,
         ),
-        *(page.page, shapes.shapes),
+        *(airflow_parts.relay, page.page, shapes.shapes),
     )
 }
 

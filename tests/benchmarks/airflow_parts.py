@@ -192,3 +192,30 @@ def sweep(bench):
         "The thorough one, every 10 min": partial(entry, True),
     }
     return Result("The audit sweep, with 1M task instances in 50,000 runs", bench.in_turn(entries))
+
+
+RELAY = """
+import time
+from bookshop_plugins.audit import service, store, sweep
+from bookshop_plugins.audit.connections import Connections
+from bookshop_plugins.audit.events import event
+sweep.find_outcomes = lambda since, thorough: []
+with Connections().current().warehouse.connect() as connection:
+    store.add(connection, [event("asset_created", None, name="x" * 200) for _ in range(2_000)])
+    started = time.perf_counter()
+    service.AuditService().step()
+    assert not store.due(connection, 1)
+print(time.perf_counter() - started)
+"""
+
+
+def relay(bench):
+    def entry(latency):
+        bench.stack.standins.catchers.lineage_status = lambda event: time.sleep(latency) or 202
+        finished = subprocess.run(
+            [sys.executable, "-c", RELAY], env=bench.environment, stdout=subprocess.PIPE, check=True
+        )
+        return Figure(float(finished.stdout.splitlines()[-1]))
+
+    entries = {f"At {milliseconds} ms a request": partial(entry, milliseconds / 1_000) for milliseconds in (0, 5)}
+    return Result("Relaying 2,000 audit events", bench.in_turn(entries))

@@ -45,3 +45,8 @@ def test_awkward_headers_give_a_table_that_takes_the_file(db):
     path = db.write("_id,Discount %,Discount,Phone,Price,price\na,5,1,+4915112345,1,2\n")
     db.load(path, table=parse_ddl("a.sql", describe(local_file(path), Options(), "t")))
     assert db.rows() == [("a", 5, 1, "+4915112345", 1, 2, 1)]
+
+
+def test_one_bad_value_is_named_and_does_not_make_a_column_text(db):
+    ddl = describe(local_file(db.write("n\n1\n2\nn/a\n3\n4\n")), Options())
+    assert 'bigint,  -- 1 would be rejected, such as "n/a"' in ddl

@@ -71,7 +71,7 @@ def test_a_program_that_cannot_be_installed_gives_the_command_to_type(tmp_path, 
 
 
 @pytest.mark.scheduler
-def test_ctrl_c_leaves_nothing_running_and_all_listens_on_loopback(local_services):
+def test_ctrl_c_leaves_nothing_running_and_all_listens_on_loopback():
     with subprocess.Popen(
         [*COMMAND, "demo"], stdout=subprocess.PIPE, text=True, env=os.environ | {"PYTHONUNBUFFERED": "1"}
     ) as demo:

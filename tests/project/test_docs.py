@@ -29,8 +29,6 @@ MANUAL = "\n".join(PAGES.values())
 NAMED = dict(re.findall(r"<!-- (.+?) -->\n```\w+\n((?s:.*?))```", MANUAL))
 NAMES = vars(bookshop) | {"timedelta": timedelta}
 
-pytestmark = pytest.mark.skipif(not (ROOT / "docs").is_dir(), reason="The image has no docs")
-
 
 @pytest.fixture
 def checkout(tmp_path, monkeypatch):

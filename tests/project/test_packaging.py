@@ -9,8 +9,6 @@ import pytest
 
 UV = [sys.executable, "-m", "uv", "--quiet"]
 
-pytestmark = pytest.mark.usefixtures("local_services")
-
 
 def run(*command, **options):
     outside = {name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW", "PYTHON"))}

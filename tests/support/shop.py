@@ -20,6 +20,8 @@ def item(number, value=0, updated_at=None):
 class Shop:
     """The stand-in's API with an endpoint `items`. A test may replace `respond` with an API of its own."""
 
+    token = TOKEN
+
     def __init__(self):
         self.api = ShopApi(now=START)
         self.respond = self.api.respond

@@ -53,7 +53,10 @@ def read_delimited(blocks: Iterator[str], reading: Reading, source: str) -> Iter
         separators, head = declared[1], head[declared.end() :]
     layout, header = _find_layout(head, separators, reading, source)
 
-    scanner = _Scanner(chain([head], blocks), layout.separator, source)
+    # Each column of a batch has a fixed cost, so wide rows need larger blocks to repay it.
+    at_once = min(max(len(layout.names) // 25, 1), 5)
+    joined = iter(lambda: "".join(islice(blocks, at_once)), "")
+    scanner = _Scanner(chain([head], joined), layout.separator, source)
     for _ in range(header.index + 1):
         scanner.next_row()
     yield _from_rows([], 0, layout)

@@ -48,16 +48,15 @@ class Checking:
     _constants: dict[str, pa.Scalar] = field(default_factory=dict)
 
     def accepted(self, batches: Iterable[Batch], *, to_the_end: bool) -> Iterator[Accepted]:
-        limit = self.checks.options.max_rejected
-        is_share = 0 < limit < 1
+        options = self.checks.options
+        may_stop = not to_the_end and not 0 < options.max_rejected < 1
         for batch in batches:
             accepted = self._check(batch)
             self.checks.refuse_doubts(at_end=False)
-            if is_share or self.rejects.count <= limit:
-                if len(accepted.rows):
-                    yield accepted
-            elif self.rejects.count >= _REJECTS_WORTH_FINDING and not to_the_end:
-                break
+            if may_stop and self.rejects.count >= _REJECTS_WORTH_FINDING:
+                self.rejects.refuse_excess(self.checks.source.name, self.read, options)
+            if len(accepted.rows):
+                yield accepted
         self.checks.refuse_doubts(at_end=True)
 
     def _check(self, batch: Batch) -> Accepted:

@@ -64,10 +64,10 @@ class Rejects(Spool[Sequence[Reject]]):
 
     def refuse_excess(self, source: str, read: int, options: Options) -> None:
         if self.count > options.rejects_allowed(read):
-            (column, reason), _ = self.causes.most_common(1)[0]
+            first = self.first[0]
             raise Refusal(
                 f"{source}: {self.count:,} of {read:,} rows read were rejected, past max_rejected="
-                f"{options.max_rejected:g} (most often: {column or 'the row'} {reason}); "
+                f"{options.max_rejected:g} (first, row {first.row}: {first.column or 'it'} {first.reason}); "
                 "correct the source, or raise max_rejected=",
                 *(reject.describe(source) for reject in self.first),
             )

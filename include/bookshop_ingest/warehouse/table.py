@@ -61,7 +61,6 @@ class Column:
 class Constraint:
     """A CHECK. That of a domain calls its one column `value`."""
 
-    name: str
     condition: str
     columns: Sequence[str]
     of_domain: bool = False
@@ -119,13 +118,13 @@ select oid, modifier, typname as name, typnamespace::regnamespace::text as schem
        typcategory as category, typbasetype as base, typtypmod as base_modifier, typelem as element,
        typnotnull as not_null, format_type(oid, modifier) as sql, format_type(oid, -1) as bare_sql,
        array(select enumlabel::text from pg_enum where enumtypid = t.oid order by enumsortorder) as labels,
-       array(select array[conname::text, pg_get_expr(conbin, 0)] from pg_constraint
+       array(select pg_get_expr(conbin, 0) from pg_constraint
              where contypid = t.oid and contype = 'c') as checks
 from used join pg_type t using (oid)
 """
 
 _CONSTRAINTS = """
-select conname as name, contype as kind, pg_get_expr(conbin, conrelid) as condition,
+select contype as kind, pg_get_expr(conbin, conrelid) as condition,
        array(select attname::text from unnest(conkey) with ordinality as k (number, place)
              join pg_attribute on (attrelid, attnum) = (conrelid, number) order by place) as columns
 from pg_constraint where conrelid = %s and contype in ('p', 'c') order by conname
@@ -148,13 +147,13 @@ def read_table(connection: Connection, name: str, *, writable: bool = True) -> T
     cursor: Any = connection.cursor(row_factory=namedtuple_row)
     types = {(row.oid, row.modifier): row for row in cursor.execute(_TYPES, [found.oid])}
     constraints = cursor.execute(_CONSTRAINTS, [found.oid]).fetchall()
-    checks = [Constraint(row.name, row.condition, row.columns) for row in constraints if row.kind == "c"]
+    checks = [Constraint(row.condition, row.columns) for row in constraints if row.kind == "c"]
 
     columns = {}
     for row in cursor.execute(_COLUMNS, [found.oid]).fetchall():
         kind, domains = _resolve(types, row.type, row.modifier)
         own_domains = [domain for domain in domains if domain.schema != "bookshop_meta"]
-        checks += [Constraint(label, sql, [row.name], True) for domain in own_domains for label, sql in domain.checks]
+        checks += [Constraint(sql, [row.name], True) for domain in own_domains for sql in domain.checks]
         column = Column(
             name=row.name,
             type=kind,

@@ -84,7 +84,6 @@ class Writer:
 
             staged = self._copy(merge.STAGE, [*marks, merge.ROW], encoded())
             may_repeat = bool(self.plan.key) and (not hashable or hashes.may_repeat())
-        self._refuse_bad_source()
         merge.cast_rare_types(self.connection, self.plan.columns)
 
         sql = self._statements()
@@ -93,6 +92,7 @@ class Writer:
             staged -= sql.drop_placeholders() if self.checking.rejects.count else 0
         if self.table.checks or may_repeat:
             staged -= self._remove_faults(sql, may_repeat)
+        self._refuse_bad_source()
         if self.plan.key:
             self._merge(sql, staged)
         else:
@@ -143,6 +143,7 @@ class Writer:
         missing, total = sql.count_missing()
         limit = self.options.max_deleted
         if missing > (round(limit * total, 6) if limit <= 1 else limit):
+            self._refuse_bad_source()  # The likelier cause.
             raise Refusal(
                 f"{self.source.name} would delete {missing:,} of the {total:,} rows in {self.table.name}, past "
                 f"max_deleted={limit:g}; check that the file is whole, or raise max_deleted="
@@ -164,7 +165,6 @@ class Writer:
                 self.checking.rejects.add(list(map(self._reject, found, raws)))
                 if not (faults := faults - len(found)):
                     break
-        self._refuse_bad_source()
         return removed
 
     def _reject(self, fault: Fault, raw: dict[str, str]) -> Reject:
@@ -172,7 +172,7 @@ class Writer:
         by_column = {self.checking.mapper.column_for(name): value for name, value in raw.items()}
         value = ", ".join(by_column.get(column) or "" for column in columns)
         if fault.check:
-            return Reject(fault.row, ", ".join(columns) or None, value, f"fails the check {fault.check.name}", raw)
+            return Reject(fault.row, ", ".join(columns) or None, value, f"fails the check {fault.check.condition}", raw)
         reason = "repeats the key of an earlier row, with other values"
         return Reject(fault.row, ", ".join(columns), value, reason, raw, f" (row {fault.earlier_row})")
 

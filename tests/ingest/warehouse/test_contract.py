@@ -122,11 +122,16 @@ def test_a_row_that_breaks_a_rule_of_the_table_is_a_reject(db, into):
     assert db.rejects() == [
         (3, "name", "", "is empty, but the column is required"),
         (4, "name", "long", "is longer than 3 characters"),
-        (5, "low, high", "3.0, 2", "fails the check t_check"),
+        (5, "low, high", "3.0, 2", "fails the check (low <= high)"),
         (6, "mood", "cross", "is not one of glad, sad"),
-        (7, "rank", "0", "fails the check positive_check"),
-        (8, "gap", "", "fails the check t_gap_check"),
+        (7, "rank", "0", "fails the check (VALUE > 0)"),
+        (8, "gap", "", "fails the check (gap < 100)"),
     ]
+
+
+def test_a_refusal_counts_the_rejects_that_only_postgresql_finds_too(db, into):
+    into("id integer primary key, n integer check (n > 0)")
+    assert "3 of 4 rows" in db.refusal("id,n\n1,x\n2,0\n3,1\n3,2\n").headline
 
 
 def test_a_check_sees_the_columns_that_a_file_leaves_as_they_are(db):

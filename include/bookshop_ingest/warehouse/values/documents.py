@@ -69,14 +69,18 @@ def check_json(cells: Cells, rows: Rows, *, reading: Reading, column: str, sourc
 
 def check_array(cells: Cells, rows: Rows, *, element: Check, reading: Reading, column: str, source: str) -> Checked:
     """Array literals, whose items have passed their own type's check."""
-    lists: list[list[Any]] = []
+    texts = without_escaped_nul(cells.text, reading, column).fill_null("[]")
     unlisted = np.zeros(len(rows), bool)
-    for index, text in enumerate(without_escaped_nul(cells.text, reading, column).to_pylist()):
-        try:
-            lists.append([] if text is None else _items(text, f"{source}, {column}"))
-        except BadValue:
-            lists.append([])
-            unlisted[index] = True
+    if cells.literal is not None and (cells.literal & mask(pc.starts_with(texts, "[")) | ~present(cells.text)).all():
+        lists = decode_json(f"[{','.join(texts.to_pylist())}]")  # The source has parsed them once already.
+    else:
+        lists = []
+        for index, text in enumerate(texts.to_pylist()):
+            try:
+                lists.append(_items(text, f"{source}, {column}"))
+            except BadValue:
+                lists.append([])
+                unlisted[index] = True
     lengths = np.array([len(items) for items in lists])
     owners = np.repeat(np.arange(len(rows)), lengths)
     items = to_cells([item for each in lists for item in each], rows[owners], source=source)

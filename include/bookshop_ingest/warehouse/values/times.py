@@ -83,7 +83,7 @@ class Times:
         parts = pc.extract_regex(text, _PARTS)
         day, clock, zone = parts.flatten()
         days = self._days(day, text, rows)
-        clocks = each_distinct(clock, clock_microseconds, pa.int64())
+        clocks = _clocks(clock)
         offsets = each_distinct(zone, offset_microseconds, pa.int64())
         wall = Checked(pc.add(pc.multiply(days, DAY), clocks.values), clocks.problems)
 
@@ -144,8 +144,14 @@ def _depends_on_order(readings: Mapping[str, int]) -> bool:
 
 
 def check_time(cells: Cells, rows: Rows, *, precision: int) -> Checked:
-    micros = _within_precision(each_distinct(cells.text, clock_microseconds, pa.int64()), precision)
+    micros = _within_precision(_clocks(cells.text), precision)
     return Checked(micros.values.cast(pa.time64("us")), micros.problems)
+
+
+def _clocks(text: pa.Array) -> Checked:
+    if (matches(text, r"([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,6})?)?") == present(text)).all():
+        return Checked(pc.binary_join_element_wise("1970-01-01T", text, "").cast(WALL_CLOCK).cast(pa.int64()))
+    return each_distinct(text, clock_microseconds, pa.int64())
 
 
 def _within_precision(micros: Checked, precision: int) -> Checked:
