@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from contextlib import suppress
 from typing import Any
 
@@ -14,7 +15,8 @@ _MODULES = ("dbt.cli.main", "dbt.adapters.postgres", "cosmos.airflow.task_group"
 
 @hookimpl
 def on_starting(component: Any) -> None:
-    if getattr(component, "job_type", None) == "SchedulerJob" and "LocalExecutor" in conf.get("core", "executor"):
+    # Airflow calls this before the job knows its own type, so only the command can tell.
+    if sys.argv[1:2] == ["scheduler"] and "LocalExecutor" in conf.get("core", "executor"):
         with suppress(Exception):  # Without dbt there is nothing to save. With a broken one, its tasks will say so.
             for module in _MODULES:
                 importlib.import_module(module)

@@ -45,6 +45,12 @@ def timed_run(airflow, dag_id):
     return Figure(airflow.call("GET", run)["duration"])
 
 
+def warm_runs(bench, name, dag_id, **settings):
+    with cluster(bench, dag_id, **settings) as airflow:
+        timed_run(airflow, dag_id)  # Fills the caches, and outlasts the components' start.
+        return bench.in_turn({name: partial(timed_run, airflow, dag_id)})
+
+
 def plugins_with(bench, *names):
     """A plugins folder with only some of Bookshop's plugins."""
     (folder := bench.stack.folder / f"plugins-{len(names)}").mkdir(exist_ok=True)
@@ -69,9 +75,7 @@ def dbt(bench):
         "AIRFLOW__CORE__PLUGINS_FOLDER": plugins_with(bench, "BookshopAuditPlugin"),
     }
     for name, settings in {"Bookshop": {}, "Cosmos's and Airflow's defaults": defaults}.items():
-        with cluster(bench, "bench_dbt", **settings) as airflow:
-            timed_run(airflow, "bench_dbt")  # Fills Cosmos's caches.
-            result.figures |= bench.in_turn({name: partial(timed_run, airflow, "bench_dbt")})
+        result.figures |= warm_runs(bench, name, "bench_dbt", **settings)
     return result.judge("times as fast", result.ratio("Cosmos's and Airflow's defaults", "Bookshop"), at_least=2)
 
 
@@ -101,17 +105,15 @@ def imports(bench):
 def listener(bench):
     catchers = bench.stack.standins.catchers
 
-    def entry(status, **settings):
-        catchers.lineage_status = lambda event: status or time.sleep(60) or 503
-        with cluster(bench, "bench_chain", **settings) as airflow:
-            return timed_run(airflow, "bench_chain")
-
     entries = {
-        "No audit plugin": partial(entry, 202, AIRFLOW__CORE__PLUGINS_FOLDER=plugins_with(bench, "BookshopPlugin")),
-        "Lineage service up": partial(entry, 202),
-        "Lineage service hanging": partial(entry, None),
+        "No audit plugin": (202, {"AIRFLOW__CORE__PLUGINS_FOLDER": plugins_with(bench, "BookshopPlugin")}),
+        "Lineage service up": (202, {}),
+        "Lineage service hanging": (None, {}),
     }
-    result = Result("A chain of 30 empty Python tasks", bench.in_turn(entries))
+    result = Result("A chain of 30 empty Python tasks", {})
+    for name, (status, settings) in entries.items():
+        catchers.lineage_status = lambda event, status=status: status or time.sleep(60) or 503
+        result.figures |= warm_runs(bench, name, "bench_chain", **settings)
     for name in list(entries)[1:]:
         result.judge(f"percent added ({name.lower()})", 100 * result.ratio(name, "No audit plugin") - 100, at_most=5)
     return result
@@ -203,7 +205,8 @@ sweep.find_outcomes = lambda since, thorough: []
 with Connections().current().warehouse.connect() as connection:
     store.add(connection, [event("asset_created", None, name="x" * 200) for _ in range(2_000)])
     started = time.perf_counter()
-    service.AuditService().step()
+    (audit := service.AuditService()).step()
+    audit.stop()
     assert not store.due(connection, 1)
 print(time.perf_counter() - started)
 """

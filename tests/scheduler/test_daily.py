@@ -1,5 +1,6 @@
 """The project's own DAGs. These tests run in order, on one warehouse."""
 
+import sys
 from urllib.parse import quote
 
 import httpx
@@ -72,6 +73,14 @@ def test_a_backfill_beside_a_manual_run_mends_its_region_and_tells_the_analysts(
         "#analytics",
         3,
     )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere, tasks are not forked")
+def test_the_scheduler_alone_imports_dbt_for_its_tasks(airflow):
+    def has_dbt(name):
+        return any("dbt_extractor" in region.path for region in airflow.processes[name].family()[0].memory_maps())
+
+    assert (has_dbt("scheduler"), has_dbt("triggerer")) == (True, False)
 
 
 def test_a_second_run_changes_nothing(airflow, warehouse):
