@@ -1,6 +1,7 @@
 """`./dev bench`. docs/performance.md gives the method. It exits 0 whatever the ratios are."""
 
 import argparse
+import signal
 from pathlib import Path
 
 from bookshop_local.project import Project
@@ -41,6 +42,7 @@ arguments = parser.parse_args()
 if unknown := set(arguments.workloads) - WORKLOADS.keys():
     parser.error(f"no such workload: {', '.join(unknown)}")
 
+signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it still stops what it started.
 results = []
 for name in arguments.workloads or WORKLOADS:
     # A stack for each, so that none inherits another's tables or memory.

@@ -126,12 +126,13 @@ def triggerer(bench):
         started, run = time.monotonic(), airflow.trigger("bench_exports")
 
         def all_polled_since(polls):
+            assert not airflow.call("GET", f"{run}/taskInstances?state=failed&limit=1")["total_entries"]
             jobs = list(shop.exports.jobs.values())
             return len(jobs) == 1_000 and all(job.polls > polls.get(job.id, 0) for job in jobs)
 
         def polled_again():
             polls = {job.id: job.polls for job in shop.exports.jobs.values()}
-            airflow.wait_until(partial(all_polled_since, polls), "each job's poll")
+            airflow.wait_until(partial(all_polled_since, polls), "each job's poll", interval=2)
 
         airflow.wait_until(partial(all_polled_since, {}), "1,000 deferrals", seconds=3_000, interval=5)
         figures = {"Starting and deferring them": Figure(time.monotonic() - started)}

@@ -4,5 +4,5 @@ from bookshop import BookshopExportToWarehouseOperator
 
 with DAG("bench_exports", schedule=None, max_active_tasks=1_000):
     BookshopExportToWarehouseOperator.partial(task_id="export", table="load_orders.sql", deferrable=True).expand(
-        endpoint=[f"empty?n={number}" for number in range(1_000)]
+        endpoint=["empty"] * 1_000
     )
