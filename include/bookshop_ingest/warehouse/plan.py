@@ -49,6 +49,8 @@ class Mapper:
         self.writable = {
             name: column for name, column in table.columns.items() if not column.generated and name != LOAD_ID
         }
+        if LOAD_ID in table.columns and table.columns[LOAD_ID].type.name not in ("int8", "int4"):
+            raise Refusal(f"{LOAD_ID} in {table.name} holds the ledger's ids; make it a bigint")
         self.renames = dict(options.columns or {})
         if wrong := [column for column in self.renames.values() if column and column not in self.writable]:
             raise Refusal(

@@ -235,6 +235,8 @@ def test_each_written_row_names_its_load(db):
     db.create(f"{KEYED}, _load_id bigint")
     [first], [second] = db.load("id,name\n1,a\n2,b\n").load_ids, db.load("id,name\n1,a\n2,c\n3,d\n").load_ids
     assert db.rows("id, _load_id") == [(1, first), (2, second), (3, second)]
+    db.create("id integer, _load_id text")
+    assert "make it a bigint" in db.refusal("id\n1\n").headline
 
 
 @pytest.mark.parametrize("table", ["Order Lines", '"Order Lines"', "select", 'a"; drop table t; --', "100%s"])
