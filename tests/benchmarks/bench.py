@@ -50,7 +50,7 @@ class Result:
     def judge(self, claim, value, *, at_least=None, at_most=None):
         is_met = value >= at_least if at_most is None else value <= at_most
         target = f"at least {at_least:g}" if at_most is None else f"at most {at_most:g}"
-        self.verdicts.append(f"{'met   ' if is_met else 'MISSED'} {claim}: {value:.3g} (target: {target})")
+        self.verdicts.append(f"{'met   ' if is_met else 'MISSED'} {claim}: {round(value, 2):g} (target: {target})")
         return self
 
     def __str__(self):

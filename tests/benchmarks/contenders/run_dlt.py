@@ -18,7 +18,7 @@ def merge(batches, table, **hints):
     schema, name = table.split(".")
     destination = dlt.destinations.postgres(os.environ["WAREHOUSE_URL"])
     pipeline = dlt.pipeline("bench", os.environ["DLT_DATA_DIR"], destination=destination, dataset_name=schema)
-    disposition = {"disposition": "merge", "strategy": os.environ.get("DLT_STRATEGY", "upsert")}
+    disposition = {"disposition": "merge", "strategy": "upsert"}
     resource = dlt.resource(
         batches, name=name, primary_key="order_id", write_disposition=disposition, max_table_nesting=0, **hints
     )
