@@ -37,7 +37,7 @@ from bookshop_ingest.warehouse.checking import TIME_TYPES
 from bookshop_ingest.warehouse.database import translated_errors
 from bookshop_ingest.warehouse.loader import Load
 from bookshop_ingest.warehouse.plan import keyless, version_column
-from bookshop_ingest.warehouse.table import is_empty
+from bookshop_ingest.warehouse.table import Table, is_empty
 
 log = logging.getLogger(__name__)
 
@@ -57,8 +57,7 @@ def plan_span(
             raise keyless(table, source)
         if since or until:
             return Span(since, until, started)
-        version = version_column(table, destination.options)
-        takes_all = destination.options.reload or not version or version.type.name not in TIME_TYPES
+        takes_all = not _is_versioned_by_time(table, destination.options) or destination.options.reload
         mark = None if takes_all or is_empty(connection, table) else ledger.watermark(connection, table.name, source)
     return Span((mark - lookback).replace(microsecond=0) if mark else None, None, started, mark, is_routine=True)
 
@@ -68,8 +67,7 @@ def load_pages(destination: Destination, client: Client, source: str, endpoint: 
     load = destination.begin(source)
     with load.failures_recorded():
         url = httpx.URL(client.api.url(endpoint))
-        version = version_column(load.table, load.options)
-        if span.until and not settings.until_param and not (version and version.type.name in TIME_TYPES):
+        if not _is_versioned_by_time(load.table, load.options) and span.until and not settings.until_param:
             raise Refusal(f"until= cannot be applied to {source}; set until_param, or give the table a version column")
         log.info("Reading %s from %s to %s", source, span.since or "the start", span.until or "now")
         window = Window(span.since, min(span.until or span.started, span.started))
@@ -100,6 +98,11 @@ def fetch(client: Client, endpoint: str, since: datetime | None) -> list[Any]:
     if settings.paging == "page":  # A range that was read again gave its records again.
         return list({fingerprint(record): record for record in records}.values())
     return records
+
+
+def _is_versioned_by_time(table: Table, options: Options) -> bool:
+    version = version_column(table, options)
+    return version is not None and version.type.name in TIME_TYPES
 
 
 def _origin(span: Span, client: Client, *, widened: bool = False) -> ApiOrigin:
