@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
-from sqlparse import lexer, tokens
 
 from bookshop_ingest.errors import Refusal, listed
 from bookshop_ingest.warehouse.identifiers import unquote
 
 _NOT_COLUMNS = {"constraint", "primary", "unique", "check", "foreign", "exclude", "like"}
+_LETTER = r"[A-Za-z_\x80-\U0010ffff]"
+# PostgreSQL's own rules. sqlparse takes a backslash for an escape in any string, and lets no comment nest.
+_TOKEN = re.compile(
+    rf"""
+    (?P<space> [ \t\r\n\f\v]+ | --[^\r\n]* | /\* )
+    | [eE]'(?:[^'\\]|\\.|'')*+' | '(?:[^']|'')*+' | "(?:[^"]|"")*+"
+    | (?P<tag> \$(?:{_LETTER}(?:{_LETTER}|\d)*)?\$ ) .*? (?P=tag)
+    | (?P<name> {_LETTER}(?:{_LETTER}|[\d$])* )
+    | .
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_COMMENT_MARK = re.compile(r"/\*|\*/")
 
 
 @dataclass(frozen=True)
@@ -52,16 +64,23 @@ def parse_ddl(name: str, sql: str) -> DdlFile:
 def _words(sql: str) -> list[str]:
     """Tokens, with one space for each run of space and comments. Unquoted names are in lower case."""
     words: list[str] = []
-    for kind, text in lexer.tokenize(sql):
-        if kind in tokens.Whitespace or kind in tokens.Comment:
-            pieces = [" "]
-        elif kind in tokens.Keyword or kind in tokens.Name:
-            # The lexer joins phrases such as PRIMARY KEY.
-            pieces = [piece for word in unquote(text).split() for piece in (" ", word)][1:]
-        else:
-            pieces = [text]
-        words += pieces if words[-1:] != [" "] or pieces != [" "] else []
+    position = 0
+    while token := _TOKEN.match(sql, position):
+        position = _comment_end(sql, position) if token[0] == "/*" else token.end()
+        if not token["space"]:
+            words.append(unquote(token[0]) if token["name"] else token[0])
+        elif words[-1:] != [" "]:
+            words.append(" ")
     return words
+
+
+def _comment_end(sql: str, start: int) -> int:
+    depth = 0
+    for mark in _COMMENT_MARK.finditer(sql, start):
+        depth += 1 if mark[0] == "/*" else -1
+        if not depth:
+            return mark.end()
+    return len(sql)
 
 
 def _split(words: list[str], separator: str) -> Iterator[list[str]]:

@@ -309,6 +309,26 @@ def test_a_ddl_file_names_its_table_and_columns(sql, table, columns):
     assert (parsed.table, list(parsed.columns)) == (table, columns)
 
 
+@pytest.mark.parametrize(
+    "default",
+    [
+        r"'\'",
+        r"E'\', x int'",
+        r"E'\\'",
+        "'it''s, /* x'",
+        "$a$ $$, x '$a$",
+        "'' /* a /* , x int */ , y int ' */",
+        "'' -- it's, x int\r",
+        "(1 # 2)::text",
+    ],
+)
+def test_a_ddl_file_is_read_as_postgresql_reads_it(db, default):
+    parsed = parse_ddl("t.sql", f"create table t (a text default {default}, b$1 text default 'b', c text)")
+    db.run(parsed.sql)
+    in_catalogue = db.run("select attname from pg_attribute where attrelid = 't'::regclass and attnum > 0 order by 1")
+    assert [(name,) for name in parsed.columns] == in_catalogue
+
+
 def test_a_partition_is_not_a_second_table_and_only_ascii_is_folded():
     parsed = parse_ddl("t.sql", "create table t (Übersicht int) partition by list (a); create table p partition of t")
     assert (parsed.table, list(parsed.columns)) == ("t", ["Übersicht"])
