@@ -137,8 +137,11 @@ def _translate(error: psycopg.Error, subject: str) -> LoadError:
     if state.startswith(("23", "25", "42", "3F", "0A", "54")):
         remedy = "correct the data or the table" if state.startswith(("23", "54")) else "check the DDL and the rights"
         return Refusal(f"{subject}: PostgreSQL refused: {reason}; {remedy}", *details)
+    return refused_value(error, subject)
+
+
+def refused_value(error: psycopg.Error, subject: str) -> Refusal:
     return Refusal(
         f"{subject}: PostgreSQL refused a value ({type(error).__name__}); correct it, or change the column's type",
-        reason,
-        *details,
+        *filter(None, (error.diag.message_primary or str(error), error.diag.message_detail, error.diag.message_hint)),
     )

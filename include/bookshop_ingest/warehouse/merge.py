@@ -30,18 +30,6 @@ def create_stage(connection: Connection, columns: Sequence[Column], marks: Itera
     connection.execute(f"create temporary table {STAGE} ({', '.join(definitions)}) on commit drop".encode())
 
 
-def cast_rare_types(connection: Connection, columns: Sequence[Column]) -> None:
-    # The bare type first, since a cast to a length cuts a value short where an assignment fails.
-    casts = [
-        f"alter {quote(c.name)} type {c.type.sql} using {quote(c.name)}"
-        f"{'::numeric' if c.type.name == 'money' else ''}::{c.type.bare_sql}"
-        for c in columns
-        if not wire.is_native(c.type.name)
-    ]
-    if casts:
-        connection.execute(f"alter table {STAGE} {', '.join(casts)}".encode())
-
-
 @dataclass(frozen=True)
 class Fault:
     """A staged row that PostgreSQL found wanting: it breaks a check, or clashes with an earlier row."""

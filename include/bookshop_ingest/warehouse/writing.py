@@ -20,6 +20,7 @@ from bookshop_ingest.warehouse.database import Connection, Warehouse, drain
 from bookshop_ingest.warehouse.file_rules import Ruling
 from bookshop_ingest.warehouse.identifiers import quote
 from bookshop_ingest.warehouse.merge import Fault, Merge
+from bookshop_ingest.warehouse.rare_types import cast_rare_types
 from bookshop_ingest.warehouse.rejects import Reject
 from bookshop_ingest.warehouse.repeats import EXACT_TYPES, KeyHashes
 from bookshop_ingest.warehouse.table import LOAD_ID
@@ -84,7 +85,7 @@ class Writer:
 
             staged = self._copy(merge.STAGE, [*marks, merge.ROW], encoded())
             may_repeat = bool(self.plan.key) and (not hashable or hashes.may_repeat())
-        merge.cast_rare_types(self.connection, self.plan.columns)
+        cast_rare_types(self.connection, self.table, self.plan.columns)
 
         sql = self._statements()
         if self.options.snapshot:

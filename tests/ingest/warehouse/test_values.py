@@ -252,3 +252,27 @@ def test_isbns_agree_with_stdnum(db, chance):
     values += [str(chance.randrange(978 * 10**10, 980 * 10**10)) for _ in range(1_000)]
     expected = [isbn.to_isbn13(v.zfill(10)) if isbn.is_valid(v.zfill(10)) else REJECTED for v in values]
     assert stored(db, "bookshop_meta.isbn", values) == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "fits", "too_fine"),
+    [
+        ("interval(0)", "90 seconds", "1.5 seconds"),
+        ("interval day to hour", "2 hours", "90 minutes"),
+        ("interval(0)[]", '["1 second"]', '["1.5 seconds"]'),
+        ("timetz(0)", "10:00:00+01", "10:00:00.4+01"),
+        ("name", "n" * 63, "n" * 64),
+        ('"char"', "y", "yes"),
+    ],
+)
+def test_a_rare_type_that_would_change_a_value_is_refused(db, kind, fits, too_fine):
+    db.create(f"id integer primary key, value {kind}")
+    assert db.load(as_csv([("id", "value"), (1, fits)])).inserted == 1
+    assert "the value of row 2" in db.refusal(as_csv([("id", "value"), (2, too_fine)])).headline
+
+
+@pytest.mark.parametrize("kind", ["regclass", "regnamespace", "tsquery", "inet", "interval(0)"])
+def test_a_rare_types_bad_value_stays_out_of_the_first_line(db, kind):
+    db.create(f"id integer primary key, value {kind}")
+    refusal = db.refusal("id,value\n1,private&\n")
+    assert ("private" in refusal.headline, "private" in str(refusal)) == (False, True)
