@@ -117,15 +117,20 @@ class Pager:
         for attempt in range(_MOST_PASSES):
             page = self.first_page(url) if attempt else page
             identities, contents, totals = array("q"), array("q"), set()
-            for each in self._numbered_pages(url, page):
+            previous, has_closed_up = None, False
+            for number, each in enumerate(self._numbered_pages(url, page)):
                 yield each.records
+                if previous and previous.total is None and self._ends_elsewhere(self._at(url, number), previous):
+                    has_closed_up = True
+                    break
+                previous = each
                 identities.extend(fingerprint(self.identity(record)) for record in each.records)
                 contents.extend(map(fingerprint, each.records))
                 totals |= {each.total} if each.records or each is page else set()
             # Records that share a key in two equal passes have not moved: the API has both.
             has_moved = _repeats_any(identities) and (contents != last_pass or _repeats_any(contents))
             last_pass = contents
-            if has_moved or len(totals) > 1:
+            if has_moved or has_closed_up or len(totals) > 1:
                 continue
             [total] = totals
             if total is None or len(identities) < total:
@@ -137,6 +142,13 @@ class Pager:
                     raise self._ends_early(url, f"a total of {total:,} against {len(identities):,} read")
             return
         raise self._keeps_shifting(url)
+
+    def _ends_elsewhere(self, url: httpx.URL, page: Page) -> bool:
+        """With no total, a record that has gone leaves one sign: a page, asked for again, has another last record."""
+        if not page.records:
+            return False
+        again = get_page(self.client, url).records[len(page.records) - 1 : len(page.records)]
+        return list(map(self.identity, again)) != [self.identity(page.records[-1])]
 
     def _numbered_pages(self, url: httpx.URL, page: Page) -> Iterator[Page]:
         read = empty_pages = 0

@@ -111,9 +111,9 @@ def test_a_stated_total_must_be_reached(shop, paging):
         shop.fetch(paging=paging, total_path="stats.n")
 
 
-@settings(max_examples=60)
-@given(st.randoms(use_true_random=True), st.sampled_from([("offset", False), ("offset", True), ("page", True)]))
-def test_rows_that_shift_are_not_skipped(shop, chance, style):
+@settings(max_examples=100)
+@given(st.randoms(use_true_random=True), st.sampled_from(["offset", "page"]), st.booleans())
+def test_rows_that_shift_are_not_skipped(shop, chance, paging, total):
     records, changes = list(range(30)), iter(range(100, 104))
 
     def change():
@@ -124,8 +124,8 @@ def test_rows_that_shift_are_not_skipped(shop, chance, style):
                 records.insert(chance.randrange(8), new)
 
     deletes = chance.random() < 0.7
-    listing(shop, records, size=4, total=style[1], change=change)
-    assert set(ids(shop.fetch(paging=style[0]))) >= set(records) & set(range(30))
+    listing(shop, records, size=4, total=total, change=change)
+    assert set(ids(shop.fetch(paging=paging))) >= set(records) & set(range(30))
 
 
 def test_offsets_that_count_from_one_lose_no_record(shop):
