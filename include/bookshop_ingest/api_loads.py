@@ -27,6 +27,7 @@ from bookshop_ingest.batches import ApiOrigin, Batch, Reading, Source
 from bookshop_ingest.destination import Destination
 from bookshop_ingest.errors import Refusal
 from bookshop_ingest.files.formats import read_file
+from bookshop_ingest.json_text import too_deep, with_nan_as_text
 from bookshop_ingest.limits import MIB
 from bookshop_ingest.options import Options
 from bookshop_ingest.pipeline import Spool
@@ -78,7 +79,10 @@ def load_pages(destination: Destination, client: Client, source: str, endpoint: 
 def load_records(destination: Destination, records: Iterable[Any], source: str) -> Receipt:
     load = destination.begin(source)
     with load.failures_recorded():
-        return _load_pages(load, chunks(records, 100), ApiOrigin())
+        try:
+            return _load_pages(load, chunks(map(with_nan_as_text, records), 100), ApiOrigin())
+        except RecursionError:
+            raise too_deep(source) from None
 
 
 def load_export(destination: Destination, client: Client, source: str, job_id: str, span: Span) -> Receipt:

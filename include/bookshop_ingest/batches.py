@@ -80,9 +80,13 @@ class Batch:
 
 @dataclass
 class Reading:
-    """One pass over a source: the names to look for, and what was noticed on the way."""
+    """One pass over a source: the names to look for, and what was noticed on the way.
+
+    :param type_for: the type that a source's column goes into, or None if the load leaves it out
+    """
 
     names: frozenset[str] = frozenset()
+    type_for: Callable[[str], str | None] = lambda name: "text"
     encoding: str | None = None
     notes: list[str] = field(default_factory=list)
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import zipfile
 
 import msgspec
@@ -27,6 +28,12 @@ def as_xlsx(*sheets, edit=None):
         edit(workbook)
     workbook.save(content := io.BytesIO())
     return content.getvalue()
+
+
+def as_xlsx_without_addresses(*sheets, edit=None):
+    """As some libraries write it: each cell follows the one before."""
+    with zipfile.ZipFile(io.BytesIO(as_xlsx(*sheets, edit=edit))) as archive:
+        return as_zip({name: re.sub(rb'<c r="\w+"', b"<c", archive.read(name)) for name in archive.namelist()})
 
 
 def as_json_lines(rows):

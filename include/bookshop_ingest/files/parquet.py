@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +14,9 @@ import pyarrow.parquet
 
 from bookshop_ingest import limits
 from bookshop_ingest.batches import Batch, Cells, Reading, Rows, mask, present
-from bookshop_ingest.errors import EmptyFile, Refusal, row_too_long
+from bookshop_ingest.errors import EmptyFile, Refusal, row_too_long, shown
 from bookshop_ingest.files.header import Header, column_names
+from bookshop_ingest.json_text import with_nan_as_text
 from bookshop_ingest.records import dig, to_cells
 
 _BATCH_BYTES = 2 * limits.MIB
@@ -55,32 +57,50 @@ def _to_batch(arrays: list[pa.Array], names: list[str], read: int, reading: Read
     arrays = [array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array for array in arrays]
     rows = np.arange(read + 1, read + 1 + len(arrays[0]))
     by_name = dict(zip(names, arrays, strict=False))
-    columns = {name: _to_cells(array, rows, source) for name, array in by_name.items()}
+    columns = {name: _column(array, name, reading.type_for(name), rows, source) for name, array in by_name.items()}
     for path in reading.names:
         outer, _, inner = path.partition(".")
         if inner and outer in by_name and path not in by_name:
-            values = by_name[outer].to_pylist(maps_as_pydicts="strict")
-            columns[path] = to_cells([dig(value, inner) for value in values], rows, source=source)
+            columns[path] = to_cells([dig(value, inner) for value in _nested(by_name[outer])], rows, source=source)
     return Batch(rows, columns)
 
 
-def _to_cells(array: pa.Array, rows: Rows, source: str) -> Cells:
+def _column(array: pa.Array, name: str, target: str | None, rows: Rows, source: str) -> Cells:
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
+    if "binary" in str(array.type) and not pa.types.is_nested(array.type):
+        if target in ("bytea", None):
+            return Cells(
+                pa.array([None if raw is None else f"\\x{raw.hex()}" for raw in array.to_pylist()], pa.string())
+            )
+        try:
+            array = array.cast(pa.string())
+        except pa.ArrowInvalid:
+            raise Refusal(
+                f"{source} has a column of bytes that are not text; load it into bytea, or drop it with columns=",
+                f"It is {shown(name)}",
+            ) from None
+    return _to_cells(array, rows, source)
+
+
+def _nested(array: pa.Array) -> list[Any]:
+    values: list[Any] = array.to_pylist(maps_as_pydicts="strict")
+    return list(map(with_nan_as_text, values)) if re.search("float|double", str(array.type)) else values
+
+
+def _to_cells(array: pa.Array, rows: Rows, source: str) -> Cells:
     kind = array.type
     if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
-        return to_cells(array.to_pylist(maps_as_pydicts="strict"), rows, source=source)
+        return to_cells(_nested(array), rows, source=source)
     if pa.types.is_timestamp(kind) and kind.tz:
         # As UTC, because Arrow's zone rules stop short of the far future.
         return Cells(pc.binary_join_element_wise(array.cast(pa.timestamp(kind.unit)).cast(pa.string()), "Z", ""))
     if pa.types.is_duration(kind):
-        unit = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
-        seconds = [None if n is None else f"{n / unit:f} seconds" for n in array.cast(pa.int64()).to_pylist()]
+        places = {"s": 0, "ms": 3, "us": 6, "ns": 9}[kind.unit]
+        counts = array.cast(pa.int64()).to_pylist()
+        seconds = [None if n is None else f"{Decimal(n).scaleb(-places):f} seconds" for n in counts]
         return Cells(pa.array(seconds, pa.string()))
-    try:
-        text = array.cast(pa.string())
-    except pa.ArrowInvalid:
-        raise Refusal(f"{source} has a column of bytes that are not text; have it left out") from None
+    text = array.cast(pa.string())
     if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         # pandas makes floats of whole numbers, and an id or an ISBN must not gain an exponent.
         exponents = mask(pc.match_substring_regex(text, r"[eE]\+?(\d|1[0-5])$|[eE]-\d\d?$"))

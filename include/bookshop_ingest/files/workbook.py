@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import date, time, timedelta
 from decimal import Decimal
 from itertools import islice
@@ -24,35 +24,57 @@ from bookshop_ingest import limits
 from bookshop_ingest.batches import Batch, BrokenRow, Cells, Reading
 from bookshop_ingest.errors import Refusal, listed
 from bookshop_ingest.files.header import Header, best_header, column_names
-from bookshop_ingest.files.workbook_scan import scan_workbook
+from bookshop_ingest.files.workbook_scan import Place, SheetXml, scan_workbook
 from bookshop_ingest.options import Options
 from bookshop_ingest.records import chunks
 
 
 def read_workbook(stream: IO[bytes], reading: Reading, source: str, options: Options) -> Iterator[Batch]:
     with zipfile.ZipFile(stream) as archive:
-        uncalculated = scan_workbook(archive, source)
-    stream.seek(0)
-    try:
-        yield from _read_sheet(CalamineWorkbook.from_filelike(stream), uncalculated, reading, source, options)
-    except (CalamineError, OverflowError) as error:
-        raise Refusal(f"{source} is a damaged workbook; ask for the file again", str(error)) from None
+        scans = scan_workbook(archive, source)
+        stream.seek(0)
+        try:
+            sheet, header = _choose_sheet(CalamineWorkbook.from_filelike(stream), reading, source, options.sheet)
+            names = column_names(header, reading.names, source)
+            assert header is not None
+            if sheet.name not in scans:
+                raise Refusal(f"{source} is a damaged workbook; ask for the file again")
+            yield from _read_sheet(sheet, scans[sheet.name], header.index + 1, names, reading, options)
+        except (CalamineError, OverflowError) as error:
+            raise Refusal(f"{source} is a damaged workbook; ask for the file again", str(error)) from None
 
 
 def _read_sheet(
-    workbook: CalamineWorkbook, uncalculated: Mapping[str, str], reading: Reading, source: str, options: Options
+    sheet: CalamineSheet, xml: SheetXml, header_row: int, names: list[str], reading: Reading, options: Options
 ) -> Iterator[Batch]:
-    sheet, header = _choose_sheet(workbook, reading, source, options.sheet)
-    names = column_names(header, reading.names, source)
-    assert header is not None
-    if cell := uncalculated.get(sheet.name):
-        raise Refusal(f"{source}: the formula in {cell} has no saved result; open the workbook in Excel and save it")
+    # The reader keeps the empty rows above the first value, but not the empty columns to its left.
+    first_column = (sheet.start or (0, 0))[1] + 1
+    left_out = {column for column, name in enumerate(names, first_column) if not reading.type_for(name)}
+    for place in xml.uncalculated():
+        if place.row == header_row or (place.row > header_row and place.column not in left_out):
+            raise Refusal(
+                f"{xml.source}: the formula in {place} has no saved result; open the workbook in Excel and save it"
+            )
 
-    first_row = header.index + 2
+    rows = _with_negatives(_rows(sheet), first_column, xml) if xml.has_negatives else _rows(sheet)
+    first_row = header_row + 1
     yield _to_batch([], first_row, names)
-    for rows in chunks(islice(_rows(sheet), header.index + 1, None), options.batch_rows):
-        yield _to_batch(rows, first_row, names)
-        first_row += len(rows)
+    for chunk in chunks(islice(rows, header_row, None), options.batch_rows):
+        yield _to_batch(chunk, first_row, names)
+        first_row += len(chunk)
+
+
+def _with_negatives(rows: Iterator[list[Any]], first_column: int, xml: SheetXml) -> Iterator[list[Any]]:
+    """Put back the negative numbers that were read as times of day."""
+    negatives, last = xml.negatives(), (Place(2**63, 0), 0.0)
+    place, number = Place(0, 0), 0.0
+    for row_number, row in enumerate(rows, 1):
+        if time in map(type, row):
+            while place.row <= row_number:
+                if place.row == row_number and isinstance(row[place.column - first_column], time):
+                    row[place.column - first_column] = number
+                place, number = next(negatives, last)
+        yield row
 
 
 def _rows(sheet: CalamineSheet) -> Iterator[list[Any]]:

@@ -1,15 +1,17 @@
 """A look at a workbook's XML before it is unpacked, for what the reader would not tell us.
 
-The reader allocates rows times columns, however empty, and gives a formula that was never
-calculated as an empty cell.
+The reader allocates rows times columns, however empty. It gives a formula that was never calculated as
+an empty cell, and a negative number in a date's format as a time of day.
 """
 
 from __future__ import annotations
 
+import posixpath
 import re
 import zipfile
 from collections.abc import Iterator
-from posixpath import basename
+from dataclasses import dataclass
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 from bookshop_ingest import limits
@@ -18,14 +20,108 @@ from bookshop_ingest.errors import Refusal, row_too_long
 # Only cells with content count: a formatted empty cell closes itself, and is never allocated.
 _CELL = re.compile(rb"""\sr=["']([A-Z]{1,3})(\d+)["'][^<>]*(?<!/)><(?!/)""")
 _UNCALCULATED = re.compile(
-    rb"<(?:\w+:)?c( [^<>]*)><(?:\w+:)?f(?: [^<>]*/>|\b[^<>]*>[^<]*</(?:\w+:)?f>)"
+    rb"<(?:\w+:)?c((?: [^<>]*)?)><(?:\w+:)?f(?: [^<>]*/>|\b[^<>]*>[^<]*</(?:\w+:)?f>)"
     rb"(<(?:\w+:)?v ?/>|<(?:\w+:)?v>(0?)</(?:\w+:)?v>)?</(?:\w+:)?c>"
 )
 _FORMULA = re.compile(rb"[<:]f[ >]")
+_NEGATIVE = re.compile(
+    rb"<[^<>]*>(?:<(?:\w+:)?f\b[^<>]*>(?:[^<]*</(?:\w+:)?f>)?)?<(?:\w+:)?v>(-[\d.]+(?:[eE][-+]?\d+)?)<"
+)
+_TAG = re.compile(rb"""<(?:\w+:)?(row|c)(?=[\s/>])(?:[^<>]*?\sr=["']([A-Z]{0,3})(\d{1,18})["'])?[^<>]*>""")
+# A cell may leave out its address, and then follows the one before.
+_UNADDRESSED = re.compile(rb"c(?<=[<:]c)(?=[\s>])(?![^<>]*\sr=)")
 
 
-def scan_workbook(archive: zipfile.ZipFile, source: str) -> dict[str, str]:
-    """Refuse a workbook past the limits, and name each sheet's first uncalculated formula."""
+class Place(NamedTuple):
+    """A cell's row and column, from 1."""
+
+    row: int
+    column: int
+
+    def __str__(self) -> str:
+        letters, rest = "", self.column
+        while rest:
+            rest, letter = divmod(rest - 1, 26)
+            letters = chr(ord("A") + letter) + letters
+        return f"{letters}{self.row}"
+
+
+@dataclass
+class SheetXml:
+    """A quick pass notes what a sheet has. Only then does a slow one find where."""
+
+    archive: zipfile.ZipFile
+    member: str
+    source: str
+    zero_is_blank: bool
+    has_uncalculated: bool = False
+    has_negatives: bool = False
+
+    def survey(self, cells_allowed: int) -> int:
+        """Returns how many cells the reader will allocate."""
+        corner, is_addressed = Place(0, 0), True
+        for xml in self._whole_rows():
+            if found := _CELL.findall(xml):
+                letters, numbers = zip(*found, strict=True)
+                furthest = Place(max(map(int, set(numbers))), max(map(_column_number, set(letters))))
+                corner = self._stretched(corner, furthest, cells_allowed)
+            is_addressed = is_addressed and not _UNADDRESSED.search(xml)
+            self.has_negatives |= b"v>-" in xml
+            if not self.has_uncalculated and _FORMULA.search(xml):
+                self.has_uncalculated = any(map(self._is_uncalculated, _UNCALCULATED.finditer(xml)))
+        for place, _, _ in () if is_addressed else self._cells():
+            corner = self._stretched(corner, place, cells_allowed)
+        return corner.row * corner.column
+
+    def uncalculated(self) -> Iterator[Place]:
+        for place, xml, start in self._cells() if self.has_uncalculated else ():
+            if (formula := _UNCALCULATED.match(xml, start)) and self._is_uncalculated(formula):
+                yield place
+
+    def negatives(self) -> Iterator[tuple[Place, float]]:
+        for place, xml, start in self._cells():
+            if number := _NEGATIVE.match(xml, start):
+                yield place, float(number[1])
+
+    def _stretched(self, corner: Place, place: Place, cells_allowed: int) -> Place:
+        rows, columns = max(corner.row, place.row), max(corner.column, place.column)
+        if rows * columns > cells_allowed:
+            raise Refusal(
+                f"{self.source} spans {rows:,} rows by {columns:,} columns, past the limit of "
+                f"{limits.WORKBOOK_CELLS:,} cells; clear stray cells far from the data, or ask for CSV"
+            )
+        return Place(rows, columns)
+
+    def _is_uncalculated(self, formula: re.Match[bytes]) -> bool:
+        attributes, value, zero = formula.groups()
+        # A formula whose result is empty text is saved as a string with an empty value.
+        return self.zero_is_blank if zero else not (value and b't="str"' in attributes)
+
+    def _cells(self) -> Iterator[tuple[Place, bytes, int]]:
+        """Each cell with content, and where its XML starts."""
+        row = column = 0
+        for xml in self._whole_rows():
+            for tag in _TAG.finditer(xml):
+                name, letters, number = tag.groups()
+                if name == b"row":
+                    row, column = int(number or row + 1), 0
+                    continue
+                row, column = int(number or row), _column_number(letters) if letters else column + 1
+                if not tag[0].endswith(b"/>") and not xml.startswith(b"</", tag.end()):
+                    yield Place(row, column), xml, tag.start()
+
+    def _whole_rows(self) -> Iterator[bytes]:
+        pending = b""
+        with self.archive.open(self.member) as xml:
+            while block := xml.read(limits.MIB):
+                whole, end, pending = (pending + block).rpartition(b"row>")
+                if len(pending) > limits.ROW_BYTES:
+                    raise row_too_long(self.source)
+                yield whole + end
+
+
+def scan_workbook(archive: zipfile.ZipFile, source: str) -> dict[str, SheetXml]:
+    """Each sheet by its name. A workbook past the limits is refused."""
     if sum(member.file_size for member in archive.infolist()) > limits.WORKBOOK_BYTES:
         raise Refusal(
             f"{source} unpacks to more than the limit of {limits.WORKBOOK_BYTES // limits.MIB} MiB "
@@ -33,23 +129,11 @@ def scan_workbook(archive: zipfile.ZipFile, source: str) -> dict[str, str]:
         )
     # Libraries that cannot calculate save 0 for each formula, and ask Excel to calculate on opening.
     zero_is_blank = bool(re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml")))
-    uncalculated, cells = {}, 0
-    for sheet, member in _sheets(archive, source):
-        rows = columns = 0
-        for xml in _whole_rows(archive, member, source):
-            if found := _CELL.findall(xml):
-                letters, numbers = zip(*found, strict=True)
-                rows = max(rows, *map(int, set(numbers)))
-                columns = max(columns, *map(_column_number, set(letters)))
-            if cells + rows * columns > limits.WORKBOOK_CELLS:
-                raise Refusal(
-                    f"{source} spans {rows:,} rows by {columns:,} columns, past the limit of "
-                    f"{limits.WORKBOOK_CELLS:,} cells; clear stray cells far from the data, or ask for CSV"
-                )
-            if sheet not in uncalculated and _FORMULA.search(xml) and (cell := _first_uncalculated(xml, zero_is_blank)):
-                uncalculated[sheet] = cell
-        cells += rows * columns
-    return uncalculated
+    sheets = {name: SheetXml(archive, member, source, zero_is_blank) for name, member in _sheets(archive, source)}
+    cells_allowed = limits.WORKBOOK_CELLS
+    for sheet in sheets.values():
+        cells_allowed -= sheet.survey(cells_allowed)
+    return sheets
 
 
 def _sheets(archive: zipfile.ZipFile, source: str) -> Iterator[tuple[str, str]]:
@@ -58,31 +142,13 @@ def _sheets(archive: zipfile.ZipFile, source: str) -> Iterator[tuple[str, str]]:
         workbook = ElementTree.fromstring(archive.read("xl/workbook.xml"))
     except (KeyError, ElementTree.ParseError):
         raise Refusal(f"{source} is a damaged workbook; ask for the file again") from None
-    targets = {link.get("Id"): basename(link.get("Target", "")) for link in links}
-    members = {basename(name): name for name in archive.namelist() if "/worksheets/" in name}
+    targets = {link.get("Id"): link.get("Target", "") for link in links}
+    members = {name.lower(): name for name in archive.namelist()}
     for sheet in workbook.iterfind(".//{*}sheet"):
         link = next((value for key, value in sheet.items() if key.endswith("}id")), None)
-        if member := members.get(targets.get(link, "")):
+        path = posixpath.normpath(posixpath.join("/xl", targets.get(link, ""))).lstrip("/").lower()
+        if member := members.get(path) or members.get(path.removeprefix("xl/")):
             yield sheet.get("name", ""), member
-
-
-def _whole_rows(archive: zipfile.ZipFile, member: str, source: str) -> Iterator[bytes]:
-    pending = b""
-    with archive.open(member) as xml:
-        while block := xml.read(limits.MIB):
-            whole, _, pending = (pending + block).rpartition(b"row>")
-            if len(pending) > limits.ROW_BYTES:
-                raise row_too_long(source)
-            yield whole
-
-
-def _first_uncalculated(xml: bytes, zero_is_blank: bool) -> str | None:
-    for attributes, value, zero in (match.groups() for match in _UNCALCULATED.finditer(xml)):
-        # A formula whose result is empty text is saved as a string with an empty value.
-        if zero_is_blank if zero else not (value and b't="str"' in attributes):
-            reference = re.search(rb'r="(\w+)"', attributes)
-            return reference[1].decode() if reference else "a cell"
-    return None
 
 
 def _column_number(letters: bytes) -> int:

@@ -47,7 +47,7 @@ class Load:
 
     def __post_init__(self) -> None:
         self.mapper = Mapper(self.table, self.options)
-        self.reading = Reading(self.mapper.names)
+        self.reading = Reading(self.mapper.names, self.mapper.type_for)
         self._clock = time.monotonic()
         self._rejects = Rejects()
         self._checking: Checking | None = None

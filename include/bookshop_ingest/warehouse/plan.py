@@ -73,6 +73,11 @@ class Mapper:
     def column_for(self, name: str) -> str | None:
         return self._match(name)[1]
 
+    def type_for(self, name: str) -> str | None:
+        is_known, column = self._match(name)
+        target = self.writable[column] if column else None if is_known else self.extra
+        return target.type.name if target else None
+
     def _match(self, name: str) -> tuple[bool, str | None]:
         """Whether a name is known, and its column unless `columns=` drops it."""
         if name in self._exact:

@@ -4,14 +4,14 @@ import gzip
 import io
 import re
 import zipfile
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
 import pyarrow as pa
 import pytest
 
 from tests.support.database import counts
-from tests.support.files import as_csv, as_json_lines, as_parquet, as_xlsx, as_zip
+from tests.support.files import as_csv, as_json_lines, as_parquet, as_xlsx, as_xlsx_without_addresses, as_zip
 
 TABLE = (
     "isbn bookshop_meta.isbn primary key, title text, price numeric(6, 2), out_on date, seen timestamptz, ok boolean"
@@ -87,6 +87,38 @@ def test_parquets_own_types_load(db):
     assert db.rows() == [(1, datetime(2040, 7, 1, 10, tzinfo=UTC), Decimal("1.125"), [1, 2], 7, "a")]
 
 
+@pytest.mark.parametrize("way", ["parquet", "records"])
+def test_nan_within_a_value_never_becomes_null(db, way):
+    db.create("id integer primary key, scores float8[], doc jsonb")
+    records = [
+        {"id": 1, "scores": [1.5, None], "doc": {"ratios": [float("nan"), float("-inf"), None]}},
+        {"id": 2, "scores": [float("nan")], "doc": None},
+    ]
+    if way == "parquet":
+        db.load(as_parquet(pa.Table.from_pylist(records)), max_rejected=1)
+    else:
+        db.load_records(records, max_rejected=1)
+    assert db.rows() == [(1, [1.5, None], {"ratios": ["NaN", "-Infinity", None]})]
+
+
+def test_parquets_bytes_are_stored_exactly_or_left_out(db):
+    covers = [b"\\x41", b"a\0b", b"", b"\xff\xd8"]
+    content = as_parquet([("id", "cover"), *enumerate(covers)])
+    db.create("id integer primary key, cover bytea")
+    db.load(content, batch_rows=1)
+    assert db.rows() == list(enumerate(covers))
+    db.create("id integer primary key, cover text")
+    assert "not text" in db.refusal(content).headline
+    assert db.load(content, columns={"cover": None}).inserted == 4
+
+
+def test_parquets_durations_keep_their_microseconds(db):
+    db.create("took interval")
+    spans = [timedelta(days=-1, microseconds=1), timedelta(days=200_000, microseconds=1)]
+    db.load(as_parquet([("took",), *zip(spans)]))
+    assert db.rows() == list(zip(spans))
+
+
 def test_a_number_cell_has_the_digits_that_excel_shows_and_no_local_spelling(db):
     db.create("id integer primary key, price numeric")
     db.load(as_xlsx([("id", "price"), (1, 0.1 + 0.2), (2, 1.125), (3, "12,50"), (4, 0.00001)]))
@@ -117,6 +149,33 @@ def test_a_workbooks_bad_cells_are_rejects_on_their_own_rows(db):
 def test_a_formula_with_no_saved_result_is_refused(db):
     db.create("id integer primary key, price numeric")
     assert "formula in B2" in db.refusal(as_xlsx([("id", "price"), (1, "=1+1")])).headline
+
+
+@pytest.mark.parametrize("save", [as_xlsx, as_xlsx_without_addresses])
+def test_a_formula_with_no_saved_result_matters_only_where_it_would_be_loaded(db, save):
+    content = save([("=TODAY()",), ("id", "margin", "price"), (1, "=1+1", 2)])
+    db.create("id integer primary key, price numeric")
+    assert db.load(content).inserted == 1
+    db.create("id integer primary key, price numeric, _extra jsonb")
+    assert "formula in B3" in db.refusal(content).headline
+    assert "formula in B1" in db.refusal(save([("id", '="price"'), (1, 2)])).headline
+    assert db.load(content, columns={"margin": None}).inserted == 1
+
+
+@pytest.mark.parametrize("save", [as_xlsx, as_xlsx_without_addresses])
+def test_a_negative_number_in_a_dates_format_is_that_number(db, save):
+    def format_as_times(workbook):
+        if save is as_xlsx:
+            workbook.active.insert_cols(1)
+        for row in workbook.active.iter_rows(min_row=2, min_col=workbook.active.max_column - 1):
+            for cell in row:
+                cell.number_format = "h:mm"
+
+    db.create("id integer primary key, opens time, note text")
+    rows = [("id", "opens", "note"), (-1, 0.75, -5), (2, -0.25, 0), (3, 0, 0.5)]
+    db.load(save(rows, edit=format_as_times), max_rejected=1)
+    assert db.rows() == [(-1, time(18), "-5"), (3, time(0), "12:00:00")]
+    assert [(row, value) for row, _, value, _ in db.rejects()] == [(3, "-0.25")]
 
 
 def test_a_formula_that_a_library_saved_as_zero_is_refused(db):

@@ -9,7 +9,7 @@ import zipfile
 import pytest
 
 from bookshop_ingest.limits import MIB
-from tests.support.files import as_xlsx
+from tests.support.files import as_xlsx, as_xlsx_without_addresses
 
 READ = """
 import sys
@@ -55,8 +55,9 @@ def test_a_workbook_with_one_huge_cell_is_refused(tmp_path):
     assert "limit of 256 MiB" in refusal_in_1_gb(path)
 
 
-def test_a_workbook_with_one_distant_cell_is_refused(tmp_path):
-    content = as_xlsx([("id",), (1,)], edit=lambda workbook: workbook.active.cell(1_000_000, 500, "stray"))
+@pytest.mark.parametrize("save", [as_xlsx, as_xlsx_without_addresses])
+def test_a_workbook_with_one_distant_cell_is_refused(tmp_path, save):
+    content = save([("id",), range(500)], edit=lambda workbook: workbook.active.cell(1_000_000, 500, "stray"))
     (path := tmp_path / "stray.xlsx").write_bytes(content)
     assert "limit of 5,000,000 cells" in refusal_in_1_gb(path)
 
