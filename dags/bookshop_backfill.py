@@ -14,19 +14,19 @@ from typing import Any
 from airflow.sdk import DAG, Param, task
 
 from bookshop import BookshopApiToWarehouseOperator, BookshopWarehouseHook
-from bookshop_ingest.api.span import month_slices
 from bookshop_marts import all_marts_task
+from bookshop_plugins.backfill import BACKFILL_DAG_ID, DEFAULT_DAYS, checked_days, month_slices
 from bookshop_plugins.notifiers import BookshopSlackNotifier
 
 STAGED_TABLES = ["orders", "returns", "catalogue", "stock", "till_sales"]
 
 with DAG(
-    "bookshop_backfill",
+    BACKFILL_DAG_ID,
     schedule=None,
     params={
         "region": Param("eu", type="string", enum=["eu", "us", "apac"], title="Region"),
-        "start": Param("2026-01-01", type="string", format="date", title="First day"),
-        "end": Param("2026-01-31", type="string", format="date", title="Last day"),
+        "start": Param(DEFAULT_DAYS["start"], type="string", format="date", title="First day"),
+        "end": Param(DEFAULT_DAYS["end"], type="string", format="date", title="Last day"),
     },
     default_args={"retries": 2, "retry_delay": timedelta(minutes=5)},
     on_failure_callback=BookshopSlackNotifier("slack_default", "#data-alerts"),
@@ -37,7 +37,8 @@ with DAG(
 
     @task(retries=0)
     def plan_slices(**context: Any) -> list[dict[str, str]]:
-        return month_slices(context["params"]["start"], context["params"]["end"])
+        """Checks the range again, for a run that came from the command line or from another DAG."""
+        return month_slices(*checked_days(context["params"]))
 
     @task
     def create_missing_tables() -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
-from bookshop_plugins import failures, preload
+from bookshop_plugins import failures, startup
 from bookshop_plugins.audit import listener
 from bookshop_plugins.calendar import BookshopTradingCalendar
 from bookshop_plugins.links import BookshopConsoleLink, BookshopWarehouseLink
@@ -20,7 +20,7 @@ class BookshopPlugin(AirflowPlugin):
     macros = [days_since_release, fiscal_quarter, partition_path]
     timetables = [BookshopTradingCalendar]
     operator_extra_links = [BookshopWarehouseLink(), BookshopConsoleLink()]
-    listeners = [failures, preload]
+    listeners = [failures, startup]
     external_views = [
         {
             "name": "Bookshop",
@@ -44,6 +44,12 @@ class BookshopPlugin(AirflowPlugin):
         from bookshop_plugins.page.app import create_app
 
         return [{"name": "Bookshop", "url_prefix": "/bookshop", "app": create_app()}]
+
+    @cached_property
+    def fastapi_root_middlewares(self) -> list[dict[str, Any]]:  # type: ignore[override]
+        from bookshop_plugins.backfill_form import BackfillFormCheck
+
+        return [{"name": "Bookshop backfill form", "middleware": BackfillFormCheck}]
 
 
 class BookshopAuditPlugin(AirflowPlugin):

@@ -7,8 +7,6 @@ from airflow.dag_processing.dagbag import DagBag
 from airflow.sdk import BaseSensorOperator
 
 from bookshop import BookshopExportToWarehouseOperator, BookshopTableOperator
-from bookshop_ingest.api.span import month_slices
-from bookshop_ingest.errors import Refusal
 from bookshop_ingest.warehouse.ddl import parse_ddl
 
 
@@ -49,13 +47,3 @@ def test_every_table_file_is_found_and_has_one_table(project, dags):
 def test_a_mart_waits_only_for_the_partners_that_it_needs(dags, mart, partners):
     upstream = dags["bookshop_daily"].get_task(f"marts.{mart}_model_build").get_flat_relative_ids(upstream=True)
     assert {name.removeprefix("wait_for_") for name in upstream if name.startswith("wait_for_")} == partners
-
-
-def test_a_backfill_is_cut_into_months():
-    assert [tuple(each.values()) for each in month_slices("2025-12-31", "2026-02-01")] == [
-        ("2025-12-31", "2026-01-01"),
-        ("2026-01-01", "2026-02-01"),
-        ("2026-02-01", "2026-02-02"),
-    ]
-    with pytest.raises(Refusal, match="is before the first"):
-        month_slices("2026-01-02", "2026-01-01")

@@ -95,10 +95,25 @@ def test_a_second_run_changes_nothing(airflow, warehouse):
     )
 
 
-@pytest.mark.parametrize("conf", [{"region": "mars"}, {"start": "31/01/2026"}, {"end": "2026-02-30"}])
-def test_the_backfills_form_is_checked_before_a_run_starts(airflow, conf):
-    with pytest.raises(httpx.HTTPStatusError, match="400"):
+@pytest.mark.parametrize(
+    ("conf", "cause"),
+    [
+        ({"region": "mars"}, "param region"),
+        ({"start": "31/01/2026"}, "param start"),
+        ({"end": "2026-02-30"}, "param end"),
+        ({"end": None}, "param end"),
+        ({"start": "2026-03-02", "end": "2026-03-01"}, "is before the first"),
+        ({"start": "2026-03-02"}, "is before the first"),
+        ({"start": "0026-03-01", "end": "2026-03-02"}, "check the years"),
+    ],
+)
+def test_the_backfills_form_is_checked_before_a_run_starts(airflow, conf, cause):
+    airflow.wait_for_dag("bookshop_backfill")
+    before = airflow.call("GET", "dags/bookshop_backfill/dagRuns")["total_entries"]
+    with pytest.raises(httpx.HTTPStatusError, match="400") as refused:
         airflow.trigger("bookshop_backfill", **conf)
+    assert cause in refused.value.response.json()["detail"]
+    assert airflow.call("GET", "dags/bookshop_backfill/dagRuns")["total_entries"] == before
 
 
 def test_partner_feeds_load_and_their_rejects_are_reported(airflow, warehouse, catchers):
