@@ -7,5 +7,5 @@ USER root
 RUN uv pip install --system --no-deps --editable .
 USER astro
 
-# .env does not apply on Astronomer.
-ENV DO_NOT_TRACK=1
+# .env does not apply on Astronomer. "Deferred exports" in docs/performance.md gives the reason for the 6.
+ENV DO_NOT_TRACK=1 AIRFLOW__TRIGGERER__MAX_TRIGGER_TO_SELECT_PER_LOOP=6

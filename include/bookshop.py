@@ -8,18 +8,18 @@ from __future__ import annotations
 
 import asyncio
 import importlib
+import json
 import sys
 import time
 import uuid
 import warnings
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import fields, replace
 from datetime import date, timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
-from weakref import WeakKeyDictionary
 
 from airflow.providers.postgres.hooks.postgres import PostgresHook
 from airflow.sdk import DAG, Asset, BaseHook, BaseOperator, Connection, Context, conf, get_current_context
@@ -89,6 +89,8 @@ class BookshopApiHook(BaseHook):
         self.overrides = api or {}
         self.export_reason = ""
         self._api: Api | None = None
+        self._reread_at = 0.0
+        self._reading = asyncio.Lock()
 
     @property
     def api(self) -> Api:
@@ -97,10 +99,13 @@ class BookshopApiHook(BaseHook):
         return self._api
 
     async def async_api(self) -> Api:
-        if self._api is None:
-            # Reading the extras masks their secrets, with a blocking call to the triggerer.
-            self._api = await asyncio.to_thread(self._api_from, await self.aget_connection(self.conn_id))
-        return self._api
+        """Read again each minute, so that a wait of hours follows a new token."""
+        async with self._reading:
+            if self._api is None or time.monotonic() > self._reread_at:
+                self._reread_at = time.monotonic() + 60
+                # Reading the extras masks their secrets, with a blocking call to the triggerer.
+                self._api = await asyncio.to_thread(self._api_from, await self.aget_connection(self.conn_id))
+            return self._api
 
     def _api_from(self, connection: Connection) -> Api:
         settings = ApiSettings.parse(connection.extra_dejson, self.overrides)
@@ -551,22 +556,21 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
     def execute(self, context: Context) -> int:
         with _task_errors():
             destination = self._destination(context)
-            ticket = self._claim(context, destination)
+            with destination.begin(self._source).failures_recorded():
+                ticket = self._claim(context, destination)
             self._job_id = job_id = str(ticket.job_id)
             self._announce_target(context)
             if self.deferrable:
                 self._defer(ticket)
-            with self._cancelled_on_failure():
-                self.hook.wait_for_export(
-                    job_id, poll_interval=self._poll_seconds, timeout=ticket.deadline - time.time()
-                )
+            with self._waiting(destination):
+                exports.wait(self.hook.client, job_id, poll_interval=self._poll_seconds, deadline=ticket.deadline)
             return self._load(context, destination, ticket.span)
 
     def execute_complete(self, context: Context, event: dict[str, Any], ticket: dict[str, Any] | None = None) -> int:
         with _task_errors():
             self._job_id, reason = event["job_id"], event.get("reason", "")
             destination = self._destination(context)
-            with self._cancelled_on_failure():
+            with self._waiting(destination):
                 if event["status"] == "refused":
                     raise Refusal(reason)
                 exports.Job(event["job_id"], exports.Status(event["status"]), reason).raise_unless_ready()
@@ -638,9 +642,11 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
         return self._report(context, receipt)
 
     @contextmanager
-    def _cancelled_on_failure(self) -> Iterator[None]:
+    def _waiting(self, destination: Destination) -> Iterator[None]:
+        """A wait that fails goes in the ledger, and leaves no job behind."""
         try:
-            yield
+            with destination.begin(self._source).failures_recorded():
+                yield
         except (LoadError, AirflowException):
             self._cancel_job()
             raise
@@ -663,9 +669,6 @@ def _stored_ticket(context: Context | None) -> exports.Ticket | None:
 class BookshopExportTrigger(BaseTrigger):
     """Fires when an export job has ended, or at the deadline (in seconds since 1970)."""
 
-    # A restart starts all triggers at once, and their polls together would stall the event loop.
-    _turns: ClassVar[WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore]] = WeakKeyDictionary()
-
     def __init__(
         self,
         conn_id: str,
@@ -681,7 +684,6 @@ class BookshopExportTrigger(BaseTrigger):
         self.poll_interval = poll_interval
         self.deadline = deadline
         self.api = api
-        self._hook = BookshopApiHook(conn_id, api=api)
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         arguments = {"conn_id": self.conn_id, "job_id": self.job_id, "poll_interval": self.poll_interval}
@@ -698,21 +700,32 @@ class BookshopExportTrigger(BaseTrigger):
             await asyncio.sleep(min(self.poll_interval, remaining))
 
     async def on_kill(self) -> None:
-        async with self._turn():
-            await exports.cancel_async(await self._hook.async_api(), self.job_id)
+        async with self._turn() as hook:
+            await exports.cancel_async(await hook.async_api(), self.job_id)
 
     async def _poll(self) -> tuple[str, str]:
         try:
-            async with self._turn():
-                return await self._hook.async_export_status(self.job_id), self._hook.export_reason
+            async with self._turn() as hook:
+                return await hook.async_export_status(self.job_id), hook.export_reason
         except AirflowFailException as refusal:
             return "refused", str(refusal).splitlines()[0]
         except AirflowException as outage:
             self.log.warning("Polling goes on: %s", outage)
             return exports.Status.PENDING.value, str(outage).splitlines()[0]
 
-    def _turn(self) -> asyncio.Semaphore:
-        return self._turns.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(16))
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[BookshopApiHook]:
+        hook, turns = _shared_by_triggers(asyncio.get_running_loop(), self.conn_id, json.dumps(dict(self.api or {})))
+        async with turns:
+            yield hook
+
+
+@lru_cache
+def _shared_by_triggers(
+    loop: asyncio.AbstractEventLoop, conn_id: str, api: str
+) -> tuple[BookshopApiHook, asyncio.Semaphore]:
+    """A restart starts all triggers at once. Those of one API take turns, and read its connection once."""
+    return BookshopApiHook(conn_id, api=json.loads(api)), asyncio.Semaphore(ApiSettings.max_concurrency)
 
 
 class BookshopCheckOperator(BookshopTableOperator):

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import time
+from unittest.mock import Mock
 
 import pytest
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, TaskDeferralTimeout, TaskDeferred
@@ -70,6 +71,37 @@ def test_the_trigger_serializes_no_secret_and_never_blocks_the_loop(api, exports
     assert asyncio.run(ticks_while_polling()) > 5
 
 
+def test_many_triggers_read_their_connection_once_and_take_turns(api, exports, monkeypatch):
+    jobs = [BookshopApiHook().start_export("items") for _ in range(30)]
+    for job in jobs:
+        exports.jobs[job].ended_as, exports.jobs[job].reason = "failed", f"{job} broke"
+    reads, in_flight, crowds = Mock(wraps=BookshopApiHook.aget_connection), [], []
+    monkeypatch.setattr(BookshopApiHook, "aget_connection", reads)
+
+    def slowly(request):
+        in_flight.append(request)
+        crowds.append(len(in_flight))
+        time.sleep(0.05)
+        in_flight.pop()
+        return api.api.respond(request)
+
+    async def all_events():
+        return await asyncio.gather(*(first_event(BookshopExportTrigger("bookshop_api_default", job)) for job in jobs))
+
+    api.respond = slowly
+    assert [event.payload["reason"] for event in asyncio.run(all_events())] == [f"{job} broke" for job in jobs]
+    assert reads.call_count == 1
+    assert max(crowds) <= 8
+
+
+def test_a_long_wait_follows_a_new_token(api, exports, connect, monkeypatch):
+    job, hook = BookshopApiHook().start_export("items"), BookshopApiHook()
+    asyncio.run(hook.async_export_status(job))
+    connect("bookshop_api_default", conn_type="bookshop", host=api.url, password="renewed")
+    monkeypatch.setattr(time, "monotonic", lambda clock=time.monotonic: clock() + 61)
+    assert asyncio.run(hook.async_api()).token == "renewed"
+
+
 def test_a_try_that_dies_before_it_learns_the_jobs_id_starts_no_second_job(api, exports):
     context = task_context()
     api.respond = lambda request: api.api.respond(request) and Response(status=503)
@@ -94,6 +126,19 @@ def test_a_retry_after_a_failed_job_starts_a_new_one(exports):
     deferral(context)
     exports.jobs["job-1"].ended_as = "failed"
     assert (run(export(), context), len(exports.jobs)) == (5, 2)
+
+
+@pytest.mark.parametrize("way", [lambda context: run(export(), context), run_deferred], ids=["worker", "deferred"])
+def test_a_failed_job_is_in_the_ledger_with_the_apis_reason(db, api, exports, way):
+    def fail_each_job(request):
+        for job in exports.jobs.values():
+            job.ended_as, job.reason = "failed", "out of disk"
+        return api.api.respond(request)
+
+    api.respond = fail_each_job
+    with pytest.raises(AirflowException, match="out of disk"):
+        way(task_context())
+    assert db.rows("outcome, error", "bookshop_meta.loads") == [("failed", "Export job-1 ended as failed: out of disk")]
 
 
 def test_a_deferral_that_times_out_cancels_the_job(exports):
