@@ -8,18 +8,18 @@ from __future__ import annotations
 
 import asyncio
 import importlib
-import json
 import sys
 import time
 import uuid
 import warnings
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
 from datetime import date, timedelta
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from weakref import WeakKeyDictionary
 
 from airflow.providers.postgres.hooks.postgres import PostgresHook
 from airflow.sdk import DAG, Asset, BaseHook, BaseOperator, Connection, Context, conf, get_current_context
@@ -28,6 +28,7 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from bookshop_ingest.api import exports
 from bookshop_ingest.api.client import Client
+from bookshop_ingest.api.export_watcher import ExportWatcher
 from bookshop_ingest.api.settings import Api, ApiSettings, base_url, parse_moment, source_name
 from bookshop_ingest.errors import LoadError, Outage, Refusal
 from bookshop_ingest.options import Options
@@ -52,6 +53,8 @@ WAREHOUSE_CONN_ID = "bookshop_warehouse_default"
 RECEIPT_XCOM = "receipt"
 TARGET_XCOM = "target"
 EXPORT_STATE_KEY = "bookshop_export"
+
+_WATCHERS: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[object, ExportWatcher]] = WeakKeyDictionary()
 
 
 @contextmanager
@@ -89,8 +92,6 @@ class BookshopApiHook(BaseHook):
         self.overrides = api or {}
         self.export_reason = ""
         self._api: Api | None = None
-        self._reread_at = 0.0
-        self._reading = asyncio.Lock()
 
     @property
     def api(self) -> Api:
@@ -98,14 +99,15 @@ class BookshopApiHook(BaseHook):
             self._api = self._api_from(self.get_connection(self.conn_id))
         return self._api
 
-    async def async_api(self) -> Api:
-        """Read again each minute, so that a wait of hours follows a new token."""
-        async with self._reading:
-            if self._api is None or time.monotonic() > self._reread_at:
-                self._reread_at = time.monotonic() + 60
-                # Reading the extras masks their secrets, with a blocking call to the triggerer.
-                self._api = await asyncio.to_thread(self._api_from, await self.aget_connection(self.conn_id))
-            return self._api
+    async def _read_api(self) -> Api:
+        # Reading the extras masks their secrets, with a blocking call to the triggerer.
+        return await asyncio.to_thread(self._api_from, await self.aget_connection(self.conn_id))
+
+    @property
+    def _watcher(self) -> ExportWatcher:
+        """One for all of a triggerer's jobs with this API, which a restart starts at once."""
+        watchers = _WATCHERS.setdefault(asyncio.get_running_loop(), {})
+        return watchers.setdefault((type(self), self.conn_id, repr(self.overrides)), ExportWatcher(self._read_api))
 
     def _api_from(self, connection: Connection) -> Api:
         settings = ApiSettings.parse(connection.extra_dejson, self.overrides)
@@ -157,9 +159,13 @@ class BookshopApiHook(BaseHook):
     async def async_export_status(self, job_id: str) -> str:
         """One of pending, ready, failed and cancelled. `export_reason` then has the API's word on why."""
         with _task_errors():
-            job = await exports.look_up_async(await self.async_api(), job_id)
+            job = await self._watcher.look_up(job_id)
         self.export_reason = job.reason
         return job.status.value
+
+    async def async_cancel_export(self, job_id: str) -> None:
+        with _task_errors():
+            await self._watcher.cancel(job_id)
 
     @_task_errors()
     def wait_for_export(self, job_id: str, *, poll_interval: float = 30, timeout: float = 6 * 3600) -> None:
@@ -518,7 +524,9 @@ class BookshopApiToWarehouseOperator(BookshopLoadOperator):
         from bookshop_ingest import api_loads
 
         since, until = parse_moment(self.since, "since"), parse_moment(self.until, "until")
-        return api_loads.plan_span(destination, self._source, since, until, _duration(self.lookback))
+        return api_loads.plan_span(
+            destination, self.hook.api, self._source, since, until, _duration(self.lookback, "lookback")
+        )
 
     def on_kill(self) -> None:
         super().on_kill()
@@ -526,8 +534,11 @@ class BookshopApiToWarehouseOperator(BookshopLoadOperator):
             self.hook.client.cancelled.set()
 
 
-def _duration(value: timedelta | float) -> timedelta:
-    return value if isinstance(value, timedelta) else timedelta(seconds=value)
+def _duration(value: timedelta | float, name: str) -> timedelta:
+    with suppress(TypeError, ValueError, OverflowError):
+        if (duration := value if isinstance(value, timedelta) else timedelta(seconds=value)) >= timedelta():
+            return duration
+    raise Refusal(f"{name}= must be a timedelta or a number of seconds, 0 or more")
 
 
 class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
@@ -596,7 +607,7 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
 
     @property
     def _poll_seconds(self) -> float:
-        return _duration(self.poll_interval).total_seconds()
+        return _duration(self.poll_interval, "poll_interval").total_seconds()
 
     def _link_facts(self) -> dict[str, Any]:
         return super()._link_facts() | {"job_id": self._job_id}
@@ -609,7 +620,7 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
             request=str(request),
             key=str(uuid.uuid4()),
             span=self._span(destination),
-            deadline=time.time() + _duration(self.export_timeout).total_seconds(),
+            deadline=time.time() + _duration(self.export_timeout, "export_timeout").total_seconds(),
             conn_id=self.conn_id,
             api=dict(self.api or {}),
             endpoint=self.endpoint,
@@ -684,6 +695,7 @@ class BookshopExportTrigger(BaseTrigger):
         self.poll_interval = poll_interval
         self.deadline = deadline
         self.api = api
+        self._hook = BookshopApiHook(conn_id, api=api)
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         arguments = {"conn_id": self.conn_id, "job_id": self.job_id, "poll_interval": self.poll_interval}
@@ -691,8 +703,9 @@ class BookshopExportTrigger(BaseTrigger):
         return "bookshop.BookshopExportTrigger", arguments | optional
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
+        reason = ""
         while True:
-            status, reason = await self._poll()
+            status, reason = await self._poll(reason)
             remaining = (self.deadline or float("inf")) - time.time()
             if status != exports.Status.PENDING or remaining <= 0:
                 yield TriggerEvent({"job_id": self.job_id, "status": status, "reason": reason})
@@ -700,32 +713,17 @@ class BookshopExportTrigger(BaseTrigger):
             await asyncio.sleep(min(self.poll_interval, remaining))
 
     async def on_kill(self) -> None:
-        async with self._turn() as hook:
-            await exports.cancel_async(await hook.async_api(), self.job_id)
+        await self._hook.async_cancel_export(self.job_id)
 
-    async def _poll(self) -> tuple[str, str]:
+    async def _poll(self, last_reason: str) -> tuple[str, str]:
         try:
-            async with self._turn() as hook:
-                return await hook.async_export_status(self.job_id), hook.export_reason
+            return await self._hook.async_export_status(self.job_id), self._hook.export_reason
         except AirflowFailException as refusal:
             return "refused", str(refusal).splitlines()[0]
         except AirflowException as outage:
-            self.log.warning("Polling goes on: %s", outage)
-            return exports.Status.PENDING.value, str(outage).splitlines()[0]
-
-    @asynccontextmanager
-    async def _turn(self) -> AsyncIterator[BookshopApiHook]:
-        hook, turns = _shared_by_triggers(asyncio.get_running_loop(), self.conn_id, json.dumps(dict(self.api or {})))
-        async with turns:
-            yield hook
-
-
-@lru_cache
-def _shared_by_triggers(
-    loop: asyncio.AbstractEventLoop, conn_id: str, api: str
-) -> tuple[BookshopApiHook, asyncio.Semaphore]:
-    """A restart starts all triggers at once. Those of one API take turns, and read its connection once."""
-    return BookshopApiHook(conn_id, api=json.loads(api)), asyncio.Semaphore(ApiSettings.max_concurrency)
+            if (reason := str(outage).splitlines()[0]) != last_reason:
+                self.log.warning("Polling goes on: %s", outage)
+            return exports.Status.PENDING.value, reason
 
 
 class BookshopCheckOperator(BookshopTableOperator):

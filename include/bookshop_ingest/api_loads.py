@@ -7,12 +7,13 @@ and no connection.
 from __future__ import annotations
 
 import logging
+import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import httpx
@@ -20,14 +21,15 @@ import numpy as np
 
 from bookshop_ingest.api import exports
 from bookshop_ingest.api.client import Client
-from bookshop_ingest.api.paging import Pager, fingerprint
+from bookshop_ingest.api.paging import PAGERS
+from bookshop_ingest.api.settings import Api, ApiSettings
 from bookshop_ingest.api.span import Span
 from bookshop_ingest.api.windows import OVERLAP, Window, read_range
 from bookshop_ingest.batches import ApiOrigin, Batch, Reading, Source
 from bookshop_ingest.destination import Destination
 from bookshop_ingest.errors import Refusal
 from bookshop_ingest.files.formats import read_file
-from bookshop_ingest.json_text import too_deep, with_nan_as_text
+from bookshop_ingest.json_text import as_json_value, too_deep
 from bookshop_ingest.limits import MIB
 from bookshop_ingest.options import Options
 from bookshop_ingest.pipeline import Spool
@@ -43,11 +45,12 @@ from bookshop_ingest.warehouse.table import Table, is_empty
 log = logging.getLogger(__name__)
 
 _FAR_FUTURE = datetime(9999, 1, 1, tzinfo=UTC)
+_KEY_NAME = re.compile(r"(?i:(?:^|_)(?:id|uuid|key|sku|isbn|code|number))$|[a-z]I[dD]$")
 _BATCH_BYTES = 4 * MIB
 
 
 def plan_span(
-    destination: Destination, source: str, since: datetime | None, until: datetime | None, lookback: timedelta
+    destination: Destination, api: Api, source: str, since: datetime | None, until: datetime | None, lookback: timedelta
 ) -> Span:
     started = datetime.now(UTC)
     if since and until and since >= until:
@@ -59,8 +62,10 @@ def plan_span(
         if since or until:
             return Span(since, until, started)
         takes_all = not _is_versioned_by_time(table, destination.options) or destination.options.reload
-        mark = None if takes_all or is_empty(connection, table) else ledger.watermark(connection, table.name, source)
-    return Span((mark - lookback).replace(microsecond=0) if mark else None, None, started, mark, is_routine=True)
+        takes_all = takes_all or is_empty(connection, table)
+        mark = None if takes_all else ledger.watermark(connection, table.name, source, api.server)
+    since = (mark - lookback).replace(microsecond=0) if mark else None
+    return Span(since, None, started, mark, is_routine=True, server=api.server)
 
 
 def load_pages(destination: Destination, client: Client, source: str, endpoint: str, span: Span) -> Receipt:
@@ -68,19 +73,27 @@ def load_pages(destination: Destination, client: Client, source: str, endpoint: 
     load = destination.begin(source)
     with load.failures_recorded():
         url = httpx.URL(client.api.url(endpoint))
-        if not _is_versioned_by_time(load.table, load.options) and span.until and not settings.until_param:
+        is_versioned = _is_versioned_by_time(load.table, load.options)
+        if not is_versioned and span.until and not settings.until_param:
             raise Refusal(f"until= cannot be applied to {source}; set until_param, or give the table a version column")
         log.info("Reading %s from %s to %s", source, span.since or "the start", span.until or "now")
-        window = Window(span.since, min(span.until or span.started, span.started))
-        with closing(read_range(Pager(client, partial(_identity, load)), url, window)) as pages:
-            return _load_pages(load, pages, _origin(span, client, widened=bool(settings.until_param)))
+        window = Window(None, None) if span.is_routine and not is_versioned else _window(span, settings)
+        with closing(read_range(PAGERS[settings.paging](client, _key_reader(load)), url, window)) as pages:
+            return _load_pages(load, pages, _origin(span, client))
+
+
+def _window(span: Span, settings: ApiSettings) -> Window:
+    start, end = span.since, min(span.until or span.started, span.started)
+    if start and not span.is_routine and not settings.until_param:
+        start -= OVERLAP  # The API may leave out the bound itself. Windows and the lookback allow for that already.
+    return Window(start, max(end, start or end))
 
 
 def load_records(destination: Destination, records: Iterable[Any], source: str) -> Receipt:
     load = destination.begin(source)
     with load.failures_recorded():
         try:
-            return _load_pages(load, chunks(map(with_nan_as_text, records), 100), ApiOrigin())
+            return _load_pages(load, chunks(map(as_json_value, records), 100), ApiOrigin())
         except RecursionError:
             raise too_deep(source) from None
 
@@ -98,9 +111,9 @@ def fetch(client: Client, endpoint: str, since: datetime | None) -> list[Any]:
     """Every record, in memory."""
     settings = replace(client.api.settings, until_param="")
     url = Window(since, None).url(httpx.URL(client.api.url(endpoint)), settings)
-    records = [record for page in Pager(client, _plain_identity).pages(url) for record in page]
-    if settings.paging == "page":  # A range that was read again gave its records again.
-        return list({fingerprint(record): record for record in records}.values())
+    records: list[Any] = []
+    for page in PAGERS[settings.paging](client, _likely_key, on_reread=records.clear).pages(url):
+        records += page
     return records
 
 
@@ -109,13 +122,14 @@ def _is_versioned_by_time(table: Table, options: Options) -> bool:
     return version is not None and version.type.name in TIME_TYPES
 
 
-def _origin(span: Span, client: Client, *, widened: bool = False) -> ApiOrigin:
+def _origin(span: Span, client: Client) -> ApiOrigin:
     outside = [(span.until, _FAR_FUTURE)] if span.until else []
-    if widened and span.since and not span.is_routine:
+    if span.since and not span.is_routine:
         outside.append((span.since - OVERLAP, span.since))
     return ApiOrigin(
         started=span.started if span.is_routine else None,
         resumed_at=span.resumed_at,
+        server=span.server,
         outside=outside,
         unix_times=client.api.settings.time_format == "unix",
     )
@@ -150,16 +164,28 @@ def _regrouped(pages: Iterable[list[Any]], size: int) -> Iterator[list[Any]]:
         yield records
 
 
-def _identity(load: Load, record: Any) -> Any:
+def _key_reader(load: Load) -> Callable[[Any], Any]:
+    """Gives the fields of a record that go to the table's key."""
+    key, mapper = load.table.key, load.mapper
+    lifted = [path for path, column in mapper.renames.items() if column in key and "." in path]
+
+    @lru_cache
+    def key_fields(names: tuple[str, ...]) -> list[str]:
+        return sorted(name for name in names if mapper.column_for(name) in key)
+
+    def read(record: Any) -> Any:
+        if not isinstance(record, dict):
+            return record
+        return [dig(record, path) for path in lifted] + [record[name] for name in key_fields(tuple(record))] or record
+
+    return read
+
+
+def _likely_key(record: Any) -> Any:
+    """With no table to name the key: the id, or else the fields that are named like one, or else all."""
     if not isinstance(record, dict):
         return record
-    key, mapper = load.table.key, load.mapper
-    lifted = [dig(record, path) for path, column in mapper.renames.items() if column in key and "." in path]
-    return lifted + [record[name] for name in sorted(record) if mapper.column_for(name) in key] or record
-
-
-def _plain_identity(record: Any) -> Any:
-    return record.get("id", record) if isinstance(record, dict) else record
+    return record["id"] if "id" in record else [record[name] for name in record if _KEY_NAME.search(name)] or record
 
 
 def fetch_export(client: Client, job_id: str) -> list[dict[str, Any]]:

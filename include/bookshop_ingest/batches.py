@@ -119,11 +119,13 @@ class ApiOrigin:
 
     :param started: when the read began, if it may move the watermark, which this caps
     :param resumed_at: the watermark from which the read took up
+    :param server: whose watermark that is
     :param outside: ranges of versions that the API may send though they were not asked for
     """
 
     started: datetime | None = None
     resumed_at: datetime | None = None
+    server: str | None = None
     outside: Sequence[tuple[datetime, datetime]] = ()
     unix_times: bool = False
 

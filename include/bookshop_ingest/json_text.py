@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 from collections.abc import Mapping
@@ -20,7 +21,25 @@ encode_json = msgspec.json.Encoder(decimal_format="number").encode
 
 _NOT_BRACKETS = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[^"\[\]{}]+')
 _STEPS = {"[": 1, "{": 1, "]": -1, "}": -1}
-_NEVER_NAN = frozenset({str, int, bool, NoneType})
+_PLAIN = frozenset({str, int, bool, NoneType})
+# Whole pairs and escaped backslashes are matched too, so that they are passed over.
+_HALF_CHARACTER = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
+
+
+def decode_as_sent(document: str | bytes) -> Any:
+    """Python writes NaN, and JavaScript cuts an emoji in half. Neither should cost a whole page or file.
+
+    NaN becomes text, which a number column rejects. The half becomes NUL, which a load removes with a note.
+    """
+    try:
+        return decode_json(document)
+    except msgspec.DecodeError as error:
+        try:
+            text = document if isinstance(document, str) else document.decode()
+            whole = _HALF_CHARACTER.sub(lambda escape: escape[1] or r"\u0000", text)
+            return json.loads(whole, parse_float=Decimal, parse_constant=str)
+        except ValueError:
+            raise error from None
 
 
 def too_deep(where: str) -> Refusal:
@@ -34,13 +53,15 @@ def is_too_deep(document: str, *, within: int = 0) -> bool:
     return max(accumulate(map(_STEPS.__getitem__, _NOT_BRACKETS.sub("", document))), default=0) > allowed
 
 
-def with_nan_as_text(value: Any) -> Any:
-    """JSON has no NaN or infinity, and they would be written as null. Make them strings, as PostgreSQL does."""
+def as_json_value(value: Any) -> Any:
+    """The encoder would write NaN as null, and bytes as base64. NaN becomes a string, as in PostgreSQL."""
+    if isinstance(value, bytes | bytearray | memoryview):
+        raise Refusal("A record or a nested value holds bytes, which JSON cannot; have them sent as text")
     if isinstance(value, float | Decimal):
         is_finite = value.is_finite() if isinstance(value, Decimal) else math.isfinite(value)
         return value if is_finite else str(Decimal(value))
     if isinstance(value, list | tuple):
-        return [each if type(each) in _NEVER_NAN else with_nan_as_text(each) for each in value]
+        return [each if type(each) in _PLAIN else as_json_value(each) for each in value]
     if isinstance(value, Mapping):
-        return {name: each if type(each) in _NEVER_NAN else with_nan_as_text(each) for name, each in value.items()}
+        return {name: each if type(each) in _PLAIN else as_json_value(each) for name, each in value.items()}
     return value

@@ -46,7 +46,7 @@ class AbandonedExports:
         with create_session(scoped=False) as session:
             stored = [json.loads(value) for value in session.scalars(query)]
         # With a state backend of its own, a deployment has only a reference here.
-        tickets = [Ticket.from_json(each) for each in stored if "key" in each]
+        tickets = [Ticket.from_json(each) for each in stored if isinstance(each, dict) and "key" in each]
         self._settled &= {ticket.key for ticket in tickets}
         for ticket in tickets:
             if ticket.key not in self._settled:

@@ -14,12 +14,13 @@ _MOST_YEARS = 50  # Each month is a mapped task, and Airflow allows 1,024 of tho
 
 
 def checked_days(params: Mapping[str, Any]) -> tuple[date, date]:
-    """The first day and the last."""
+    """The first day and the last, which is today at the latest."""
     first, last = (date.fromisoformat(params.get(name, default)) for name, default in DEFAULT_DAYS.items())
     if last < first:
         raise Refusal(f"The last day, {last}, is before the first, {first}; put them in order")
-    if first > datetime.now(UTC).date():
+    if first > (today := datetime.now(UTC).date()):
         raise Refusal(f"The first day, {first}, has not begun in UTC; choose an earlier one")
+    last = min(last, today)
     if last.year - first.year > _MOST_YEARS:
         raise Refusal(f"{first} to {last} is past the limit of {_MOST_YEARS} years; check the years")
     return first, last

@@ -23,7 +23,7 @@ def load(kind, parameters, s3_port, prefix, api_url):
     try:
         if kind in ("pages", "export"):
             shop = client.Client(Api(api_url, ApiSettings(until_param="until"), token=TOKEN))
-            span = api_loads.plan_span(destination, "items", None, None, timedelta(seconds=1))
+            span = api_loads.plan_span(destination, shop.api, "items", None, None, timedelta(seconds=1))
             if kind == "pages":
                 api_loads.load_pages(destination, shop, "items", "items?limit=200", span)
             else:

@@ -2,7 +2,9 @@
 
 import threading
 import time
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
@@ -42,6 +44,19 @@ def test_the_watermark_is_per_endpoint_and_reload_ignores_it(db, shop, loaded):
     assert next_since(db, shop, reload=True) is None
 
 
+def test_a_connection_that_is_pointed_at_another_shop_starts_afresh(db, shop, loaded):
+    shop.url = shop.url.replace("/api", "/live/api")
+    shop.respond = lambda request: shop.api.respond(replace(request, path=request.path.removeprefix("/live")))
+    shop.stock([item(100, updated_at=START - timedelta(days=9))])
+    assert shop.load(db).inserted == 1
+    assert next_since(db, shop) == "2025-12-22T23:00:00Z"
+
+
+def test_a_watermark_that_names_no_server_holds(db, shop, loaded):
+    db.run("update bookshop_meta.loads set etag = null")
+    assert next_since(db, shop) == "2026-01-02T23:00:00Z"
+
+
 def test_a_load_with_bounds_leaves_the_watermark_and_none_moves_it_back(db, shop, loaded):
     shop.items.put(item(500))
     assert shop.load(db, since="2026-01-10").watermark is None
@@ -65,6 +80,8 @@ def test_a_table_with_no_version_is_read_whole_each_time(db, shop):
     db.create("id integer primary key")
     shop.stock([item(1)])
     assert [next_since(db, shop) for _ in range(2)] == [None, None]
+    shop.load(db, api=WINDOWS)
+    assert shop.requests[-1].query == {}
     with pytest.raises(Refusal, match="until= cannot be applied"):
         shop.load(db, until="2026-01-01")
 
@@ -95,6 +112,49 @@ def test_a_bare_date_is_midnight_and_until_is_exclusive(db, shop, api):
     shop.stock([*map(item, range(200)), item(999, updated_at=START + timedelta(days=1, seconds=-1))])
     assert shop.load(db, since="2026-01-02", until="2026-01-06", api=api).inserted == 96
     assert db.run("select min(id), max(id) from t") == [(24, 119)]
+
+
+@pytest.mark.parametrize("api", [{}, WINDOWS])
+def test_ranges_that_meet_lose_no_record_if_the_api_leaves_out_its_bound(db, shop, api):
+    def respond(request):
+        after = datetime.fromisoformat(request.query["since"]) + timedelta(milliseconds=1)
+        return shop.api.respond(replace(request, query=request.query | {"since": after.isoformat()}))
+
+    db.create(ITEMS)
+    shop.stock(map(item, range(48)))
+    shop.respond = respond
+    days = pairwise(["2026-01-01", "2026-01-02", "2026-01-03"])
+    assert [shop.load(db, since=since, until=until, api=api).inserted for since, until in days] == [24, 24]
+
+
+def test_a_range_in_the_future_is_not_sent_reversed(db, shop):
+    db.create(ITEMS)
+    assert shop.load(db, since="2999-01-01", api=WINDOWS).read == 0
+    assert all(request.query["since"] <= request.query["until"] for request in shop.requests)
+
+
+@pytest.mark.parametrize("ignored", [("since", "until"), ("until",)])
+def test_an_endpoint_that_ignores_a_bound_is_not_read_once_for_each_window(db, shop, ignored):
+    def respond(request):
+        query = {name: value for name, value in request.query.items() if name not in ignored}
+        return shop.api.respond(replace(request, query=query))
+
+    db.create(ITEMS)
+    shop.stock(map(item, range(250)))
+    shop.respond = respond
+    receipt = shop.load(db, "items?limit=100", api=WINDOWS)
+    assert (receipt.inserted, receipt.read) == (250, 250)
+
+
+@pytest.mark.parametrize("way", ["api", "file"])
+def test_half_an_emoji_or_a_nan_does_not_cost_the_other_records(db, shop, way):
+    records = [r'{"id": 1, "note": "cut\ud83d", "n": 1}', r'{"id": 2, "note": "\ud83d\ude00 \\ud83d", "n": 2}']
+    records.append('{"id": 3, "n": NaN}')
+    db.create("id integer primary key, note text, n numeric")
+    shop.respond = lambda request: Response(f'{{"data": [{",".join(records)}]}}'.encode())
+    receipt = shop.load(db, max_rejected=1) if way == "api" else db.load("\n".join(records), max_rejected=1)
+    assert db.rows() == [(1, "cut", 1), (2, "😀 \\ud83d", 2)]
+    assert receipt.notes == ("note: NUL characters were removed",)
 
 
 @settings(max_examples=12)

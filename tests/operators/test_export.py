@@ -1,6 +1,7 @@
 import asyncio
 import json
 import time
+from functools import partial
 from unittest.mock import Mock
 
 import pytest
@@ -81,25 +82,66 @@ def test_many_triggers_read_their_connection_once_and_take_turns(api, exports, m
     def slowly(request):
         in_flight.append(request)
         crowds.append(len(in_flight))
-        time.sleep(0.05)
+        time.sleep(0.02)
         in_flight.pop()
         return api.api.respond(request)
 
     async def all_events():
-        return await asyncio.gather(*(first_event(BookshopExportTrigger("bookshop_api_default", job)) for job in jobs))
+        triggers = [BookshopExportTrigger("bookshop_api_default", job, api={"max_concurrency": 2}) for job in jobs]
+        return await asyncio.gather(*map(first_event, triggers))
 
     api.respond = slowly
     assert [event.payload["reason"] for event in asyncio.run(all_events())] == [f"{job} broke" for job in jobs]
     assert reads.call_count == 1
-    assert max(crowds) <= 8
+    assert max(crowds) == 2
 
 
-def test_a_long_wait_follows_a_new_token(api, exports, connect, monkeypatch):
+def test_a_wait_in_the_triggerer_follows_a_new_token(api, exports, connect, monkeypatch):
     job, hook = BookshopApiHook().start_export("items"), BookshopApiHook()
-    asyncio.run(hook.async_export_status(job))
-    connect("bookshop_api_default", conn_type="bookshop", host=api.url, password="renewed")
-    monkeypatch.setattr(time, "monotonic", lambda clock=time.monotonic: clock() + 61)
-    assert asyncio.run(hook.async_api()).token == "renewed"
+
+    async def poll_across_a_renewal():
+        await hook.async_export_status(job)
+        monkeypatch.setattr("bookshop_local.standin.api.TOKEN", "renewed")
+        connect("bookshop_api_default", conn_type="bookshop", host=api.url, password="renewed")
+        return await hook.async_export_status(job)
+
+    assert asyncio.run(poll_across_a_renewal()) in ("pending", "ready")
+
+
+@pytest.mark.parametrize("way", ["worker", "deferred"])
+def test_polls_pause_as_the_api_asks_but_not_past_the_deadline(api, exports, way):
+    def limit_polls(request):
+        is_poll = request.method == "GET"
+        return Response(status=429, headers={"Retry-After": "280"}) if is_poll else api.api.respond(request)
+
+    exports.seconds, api.respond, context = 60, limit_polls, task_context()
+    if way == "deferred":
+        deferred = deferral(context, export_timeout=0.5)
+        event = asyncio.run(first_event(deferred.trigger))
+        finish = partial(export().execute_complete, context, event.payload, **deferred.kwargs)
+    else:
+        finish = partial(run, export(export_timeout=0.5), context)
+    with pytest.raises(AirflowException, match="not ready in time"):
+        finish()
+    assert sum(request.method == "GET" for request in api.requests) <= 2
+    assert exports.jobs["job-1"].status == "cancelled"
+
+
+def test_a_try_that_is_denied_keeps_the_key_of_a_job_whose_id_was_never_learnt(api, exports):
+    context = task_context()
+    for respond in (lambda request: api.api.respond(request) and Response(status=503), lambda _: Response(status=401)):
+        api.respond = respond
+        with pytest.raises(AirflowException, match=r"503|401"):
+            run(export(), context)
+    api.respond = api.api.respond
+    assert (run(export(), context), len(exports.jobs)) == (5, 1)
+
+
+@pytest.mark.parametrize("argument", [{"lookback": None}, {"lookback": "1h"}, {"export_timeout": -1}])
+def test_a_duration_that_is_none_is_refused_by_name(exports, argument):
+    with pytest.raises(AirflowFailException, match=f"{next(iter(argument))}= must be a timedelta"):
+        run(export(**argument))
+    assert not exports.jobs
 
 
 def test_a_try_that_dies_before_it_learns_the_jobs_id_starts_no_second_job(api, exports):

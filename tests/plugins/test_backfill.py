@@ -1,4 +1,4 @@
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 from itertools import pairwise
 
 import pytest
@@ -20,9 +20,9 @@ def test_slices_cover_the_days_once_with_one_for_each_month(first, more_days):
     assert len(slices) == len({(day.year, day.month) for day in days})
 
 
-def test_a_range_may_be_one_day_and_may_end_in_the_future():
+def test_a_range_may_be_one_day_and_ends_today_at_the_latest():
     assert checked_days({"start": "2026-01-31"}) == (date(2026, 1, 31), date(2026, 1, 31))
-    assert checked_days({"end": "2070-01-01"}) == (date(2026, 1, 1), date(2070, 1, 1))
+    assert checked_days({"end": "9999-12-31"}) == (date(2026, 1, 1), datetime.now(UTC).date())
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_a_range_may_be_one_day_and_may_end_in_the_future():
     [
         ("2026-01-02", "2026-01-01", "is before the first"),
         ("9999-12-01", "9999-12-31", "has not begun"),
-        ("2026-01-01", "9999-12-31", "limit of 50 years"),
+        ("0026-01-01", "2026-01-31", "limit of 50 years"),
     ],
 )
 def test_a_range_that_can_only_be_a_slip_is_refused(start, end, cause):

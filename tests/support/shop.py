@@ -48,8 +48,8 @@ class Shop:
     def load(self, db, endpoint="items", *, since=None, until=None, api=None, **options):
         destination, source = db.destination(**options), source_name("shop", endpoint)
         bounds = parse_moment(since, "since"), parse_moment(until, "until")
-        span = api_loads.plan_span(destination, source, *bounds, timedelta(hours=1))
         client = self.client(**api or {})
+        span = api_loads.plan_span(destination, client.api, source, *bounds, timedelta(hours=1))
         with client.http:
             return api_loads.load_pages(destination, client, source, endpoint, span)
 

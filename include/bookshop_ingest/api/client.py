@@ -21,12 +21,14 @@ import tenacity
 from bookshop_ingest import limits
 from bookshop_ingest.api.settings import Api
 from bookshop_ingest.errors import Outage, Refusal, shown
-from bookshop_ingest.json_text import decode_json, too_deep
+from bookshop_ingest.json_text import decode_as_sent, too_deep
+from bookshop_ingest.masking import mask_secrets
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 ATTEMPTS = 9
+DENIED = (401, 403)
 LONGEST_RETRY_AFTER = 300
 BACKOFF = tenacity.wait_exponential(multiplier=0.1, max=30) + tenacity.wait_random(0, 0.1)
 
@@ -86,16 +88,24 @@ class Requests:
 
     def guard_token(self, request: httpx.Request) -> None:
         """Run for each request and redirect. httpx would send a custom header anywhere."""
-        url, base = request.url, self._base
-        if (url.scheme, url.host, url.port) != (base.scheme, base.host, base.port):
+        if not self._is_home(request.url):
             for name in self._credentials:
                 request.headers.pop(name, None)
 
-    def excerpt(self, body: bytes) -> str:
-        return f"The reply starts {shown(self.masked(body[:2000].decode(errors='replace')).strip(), 300)}"
+    def _is_home(self, url: httpx.URL) -> bool:
+        return (url.scheme, url.host, url.port) == (self._base.scheme, self._base.host, self._base.port)
+
+    def excerpt(self, body: bytes, url: httpx.URL) -> str:
+        """The start of a reply, which may repeat the request's secrets."""
+        text = body[:2000].decode(errors="replace")
+        for name, value in url.params.multi_items():
+            if value and mask_secrets(pair := f"?{name}={value}") != pair:
+                text = text.replace(value, "***")
+        return f"The reply starts {shown(mask_secrets(self.masked(text)).strip(), 300)}"
 
     def masked(self, text: str) -> str:
-        for secret in filter(None, [*self._credentials.values(), self.api.token]):
+        # With no password, the login is the key.
+        for secret in filter(None, [*self._credentials.values(), self.api.token or self.api.login]):
             text = text.replace(secret, "***")
         return text
 
@@ -104,14 +114,15 @@ class Requests:
         where = describe(response.url)
         try:
             has_content = response.status_code != 204 and response.request.method != "DELETE"
-            document = decode_json(body.removeprefix(b"\xef\xbb\xbf")) if has_content else None
+            document = decode_as_sent(body.removeprefix(b"\xef\xbb\xbf")) if has_content else None
         except RecursionError:
             raise too_deep(where) from None
         except (msgspec.DecodeError, UnicodeError, ArithmeticError) as error:
             if "truncated" in str(error):
                 raise Transient(f"The reply from {where} was cut short") from None
             raise Refusal(
-                f"{where} did not answer with JSON; check the base URL and the endpoint", self.excerpt(body)
+                f"{where} did not answer with JSON; check the base URL and the endpoint",
+                self.excerpt(body, response.url),
             ) from None
         return Reply(
             response.url,
@@ -128,12 +139,15 @@ class Requests:
             return
         problem = f"{describe(response.url)} answered {status} {httpx.codes.get_reason_phrase(status)}".strip()
         if status in (408, 429) or status >= 500:
-            error = Transient(problem, self.excerpt(body))
+            error = Transient(problem, self.excerpt(body, response.url))
             error.retry_after = _seconds(response.headers.get("Retry-After", ""))
             error.status = status
             raise error
-        remedy = "check the connection's token" if status in (401, 403) else "check the endpoint and its parameters"
-        raise HttpRefusal(status, f"{problem}; {remedy}", self.excerpt(body))
+        remedy = "check the endpoint and its parameters"
+        if status in DENIED:
+            elsewhere = "it got no token, as its scheme, host or port is not the connection's"
+            remedy = "check the connection's token" if self._is_home(response.url) else elsewhere
+        raise HttpRefusal(status, f"{problem}; {remedy}", self.excerpt(body, response.url))
 
     @contextmanager
     def network_errors(self, url: httpx.URL | str) -> Iterator[None]:
@@ -226,14 +240,14 @@ class Client(Requests):
         except Transient as error:
             asked = f", and asks for a pause of {error.retry_after:.0f} s" if error.retry_after >= 1 else ""
             last = Transient(f"{error.headline}{asked}; try again when the API is well", *error.details)
-            last.status = error.status
+            last.status, last.retry_after = error.status, error.retry_after
             raise last from None
 
     def _delay(self, state: tenacity.RetryCallState) -> float:
         error = state.outcome.exception() if state.outcome else None
         assert isinstance(error, Transient)
         delay = max(BACKOFF(state), error.retry_after)
-        if error.status == 429:
+        if error.status == 429 and not state.retry_object.stop(state):
             self._not_before = max(self._not_before, time.monotonic() + delay)
         log.info("%s on attempt %d", error.headline, state.attempt_number)
         return delay

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 from typing import IO, Any
 from urllib.parse import quote
 
-import httpx
 import msgspec
-import tenacity
 
-from bookshop_ingest.api.client import BACKOFF, Client, HttpRefusal, Reply, Requests, describe, ssl_context
+from bookshop_ingest.api.client import (
+    DENIED,
+    LONGEST_RETRY_AFTER,
+    Client,
+    HttpRefusal,
+    Reply,
+    Requests,
+    Transient,
+    describe,
+)
 from bookshop_ingest.api.settings import Api, check_endpoint
 from bookshop_ingest.api.span import Span
 from bookshop_ingest.errors import Outage, Refusal
@@ -66,61 +72,33 @@ def start(client: Client, endpoint: str, since: datetime | None, until: datetime
 
 def look_up(client: Client, job_id: str, *, attempts: int | None = None) -> Job:
     try:
-        return _job(client, job_id, client.request("GET", job_url(client.api, job_id), attempts=attempts))
+        return read_job(client, job_id, client.request("GET", job_url(client.api, job_id), attempts=attempts))
     except HttpRefusal as error:
-        return _lost(job_id, error)
-
-
-async def look_up_async(api: Api, job_id: str) -> Job:
-    """One try: the caller polls again anyway."""
-    try:
-        return _job(Requests(api), job_id, await _request_async(api, "GET", job_id))
-    except HttpRefusal as error:
-        return _lost(job_id, error)
-
-
-async def cancel_async(api: Api, job_id: str) -> None:
-    async for attempt in tenacity.AsyncRetrying(
-        retry=tenacity.retry_if_exception_type(Outage), stop=tenacity.stop_after_attempt(6), wait=BACKOFF, reraise=True
-    ):
-        with attempt, _unless_ended():
-            await _request_async(api, "DELETE", job_id)
-
-
-async def _request_async(api: Api, method: str, job_id: str) -> Reply:
-    requests, url = Requests(api), job_url(api, job_id)
-
-    async def guard_token(request: httpx.Request) -> None:
-        requests.guard_token(request)
-
-    options = requests.client_options | {"event_hooks": {"request": [guard_token]}}
-    with requests.network_errors(url):
-        async with httpx.AsyncClient(**options, verify=await asyncio.to_thread(ssl_context)) as http:
-            response = await http.request(method, url)
-    return requests.reply(response, response.content)
+        return lost(job_id, error)
 
 
 def wait(client: Client, job_id: str, *, poll_interval: float, deadline: float) -> None:
     """Return when the job is ready. An outage is waited out, until the deadline."""
-    job, problem = Job(job_id, Status.PENDING), ""
+    job = Job(job_id, Status.PENDING)
     while True:
+        problem, pause = "", poll_interval
         try:
-            job, problem = look_up(client, job_id, attempts=1), ""
-        except Outage as error:
-            problem = error.headline
+            job = look_up(client, job_id, attempts=1)
+        except Transient as error:
+            problem, pause = error.headline, max(pause, min(error.retry_after, LONGEST_RETRY_AFTER))
         if job.status is not Status.PENDING or time.time() >= deadline:
             return job.raise_unless_ready(problem)
-        client.pause(min(poll_interval, deadline - time.time()))
+        client.pause(min(pause, deadline - time.time()))
 
 
 def cancel(client: Client, job_id: str) -> None:
-    with _unless_ended():
+    with unless_ended():
         # Few attempts: a task that is being killed has only seconds.
         client.request("DELETE", job_url(client.api, job_id), attempts=5)
 
 
 @contextmanager
-def _unless_ended() -> Iterator[None]:
+def unless_ended() -> Iterator[None]:
     try:
         yield
     except HttpRefusal as error:
@@ -134,7 +112,7 @@ def download(client: Client, job_id: str, file: IO[bytes]) -> None:
     client.download(job.download_url, file)
 
 
-def _job(requests: Requests, job_id: str, reply: Reply) -> Job:
+def read_job(requests: Requests, job_id: str, reply: Reply) -> Job:
     fields = _fields(reply)
     if fields.get("status") not in list(Status):
         raise _off_protocol(requests, reply, f"status ({', '.join(Status)})")
@@ -144,7 +122,7 @@ def _job(requests: Requests, job_id: str, reply: Reply) -> Job:
     return Job(job_id, Status(fields["status"]), reason, str(reply.url.join(fields.get("download_url") or "")))
 
 
-def _lost(job_id: str, error: HttpRefusal) -> Job:
+def lost(job_id: str, error: HttpRefusal) -> Job:
     if error.status not in (404, 410):
         raise error
     return Job(job_id, Status.FAILED, "the API no longer knows this job")
@@ -157,7 +135,7 @@ def _fields(reply: Reply) -> dict[str, Any]:
 def _off_protocol(requests: Requests, reply: Reply, field: str) -> Refusal:
     return Refusal(
         f"The reply from {describe(reply.url)} has no {field}; the API must follow the export protocol",
-        requests.excerpt(reply.start),
+        requests.excerpt(reply.start, reply.url),
     )
 
 
@@ -194,8 +172,11 @@ class Ticket:
 def claim(client: Client, wanted: Ticket, stored: Ticket | None, save: Callable[[Ticket], None]) -> Ticket:
     """The stored job if it is still of use, and otherwise a new one."""
     if stored:
-        with suppress(HttpRefusal):  # A request that the API refuses has no job.
+        try:
             save(stored := replace(stored, job_id=stored.job(client)))
+        except HttpRefusal as error:
+            if error.status in DENIED:  # Otherwise the API refuses the request itself, which so has no job.
+                raise
     if stored and stored.job_id:
         if stored.request == wanted.request:
             status = look_up(client, stored.job_id).status

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from datetime import UTC, date, datetime, time
 from typing import Any, Self
 from urllib.parse import unquote, urlsplit
+
+import httpx
 
 from bookshop_ingest.errors import Refusal, listed
 from bookshop_ingest.masking import mask_secrets
@@ -54,11 +57,13 @@ class ApiSettings:
                     values[name] = number(values[name])
                 except ValueError:
                     values[name] = 0
-                if not values[name] > 0:
-                    raise Refusal(f"The API setting {name} must be a number above 0")
+                if not 0 < values[name] <= 86_400:
+                    raise Refusal(f"The API setting {name} must be a number above 0, and at most 86400")
         for name, choices in _CHOICES.items():
             if values.get(name, choices[0]) not in choices:
                 raise Refusal(f"The API setting {name} must be one of {', '.join(choices)}")
+        if not re.fullmatch(r"[\w-]*", values.get("auth_header", ""), re.ASCII):
+            raise Refusal("The API setting auth_header must be a header's name alone, such as X-Api-Key")
         return cls(**values)
 
     def spell_time(self, moment: datetime) -> str:
@@ -87,6 +92,12 @@ class Api:
             return {}
         return {self.settings.auth_header: token} if self.settings.auth_header else {"Authorization": f"Bearer {token}"}
 
+    @property
+    def server(self) -> str:
+        """Tells one shop from another, such as its sandbox, without putting the URL in the ledger."""
+        parts = urlsplit(self.base_url)
+        return hashlib.sha256(f"{parts.hostname}{parts.path.rstrip('/')}".encode()).hexdigest()[:16]
+
     def url(self, endpoint: str) -> str:
         check_endpoint(endpoint)
         return f"{self.base_url.rstrip('/')}/{endpoint.lstrip('/')}"
@@ -96,7 +107,11 @@ def base_url(host: str | None, port: int | None = None, path: str | None = None)
     """A connection's URL: https, unless its host gives a scheme."""
     if not host:
         raise Refusal("The connection has no host; set it to the base URL")
-    parts = urlsplit(host if "://" in host else f"https://{host}")
+    try:
+        parts = urlsplit(host.strip() if "://" in host else f"https://{host.strip()}")
+        _ = parts.port, httpx.URL(parts.geturl())
+    except (ValueError, httpx.InvalidURL):
+        raise Refusal("The connection's host is not a URL; write it as https://api.example.com:8443/v1") from None
     if parts.username or parts.password:
         raise Refusal("The connection's host holds a login; move it to the login and password fields")
     location = f"{parts.netloc}:{port}" if port and not parts.port else parts.netloc

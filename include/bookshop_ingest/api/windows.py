@@ -15,7 +15,7 @@ from typing import Any
 
 import httpx
 
-from bookshop_ingest.api.paging import Pager
+from bookshop_ingest.api.paging.pager import Pager, fingerprint
 from bookshop_ingest.api.settings import ApiSettings
 from bookshop_ingest.pipeline import read_ahead
 
@@ -58,23 +58,34 @@ def read_range(pager: Pager, url: httpx.URL, whole: Window) -> Generator[list[An
     """Pages of records. The next are fetched while the caller works, but only a few ahead."""
     settings = pager.client.api.settings
     slots = settings.max_concurrency
+
+    def in_one_piece() -> Iterator[list[Any]]:
+        return read_ahead([pager.pages(whole.url(url, settings))], wait=False)
+
     if not (settings.until_param and settings.since_param) or slots == 1 or whole.width <= _SHORT_RANGE:
-        yield from read_ahead([_pages(pager, whole.url(url, settings))], wait=False)
+        yield from in_one_piece()
         return
 
-    def probe(window: Window, long: list[Window]) -> Iterator[list[Any]]:
+    def probe(window: Window, long: list[Window], openings: list[int]) -> Iterator[list[Any]]:
         window_url = window.url(url, settings)
         first = pager.first_page(window_url)
         if window.width > _NARROWEST and pager.may_go_on(window_url, first):
             long.append(window)
+            openings.append(fingerprint(pager.identities(first)))
         else:
             yield from pager.pages(window_url, first)
 
     windows = [whole]
     while windows:
         long: list[Window] = []
-        with closing(read_ahead([probe(window, long) for window in windows], threads=slots, wait=False)) as pages:
+        openings: list[int] = []
+        probes = [probe(window, long, openings) for window in windows]
+        with closing(read_ahead(probes, threads=slots, wait=False)) as pages:
             yield from pages
+        # Only neighbours overlap, so this endpoint ignores a bound, and each window would read it all.
+        if any(openings.count(opening) > 2 for opening in openings):
+            yield from in_one_piece()
+            return
         if long == [whole]:
             # Records bunch in recent months, so the first cuts double in width going back.
             windows = whole.cut([timedelta(days=2**power) for power in range(15)])
@@ -82,10 +93,5 @@ def read_range(pager: Pager, url: httpx.URL, whole: Window) -> Generator[list[An
         long.sort(key=lambda window: window.width, reverse=True)
         windows = [part for w in long for part in w.cut([w.width * n / _PARTS for n in range(1, _PARTS)])]
         if len(windows) >= slots * _WINDOWS_PER_SLOT:
-            yield from read_ahead([_pages(pager, w.url(url, settings)) for w in windows], threads=slots, wait=False)
+            yield from read_ahead([pager.pages(w.url(url, settings)) for w in windows], threads=slots, wait=False)
             return
-
-
-def _pages(pager: Pager, url: httpx.URL) -> Iterator[list[Any]]:
-    """Lazy, so that even the first request is made on the reading thread."""
-    yield from pager.pages(url)

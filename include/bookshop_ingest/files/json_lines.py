@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator
-from decimal import Decimal
-from typing import Any
 
-import msgspec
 import numpy as np
 
 from bookshop_ingest import limits
 from bookshop_ingest.batches import Batch, Reading
 from bookshop_ingest.errors import EmptyFile, Refusal, row_too_long, shown
-from bookshop_ingest.json_text import decode_json, too_deep
+from bookshop_ingest.json_text import decode_as_sent, too_deep
 from bookshop_ingest.records import to_batches
 
 _LINE_END = re.compile(r"\r\n?")
@@ -33,7 +29,7 @@ def read_json_lines(blocks: Iterator[str], reading: Reading, source: str) -> Ite
             if len(line) > limits.ROW_BYTES:
                 raise row_too_long(f"{source}, row {number}")
             try:
-                records.append(_decode(line))
+                records.append(decode_as_sent(line))
             except RecursionError:
                 raise too_deep(f"{source}, row {number}") from None
             except (ValueError, ArithmeticError) as error:
@@ -50,11 +46,3 @@ def read_json_lines(blocks: Iterator[str], reading: Reading, source: str) -> Ite
             yield from to_batches(records, np.array(rows), source=source, names=reading.names)
     if is_empty:
         raise EmptyFile(source)
-
-
-def _decode(line: str) -> Any:
-    try:
-        return decode_json(line)
-    except msgspec.DecodeError:
-        # Python writes NaN, which is no JSON. It should cost its row, not the file.
-        return json.loads(line, parse_float=Decimal, parse_constant=str)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from bookshop_ingest import limits
 from bookshop_ingest.batches import Batch, Cells, Reading, Rows, mask, present
 from bookshop_ingest.errors import EmptyFile, Refusal, row_too_long, shown
 from bookshop_ingest.files.header import Header, column_names
-from bookshop_ingest.json_text import with_nan_as_text
+from bookshop_ingest.json_text import as_json_value
 from bookshop_ingest.records import dig, to_cells
 
 _BATCH_BYTES = 2 * limits.MIB
@@ -61,15 +61,24 @@ def _to_batch(arrays: list[pa.Array], names: list[str], read: int, reading: Read
     for path in reading.names:
         outer, _, inner = path.partition(".")
         if inner and outer in by_name and path not in by_name:
-            columns[path] = to_cells([dig(value, inner) for value in _nested(by_name[outer])], rows, source=source)
+            values = [dig(value, inner) for value in by_name[outer].to_pylist(maps_as_pydicts="strict")]
+            columns[path] = to_cells(list(map(as_json_value, values)), rows, source=source)
     return Batch(rows, columns)
 
 
 def _column(array: pa.Array, name: str, target: str | None, rows: Rows, source: str) -> Cells:
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
-    if "binary" in str(array.type) and not pa.types.is_nested(array.type):
-        if target in ("bytea", None):
+    is_nested = pa.types.is_nested(array.type) or isinstance(array.type, pa.BaseExtensionType)
+    is_bytes = "binary" in str(array.type) and not is_nested
+    if target is None and (is_nested or is_bytes):
+        return Cells(pa.nulls(len(array), pa.string()))  # What is left out must not refuse the file.
+    if is_nested:
+        values = array.to_pylist(maps_as_pydicts="strict")
+        needs_a_look = re.search("float|double|binary", str(array.type))
+        return to_cells(list(map(as_json_value, values)) if needs_a_look else values, rows, source=source)
+    if is_bytes:
+        if target == "bytea":
             return Cells(
                 pa.array([None if raw is None else f"\\x{raw.hex()}" for raw in array.to_pylist()], pa.string())
             )
@@ -80,18 +89,11 @@ def _column(array: pa.Array, name: str, target: str | None, rows: Rows, source: 
                 f"{source} has a column of bytes that are not text; load it into bytea, or drop it with columns=",
                 f"It is {shown(name)}",
             ) from None
-    return _to_cells(array, rows, source)
+    return _to_cells(array)
 
 
-def _nested(array: pa.Array) -> list[Any]:
-    values: list[Any] = array.to_pylist(maps_as_pydicts="strict")
-    return list(map(with_nan_as_text, values)) if re.search("float|double", str(array.type)) else values
-
-
-def _to_cells(array: pa.Array, rows: Rows, source: str) -> Cells:
+def _to_cells(array: pa.Array) -> Cells:
     kind = array.type
-    if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
-        return to_cells(_nested(array), rows, source=source)
     if pa.types.is_timestamp(kind) and kind.tz:
         # As UTC, because Arrow's zone rules stop short of the far future.
         return Cells(pc.binary_join_element_wise(array.cast(pa.timestamp(kind.unit)).cast(pa.string()), "Z", ""))

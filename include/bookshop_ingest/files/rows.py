@@ -58,8 +58,12 @@ def _without_total(batch: Batch, reading: Reading) -> Batch:
         shorter = None
     else:
         return batch
-    label, *rest = [cell.strip() for cell in cells if cell and cell.strip()] or [""]
-    if not _TOTAL.fullmatch(label) or any(map(_LETTER.search, rest)):
+    if not is_total(cells):
         return batch
     reading.note(f"Row {row} is a total, not data")
     return shorter or batch.filter(batch.rows != row)
+
+
+def is_total(cells: Iterable[str | None]) -> bool:
+    label, *rest = [cell.strip() for cell in cells if cell and cell.strip()] or [""]
+    return bool(_TOTAL.fullmatch(label)) and not any(map(_LETTER.search, rest))

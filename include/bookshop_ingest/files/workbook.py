@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zipfile
+from collections import deque
 from collections.abc import Iterator, Sequence
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -24,6 +25,7 @@ from bookshop_ingest import limits
 from bookshop_ingest.batches import Batch, BrokenRow, Cells, Reading
 from bookshop_ingest.errors import Refusal, listed
 from bookshop_ingest.files.header import Header, best_header, column_names
+from bookshop_ingest.files.rows import is_total
 from bookshop_ingest.files.workbook_scan import Place, SheetXml, scan_workbook
 from bookshop_ingest.options import Options
 from bookshop_ingest.records import chunks
@@ -50,8 +52,10 @@ def _read_sheet(
     # The reader keeps the empty rows above the first value, but not the empty columns to its left.
     first_column = (sheet.start or (0, 0))[1] + 1
     left_out = {column for column, name in enumerate(names, first_column) if not reading.type_for(name)}
+    total_row = _total_row(sheet) if xml.has_uncalculated else None
     for place in xml.uncalculated():
-        if place.row == header_row or (place.row > header_row and place.column not in left_out):
+        is_loaded = place.row > header_row and place.row != total_row and place.column not in left_out
+        if is_loaded or place.row == header_row:
             raise Refusal(
                 f"{xml.source}: the formula in {place} has no saved result; open the workbook in Excel and save it"
             )
@@ -62,6 +66,11 @@ def _read_sheet(
     for chunk in chunks(islice(rows, header_row, None), options.batch_rows):
         yield _to_batch(chunk, first_row, names)
         first_row += len(chunk)
+
+
+def _total_row(sheet: CalamineSheet) -> int | None:
+    filled = ((number, row) for number, row in enumerate(_rows(sheet), 1) if any(cell != "" for cell in row))
+    return next((number for number, row in deque(filled, maxlen=1) if is_total(map(_spell, row))), None)
 
 
 def _with_negatives(rows: Iterator[list[Any]], first_column: int, xml: SheetXml) -> Iterator[list[Any]]:

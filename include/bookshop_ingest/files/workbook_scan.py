@@ -25,7 +25,7 @@ _UNCALCULATED = re.compile(
 )
 _FORMULA = re.compile(rb"[<:]f[ >]")
 _NEGATIVE = re.compile(
-    rb"<[^<>]*>(?:<(?:\w+:)?f\b[^<>]*>(?:[^<]*</(?:\w+:)?f>)?)?<(?:\w+:)?v>(-[\d.]+(?:[eE][-+]?\d+)?)<"
+    rb"<[^<>]*>(?:<(?:\w+:)?f\b[^<>]*>(?:[^<]*</(?:\w+:)?f>)?)?<(?:\w+:)?v>(-\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)<"
 )
 _TAG = re.compile(rb"""<(?:\w+:)?(row|c)(?=[\s/>])(?:[^<>]*?\sr=["']([A-Z]{0,3})(\d{1,18})["'])?[^<>]*>""")
 # A cell may leave out its address, and then follows the one before.

@@ -6,6 +6,7 @@ import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from bookshop_ingest.errors import Refusal, listed
@@ -46,7 +47,7 @@ class DdlFile:
 
 def parse_ddl(name: str, sql: str) -> DdlFile:
     creates = [rest for statement in _split(_words(sql), ";") if (rest := _after_create_table(statement))]
-    creates = [words for words in creates if " partition of " not in "".join(words)]
+    creates = [words for words in creates if ("partition", "of") not in pairwise(filter(str.strip, words))]
     if len(creates) != 1:
         raise Refusal(f"{name} has {len(creates)} CREATE TABLE statements; it needs exactly one")
     [words] = creates
@@ -67,9 +68,11 @@ def _words(sql: str) -> list[str]:
     position = 0
     while token := _TOKEN.match(sql, position):
         position = _comment_end(sql, position) if token[0] == "/*" else token.end()
+        if token[0] == "." and words[-1:] == [" "]:
+            words.pop()
         if not token["space"]:
             words.append(unquote(token[0]) if token["name"] else token[0])
-        elif words[-1:] != [" "]:
+        elif words[-1:] not in ([" "], ["."]):
             words.append(" ")
     return words
 
@@ -101,10 +104,10 @@ def _stripped(words: list[str]) -> list[str]:
 
 def _after_create_table(statement: list[str]) -> list[str] | None:
     for opening in ("create table", "create unlogged table"):
-        for phrase in (f"{opening} if not exists ", f"{opening} "):
-            length = 2 * len(phrase.split())
+        for phrase in (f"{opening} if not exists", opening):
+            length = 2 * len(phrase.split()) - 1
             if "".join(statement[:length]) == phrase:
-                return statement[length:]
+                return _stripped(statement[length:])
     return None
 
 

@@ -79,16 +79,17 @@ def forget_content(connection: Connection, load_ids: Sequence[int]) -> None:
     connection.execute("update bookshop_meta.loads set digest = null where load_id = any(%s)", [list(load_ids)])
 
 
-def watermark(connection: Connection, table: str, source: str) -> datetime | None:
+def watermark(connection: Connection, table: str, source: str, server: str | None) -> datetime | None:
+    """None if the connection has since been pointed at another server. An API load's `etag` names its own."""
     found = connection.execute(
         """
-        select watermark from bookshop_meta.live_loads
+        select watermark, etag from bookshop_meta.live_loads
         where table_name = %s and source = %s and watermark is not null
         order by load_id desc limit 1
         """,
         [table, source],
     ).fetchone()
-    return found[0] if found else None
+    return found[0] if found and found[1] in (None, server) else None
 
 
 def loaded_etags(connection: Connection, table: str, sources: Sequence[str]) -> dict[str, str]:

@@ -79,7 +79,7 @@ class Load:
                 if ruling.replaces:
                     ledger.forget_content(connection, ruling.replaces)
             else:
-                entry["watermark"] = self._watermark(connection, origin)
+                entry |= {"watermark": self._watermark(connection, origin), "etag": origin.server}
 
             receipt = self._receipt(load_id, counts, entry.get("watermark"))
             if not receipt.balances:
@@ -140,7 +140,7 @@ class Load:
     def _watermark(self, connection: Connection, origin: ApiOrigin) -> datetime | None:
         if origin.started is None:
             return None
-        standing = ledger.watermark(connection, self.table.name, self.source_name)
+        standing = ledger.watermark(connection, self.table.name, self.source_name, origin.server)
         if origin.resumed_at and (standing is None or standing < origin.resumed_at):
             return None  # The table was emptied during the read, so the next load must take everything.
         highest = self._checking.highest_version if self._checking else None

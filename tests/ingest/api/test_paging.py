@@ -25,6 +25,10 @@ def ids(records):
     return [record["id"] for record in records]
 
 
+def start_of(request, size):
+    return int(request.query.get("offset") or size * max(int(request.query["page"]) - 1, 0))
+
+
 def listing(shop, records, *, size=3, total=False, first_page=1, change=lambda: None):
     """An API that pages a live list, by number or by offset."""
 
@@ -91,13 +95,109 @@ def test_an_api_that_ignores_the_paging_parameter_is_refused(shop, paging, total
         ({"@odata.nextLink": "x"}, {}),
         ({"meta": {"pagination": {"next_page": 2}}}, {}),
         ({"total_entries": 2}, {}),
-        ({"count": 2, "next": "x"}, {}),
+        ({"info": {"next": "x"}}, {}),
+        ({"page": 1, "total_pages": 2}, {}),
+        ({"meta": {"current_page": 1, "last_page": 2}}, {}),
+        ({"meta": {"page": {"total": 2}}}, {}),
+        ({"total": "2"}, {}),
+        ({"count": 2}, {}),
+        ({"cursor": "x"}, {}),
+        ({"has_more": 1}, {}),
+        ({}, {"X-Next-Page": "2"}),
+        ({}, {"X-Total": "2"}),
+        ({}, {"X-Total-Pages": "2"}),
     ],
 )
 def test_page_one_is_never_taken_for_the_whole(shop, fields, headers):
     shop.respond = lambda request: json_response({"data": [{"id": 1}], **fields}, headers=headers)
     with pytest.raises(Refusal, match=r"shows more.*paging="):
         shop.fetch()
+
+
+@pytest.mark.parametrize(
+    ("fields", "settings"),
+    [
+        ({"nextSyncToken": "x"}, {}),
+        ({"cursor": "0", "next_cursor": None}, {}),
+        ({"count": 1, "total_pages": 1}, {}),
+        ({"shop": {"total": 9, "next_payout": "Friday"}}, {}),
+        ({"total": 99_999}, {"total_path": "none"}),
+    ],
+)
+def test_a_field_that_shows_no_more_records_is_no_refusal(shop, fields, settings):
+    shop.respond = lambda request: json_response({"data": [{"id": 1}], **fields})
+    assert ids(shop.fetch(**settings)) == [1]
+
+
+@pytest.mark.parametrize("paging", ["page", "offset"])
+@pytest.mark.parametrize(
+    "total",
+    [lambda start, page: len(page), lambda start, page: 3, lambda start, page: None if start else 25],
+    ids=["of this page", "of pages", "on page one alone"],
+)
+def test_a_field_named_total_never_ends_a_read(shop, paging, total):
+    def respond(request):
+        start = start_of(request, 10)
+        page = [{"id": n} for n in range(25)[start : start + 10]]
+        return json_response({"data": page, "total": total(start, page)})
+
+    shop.respond = respond
+    assert ids(shop.fetch(paging=paging)) == list(range(25))
+
+
+@pytest.mark.parametrize("sign", ["next", "total"])
+@pytest.mark.parametrize("past_the_end", ["404", "the last page again"])
+@pytest.mark.parametrize("count", [2, 6, 7])
+def test_an_api_may_object_to_a_page_past_the_one_that_it_called_the_last(shop, sign, past_the_end, count):
+    def respond(request):
+        start = start_of(request, 3)
+        if start >= count and past_the_end == "404":
+            return Response(status=404)
+        start = min(start, (count - 1) // 3 * 3)
+        signs = {"next": "more" if start + 3 < count else None, "total": count}
+        return json_response({"data": [{"id": n} for n in range(count)[start : start + 3]], sign: signs[sign]})
+
+    shop.respond = respond
+    assert ids(shop.fetch(paging="page")) == list(range(count))
+
+
+def test_an_api_that_stops_serving_deep_pages_is_refused(shop):
+    listing(shop, range(30))
+    respond = shop.respond
+    shop.respond = lambda request: Response(status=400) if start_of(request, 3) > 9 else respond(request)
+    with pytest.raises(Refusal, match="400"):
+        shop.fetch(paging="page")
+
+
+@pytest.mark.parametrize("paging", ["page", "offset"])
+@pytest.mark.parametrize("key", ["id", "sku", "productId"])
+def test_a_field_that_is_new_in_each_reply_is_not_a_shift(shop, paging, key):
+    def respond(request):
+        start = 0 if ignores_paging else start_of(request, 10)
+        image = f"/cover.png?signed={len(shop.requests)}"
+        return json_response({"data": [{key: n, "image": image} for n in range(25)[start : start + 10]]})
+
+    shop.respond, ignores_paging = respond, False
+    assert [record[key] for record in shop.fetch(paging=paging)] == list(range(25))
+    ignores_paging = True
+    with pytest.raises(Refusal, match="repeats"):
+        shop.fetch(paging=paging)
+
+
+def test_one_page_in_no_steady_order_is_read(shop):
+    chance, records = random.Random(0), list(range(9))
+    listing(shop, records, size=10, change=lambda: chance.shuffle(records))
+    assert sorted(ids(shop.fetch(paging="page"))) == list(range(9))
+
+
+@pytest.mark.parametrize("total_path", ["", "total"])
+def test_a_new_record_does_not_mask_a_deletion(shop, total_path):
+    def swap_after_page_one():
+        if len(shop.requests) == 2:
+            records[:] = [*range(1, 9), 100]
+
+    listing(shop, records := list(range(9)), total=True, change=swap_after_page_one)
+    assert ids(shop.fetch(paging="page", total_path=total_path)) == records
 
 
 @pytest.mark.parametrize("paging", ["cursor", "page", "offset"])
@@ -167,7 +267,7 @@ def test_records_that_share_an_id_are_all_fetched(shop, paging):
     lines = [{"id": n // 2, "line": n % 2} for n in range(6)]
 
     def respond(request):
-        start = int(request.query.get("offset") or 4 * (int(request.query["page"]) - 1))
+        start = start_of(request, 4)
         return json_response({"data": lines[start : start + 4], "total": 6})
 
     shop.respond = respond

@@ -79,6 +79,19 @@ def test_a_wrong_reply_is_refused_at_once_and_shown_below_the_first_line(shop, r
     assert len(shop.requests) == 1
 
 
+def test_a_key_in_the_query_or_the_login_is_masked_where_a_reply_repeats_it(shop):
+    replying(shop, json_response({"error": "neither hunter2 nor sk_live_1 may read 50 items"}, 403))
+    with pytest.raises(Refusal, match=r"neither \*\*\* nor \*\*\* may read 50 items"):
+        shop.fetch("items?limit=50&api_key=hunter2", login="sk_live_1", token=None)
+
+
+def test_a_denial_from_another_origin_does_not_blame_the_token(shop):
+    with running_shop() as elsewhere:
+        replying(shop, json_response({"data": [], "next_cursor": f"{elsewhere.url}/items?page=2"}))
+        with pytest.raises(Refusal, match="it got no token"):
+            shop.fetch()
+
+
 def test_a_page_past_the_limit_is_refused(shop):
     replying(shop, Response(gzip.compress(b" " * (129 * MIB), 1), headers={"Content-Encoding": "gzip"}))
     with pytest.raises(Refusal, match="128 MiB"):
@@ -129,10 +142,22 @@ def test_the_base_url_is_https_unless_it_says_otherwise(parts, url):
     assert base_url(*parts) == url
 
 
+@pytest.mark.parametrize("host", ["example.com:80a", "https://[example.com", "exam\x01ple.com"])
+def test_a_host_that_is_no_url_is_refused(host):
+    with pytest.raises(Refusal, match="host is not a URL"):
+        base_url(host)
+
+
 def test_settings_arrive_as_text_and_a_typo_is_refused():
     settings = ApiSettings.parse({"timeout": "5", "paging": "", "data_path": "", "other": 1}, {"max_concurrency": 2})
     assert (settings.timeout, settings.paging, settings.data_path, settings.max_concurrency) == (5, "cursor", "", 2)
-    for wrong in ({"pagin": "link"}, {"paging": "pages"}, {"timeout": "soon"}):
+    for wrong in (
+        {"pagin": "link"},
+        {"paging": "pages"},
+        {"timeout": "soon"},
+        {"timeout": "inf"},
+        {"auth_header": "Key: 1"},
+    ):
         with pytest.raises(Refusal, match=next(iter(wrong))):
             ApiSettings.parse({}, wrong)
 

@@ -10,6 +10,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
+from bookshop_ingest.errors import Refusal
 from tests.support.database import counts
 from tests.support.files import as_csv, as_json_lines, as_parquet, as_xlsx, as_xlsx_without_addresses, as_zip
 
@@ -112,6 +113,16 @@ def test_parquets_bytes_are_stored_exactly_or_left_out(db):
     assert db.load(content, columns={"cover": None}).inserted == 4
 
 
+def test_a_nested_value_that_json_cannot_hold_is_refused_unless_it_is_left_out(db):
+    stamps = pa.array([[1]], pa.list_(pa.timestamp("ns")))
+    content = as_parquet(pa.table({"id": [1], "tags": [[b"abc"]], "stamps": stamps}))
+    db.create("id integer primary key, tags text[]")
+    assert "holds bytes" in db.refusal(content).headline
+    with pytest.raises(Refusal, match="holds bytes"):
+        db.load_records([{"id": 1, "tags": [b"abc"]}])
+    assert db.load(content, columns={"tags": None}).inserted == 1
+
+
 def test_parquets_durations_keep_their_microseconds(db):
     db.create("took interval")
     spans = [timedelta(days=-1, microseconds=1), timedelta(days=200_000, microseconds=1)]
@@ -153,7 +164,7 @@ def test_a_formula_with_no_saved_result_is_refused(db):
 
 @pytest.mark.parametrize("save", [as_xlsx, as_xlsx_without_addresses])
 def test_a_formula_with_no_saved_result_matters_only_where_it_would_be_loaded(db, save):
-    content = save([("=TODAY()",), ("id", "margin", "price"), (1, "=1+1", 2)])
+    content = save([("=TODAY()",), ("id", "margin", "price"), (1, "=1+1", 2), ("Total", None, "=SUM(C3:C3)")])
     db.create("id integer primary key, price numeric")
     assert db.load(content).inserted == 1
     db.create("id integer primary key, price numeric, _extra jsonb")

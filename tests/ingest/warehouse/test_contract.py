@@ -291,6 +291,7 @@ def test_a_column_added_to_the_ddl_file_needs_its_alter_table(db):
     ("sql", "table", "columns"),
     [
         ('CREATE  TABLE IF NOT EXISTS Raw."Order Lines"("A b" int, PRIMARY KEY ("A b"))', 'raw."Order Lines"', ["A b"]),
+        ("""create table if not exists"raw" . t (a text default ' partition of ')""", '"raw".t', ["a"]),
         ("-- create table x (y int);\ncreate table t (a text default 'x, y);', /* b int, */ c int[])", "t", ["a", "c"]),
         (
             "do $$ begin perform 1; end $$; create unlogged table t (date date, constraint k check (true))",
