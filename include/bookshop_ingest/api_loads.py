@@ -112,7 +112,11 @@ def fetch(client: Client, endpoint: str, since: datetime | None) -> list[Any]:
     settings = replace(client.api.settings, until_param="")
     url = Window(since, None).url(httpx.URL(client.api.url(endpoint)), settings)
     records: list[Any] = []
-    for page in PAGERS[settings.paging](client, _likely_key, on_reread=records.clear).pages(url):
+    pager = PAGERS[settings.paging](client, _likely_key, on_reread=records.clear)
+    first = pager.first_page(url)
+    if len(set(pager.identities(first))) < len(first.records):  # So that is no key.
+        pager = replace(pager, identity=lambda record: record)
+    for page in pager.pages(url, first):
         records += page
     return records
 

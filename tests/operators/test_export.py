@@ -108,6 +108,33 @@ def test_a_wait_in_the_triggerer_follows_a_new_token(api, exports, connect, monk
     assert asyncio.run(poll_across_a_renewal()) in ("pending", "ready")
 
 
+def test_polls_go_on_when_the_connection_cannot_be_read_again_or_another_job_is_unwell(api, exports, monkeypatch):
+    hook = BookshopApiHook()
+    good, bad = hook.start_export("items"), hook.start_export("items")
+    unwell = Response(status=503, headers={"Retry-After": "120"})
+    api.respond = lambda request: unwell if request.path.endswith(bad) else api.api.respond(request)
+    exports.jobs[good].ready_at = 0
+
+    async def poll():
+        with pytest.raises(AirflowException, match="503"):
+            await hook.async_export_status(bad)
+        monkeypatch.setattr("bookshop_ingest.api.export_watcher._SETTINGS_KEPT_SECONDS", -1)
+        monkeypatch.setattr(BookshopApiHook, "aget_connection", Mock(side_effect=AirflowException("Not found")))
+        return await hook.async_export_status(good)
+
+    assert asyncio.run(poll()) == "ready"
+
+
+def test_a_cancel_waits_as_long_as_the_api_asks(api, exports):
+    exports.seconds = 60
+    job, opens_at = BookshopApiHook().start_export("items"), time.monotonic() + 0.8
+    busy = Response(status=429, headers={"Retry-After": "1"})
+    api.respond = lambda request: busy if time.monotonic() < opens_at else api.api.respond(request)
+    asyncio.run(BookshopExportTrigger("bookshop_api_default", job).on_kill())
+    assert exports.jobs[job].status == "cancelled"
+    assert sum(request.method == "DELETE" for request in api.requests) <= 2
+
+
 @pytest.mark.parametrize("way", ["worker", "deferred"])
 def test_polls_pause_as_the_api_asks_but_not_past_the_deadline(api, exports, way):
     def limit_polls(request):

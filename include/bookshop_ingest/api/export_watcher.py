@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import time
 from collections.abc import Awaitable, Callable
 
@@ -23,7 +24,10 @@ from bookshop_ingest.api.client import (
 from bookshop_ingest.api.settings import Api
 from bookshop_ingest.errors import Outage
 
+log = logging.getLogger(__name__)
+
 _SETTINGS_KEPT_SECONDS = 60
+_SHORTEST_PAUSE = 0.2
 
 
 class ExportWatcher:
@@ -32,7 +36,8 @@ class ExportWatcher:
     def __init__(self, read_api: Callable[[], Awaitable[Api]]) -> None:
         self._read_api = read_api
         self._reading = asyncio.Lock()
-        self._known: tuple[Api, asyncio.Semaphore] | None = None
+        self._api: Api | None = None
+        self._turns: dict[tuple[str, int], asyncio.Semaphore] = {}
         self._read_at = self._not_before = 0.0
 
     async def look_up(self, job_id: str) -> exports.Job:
@@ -47,32 +52,38 @@ class ExportWatcher:
         async for attempt in tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(Outage),
             stop=tenacity.stop_after_attempt(6),
-            wait=BACKOFF,
+            # Airflow gives a cancel 30 s in all.
+            wait=lambda state: max(BACKOFF(state), min(self._not_before - time.monotonic(), 10)),
             reraise=True,
         ):
             with attempt, exports.unless_ended():
                 await self._request("DELETE", job_id)
 
     async def _request(self, method: str, job_id: str) -> tuple[Api, Reply]:
-        api, turns = await self._settings(read_after=time.monotonic() - _SETTINGS_KEPT_SECONDS)
-        async with turns:
+        api = await self._settings(read_after=time.monotonic() - _SETTINGS_KEPT_SECONDS)
+        limit = api.settings.max_concurrency
+        # A queue for each method, so that a cancel does not wait behind polls.
+        async with self._turns.setdefault((method, limit), asyncio.Semaphore(limit)):
             sent_at = time.monotonic()
             try:
                 return api, await self._send(api, method, job_id)
             except HttpRefusal as error:
                 # The token may have been renewed since it was read.
-                if error.status not in DENIED or (renewed := (await self._settings(read_after=sent_at))[0]) == api:
+                if error.status not in DENIED or (renewed := await self._settings(read_after=sent_at)) == api:
                     raise
             return renewed, await self._send(renewed, method, job_id)
 
-    async def _settings(self, *, read_after: float) -> tuple[Api, asyncio.Semaphore]:
+    async def _settings(self, *, read_after: float) -> Api:
         async with self._reading:
-            if self._known is None or self._read_at < read_after:
-                asked_at, api = time.monotonic(), await self._read_api()
-                if self._known is None or self._known[0] != api:
-                    self._known = api, asyncio.Semaphore(api.settings.max_concurrency)
-                self._read_at = asked_at
-            return self._known
+            if self._api is None or self._read_at < read_after:
+                self._read_at = time.monotonic()
+                try:
+                    self._api = await self._read_api()
+                except Exception as error:
+                    if self._api is None:
+                        raise
+                    log.warning("The connection cannot be read again (%s), so it stays as it was", type(error).__name__)
+            return self._api
 
     async def _send(self, api: Api, method: str, job_id: str) -> Reply:
         if method == "GET" and time.monotonic() < self._not_before:
@@ -89,5 +100,7 @@ class ExportWatcher:
         try:
             return requests.reply(response, response.content)
         except Transient as error:
-            self._not_before = max(self._not_before, time.monotonic() + min(error.retry_after, LONGEST_RETRY_AFTER))
+            if error.status == 429:
+                pause = min(max(error.retry_after, _SHORTEST_PAUSE), LONGEST_RETRY_AFTER)
+                self._not_before = max(self._not_before, time.monotonic() + pause)
             raise

@@ -121,6 +121,8 @@ def test_page_one_is_never_taken_for_the_whole(shop, fields, headers):
         ({"cursor": "0", "next_cursor": None}, {}),
         ({"count": 1, "total_pages": 1}, {}),
         ({"shop": {"total": 9, "next_payout": "Friday"}}, {}),
+        ({"count": 10, "total": 1, "rate_limit_info": {"total": 99}}, {}),
+        ({"paging": {"cursors": {"after": "x"}}}, {"next_path": "paging.next"}),
         ({"total": 99_999}, {"total_path": "none"}),
     ],
 )
@@ -145,28 +147,67 @@ def test_a_field_named_total_never_ends_a_read(shop, paging, total):
     assert ids(shop.fetch(paging=paging)) == list(range(25))
 
 
-@pytest.mark.parametrize("sign", ["next", "total"])
-@pytest.mark.parametrize("past_the_end", ["404", "the last page again"])
+@pytest.mark.parametrize("sign", ["next", "total", "total_pages"])
+@pytest.mark.parametrize("past_the_end", [404, 500, "no list", "the last page", "page one"])
 @pytest.mark.parametrize("count", [2, 6, 7])
 def test_an_api_may_object_to_a_page_past_the_one_that_it_called_the_last(shop, sign, past_the_end, count):
     def respond(request):
         start = start_of(request, 3)
-        if start >= count and past_the_end == "404":
-            return Response(status=404)
-        start = min(start, (count - 1) // 3 * 3)
-        signs = {"next": "more" if start + 3 < count else None, "total": count}
+        if start >= count:
+            if past_the_end in (404, 500, "no list"):
+                return json_response({}) if past_the_end == "no list" else Response(status=past_the_end)
+            start = 0 if past_the_end == "page one" else (count - 1) // 3 * 3
+        signs = {"next": "more" if start + 3 < count else None, "total": count, "total_pages": -(-count // 3)}
         return json_response({"data": [{"id": n} for n in range(count)[start : start + 3]], sign: signs[sign]})
 
     shop.respond = respond
     assert ids(shop.fetch(paging="page")) == list(range(count))
 
 
-def test_an_api_that_stops_serving_deep_pages_is_refused(shop):
-    listing(shop, range(30))
-    respond = shop.respond
-    shop.respond = lambda request: Response(status=400) if start_of(request, 3) > 9 else respond(request)
+@pytest.mark.parametrize("paging", ["page", "offset"])
+@pytest.mark.parametrize("fields", [{}, {"count": 3}, {"total": 3}, {"total": 12, "total_pages": 10}])
+def test_an_api_that_stops_serving_deep_pages_is_refused(shop, paging, fields):
+    def respond(request):
+        start = start_of(request, 3)
+        page = {"data": [{"id": n} for n in range(start, start + 3)], **fields}
+        return Response(status=400) if start > 9 else json_response(page)
+
+    shop.respond = respond
     with pytest.raises(Refusal, match="400"):
-        shop.fetch(paging="page")
+        shop.fetch(paging=paging)
+
+
+@pytest.mark.parametrize("paging", ["page", "offset"])
+def test_a_count_of_the_page_does_not_excuse_a_page_that_repeats(shop, paging):
+    shop.respond = lambda request: json_response({"data": [{"id": 1}, {"id": 2}], "count": 2})
+    with pytest.raises(Refusal, match="repeats"):
+        shop.fetch(paging=paging)
+
+
+@pytest.mark.parametrize("first_page", [0, 1])
+def test_a_field_that_is_only_named_like_a_key_drops_no_record(shop, first_page):
+    lines = [{"order_id": n // 40, "line": n} for n in range(25)]
+
+    def respond(request):
+        start = max(int(request.query["page"]) - first_page, 0) * 10
+        return json_response({"data": lines[start : start + 10]})
+
+    shop.respond = respond
+    assert sorted(shop.fetch(paging="page"), key=lambda record: record["line"]) == lines
+
+
+@pytest.mark.parametrize("api", [{}, {"total_path": "total", "until_param": "until", "max_concurrency": 1}])
+@pytest.mark.parametrize("first_page", [0, 1])
+@pytest.mark.parametrize("moment", range(2, 8))
+def test_one_deletion_at_any_moment_hides_no_other_record(db, shop, api, first_page, moment):
+    def delete():
+        if len(shop.requests) == moment:
+            records.remove(2)
+
+    db.create("id integer primary key")
+    listing(shop, records := list(range(7)), total=True, first_page=first_page, change=delete)
+    shop.load(db, since="2026-01-01", api={"paging": "page", **api})
+    assert {key for (key,) in db.rows()} >= set(records)
 
 
 @pytest.mark.parametrize("paging", ["page", "offset"])

@@ -10,10 +10,8 @@ from typing import Any
 import httpx
 import numpy as np
 
-from bookshop_ingest.api.client import Transient
 from bookshop_ingest.api.paging.pager import MOST_EMPTY_PAGES, PositionPager, fingerprint
 from bookshop_ingest.api.paging.pages import Page, get_page
-from bookshop_ingest.errors import Refusal
 
 _MOST_PASSES = 6
 
@@ -51,27 +49,30 @@ class NumberPager(PositionPager):
             last_pass = contents
             if has_moved_up or has_moved_down or (page.is_total_sure and len(totals) > 1):
                 continue
-            total = min(totals, default=0)
-            if not page.is_total_sure or len(identities) < total:
-                before = self._page_zero(url, page)
+            read, total = len(identities), min(totals, default=0)
+            if read < total and self.first_page(url).total != page.total:
+                continue
+            if (read < total or not page.is_total_sure) and (before := self._page_zero(url, page)):
                 yield before
-                if len(identities) + len(before) < total:
-                    if self.first_page(url).total != page.total:
-                        continue
-                    raise self._falls_short(url, total, len(identities))
+                read += len(before)
+                if self._has_changed(self._at(url, 1), page):
+                    continue
+            if read < total:
+                raise self._falls_short(url, total, read)
             return
         raise self._keeps_shifting(url)
 
     def _has_moved_up(self, url: httpx.URL, page: Page) -> bool:
         """Ask for a page again, after the next. If a record has gone meanwhile, one from the next is on it now."""
         # Nothing joins a range that has ended, so there a total shows it. Elsewhere a new record can mask it.
-        if not page.records or (page.is_total_sure and self._settings.until_param in url.params):
-            return False
-        again = self.identities(get_page(self.client, url))
+        return not (page.is_total_sure and self._settings.until_param in url.params) and self._has_changed(url, page)
+
+    def _has_changed(self, url: httpx.URL, page: Page) -> bool:
+        again = self.identities(get_page(self.client, url)) if page.records else []
         return set(again[: len(page.records)]) != set(self.identities(page))
 
     def _numbered_pages(self, url: httpx.URL, page: Page) -> Iterator[Page]:
-        read = empty_pages = 0
+        first, read, empty_pages = page, 0, 0
         for number in count(2):
             yield page
             read += len(page.records)
@@ -81,22 +82,17 @@ class NumberPager(PositionPager):
             )
             if page.has_more is False or (is_complete and not page.promises_more):
                 return
-            if (following := self._after(page, self._at(url, number), read)) is None:
+            if (following := self._after(first, page, self._at(url, number), read, number - 1)) is None:
                 return
-            is_same = following.total == page.total and self.identities(following) == self.identities(page)
-            if (page.records and is_same) or empty_pages > MOST_EMPTY_PAGES:
+            is_same = page.records and self.identities(following) == self.identities(page)
+            # Rows that shift by a whole page look the same, but then the page before has changed.
+            if (is_same and not self._has_changed(self._at(url, number - 1), page)) or empty_pages > MOST_EMPTY_PAGES:
                 raise self._repeats(url)
             page = following
 
     def _page_zero(self, url: httpx.URL, first: Page) -> list[Any]:
         """The records before page 1, of an API that counts from 0. Others repeat page 1, or object."""
-        try:
-            records = get_page(self.client, self._at(url, 0), attempts=3).records
-        except Refusal:
+        if (zero := self._page_if_any(self._at(url, 0))) is None:
             return []
-        except Transient as error:
-            if error.status == 500:  # What a negative SQL offset gives.
-                return []
-            records = get_page(self.client, self._at(url, 0)).records
-        on_first = set(self.identities(first))
-        return [record for record in records if fingerprint(self.identity(record)) not in on_first]
+        on_zero = set(self.identities(zero))
+        return [] if 2 * len(on_zero.intersection(self.identities(first))) > len(on_zero) else zero.records

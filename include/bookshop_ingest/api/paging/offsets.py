@@ -22,20 +22,23 @@ class OffsetPager(PositionPager):
     def _second_position(self, first: Page) -> int:
         return len(first.records)
 
-    def _read(self, url: httpx.URL, page: Page) -> Iterator[list[Any]]:
-        """Each request starts at a record already read. If another is there, rows have moved up."""
+    def _read(self, url: httpx.URL, page: Page, restless: frozenset[str] = frozenset()) -> Iterator[list[Any]]:
+        """Each request starts at a record already read. If another is there, rows have moved up.
+
+        :param restless: the fields that are new in each reply, such as a signed URL
+        """
         recent: deque[set[int]] = deque(maxlen=_PAGES_REMEMBERED)
-        offset = size = read = furthest = steps_back = stalls = 0
-        overlaps = is_restless = False
+        offset = size = read = pages_read = furthest = steps_back = stalls = 0
+        first, overlaps = page, False
         while True:
-            # Whole records tell more than keys do, unless a field such as a signed URL is new in each reply.
-            keys = [hash((key,)) for key in self.identities(page)]
-            marks = keys if is_restless else list(map(fingerprint, page.records))
+            marks = [fingerprint(_without(record, restless)) for record in page.records]
             known = {mark for earlier in recent for mark in earlier.intersection(marks)}
             size = max(size, len(marks))
             if overlaps and offset and not (marks and marks[0] in known) and (marks or not page.promises_more):
-                if not is_restless and (is_restless := self._is_restless(self._at(url, offset), page)):
-                    continue
+                if found := self._restless_fields(self._at(url, offset), page, restless):
+                    self.on_reread()
+                    yield from self._read(url, self.first_page(url), restless | found)
+                    return
                 if (steps_back := steps_back + 1) > _MOST_STEPS_BACK:
                     raise self._keeps_shifting(url)
                 offset = max(0, offset - max(size - 1, 1))
@@ -44,8 +47,8 @@ class OffsetPager(PositionPager):
 
             fresh = [record for record, mark in zip(page.records, marks, strict=True) if mark not in known]
             yield fresh
-            recent.append({*marks, *keys})
-            reached, read = offset + len(marks), read + len(fresh)
+            recent.append(set(marks))
+            reached, read, pages_read = offset + len(marks), read + len(fresh), pages_read + 1
             is_last = len(marks) <= overlaps or (page.is_total_sure and page.has_reached_total(min(reached, read)))
             if page.has_more is False or (is_last and not page.promises_more):
                 break
@@ -55,13 +58,31 @@ class OffsetPager(PositionPager):
                 raise self._repeats(url)
             overlaps = len(marks) > 1
             offset = reached - overlaps if marks else offset + max(size, 1)
-            if (following := self._after(page, self._at(url, offset), min(reached, read))) is None:
+            if (following := self._after(first, page, self._at(url, offset), min(reached, read), pages_read)) is None:
                 break
             page = following
         if page.total is not None and reached < page.total:
             raise self._falls_short(url, page.total, reached)
 
-    def _is_restless(self, url: httpx.URL, page: Page) -> bool:
-        """Whether the first record of a page differs when it is asked for again."""
-        pairs = zip(page.records[:1], get_page(self.client, url).records if page.records else [], strict=False)
-        return any(one != other and self.identity(one) == self.identity(other) for one, other in pairs)
+    def _restless_fields(self, url: httpx.URL, page: Page, known: frozenset[str]) -> frozenset[str]:
+        """Those that change twice running, since once may be an edit."""
+        fields = frozenset(name for record in page.records if isinstance(record, dict) for name in record) - known
+        for _ in range(2):
+            if not fields:
+                break
+            earlier, page = page, get_page(self.client, url)
+            pairs = zip(earlier.records, page.records, strict=False)
+            fields &= {
+                name
+                for one, other in pairs
+                if isinstance(one, dict) and isinstance(other, dict) and self.identity(one) == self.identity(other)
+                for name in one
+                if one[name] != other.get(name)
+            }
+        return fields
+
+
+def _without(record: Any, fields: frozenset[str]) -> Any:
+    if not fields or not isinstance(record, dict):
+        return record
+    return {name: value for name, value in record.items() if name not in fields}

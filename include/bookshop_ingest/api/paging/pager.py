@@ -9,14 +9,13 @@ from typing import Any
 
 import httpx
 
-from bookshop_ingest.api.client import Client, HttpRefusal, describe
+from bookshop_ingest.api.client import Client, Transient, describe
 from bookshop_ingest.api.paging.pages import Page, get_page
 from bookshop_ingest.api.settings import ApiSettings
 from bookshop_ingest.errors import Outage, Refusal
 from bookshop_ingest.json_text import encode_json
 
 MOST_EMPTY_PAGES = 1_000
-_PAST_THE_END = (400, 404, 416, 422)
 
 
 def fingerprint(value: Any) -> int:
@@ -95,22 +94,26 @@ class PositionPager(Pager):
             return True
         if not first.records or first.has_more is False:
             return False
-        second = self._after(first, self._at(url, self._second_position(first)), len(first.records))
+        second = self._after(first, first, self._at(url, self._second_position(first)), len(first.records), 1)
         return bool(second and second.records)
 
-    def _after(self, page: Page, url: httpx.URL, read: int) -> Page | None:
-        """The next page. Past what seems the last, an API may also object, or give the last again."""
-        is_first_of_several = read == len(page.records) and (page.page_count or 0) > 1
-        seems_last = (page.points_nowhere or page.has_reached_total(read)) and not (
-            page.promises_more or is_first_of_several
-        )
+    def _after(self, first: Page, page: Page, url: httpx.URL, read: int, pages_read: int) -> Page | None:
+        """The next page. Past one that calls itself the last, an API may also object, or give an earlier one."""
+        has_more = page.promises_more or pages_read < (page.page_count or 0)
+        if has_more or not (page.points_nowhere or read == page.total or pages_read == page.page_count):
+            return get_page(self.client, url)
+        following = self._page_if_any(url)
+        is_earlier = following and self.identities(following) in map(self.identities, (page, first))
+        return None if is_earlier else following
+
+    def _page_if_any(self, url: httpx.URL) -> Page | None:
+        """A page that likely does not exist. An outage is no proof of that."""
         try:
-            following = get_page(self.client, url)
-        except HttpRefusal as error:
-            if seems_last and error.status in _PAST_THE_END:
-                return None
-            raise
-        return None if seems_last and self.identities(following) == self.identities(page) else following
+            return get_page(self.client, url, attempts=3)
+        except Refusal:
+            return None
+        except Transient as error:
+            return None if error.status == 500 else get_page(self.client, url)  # 500: an unchecked index.
 
     def _keeps_shifting(self, url: httpx.URL) -> Outage:
         return Outage(

@@ -15,9 +15,9 @@ from bookshop_ingest.api.settings import ApiSettings
 from bookshop_ingest.errors import Refusal
 from bookshop_ingest.names import normalise
 
-_HOLDER = re.compile(r"meta|pag|link|cursor|info")
+_HOLDER = re.compile(r"meta|pag(e|in)|link|cursor|^(result_?)?info$")
 _MORE_FIELDS = ("hasmore", "hasnext", "hasnextpage", "more", "moreresults", "morerecords", "istruncated")
-_TOTAL_FIELD = re.compile(r"count|totalsize|total(count|entries|results|items|records|elements|rows)?")
+_TOTAL_FIELD = re.compile(r"total(count|size|entries|results|items|records|elements|rows)?")
 _PAGE_COUNT_FIELDS = ("totalpages", "pagecount", "lastpage", "pages", "numpages")
 # Without "next" in its name, such a field may only repeat the request.
 _CURSOR_FIELDS = ("cursor", "endcursor", "after", "continuation", "continuationtoken", "scrollid")
@@ -78,7 +78,7 @@ def get_page(client: Client, url: httpx.URL, *, attempts: int | None = None) -> 
 
 
 def _read_fields(page: Page, settings: ApiSettings, url: httpx.URL) -> None:
-    cursor = None
+    cursor, plain_count = None, 0
     for name, value in _envelope(page.reply.document, set(map(normalise, settings.data_path.split(".")))):
         plain = normalise(name).lstrip("_")
         if value is page.records:
@@ -87,6 +87,8 @@ def _read_fields(page: Page, settings: ApiSettings, url: httpx.URL) -> None:
             page.has_more = str(value).lower() in ("true", "1")
         elif _TOTAL_FIELD.fullmatch(plain) and (count := _count(value)) is not None:
             page.total = max(count, page.total or 0)
+        elif plain == "count":
+            plain_count = _count(value) or 0
         elif plain in _PAGE_COUNT_FIELDS and (count := _count(value)) is not None:
             page.page_count = count
         elif (plain.startswith("next") or plain.endswith("nextlink")) and "sync" not in plain:
@@ -94,8 +96,10 @@ def _read_fields(page: Page, settings: ApiSettings, url: httpx.URL) -> None:
             page.points_nowhere |= not value
         elif plain in _CURSOR_FIELDS and value and isinstance(value, str) and value not in url.params.values():
             cursor = f"field {name}"
-    if settings.paging == "cursor" and page.records and not page.points_nowhere:
-        # A cursor that next_path finds is followed, and one that it misses must not be overlooked.
+    if page.total is None and plain_count > len(page.records):  # Otherwise it likely counts this page.
+        page.total = plain_count
+    is_unconfigured = (settings.paging, settings.next_path) == (ApiSettings.paging, ApiSettings.next_path)
+    if is_unconfigured and page.records and not page.points_nowhere and "cursor" not in url.params:
         page.pointer = page.pointer or cursor
 
 
