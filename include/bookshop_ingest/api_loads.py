@@ -29,7 +29,7 @@ from bookshop_ingest.batches import ApiOrigin, Batch, Reading, Source
 from bookshop_ingest.destination import Destination
 from bookshop_ingest.errors import Refusal
 from bookshop_ingest.files.formats import read_file
-from bookshop_ingest.json_text import as_json_value, too_deep
+from bookshop_ingest.json_text import as_json_record, too_deep
 from bookshop_ingest.limits import MIB
 from bookshop_ingest.options import Options
 from bookshop_ingest.pipeline import Spool
@@ -93,7 +93,7 @@ def load_records(destination: Destination, records: Iterable[Any], source: str) 
     load = destination.begin(source)
     with load.failures_recorded():
         try:
-            return _load_pages(load, chunks(map(as_json_value, records), 100), ApiOrigin())
+            return _load_pages(load, chunks(map(as_json_record, records), 100), ApiOrigin())
         except RecursionError:
             raise too_deep(source) from None
 

@@ -6,6 +6,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from datetime import date, datetime
 from decimal import Decimal
 from itertools import accumulate
 from types import NoneType
@@ -22,6 +23,7 @@ encode_json = msgspec.json.Encoder(decimal_format="number").encode
 _NOT_BRACKETS = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[^"\[\]{}]+')
 _STEPS = {"[": 1, "{": 1, "]": -1, "}": -1}
 _PLAIN = frozenset({str, int, bool, NoneType})
+_SCALARS = _PLAIN | {float, Decimal, date, datetime}
 # Whole pairs and escaped backslashes are matched too, so that they are passed over.
 _HALF_CHARACTER = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
 
@@ -65,3 +67,9 @@ def as_json_value(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {name: each if type(each) in _PLAIN else as_json_value(each) for name, each in value.items()}
     return value
+
+
+def as_json_record(record: Any) -> Any:
+    """A flat record needs no look: its own numbers never pass through the encoder."""
+    is_flat = type(record) is dict and _SCALARS.issuperset(map(type, record.values()))
+    return record if is_flat else as_json_value(record)

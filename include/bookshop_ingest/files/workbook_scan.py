@@ -23,13 +23,14 @@ _UNCALCULATED = re.compile(
     rb"<(?:\w+:)?c((?: [^<>]*)?)><(?:\w+:)?f(?: [^<>]*/>|\b[^<>]*>[^<]*</(?:\w+:)?f>)"
     rb"(<(?:\w+:)?v ?/>|<(?:\w+:)?v>(0?)</(?:\w+:)?v>)?</(?:\w+:)?c>"
 )
-_FORMULA = re.compile(rb"[<:]f[ >]")
+# Two patterns each, with and without a namespace, since one that starts with a choice is far slower.
+_FORMULA = [re.compile(start + rb"f[ >]") for start in (b"<", b":")]
+# A cell may leave out its address, and then follows the one before.
+_UNADDRESSED = [re.compile(start + rb"c(?! r=)(?=[\s>])(?![^<>]*\sr=)") for start in (b"<", b":")]
 _NEGATIVE = re.compile(
     rb"<[^<>]*>(?:<(?:\w+:)?f\b[^<>]*>(?:[^<]*</(?:\w+:)?f>)?)?<(?:\w+:)?v>(-\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)<"
 )
 _TAG = re.compile(rb"""<(?:\w+:)?(row|c)(?=[\s/>])(?:[^<>]*?\sr=["']([A-Z]{0,3})(\d{1,18})["'])?[^<>]*>""")
-# A cell may leave out its address, and then follows the one before.
-_UNADDRESSED = re.compile(rb"c(?<=[<:]c)(?=[\s>])(?![^<>]*\sr=)")
 
 
 class Place(NamedTuple):
@@ -65,9 +66,9 @@ class SheetXml:
                 letters, numbers = zip(*found, strict=True)
                 furthest = Place(max(map(int, set(numbers))), max(map(_column_number, set(letters))))
                 corner = self._stretched(corner, furthest, cells_allowed)
-            is_addressed = is_addressed and not _UNADDRESSED.search(xml)
+            is_addressed = is_addressed and not any(pattern.search(xml) for pattern in _UNADDRESSED)
             self.has_negatives |= b"v>-" in xml
-            if not self.has_uncalculated and _FORMULA.search(xml):
+            if not self.has_uncalculated and any(pattern.search(xml) for pattern in _FORMULA):
                 self.has_uncalculated = any(map(self._is_uncalculated, _UNCALCULATED.finditer(xml)))
         for place, _, _ in () if is_addressed else self._cells():
             corner = self._stretched(corner, place, cells_allowed)

@@ -51,7 +51,9 @@ class Pager(ABC):
         yield from filter(None, self._read(url, first or self.first_page(url)))
 
     def identities(self, page: Page) -> list[int]:
-        return [fingerprint(self.identity(record)) for record in page.records]
+        if self.identity not in page.identities:
+            page.identities[self.identity] = [fingerprint(self.identity(record)) for record in page.records]
+        return page.identities[self.identity]
 
     @property
     def _settings(self) -> ApiSettings:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import httpx
@@ -16,7 +16,7 @@ from bookshop_ingest.errors import Refusal
 from bookshop_ingest.names import normalise
 
 _HOLDER = re.compile(r"meta|pag(e|in)|link|cursor|^(result_?)?info$")
-_MORE_FIELDS = ("hasmore", "hasnext", "hasnextpage", "more", "moreresults", "morerecords", "istruncated")
+_MORE_FIELDS = ("hasmore", "hasnext", "hasnextpage", "more", "moreresults", "morerecords")
 _TOTAL_FIELD = re.compile(r"total(count|size|entries|results|items|records|elements|rows)?")
 _PAGE_COUNT_FIELDS = ("totalpages", "pagecount", "lastpage", "pages", "numpages")
 # Without "next" in its name, such a field may only repeat the request.
@@ -34,6 +34,7 @@ class Page:
     :param is_total_sure: a header or `total_path` gave it. A field named `total` may count something else.
     :param pointer: the name of a field or header that points to a next page
     :param points_nowhere: the reply has a field for that, and it is empty
+    :param identities: those that have been worked out, by the function that gave them
     """
 
     reply: Reply
@@ -44,6 +45,7 @@ class Page:
     page_count: int | None = None
     pointer: str | None = None
     points_nowhere: bool = False
+    identities: dict[object, list[int]] = field(default_factory=dict)
 
     @property
     def promises_more(self) -> bool:
