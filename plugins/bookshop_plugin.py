@@ -7,7 +7,7 @@ from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
-from bookshop_plugins import failures, startup
+from bookshop_plugins import failures, preload
 from bookshop_plugins.audit import listener
 from bookshop_plugins.calendar import BookshopTradingCalendar
 from bookshop_plugins.links import BookshopConsoleLink, BookshopWarehouseLink
@@ -20,7 +20,7 @@ class BookshopPlugin(AirflowPlugin):
     macros = [days_since_release, fiscal_quarter, partition_path]
     timetables = [BookshopTradingCalendar]
     operator_extra_links = [BookshopWarehouseLink(), BookshopConsoleLink()]
-    listeners = [failures, startup]
+    listeners = [failures, preload]
     external_views = [
         {
             "name": "Bookshop",
