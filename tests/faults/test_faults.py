@@ -167,4 +167,5 @@ def assert_ledger_agrees(db, table):
     assert db.run(f"select 1 from {table} where _load_id not in (select load_id from {loads})") == []
     stored = "select count(*) from bookshop_meta.rejects r where r.load_id = loads.load_id"
     assert db.run(f"select 1 from {loads} and rejected <> ({stored})") == []
-    assert db.run(f"select 1 from {loads} and etag is not null group by source, etag having count(*) > 1") == []
+    file_loads = f"{loads} and modified_at is not null"
+    assert db.run(f"select 1 from {file_loads} group by source, etag having count(*) > 1") == []
