@@ -107,7 +107,9 @@ class BookshopApiHook(BaseHook):
     def _watcher(self) -> ExportWatcher:
         """One for all of a triggerer's jobs with this API, which a restart starts at once."""
         watchers = _WATCHERS.setdefault(asyncio.get_running_loop(), {})
-        return watchers.setdefault((type(self), self.conn_id, repr(self.overrides)), ExportWatcher(self._read_api))
+        if (key := (type(self), self.conn_id, repr(self.overrides))) not in watchers:
+            watchers[key] = ExportWatcher(self._read_api)
+        return watchers[key]
 
     def _api_from(self, connection: Connection) -> Api:
         settings = ApiSettings.parse(connection.extra_dejson, self.overrides)
@@ -658,7 +660,7 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
         try:
             with destination.begin(self._source).failures_recorded():
                 yield
-        except (LoadError, AirflowException):
+        except LoadError:
             self._cancel_job()
             raise
 
@@ -734,12 +736,16 @@ class BookshopCheckOperator(BookshopTableOperator):
         self.conn_id = conn_id
         self.redshift_conn_id = redshift_conn_id
 
+    @property
+    def _sql_conn_id(self) -> str:
+        return self.redshift_conn_id or self.conn_id
+
     def _link_facts(self) -> dict[str, Any]:
-        return {"warehouse_conn_id": self.redshift_conn_id or self.conn_id}
+        return {"warehouse_conn_id": self._sql_conn_id}
 
     def _select(self, context: Context, query: str, after: str) -> tuple[str, Any]:
         """The table's name, and the first row of `query FROM table after`."""
-        conn_id = self.redshift_conn_id or self.conn_id
+        conn_id = self._sql_conn_id
         target = self._announce_target(context)
         name = target.table if isinstance(target, ddl.DdlFile) else target
         hook: DbApiHook = BaseHook.get_connection(conn_id).get_hook()

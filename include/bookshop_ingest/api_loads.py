@@ -65,7 +65,7 @@ def plan_span(
         takes_all = takes_all or is_empty(connection, table)
         mark = None if takes_all else ledger.watermark(connection, table.name, source, api.server)
     since = (mark - lookback).replace(microsecond=0) if mark else None
-    return Span(since, None, started, mark, is_routine=True, server=api.server)
+    return Span(since, None, started, mark, is_routine=True)
 
 
 def load_pages(destination: Destination, client: Client, source: str, endpoint: str, span: Span) -> Receipt:
@@ -133,7 +133,7 @@ def _origin(span: Span, client: Client) -> ApiOrigin:
     return ApiOrigin(
         started=span.started if span.is_routine else None,
         resumed_at=span.resumed_at,
-        server=span.server,
+        server=client.api.server if span.is_routine else None,
         outside=outside,
         unix_times=client.api.settings.time_format == "unix",
     )

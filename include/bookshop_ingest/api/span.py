@@ -11,7 +11,6 @@ class Span:
     """
     :param resumed_at: the watermark, if `since` came from it
     :param is_routine: the user gave no bounds, so the read may move the watermark
-    :param server: whose watermark that is
     """
 
     since: datetime | None
@@ -19,4 +18,3 @@ class Span:
     started: datetime
     resumed_at: datetime | None = None
     is_routine: bool = False
-    server: str | None = None

@@ -6,6 +6,7 @@ there are enough such windows to keep every request slot busy.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -66,31 +67,29 @@ def read_range(pager: Pager, url: httpx.URL, whole: Window) -> Generator[list[An
         yield from in_one_piece()
         return
 
-    def probe(window: Window, long: list[Window], openings: list[int]) -> Iterator[list[Any]]:
+    def probe(window: Window, openings: dict[Window, int]) -> Iterator[list[Any]]:
+        """Read a short window. Of a long one, only note how it opens."""
         window_url = window.url(url, settings)
         first = pager.first_page(window_url)
         if window.width > _NARROWEST and pager.may_go_on(window_url, first):
-            long.append(window)
-            openings.append(fingerprint(pager.identities(first)))
+            openings[window] = fingerprint(pager.identities(first))
         else:
             yield from pager.pages(window_url, first)
 
     windows = [whole]
     while windows:
-        long: list[Window] = []
-        openings: list[int] = []
-        probes = [probe(window, long, openings) for window in windows]
-        with closing(read_ahead(probes, threads=slots, wait=False)) as pages:
+        openings: dict[Window, int] = {}
+        with closing(read_ahead([probe(window, openings) for window in windows], threads=slots, wait=False)) as pages:
             yield from pages
         # Only neighbours overlap, so this endpoint ignores a bound, and each window would read it all.
-        if any(openings.count(opening) > 2 for opening in openings):
+        if max(Counter(openings.values()).values(), default=0) > 2:
             yield from in_one_piece()
             return
+        long = sorted(openings, key=lambda window: window.width, reverse=True)
         if long == [whole]:
             # Records bunch in recent months, so the first cuts double in width going back.
             windows = whole.cut([timedelta(days=2**power) for power in range(15)])
             continue
-        long.sort(key=lambda window: window.width, reverse=True)
         windows = [part for w in long for part in w.cut([w.width * n / _PARTS for n in range(1, _PARTS)])]
         if len(windows) >= slots * _WINDOWS_PER_SLOT:
             yield from read_ahead([pager.pages(w.url(url, settings)) for w in windows], threads=slots, wait=False)

@@ -26,7 +26,7 @@ from bookshop_ingest.batches import Batch, BrokenRow, Cells, Reading
 from bookshop_ingest.errors import Refusal, listed
 from bookshop_ingest.files.header import Header, best_header, column_names
 from bookshop_ingest.files.rows import is_total
-from bookshop_ingest.files.workbook_scan import Place, SheetXml, scan_workbook
+from bookshop_ingest.files.workbook_scan import Place, SheetXml, damaged_workbook, scan_workbook
 from bookshop_ingest.options import Options
 from bookshop_ingest.records import chunks
 
@@ -40,10 +40,10 @@ def read_workbook(stream: IO[bytes], reading: Reading, source: str, options: Opt
             names = column_names(header, reading.names, source)
             assert header is not None
             if sheet.name not in scans:
-                raise Refusal(f"{source} is a damaged workbook; ask for the file again")
+                raise damaged_workbook(source)
             yield from _read_sheet(sheet, scans[sheet.name], header.index + 1, names, reading, options)
         except (CalamineError, OverflowError) as error:
-            raise Refusal(f"{source} is a damaged workbook; ask for the file again", str(error)) from None
+            raise damaged_workbook(source, str(error)) from None
 
 
 def _read_sheet(

@@ -137,12 +137,16 @@ def scan_workbook(archive: zipfile.ZipFile, source: str) -> dict[str, SheetXml]:
     return sheets
 
 
+def damaged_workbook(source: str, *details: str) -> Refusal:
+    return Refusal(f"{source} is a damaged workbook; ask for the file again", *details)
+
+
 def _sheets(archive: zipfile.ZipFile, source: str) -> Iterator[tuple[str, str]]:
     try:
         links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
         workbook = ElementTree.fromstring(archive.read("xl/workbook.xml"))
     except (KeyError, ElementTree.ParseError):
-        raise Refusal(f"{source} is a damaged workbook; ask for the file again") from None
+        raise damaged_workbook(source) from None
     targets = {link.get("Id"): link.get("Target", "") for link in links}
     members = {name.lower(): name for name in archive.namelist()}
     for sheet in workbook.iterfind(".//{*}sheet"):

@@ -128,8 +128,7 @@ def translated_errors(subject: str) -> Iterator[None]:
 
 def _translate(error: psycopg.Error, subject: str) -> LoadError:
     state = error.sqlstate or ""
-    reason = error.diag.message_primary or str(error)
-    details = filter(None, (error.diag.message_detail, error.diag.message_hint))
+    reason, *details = _messages(error)
     # Class 54 is a row or a key that is too big. The others are a failover and an idle timeout.
     if (isinstance(error, psycopg.OperationalError) and not state.startswith("54")) or state in ("25006", "25P03"):
         return Outage(f"{subject}: the warehouse broke off the work ({reason.splitlines()[0]}); try again")
@@ -143,5 +142,11 @@ def _translate(error: psycopg.Error, subject: str) -> LoadError:
 def refused_value(error: psycopg.Error, subject: str) -> Refusal:
     return Refusal(
         f"{subject}: PostgreSQL refused a value ({type(error).__name__}); correct it, or change the column's type",
-        *filter(None, (error.diag.message_primary or str(error), error.diag.message_detail, error.diag.message_hint)),
+        *_messages(error),
     )
+
+
+def _messages(error: psycopg.Error) -> list[str]:
+    """PostgreSQL's reason, then any detail and hint."""
+    diag = error.diag
+    return [diag.message_primary or str(error), *filter(None, (diag.message_detail, diag.message_hint))]

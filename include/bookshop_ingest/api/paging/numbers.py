@@ -77,9 +77,7 @@ class NumberPager(PositionPager):
             yield page
             read += len(page.records)
             empty_pages = 0 if page.records else empty_pages + 1
-            is_complete = (page.is_total_sure and page.has_reached_total(read)) or (
-                not page.records and number > (page.page_count or 0)
-            )
+            is_complete = page.has_reached_total(read) or (not page.records and number > (page.page_count or 0))
             if page.has_more is False or (is_complete and not page.promises_more):
                 return
             if (following := self._after(first, page, self._at(url, number), read, number - 1)) is None:

@@ -49,7 +49,7 @@ class OffsetPager(PositionPager):
             yield fresh
             recent.append(set(marks))
             reached, read, pages_read = offset + len(marks), read + len(fresh), pages_read + 1
-            is_last = len(marks) <= overlaps or (page.is_total_sure and page.has_reached_total(min(reached, read)))
+            is_last = len(marks) <= overlaps or page.has_reached_total(min(reached, read))
             if page.has_more is False or (is_last and not page.promises_more):
                 break
             steps_back, furthest = (0, reached) if reached > furthest else (steps_back, furthest)

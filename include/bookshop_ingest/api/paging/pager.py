@@ -90,7 +90,7 @@ class PositionPager(Pager):
     def _second_position(self, first: Page) -> int: ...
 
     def may_go_on(self, url: httpx.URL, first: Page) -> bool:
-        if first.has_reached_total(len(first.records)) and first.is_total_sure:
+        if first.has_reached_total(len(first.records)):
             return False
         if first.promises_more or (first.total or 0) > len(first.records):
             return True

@@ -52,7 +52,8 @@ class Page:
         return bool(self.pointer) if self.has_more is None else self.has_more
 
     def has_reached_total(self, read: int) -> bool:
-        return self.total is not None and read >= self.total
+        """Only a sure total can end a read."""
+        return self.is_total_sure and self.total is not None and read >= self.total
 
 
 def get_page(client: Client, url: httpx.URL, *, attempts: int | None = None) -> Page:
