@@ -26,26 +26,26 @@ from airflow.sdk import DAG, Asset, BaseHook, BaseOperator, Connection, Context,
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, TaskDeferralTimeout
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
-from bookshop_ingest.api import exports
-from bookshop_ingest.api.client import Client
-from bookshop_ingest.api.export_watcher import ExportWatcher
-from bookshop_ingest.api.settings import Api, ApiSettings, base_url, parse_moment, source_name
 from bookshop_ingest.errors import LoadError, Outage, Refusal
 from bookshop_ingest.options import Options
-from bookshop_ingest.warehouse import ddl
-from bookshop_ingest.warehouse.database import Warehouse, libpq_parameters, sql_state
-from bookshop_ingest.warehouse.identifiers import quote, spellings
-from bookshop_ingest.warehouse.ledger import Task
+from bookshop_ingest.postgres import ddl
+from bookshop_ingest.postgres.database import Warehouse, libpq_parameters, sql_state
+from bookshop_ingest.postgres.identifiers import quote, spellings
+from bookshop_ingest.postgres.ledger.loads import Task
+from bookshop_ingest.sources.api import exports
+from bookshop_ingest.sources.api.client import Client
+from bookshop_ingest.sources.api.export_watcher import ExportWatcher
+from bookshop_ingest.sources.api.settings import Api, ApiSettings, base_url, parse_moment, source_name
 
 if TYPE_CHECKING:
     import httpx
     import jinja2
     from airflow.providers.common.sql.hooks.sql import DbApiHook
 
-    from bookshop_ingest.api.span import Span
-    from bookshop_ingest.destination import Destination
-    from bookshop_ingest.files.stores import Bucket
+    from bookshop_ingest.load.destination import Destination
     from bookshop_ingest.receipt import Receipt
+    from bookshop_ingest.sources.api.span import Span
+    from bookshop_ingest.sources.files.stores import Bucket
 
 API_CONN_ID = "bookshop_api_default"
 STORAGE_CONN_ID = "bookshop_storage_default"
@@ -133,9 +133,9 @@ class BookshopApiHook(BaseHook):
     @_task_errors()
     def fetch(self, endpoint: str, since: str | date | None = None) -> list[dict[str, Any]]:
         """Every record of every page, in memory. Numbers with a fraction are `Decimal`."""
-        from bookshop_ingest import api_loads
+        from bookshop_ingest.feeds import api as api_feeds
 
-        return api_loads.fetch(self.client, endpoint, parse_moment(since, "since"))
+        return api_feeds.fetch(self.client, endpoint, parse_moment(since, "since"))
 
     @_task_errors()
     def load_to_warehouse(
@@ -147,10 +147,10 @@ class BookshopApiHook(BaseHook):
         **options: Any,
     ) -> int:
         """Merge records into a table, and return how many were accepted."""
-        from bookshop_ingest import api_loads
+        from bookshop_ingest.feeds import api as api_feeds
 
         destination = BookshopWarehouseHook(warehouse_conn_id).destination(_target(table), Options(**options))
-        receipt = api_loads.load_records(destination, rows, source=f"{self.conn_id}:records")
+        receipt = api_feeds.load_records(destination, rows, source=f"{self.conn_id}:records")
         self.log.info("%s", receipt)
         return receipt.accepted
 
@@ -182,9 +182,9 @@ class BookshopApiHook(BaseHook):
 
     @_task_errors()
     def fetch_export(self, job_id: str) -> list[dict[str, Any]]:
-        from bookshop_ingest import api_loads
+        from bookshop_ingest.feeds import api as api_feeds
 
-        return api_loads.fetch_export(self.client, job_id)
+        return api_feeds.fetch_export(self.client, job_id)
 
 
 class BookshopStorageHook(BaseHook):
@@ -219,7 +219,7 @@ class BookshopStorageHook(BaseHook):
 
     def locate(self, key: str) -> tuple[Bucket, str]:
         """The bucket and the key of an `s3://` URL, or of a key in the connection's bucket."""
-        from bookshop_ingest.files.stores import Bucket
+        from bookshop_ingest.sources.files.stores import Bucket
 
         if key.startswith("s3://"):
             name, _, key = key.removeprefix("s3://").partition("/")
@@ -261,7 +261,7 @@ class BookshopWarehouseHook(PostgresHook):
         return Warehouse(libpq_parameters(connection.extra_dejson | {k: v for k, v in given.items() if v}))
 
     def destination(self, target: str | ddl.DdlFile, options: Options, context: Context | None = None) -> Destination:
-        from bookshop_ingest.destination import Destination
+        from bookshop_ingest.load.destination import Destination
 
         with suppress(RuntimeError):  # Outside a task there is no context, and the ledger names none.
             context = context or get_current_context()
@@ -286,11 +286,11 @@ class BookshopWarehouseHook(PostgresHook):
         **options: Any,
     ) -> int:
         """Load one S3 file unless it is loaded already, and return how many rows were accepted."""
-        from bookshop_ingest import file_loads
+        from bookshop_ingest.feeds import files as file_feeds
 
         destination = self.destination(_target(table), Options(batch_rows=batch_rows, **options))
         bucket, key = BookshopStorageHook(storage_conn_id).locate(key)
-        receipt = file_loads.load_file(destination, bucket.file(key))
+        receipt = file_feeds.load_file(destination, bucket.file(key))
         self.log.info("%s", receipt)
         return receipt.accepted
 
@@ -458,14 +458,14 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
         self.sheet = sheet
 
     def execute(self, context: Context) -> int:
-        from bookshop_ingest import file_loads
+        from bookshop_ingest.feeds import files as file_feeds
 
         with _task_errors():
             destination = self._destination(context)
             bucket, prefix = BookshopStorageHook(self.conn_id).locate(self.prefix)
             try:
-                receipt = file_loads.load_prefix(destination, bucket, prefix, pattern=self.pattern, skip=self.skip)
-            except file_loads.FilesRefused as refused:
+                receipt = file_feeds.load_prefix(destination, bucket, prefix, pattern=self.pattern, skip=self.skip)
+            except file_feeds.FilesRefused as refused:
                 self._report(context, refused.receipt)
                 raise
             return self._report(context, receipt)
@@ -505,11 +505,11 @@ class BookshopApiToWarehouseOperator(BookshopLoadOperator):
         return BookshopApiHook(self.conn_id, api=self.api)
 
     def execute(self, context: Context) -> int:
-        from bookshop_ingest import api_loads
+        from bookshop_ingest.feeds import api as api_feeds
 
         with _task_errors():
             destination = self._destination(context)
-            receipt = api_loads.load_pages(
+            receipt = api_feeds.load_pages(
                 destination, self.hook.client, self._source, self.endpoint, self._span(destination)
             )
             return self._report(context, receipt)
@@ -523,10 +523,10 @@ class BookshopApiToWarehouseOperator(BookshopLoadOperator):
         return super()._link_facts() | own | {"endpoint": self.endpoint.partition("?")[0]}
 
     def _span(self, destination: Destination) -> Span:
-        from bookshop_ingest import api_loads
+        from bookshop_ingest.feeds import api as api_feeds
 
         since, until = parse_moment(self.since, "since"), parse_moment(self.until, "until")
-        return api_loads.plan_span(
+        return api_feeds.plan_span(
             destination, self.hook.api, self._source, since, until, _duration(self.lookback, "lookback")
         )
 
@@ -649,9 +649,9 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
         )
 
     def _load(self, context: Context, destination: Destination, span: Span) -> int:
-        from bookshop_ingest import api_loads
+        from bookshop_ingest.feeds import api as api_feeds
 
-        receipt = api_loads.load_export(destination, self.hook.client, self._source, str(self._job_id), span)
+        receipt = api_feeds.load_export(destination, self.hook.client, self._source, str(self._job_id), span)
         return self._report(context, receipt)
 
     @contextmanager

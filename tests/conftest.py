@@ -99,7 +99,7 @@ def shop(monkeypatch):
     """A shop's API of the test's own, with retries that do not wait."""
     import tenacity
 
-    from bookshop_ingest.api import client
+    from bookshop_ingest.sources.api import client
     from tests.support.shop import running_shop
 
     monkeypatch.setattr(client, "BACKOFF", tenacity.wait_fixed(0.002))

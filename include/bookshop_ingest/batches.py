@@ -79,7 +79,7 @@ class Batch:
 
 
 @dataclass
-class Reading:
+class ReadContext:
     """One pass over a source: the names to look for, and what was noticed on the way.
 
     :param type_for: the type that a source's column goes into, or None if the load leaves it out
@@ -135,7 +135,7 @@ class Source:
     """Something to load. `read` starts from the top at each call."""
 
     name: str
-    read: Callable[[Reading], Iterator[Batch]]
+    read: Callable[[ReadContext], Iterator[Batch]]
     origin: FileOrigin | ApiOrigin
 
 

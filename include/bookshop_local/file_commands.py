@@ -11,15 +11,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
-from bookshop_ingest import file_loads
-from bookshop_ingest.describe import describe
-from bookshop_ingest.destination import Destination
 from bookshop_ingest.errors import LoadError
-from bookshop_ingest.files.stores import local_file
+from bookshop_ingest.feeds import files as file_feeds
+from bookshop_ingest.feeds.describe import describe
+from bookshop_ingest.load.destination import Destination
 from bookshop_ingest.options import Options
-from bookshop_ingest.warehouse import ddl
-from bookshop_ingest.warehouse.database import Warehouse, translated_errors
-from bookshop_ingest.warehouse.reject_report import rejects_csv
+from bookshop_ingest.postgres import ddl
+from bookshop_ingest.postgres.database import Warehouse, translated_errors
+from bookshop_ingest.postgres.ledger.reject_report import rejects_csv
+from bookshop_ingest.sources.files.stores import local_file
 from bookshop_local.errors import CommandError
 from bookshop_local.postgres import Postgres
 from bookshop_local.project import PROGRAM, WAREHOUSE_CONN_ID, Project
@@ -32,7 +32,7 @@ def load(project: Project, arguments: Namespace) -> None:
         target = ddl.parse_ddl(target, ddl.read_ddl_file(target, [Path.cwd(), project.root / "dags/sql"]))
     with _warehouse(project, arguments.conn) as warehouse:
         try:
-            receipt = file_loads.load_file(Destination(warehouse, target, options), file, dry_run=arguments.dry_run)
+            receipt = file_feeds.load_file(Destination(warehouse, target, options), file, dry_run=arguments.dry_run)
         except LoadError as error:
             hint = f"\nFor all the rejects seen, run: {_rejects_command(arguments, error.load_id)}"
             has_rejects = "max_rejected" in error.headline and error.load_id and not arguments.dry_run

@@ -16,9 +16,9 @@ from airflow.utils.session import create_session
 from sqlalchemy import and_, select
 
 from bookshop import EXPORT_STATE_KEY, BookshopApiHook
-from bookshop_ingest.api import exports
-from bookshop_ingest.api.exports import Ticket
 from bookshop_ingest.errors import Outage, Refusal
+from bookshop_ingest.sources.api import exports
+from bookshop_ingest.sources.api.exports import Ticket
 from bookshop_plugins.error_text import error_line
 
 log = logging.getLogger(__name__)

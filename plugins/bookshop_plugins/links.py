@@ -12,8 +12,8 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 
 import bookshop
 from bookshop_ingest.errors import Refusal
-from bookshop_ingest.warehouse import ddl
-from bookshop_ingest.warehouse.identifiers import spellings
+from bookshop_ingest.postgres import ddl
+from bookshop_ingest.postgres.identifiers import spellings
 from bookshop_plugins.urls import airflow_path, framed, view_path
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from bookshop_ingest.warehouse import schema
+from bookshop_ingest.postgres.ledger import schema
 from bookshop_local.standin.api import TOKEN
 from bookshop_local.standin.storage import BUCKET
 from tests.support.database import Database

@@ -118,7 +118,7 @@ def test_polls_go_on_when_the_connection_cannot_be_read_again_or_another_job_is_
     async def poll():
         with pytest.raises(AirflowException, match="503"):
             await hook.async_export_status(bad)
-        monkeypatch.setattr("bookshop_ingest.api.export_watcher._SETTINGS_KEPT_SECONDS", -1)
+        monkeypatch.setattr("bookshop_ingest.sources.api.export_watcher._SETTINGS_KEPT_SECONDS", -1)
         monkeypatch.setattr(BookshopApiHook, "aget_connection", Mock(side_effect=AirflowException("Not found")))
         return await hook.async_export_status(good)
 

@@ -7,7 +7,7 @@ from airflow.dag_processing.dagbag import DagBag
 from airflow.sdk import BaseSensorOperator
 
 from bookshop import BookshopExportToWarehouseOperator, BookshopTableOperator
-from bookshop_ingest.warehouse.ddl import parse_ddl
+from bookshop_ingest.postgres.ddl import parse_ddl
 
 
 @pytest.fixture(scope="module")

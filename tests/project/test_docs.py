@@ -15,7 +15,7 @@ import pytest
 from airflow.sdk import DAG
 
 import bookshop
-from bookshop_ingest.api.settings import ApiSettings
+from bookshop_ingest.sources.api.settings import ApiSettings
 from bookshop_plugins import macros
 from bookshop_plugins.audit import store
 from bookshop_plugins.audit.events import event, task_event

@@ -60,7 +60,7 @@ from importlib.util import find_spec
 from airflow import plugins_manager
 from airflow.sdk import Connection
 from bookshop import BookshopExportToWarehouseOperator
-import bookshop_ingest.api_loads, bookshop_ingest.file_loads
+import bookshop_ingest.feeds.api, bookshop_ingest.feeds.files
 assert not any(map(find_spec, ["pytest", "moto", "hypothesis", "playwright", "dbt", "cosmos"]))
 assert {plugin["name"] for plugin in plugins_manager.get_plugin_info()} >= {"bookshop", "bookshop_audit"}
 print(type(Connection(conn_id="mine", conn_type="bookshop").get_hook()).__name__)

@@ -5,8 +5,8 @@ from itertools import count
 
 import boto3
 
-from bookshop_ingest import file_loads
-from bookshop_ingest.files.stores import Bucket
+from bookshop_ingest.feeds import files as file_feeds
+from bookshop_ingest.sources.files.stores import Bucket
 from bookshop_local.standin.storage import BUCKET
 
 
@@ -34,6 +34,6 @@ class Folder:
         self.storage.delete(self.prefix + name)
 
     def load(self, db, *, table="t", pattern="*", skip=(), **options):
-        return file_loads.load_prefix(
+        return file_feeds.load_prefix(
             db.destination(table, **options), self.bucket, self.prefix, pattern=pattern, skip=skip
         )

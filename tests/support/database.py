@@ -4,14 +4,15 @@ from itertools import count
 import psycopg
 import pytest
 
-from bookshop_ingest import api_loads, file_loads
-from bookshop_ingest.destination import Destination
 from bookshop_ingest.errors import Refusal
-from bookshop_ingest.files.stores import local_file
+from bookshop_ingest.feeds import api as api_feeds
+from bookshop_ingest.feeds import files as file_feeds
+from bookshop_ingest.load.destination import Destination
 from bookshop_ingest.options import Options
+from bookshop_ingest.postgres.database import Warehouse
+from bookshop_ingest.postgres.ledger import schema
 from bookshop_ingest.receipt import COUNTS
-from bookshop_ingest.warehouse import schema
-from bookshop_ingest.warehouse.database import Warehouse
+from bookshop_ingest.sources.files.stores import local_file
 
 
 class Database:
@@ -65,10 +66,10 @@ class Database:
 
     def load(self, content, *, name=None, table="t", dry_run=False, **options):
         path = content if isinstance(content, os.PathLike) else self.write(content, name)
-        return file_loads.load_file(self.destination(table, **options), local_file(path), dry_run=dry_run)
+        return file_feeds.load_file(self.destination(table, **options), local_file(path), dry_run=dry_run)
 
     def load_records(self, records, table="t", **options):
-        return api_loads.load_records(self.destination(table, **options), records, "records")
+        return api_feeds.load_records(self.destination(table, **options), records, "records")
 
     def refusal(self, content, **options):
         """The refusal of a file, which must leave `t` as it was."""

@@ -1,9 +1,9 @@
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
-from bookshop_ingest import api_loads
-from bookshop_ingest.api.client import Client
-from bookshop_ingest.api.settings import Api, ApiSettings, parse_moment, source_name
+from bookshop_ingest.feeds import api as api_feeds
+from bookshop_ingest.sources.api.client import Client
+from bookshop_ingest.sources.api.settings import Api, ApiSettings, parse_moment, source_name
 from bookshop_local.standin.api import TOKEN, ShopApi
 from bookshop_local.standin.collection import Collection
 from bookshop_local.standin.services import serving
@@ -43,15 +43,15 @@ class Shop:
     def fetch(self, endpoint="items", **settings):
         client = self.client(**settings)
         with client.http:
-            return api_loads.fetch(client, endpoint, None)
+            return api_feeds.fetch(client, endpoint, None)
 
     def load(self, db, endpoint="items", *, since=None, until=None, api=None, **options):
         destination, source = db.destination(**options), source_name("shop", endpoint)
         bounds = parse_moment(since, "since"), parse_moment(until, "until")
         client = self.client(**api or {})
-        span = api_loads.plan_span(destination, client.api, source, *bounds, timedelta(hours=1))
+        span = api_feeds.plan_span(destination, client.api, source, *bounds, timedelta(hours=1))
         with client.http:
-            return api_loads.load_pages(destination, client, source, endpoint, span)
+            return api_feeds.load_pages(destination, client, source, endpoint, span)
 
 
 @contextmanager

@@ -10,9 +10,9 @@ from airflow.sdk import BaseHook
 from airflow.sdk.exceptions import AirflowNotFoundException
 
 from bookshop import BookshopWarehouseHook
-from bookshop_ingest.api.settings import Api, ApiSettings, base_url
 from bookshop_ingest.errors import Outage
-from bookshop_ingest.warehouse.database import Warehouse
+from bookshop_ingest.postgres.database import Warehouse
+from bookshop_ingest.sources.api.settings import Api, ApiSettings, base_url
 
 LINEAGE_CONN_ID = "bookshop_lineage_default"
 FRESH_SECONDS = 60

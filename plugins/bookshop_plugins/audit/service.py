@@ -14,9 +14,9 @@ from datetime import UTC, datetime, timedelta
 import httpx
 from fastapi import FastAPI
 
-from bookshop_ingest.api.client import ssl_context
-from bookshop_ingest.warehouse import schema
-from bookshop_ingest.warehouse.database import Connection
+from bookshop_ingest.postgres.database import Connection
+from bookshop_ingest.postgres.ledger import schema
+from bookshop_ingest.sources.api.client import ssl_context
 from bookshop_plugins.audit import handoff, relay, store, sweep
 from bookshop_plugins.audit.connections import LINEAGE_CONN_ID, Connections, Ends
 from bookshop_plugins.background import repeating

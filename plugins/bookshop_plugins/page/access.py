@@ -14,8 +14,8 @@ from fastapi import Depends
 
 from bookshop import WAREHOUSE_CONN_ID, BookshopWarehouseHook
 from bookshop_ingest.errors import LoadError, Outage
-from bookshop_ingest.warehouse import schema
-from bookshop_ingest.warehouse.database import Warehouse, translated_errors
+from bookshop_ingest.postgres.database import Warehouse, translated_errors
+from bookshop_ingest.postgres.ledger import schema
 from bookshop_plugins.page.queries import Ledger, Reader
 
 # Short, since each waiting request holds a thread that the rest of the UI shares.

@@ -14,8 +14,8 @@ from starlette.background import BackgroundTask
 from bookshop import WAREHOUSE_CONN_ID
 from bookshop_ingest.errors import Refusal
 from bookshop_ingest.limits import MIB
-from bookshop_ingest.warehouse.reject_report import rejects_csv
-from bookshop_ingest.warehouse.table import read_table
+from bookshop_ingest.postgres.catalogue import read_table
+from bookshop_ingest.postgres.ledger.reject_report import rejects_csv
 from bookshop_plugins.abandoned_exports import AbandonedExports
 from bookshop_plugins.background import repeating
 from bookshop_plugins.page.access import CurrentVisit, Notice

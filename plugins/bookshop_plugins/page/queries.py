@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from psycopg.rows import dict_row
 
-from bookshop_ingest.warehouse.database import Connection
+from bookshop_ingest.postgres.database import Connection
 
 Row: TypeAlias = dict[str, Any]
 

@@ -2,8 +2,8 @@ import airflow.providers.amazon.aws.hooks.s3  # noqa: F401
 import timing
 
 import bookshop
-import bookshop_ingest.api_loads
-import bookshop_ingest.file_loads  # noqa: F401
+import bookshop_ingest.feeds.api
+import bookshop_ingest.feeds.files  # noqa: F401
 
 
 def file(key, table, **options):

@@ -1,0 +1,180 @@
+"""Which of a source's names go to which of a table's columns."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from bookshop_ingest.batches import Batch, FileOrigin, ReadContext, Source
+from bookshop_ingest.contract.table import EXTRA, LOAD_ID, Column, Table
+from bookshop_ingest.errors import Refusal, listed
+from bookshop_ingest.names import fold, looks_like, normalise
+from bookshop_ingest.options import Options
+
+DEFAULT_VERSION = "updated_at"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """
+    :param columns: what the load writes, `_extra` included
+    :param key: what rows merge on; without one they append
+    :param self_filling: the columns whose default only SQL can give. For each, the stage has another,
+        named here, that marks the records which lack it.
+    """
+
+    columns: Sequence[Column]
+    key: Sequence[str]
+    version: str | None
+    self_filling: Mapping[str, str]
+
+
+def version_column(table: Table, options: Options) -> Column | None:
+    if options.version_column is False:
+        return None
+    if options.version_column and options.version_column not in table.columns:
+        raise Refusal(f"version_column={options.version_column!r} is not a column of {table.name}")
+    return table.columns.get(options.version_column or DEFAULT_VERSION)
+
+
+class Mapper:
+    """Matches names to columns, and remembers what the source has supplied so far."""
+
+    def __init__(self, table: Table, options: Options) -> None:
+        self.table = table
+        self.options = options
+        self.supplied: set[str] = set()
+        self.unknown: dict[str, None] = {}
+        self.writable = {
+            name: column for name, column in table.columns.items() if not column.generated and name != LOAD_ID
+        }
+        if LOAD_ID in table.columns and table.columns[LOAD_ID].type.name not in ("int8", "int4"):
+            raise Refusal(f"{LOAD_ID} in {table.name} holds the ledger's ids; make it a bigint")
+        self.renames = dict(options.columns or {})
+        if wrong := [column for column in self.renames.values() if column and column not in self.writable]:
+            raise Refusal(
+                f"columns= maps to {listed(wrong)}, which {table.name} lacks or generates itself",
+                f"Its columns: {listed(self.writable)}",
+            )
+        extra = self.writable.get(EXTRA)
+        self.extra = extra if extra and extra.type.name in ("json", "jsonb") else None
+        if self.extra:
+            del self.writable[EXTRA]
+        self._exact: dict[str, str | None] = {**{name: name for name in self.writable}, **self.renames}
+        # Each way of matching is looser than the last. A name that two columns answer to is left out.
+        self._by_spelling = [(spell, _unambiguous(self._exact, self.renames, spell)) for spell in (fold, normalise)]
+
+    @property
+    def names(self) -> frozenset[str]:
+        """What a header may call the columns."""
+        return frozenset(self._exact)
+
+    def column_for(self, name: str) -> str | None:
+        return self._match(name)[1]
+
+    def type_for(self, name: str) -> str | None:
+        is_known, column = self._match(name)
+        target = self.writable[column] if column else None if is_known else self.extra
+        return target.type.name if target else None
+
+    def _match(self, name: str) -> tuple[bool, str | None]:
+        """Whether a name is known, and its column unless `columns=` drops it."""
+        if name in self._exact:
+            return True, self._exact[name]
+        return next(
+            ((True, known[spell(name)]) for spell, known in self._by_spelling if spell(name) in known), (False, None)
+        )
+
+    def assign(self, names: Iterable[str], source: str) -> tuple[dict[str, str], list[str]]:
+        """The source's name for each column that it supplies, and the names that fit no column."""
+        assigned: dict[str, str] = {}
+        unknown = []
+        for name in names:
+            is_known, column = self._match(name)
+            if column:
+                if column in assigned:
+                    raise Refusal(
+                        f"{source}: {listed([assigned[column], name])} both name the column {column}; "
+                        f'drop one, as in columns={{"{name}": None}}'
+                    )
+                assigned[column] = name
+            elif not is_known:
+                unknown.append(name)
+        self.supplied.update(assigned)
+        self.unknown.update(dict.fromkeys(unknown))
+        return assigned, unknown
+
+    def plan(self, first: Batch, source: Source) -> Plan:
+        """Settle the load's columns from its first batch."""
+        assigned, _ = self.assign(first.columns, source.name)
+        if lacking := [name for name, column in self.writable.items() if column.is_required and name not in assigned]:
+            raise Refusal(
+                f"{source.name} lacks {', '.join(lacking)}, which {self.table.name} requires; "
+                f'map it, as in columns={{"Their name": "{lacking[0]}"}}',
+                f"The source's names: {listed(first.columns)}",
+            )
+        if not assigned:
+            raise Refusal(
+                f"{source.name} names no column of {self.table.name}; map its names with columns=",
+                f"The source's names: {listed(first.columns)}",
+            )
+        is_file = isinstance(source.origin, FileOrigin)
+        if is_file and not first.whole_records:
+            self.refuse_lookalikes(source.name)
+
+        key = self.table.key
+        constants = {name for name, column in self.writable.items() if column.constant is not None}
+        if not set(key) <= assigned.keys() | constants:
+            key = []
+        if not key and (self.options.snapshot or not is_file):
+            raise keyless(self.table, source.name, snapshot=self.options.snapshot)
+
+        names = self.writable.keys() if first.whole_records else assigned.keys() | set(key)
+        columns = [column for name, column in self.writable.items() if name in names]
+        version = version_column(self.table, self.options)
+        has_version = version and key and version.name in (self.supplied if is_file else self.writable)
+        self_filling = [c.name for c in columns if first.whole_records and c.has_changing_default and c.name not in key]
+        return Plan(
+            columns=[*columns, *filter(None, [self.extra])],
+            key=key,
+            version=version.name if version and has_version else None,
+            self_filling={name: f"_bookshop_lacks_{number}" for number, name in enumerate(self_filling)},
+        )
+
+    def lacking(self) -> list[str]:
+        return [name for name in self.writable if name not in self.supplied]
+
+    def refuse_lookalikes(self, source: str) -> None:
+        for column in self.lacking():
+            for name in self.unknown:
+                if looks_like(name, column):
+                    raise Refusal(
+                        f"{source} lacks {column}, but has a name like it; map or drop that name with columns=",
+                        f'Pass columns={{"{name}": "{column}"}} if it is that column, '
+                        f'or columns={{"{name}": None}} if it is not.',
+                    )
+
+    def add_notes(self, context: ReadContext) -> None:
+        if lacking := self.lacking():
+            context.note(f"The source lacks {', '.join(lacking)}")
+        lifted = {path.partition(".")[0] for path in self.renames}
+        if not self.extra and (unknown := [name for name in self.unknown if name not in lifted]):
+            context.note(f"Left out, as the table has no such column: {listed(unknown)}")
+
+
+def _unambiguous(
+    names: Mapping[str, str | None], renames: Mapping[str, str | None], spell: Callable[[str], str]
+) -> dict[str, str | None]:
+    # `{"Qty": …}` also speaks for `qty`, but dropping `Unit Price` must leave `unit_price` alone.
+    overridden = {name.casefold() for name in renames}
+    targets = defaultdict(set)
+    for name, column in names.items():
+        if name in renames or name.casefold() not in overridden:
+            targets[spell(name)].add(column)
+    return {spelling: columns.pop() for spelling, columns in targets.items() if len(columns) == 1}
+
+
+def keyless(table: Table, source: str, *, snapshot: bool = False) -> Refusal:
+    need = "a snapshot cannot tell which rows are gone" if snapshot else "an overlap would duplicate rows"
+    return Refusal(f"{table.name} has no primary key that {source} supplies, so {need}; add one to the table")

@@ -1,0 +1,76 @@
+"""Rows set aside: gathering them during a load."""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from bookshop_ingest.errors import Refusal, shown
+from bookshop_ingest.options import Options
+from bookshop_ingest.pipeline import Spool
+
+_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Reject:
+    """
+    :param reason: holds no value, so that rejects group by it
+    :param detail: what is particular to this row
+    :param raw: the row's cells by name or, if they fit no header, in order
+    """
+
+    row: int
+    column: str | None
+    value: str | None
+    reason: str
+    raw: Any
+    detail: str = ""
+
+    def describe(self, source: str) -> str:
+        if self.column is None:
+            return f"{source}, row {self.row} {self.reason}{self.detail}"
+        return f"{source}, row {self.row}, {self.column}: {shown(self.value)} {self.reason}{self.detail}"
+
+
+class Rejects(Spool[Sequence[Reject]]):
+    """A load's rejects. They wait outside the database, so that they outlive a rollback."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.causes: Counter[tuple[str | None, str]] = Counter()
+        self.first: list[Reject] = []
+
+    @property
+    def count(self) -> int:
+        return self.causes.total()
+
+    def add(self, rejects: Sequence[Reject]) -> None:
+        if rejects:
+            self.append(rejects)
+            self.causes.update((reject.column, reject.reason) for reject in rejects)
+            self.first = heapq.nsmallest(_SHOWN, [*self.first, *rejects], key=lambda reject: reject.row)
+
+    def clear(self) -> None:
+        super().clear()
+        self.causes.clear()
+        self.first = []
+
+    def refuse_excess(self, source: str, read: int, options: Options) -> None:
+        if self.count > options.rejects_allowed(read):
+            first = self.first[0]
+            raise Refusal(
+                f"{source}: {self.count:,} of {read:,} rows read were rejected, past max_rejected="
+                f"{options.max_rejected:g} (first, row {first.row}: {first.column or 'it'} {first.reason}); "
+                "correct the source, or raise max_rejected=",
+                *(reject.describe(source) for reject in self.first),
+            )
+
+    def summary(self) -> list[dict[str, Any]]:
+        return [
+            {"column": column, "reason": reason, "count": count}
+            for (column, reason), count in self.causes.most_common()
+        ]

@@ -1,0 +1,70 @@
+"""A table as data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+EXTRA, LOAD_ID = "_extra", "_load_id"
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    """A type beneath any domains.
+
+    :param name: PostgreSQL's short name, or `isbn`, `enum` or `array`
+    :param sql: the type with its length or precision
+    :param bare_sql: the type without them
+    """
+
+    name: str
+    modifier: int
+    sql: str
+    bare_sql: str
+    labels: Sequence[str] = ()
+    element: ColumnType | None = None
+
+
+@dataclass(frozen=True)
+class Column:
+    """
+    :param default: SQL for the default, or for the value of a generated column
+    :param constant: the default as text, if it is the same for every row and a value that a source could give
+    :param fills_itself: an insert may leave the column out and still get a value
+    """
+
+    name: str
+    type: ColumnType
+    not_null: bool
+    default: str | None
+    constant: str | None
+    fills_itself: bool
+    generated: bool
+
+    @property
+    def is_required(self) -> bool:
+        return self.not_null and not self.fills_itself
+
+    @property
+    def has_changing_default(self) -> bool:
+        return self.fills_itself and self.constant is None
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """A CHECK. That of a domain calls its one column `value`."""
+
+    condition: str
+    columns: Sequence[str]
+    of_domain: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    """:param name: qualified, and quoted where it must be. The ledger knows the table by it."""
+
+    name: str
+    columns: Mapping[str, Column]
+    key: Sequence[str]
+    checks: Sequence[Constraint]
+    has_row_security: bool

@@ -1,0 +1,137 @@
+"""From a column's type to its check."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bookshop_ingest import limits
+from bookshop_ingest.batches import ApiOrigin, Cells, FileOrigin, ReadContext, Rows, Source, mask, text_bytes, without
+from bookshop_ingest.contract.table import Column, ColumnType
+from bookshop_ingest.contract.values import documents, numbers, text, times
+from bookshop_ingest.contract.values.conventions import Convention
+from bookshop_ingest.contract.values.converted import Converted, Converter
+from bookshop_ingest.contract.values.dates import ORDERS
+from bookshop_ingest.contract.values.isbn import to_isbn
+from bookshop_ingest.errors import Refusal
+from bookshop_ingest.options import Options
+
+_INTEGERS = {"int2": pa.int16(), "int4": pa.int32(), "int8": pa.int64()}
+_FLOATS = {"float4": pa.float32(), "float8": pa.float64()}
+_TIMESTAMPS = {"timestamptz": times.INSTANT, "timestamp": times.WALL_CLOCK}
+_KEEPS_SPACES = ("text", "varchar", "bpchar", "citext", "json", "jsonb")
+_HEADER_BYTES = 4  # PostgreSQL adds this to a length or a precision in `atttypmod`.
+
+
+@dataclass
+class Converters:
+    """The checks of one load. What they learn of each column's spelling outlives a reread."""
+
+    source: Source
+    options: Options
+    context: ReadContext
+    separator: str | None = None
+    _checks: dict[str, Converter] = field(default_factory=dict)
+    _conventions: list[Convention] = field(default_factory=list)
+
+    def check(self, column: Column, cells: Cells, rows: Rows) -> Converted:
+        if column.name not in self._checks:
+            self._checks[column.name] = self._check_for(column.name, column.type)
+        return self._checks[column.name](cells, rows)
+
+    def tidy(self, cells: Cells, name: str, kind: str = "text") -> Cells:
+        """Without NUL, padding and markers for no value. An API's text is otherwise kept as it came."""
+        values = cells.text
+        content = np.frombuffer(text_bytes(values), np.uint8)
+        lowest = content.min(initial=0x7F)
+        if lowest == 0:
+            self.context.note(f"{name}: NUL characters were removed")
+            values = pc.replace_substring(values, "\0", "")
+        if isinstance(self.source.origin, FileOrigin) or kind not in _KEEPS_SPACES:
+            if lowest <= ord(" ") or content.max(initial=0) > 0x7F:
+                values = pc.utf8_trim_whitespace(values)
+            if pc.min(pc.binary_length(values)).as_py() == 0:
+                values = without(values, mask(pc.equal(values, "")))
+        if self.options.null_values:
+            markers = pa.array([marker.lower() for marker in self.options.null_values])
+            values = without(values, mask(pc.is_in(pc.utf8_lower(values), markers)))
+        return replace(cells, text=values)
+
+    @property
+    def doubts(self) -> list[Convention]:
+        return [convention for convention in self._conventions if convention.doubt]
+
+    def refuse_doubts(self, *, at_end: bool) -> None:
+        """Refuse a source with columns that can be read two ways, and name them all."""
+        doubtful = self.doubts
+        if doubtful and (at_end or any(convention.is_overdue for convention in doubtful)):
+            columns = ", ".join(convention.column for convention in doubtful)
+            remedies = " and ".join(dict.fromkeys(f"{convention.option}=" for convention in doubtful))
+            raise Refusal(
+                f"{self.source.name}: {columns} can be read two ways; say which with {remedies}",
+                *(str(convention.doubt) for convention in doubtful),
+            )
+
+    def _check_for(self, name: str, kind: ColumnType) -> Converter:
+        where: dict[str, Any] = {"context": self.context, "column": name, "source": self.source.name}
+        precision = kind.modifier if kind.modifier >= 0 else 6
+        match kind.name:
+            case "array" if kind.element:
+                element = self._check_for(name, kind.element)
+                return partial(documents.to_array, element=element, **where)
+            case "json" | "jsonb":
+                return partial(documents.to_json, **where)
+            case "int2" | "int4" | "int8":
+                return partial(numbers.to_integer, spelling=self._spelling(name), kind=_INTEGERS[kind.name])
+            case "float4" | "float8":
+                return partial(numbers.to_float, spelling=self._spelling(name), kind=_FLOATS[kind.name])
+            case "numeric" | "money":
+                whole, scale = (16, 2) if kind.name == "money" else _digits(kind.modifier)
+                return partial(numbers.to_decimal, spelling=self._spelling(name), whole_digits=whole, scale=scale)
+            case "date":
+                return self._times(name).to_date
+            case "timestamp" | "timestamptz":
+                return partial(self._times(name).to_timestamp, kind=_TIMESTAMPS[kind.name], precision=precision)
+            case "time":
+                return partial(times.to_time, precision=precision)
+            case "bool":
+                return text.to_boolean
+            case "uuid":
+                return text.to_uuid
+            case "isbn":
+                return to_isbn
+            case "enum":
+                return partial(text.to_enum, labels=kind.labels)
+            case "varchar" | "bpchar" if kind.modifier >= 0:
+                return partial(text.to_text, length=kind.modifier - _HEADER_BYTES)
+            case _:
+                return text.to_text
+
+    def _spelling(self, name: str) -> numbers.Spelling:
+        convention = self._convention(name, "decimal", [".", ","])
+        return numbers.Spelling(convention, self.context, self.source.name, self.separator)
+
+    def _times(self, name: str) -> times.Times:
+        origin = self.source.origin
+        unix = isinstance(origin, ApiOrigin) and origin.unix_times
+        convention = self._convention(name, "date_order", list(ORDERS))
+        return times.Times(convention, ZoneInfo(self.options.timezone), unix)
+
+    def _convention(self, name: str, option: str, ways: list[str]) -> Convention:
+        self._conventions.append(Convention(self.source.name, name, option, ways, getattr(self.options, option)))
+        return self._conventions[-1]
+
+
+def _digits(modifier: int) -> tuple[int, int]:
+    """The digits that a `numeric` holds before and after the point."""
+    if modifier < 0:
+        return limits.NUMBER_DIGITS, limits.NUMBER_DIGITS
+    packed = modifier - _HEADER_BYTES
+    scale = ((packed & 0x7FF) ^ 1024) - 1024  # Eleven bits, signed since PostgreSQL 15.
+    return (packed >> 16) - scale, scale

@@ -1,0 +1,50 @@
+"""The result of a check, and the slow lane that all checks share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from bookshop_ingest.batches import Cells, Mask, Rows, without
+
+Problems: TypeAlias = Sequence[tuple[Mask, str]]
+
+
+class BadValue(Exception):
+    """Why a value is rejected, as a phrase that follows the value and does not repeat it."""
+
+
+@dataclass(frozen=True)
+class Converted:
+    """Values ready to send. Those with a problem are null."""
+
+    values: pa.Array
+    problems: Problems = ()
+
+    def rejecting(self, bad: Mask, reason: str) -> Converted:
+        if not bad.any():
+            return self
+        return Converted(without(self.values, bad), [*self.problems, (bad, reason)])
+
+
+Converter: TypeAlias = Callable[[Cells, Rows], Converted]
+
+
+def each_distinct(text: pa.Array, convert: Callable[[str], Any], kind: pa.DataType) -> Converted:
+    """Run Python once for each distinct value."""
+    encoded = text.dictionary_encode()
+    results: list[Any] = []
+    failures: dict[str, list[int]] = {}
+    for value in encoded.dictionary.to_pylist():
+        try:
+            results.append(convert(value))
+        except BadValue as error:
+            failures.setdefault(str(error), []).append(len(results))
+            results.append(None)
+    indices = encoded.indices.fill_null(-1).to_numpy()
+    problems = [(np.isin(indices, failed), reason) for reason, failed in failures.items()]
+    return Converted(pa.array(results, kind).take(encoded.indices), problems)

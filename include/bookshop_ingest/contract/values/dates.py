@@ -1,0 +1,83 @@
+"""The spellings of a day and of a time of day."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import date
+from functools import lru_cache
+
+from bookshop_ingest.contract.values.converted import BadValue
+
+ORDERS = ("dmy", "mdy", "ymd")
+SECOND = 1_000_000
+DAY = 86_400 * SECOND
+
+_EPOCH = date(1970, 1, 1).toordinal()
+_MONTH_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {spelling: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for spelling in (name, name[:3])} | {
+    "sept": 9
+}
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +")
+_ORDINAL = re.compile(r"(?<=\d)(st|nd|rd|th)\b")
+_THREE_PARTS = re.compile(r"(\d{1,4}|[a-z]+)([-/., ]+)(\d{1,2}|[a-z]+)[-/., ]+(\d{1,4})\.?", re.ASCII)
+_COMPACT = re.compile(r"((?:19|20)\d\d)()(\d\d)(\d\d)", re.ASCII)
+_CLOCK = re.compile(r"(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?\s*(?:([ap])\.?m\.?)?", re.ASCII)
+_OFFSET = re.compile(r"(?:z|utc|gmt)?(?:([+-])([01]?\d)(?::?([0-5]\d))?)?", re.ASCII)
+
+
+@lru_cache(maxsize=65_536)
+def day_readings(text: str, *, year_may_lead: bool = False) -> Mapping[str, int]:
+    """For each order that can read the text, its day since 1970. If order is no matter, all agree."""
+    text = _ORDINAL.sub("", _WEEKDAY.sub("", text.lower()))
+    match = _THREE_PARTS.fullmatch(text) or _COMPACT.fullmatch(text)
+    if not match:
+        return {}
+    first, separator, second, third = match.groups()
+    layouts = {"dmy": (third, second, first), "mdy": (third, first, second), "ymd": (first, second, third)}
+    if first.isalpha():
+        layouts = dict.fromkeys(ORDERS, layouts["mdy"])
+    elif len(first) == 4:
+        layouts = dict.fromkeys(ORDERS, layouts["ymd"])
+    elif second.isalpha():
+        layouts = dict.fromkeys(ORDERS, layouts["ymd" if year_may_lead and len(third) < 3 else "dmy"])
+    elif separator != "-" and not year_may_lead:
+        del layouts["ymd"]  # People shorten ISO dates to 26-01-31, but 31/01/26 is no date in 2031.
+
+    readings = {}
+    for order, (year, month, day) in layouts.items():
+        if len(year) in (2, 4) and len(day) <= 2:
+            with suppress(ValueError):
+                century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900
+                found = date(century + int(year), _MONTHS.get(month) or int(month), int(day))
+                readings[order] = found.toordinal() - _EPOCH
+    return readings
+
+
+@lru_cache(maxsize=100_000)
+def clock_microseconds(text: str) -> int:
+    if not text:
+        return 0
+    match = _CLOCK.fullmatch(text.lower().strip())
+    if not match:
+        raise BadValue("is not a time of day")
+    hour, minute, second = int(match[1]), int(match[2]), int(match[3] or 0)
+    if hour > 23 or minute > 59 or second > 59 or (match[5] and not 1 <= hour <= 12):
+        raise BadValue("is not a time of day")
+    if match[5]:
+        hour = hour % 12 + (12 if match[5] == "p" else 0)
+    fraction = (match[4] or "").rstrip("0")
+    if len(fraction) > 6:
+        raise BadValue("is finer than a microsecond")
+    return (hour * 3600 + minute * 60 + second) * SECOND + int(fraction.ljust(6, "0"))
+
+
+def offset_microseconds(text: str) -> int | None:
+    if not text:
+        return None
+    match = _OFFSET.fullmatch(text.lower().replace(" ", ""))
+    if not match:
+        raise BadValue("has a time zone that is not Z, UTC or an offset such as +01:00")
+    seconds = int(match[2] or 0) * 3600 + int(match[3] or 0) * 60
+    return seconds * SECOND * (-1 if match[1] == "-" else 1)

@@ -1,0 +1,156 @@
+"""Integers, decimals and floats."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bookshop_ingest import limits
+from bookshop_ingest.batches import Cells, Mask, ReadContext, Rows, mask, matches, present, without
+from bookshop_ingest.contract.values.conventions import Convention
+from bookshop_ingest.contract.values.converted import BadValue, Converted, each_distinct
+from bookshop_ingest.errors import Refusal
+
+_SPACES = " '’\u00a0\u202f\u2009"
+_CURRENCY = "[$€£¥₹]"
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,6})?", re.ASCII)
+_EXPONENT = r"(?:[eE][+-]?\d+)?"
+_PATTERNS = {
+    mark: rf"[+-]?(?:\d*|[1-9]\d{{0,2}}(?:[{group}{_SPACES}]\d{{3}})+)(?:[{mark}]\d*)?{_EXPONENT}"
+    for mark, group in ((".", ","), (",", "."))
+}
+
+
+@dataclass
+class Spelling:
+    """Rewrites one column's numbers without group marks, and with a point for the decimal mark."""
+
+    convention: Convention
+    context: ReadContext
+    source: str
+    separator: str | None
+    symbols: set[str] = field(default_factory=set)
+
+    def plain(self, cells: Cells, rows: Rows) -> Converted:
+        typed = cells.text if cells.literal is None else without(cells.text, cells.literal)
+        if typed.null_count == len(typed):
+            return Converted(cells.text)
+        is_dressed = not (matches(typed, r"-?[\d.,]*") | ~present(typed)).all()
+        if is_dressed:
+            typed = self._undressed(typed)
+        has_comma, has_point = (mask(pc.match_substring(typed, mark)) for mark in ",.")
+        marked = (has_comma | has_point) & mask(pc.match_substring_regex(typed, r"\d"))
+
+        way = self.convention.way
+        fits = {way: matches(typed, _PATTERNS[way])}
+        other = "," if way == "." else "."
+        needs_other = self.convention.is_open or (marked & ~fits[way]).any()
+        fits[other] = matches(typed, _PATTERNS[other]) if needs_other else np.zeros(len(rows), bool)
+        # Semicolons part the cells just where commas are decimal marks, so `1.250` is in doubt there.
+        defaults = ~has_comma & (self.separator != ";")
+        self.convention.observe(typed, rows, {mark: fit & marked for mark, fit in fits.items()}, defaults=defaults)
+
+        way = self.convention.way
+        if is_dressed:
+            typed = pc.replace_substring_regex(typed, f"[{_SPACES}]", "")
+        if (has_comma if way == "." else has_point).any():
+            typed = pc.replace_substring(typed, "," if way == "." else ".", "")
+        if way == ",":
+            typed = pc.replace_substring(typed, ",", ".")
+        bad = present(typed) & ~fits[way]
+        return Converted(pc.coalesce(typed, cells.text)).rejecting(bad, "is not a number")
+
+    def _undressed(self, text: pa.Array) -> pa.Array:
+        """Without what a spreadsheet's money format adds: a symbol, and brackets for a minus."""
+        text = pc.replace_substring(text, "−", "-")
+        text = pc.replace_substring_regex(text, rf"^({_CURRENCY}?)\s*\(([^+\-()]+)\)$", r"-\1\2")
+        bare = text
+        for pattern in (rf"^([+-]?){_CURRENCY}[\s\x{{a0}}]*([\d.,-])", rf"(\d)[\s\x{{a0}}\x{{202f}}]*{_CURRENCY}()$"):
+            bare = pc.replace_substring_regex(bare, pattern, r"\1\2")
+        priced = text.filter(mask(pc.not_equal(bare, text)))
+        self.symbols |= {s for s in _CURRENCY[1:-1] if mask(pc.match_substring(priced, s)).any()}
+        if len(self.symbols) > 1:
+            raise Refusal(
+                f"{self.source}, {self.convention.column} mixes currencies; "
+                "ask for plain numbers, with the currency in a column of its own"
+            )
+        for symbol in self.symbols:
+            self.context.note(f"{self.convention.column}: the symbol {symbol} was left out")
+        return bare
+
+
+def to_decimal(cells: Cells, rows: Rows, *, spelling: Spelling, whole_digits: int, scale: int) -> Converted:
+    """Text of the form `-12.5`, with at most these digits before and after the point."""
+    fraction = rf"(?:\.\d{{1,{min(scale, 100)}}})?" if scale > 0 else ""
+    whole = rf"\d{{1,{min(whole_digits, 100)}}}" if whole_digits > 0 else "0"
+    # Odd types, such as numeric(5,-2), leave every value to Python.
+    exact = f"-?{whole}{fraction}" if scale >= 0 and whole_digits >= 0 else "$."
+
+    convention = spelling.convention
+    if convention.way == "." and not _others(cells.text, exact).any():
+        needs_no_look = not convention.is_open or not fraction
+        if needs_no_look or (cells.literal is not None and (cells.literal == present(cells.text)).all()):
+            return Converted(cells.text)
+
+    plain = spelling.plain(cells, rows)
+    text = plain.values
+    if (odd := _others(text, exact)).any() and not fraction:
+        text = pc.replace_substring_regex(text, r"^(-?\d+)\.0*$", r"\1")
+        odd = _others(text, exact)
+    if not odd.any():
+        return Converted(text, plain.problems)
+    rest = each_distinct(without(text, ~odd), lambda value: _exact(value, whole_digits, scale), pa.string())
+    return Converted(pc.if_else(odd, rest.values, text), [*plain.problems, *rest.problems])
+
+
+def _others(text: pa.Array, pattern: str) -> Mask:
+    return present(text) & ~matches(text, pattern)
+
+
+def _exact(text: str, whole_digits: int, scale: int) -> str:
+    if not _NUMBER.fullmatch(text):
+        raise BadValue("is not a number")
+    number = Decimal(text)
+    if not number:
+        return "0"
+    if number.adjusted() >= whole_digits:
+        raise BadValue("is too large for the column")
+    sign, digits, exponent = number.as_tuple()
+    significant = "".join(map(str, digits)).rstrip("0")
+    places = -int(exponent) - (len(digits) - len(significant))
+    if places > scale:
+        raise BadValue(f"has more than {scale} decimal places" if scale else "is not a whole number")
+    return f"{Decimal((sign, digits[: len(significant)], -places)):f}"
+
+
+def to_integer(cells: Cells, rows: Rows, *, spelling: Spelling, kind: pa.DataType) -> Converted:
+    largest = 2 ** (kind.bit_width - 1)
+    digits = len(str(largest))
+    text = cells.text
+    if pc.all(pc.ascii_is_decimal(text)).as_py() and pc.max(pc.binary_length(text)).as_py() < digits:
+        return Converted(text.cast(kind))
+    converted = to_decimal(cells, rows, spelling=spelling, whole_digits=digits, scale=0)
+    wide = converted.values.cast(pa.decimal128(20, 0))
+    outside = mask(pc.greater_equal(wide, Decimal(largest))) | mask(pc.less(wide, Decimal(-largest)))
+    converted = converted.rejecting(outside, "is too large for the column")
+    return Converted(converted.values.cast(kind), converted.problems)
+
+
+def to_float(cells: Cells, rows: Rows, *, spelling: Spelling, kind: pa.DataType) -> Converted:
+    digits = limits.NUMBER_DIGITS
+    converted = to_decimal(cells, rows, spelling=spelling, whole_digits=digits, scale=digits)
+    text = converted.values
+    values = text.cast(kind)
+    # A float holds a value if it prints that value back. Short ones it always does.
+    always_held = 15 if kind == pa.float64() else 6
+    printed = values.cast(pa.string())
+    lost = mask(pc.greater(pc.binary_length(text), always_held)) & mask(pc.not_equal(text, printed))
+    for index in np.flatnonzero(lost).tolist():
+        given, stored = Decimal(text[index].as_py()), values[index].as_py()
+        lost[index] = given not in (Decimal(printed[index].as_py()), Decimal(f"{stored:.17g}"), Decimal(stored))
+    return Converted(values, converted.problems).rejecting(lost, "has more digits than a float holds; use numeric")

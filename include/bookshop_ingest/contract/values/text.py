@@ -1,0 +1,47 @@
+"""Text, and the types that are a few fixed spellings of it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bookshop_ingest.batches import Cells, Rows, mask, matches, present
+from bookshop_ingest.contract.values.converted import Converted
+
+_BOOLEANS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False),
+}
+
+
+def to_text(cells: Cells, rows: Rows, *, length: int | None = None) -> Converted:
+    converted = Converted(cells.text)
+    if cells.literal is not None:
+        nested = cells.literal & mask(pc.match_substring_regex(cells.text, r"^[\[{]"))
+        converted = converted.rejecting(nested, "is an object or a list; use jsonb, or lift a field out with columns=")
+        is_error = cells.literal & mask(pc.starts_with(cells.text, "#"))
+        converted = converted.rejecting(is_error, "is a formula's error")
+    if length is not None:
+        too_long = mask(pc.greater(pc.utf8_length(cells.text), length))
+        converted = converted.rejecting(too_long, f"is longer than {length} characters")
+    return converted
+
+
+def to_enum(cells: Cells, rows: Rows, *, labels: Sequence[str]) -> Converted:
+    known = mask(pc.is_in(cells.text, pa.array(labels, pa.string())))
+    choices = ", ".join(labels[:10]) + (", …" if len(labels) > 10 else "")
+    return Converted(cells.text).rejecting(present(cells.text) & ~known, f"is not one of {choices}")
+
+
+def to_boolean(cells: Cells, rows: Rows) -> Converted:
+    positions = pc.index_in(pc.ascii_lower(cells.text), pa.array(list(_BOOLEANS)))
+    values = pa.array(list(_BOOLEANS.values())).take(positions)
+    return Converted(values).rejecting(present(cells.text) & ~present(values), "is not true or false")
+
+
+def to_uuid(cells: Cells, rows: Rows) -> Converted:
+    """32 hexadecimal digits."""
+    digits = pc.ascii_lower(pc.replace_substring(pc.ascii_trim(cells.text, "{}"), "-", ""))
+    return Converted(digits).rejecting(present(digits) & ~matches(digits, "[0-9a-f]{32}"), "is not a UUID")

@@ -1,0 +1,1 @@
+"""Each kind of feed: it joins a source to the load."""

@@ -1,0 +1,1 @@
+"""The run of a feed and of each load in it: how rows meet the table, and what is done already."""

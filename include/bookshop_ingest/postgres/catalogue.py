@@ -1,0 +1,130 @@
+"""Reading a table's contract from the catalogue."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from psycopg.rows import namedtuple_row
+
+from bookshop_ingest.contract.table import Column, ColumnType, Constraint, Table
+from bookshop_ingest.errors import Refusal
+from bookshop_ingest.postgres.database import Connection
+from bookshop_ingest.postgres.identifiers import quote, spellings
+
+_FIND = """
+select c.oid, format('%%I.%%I', n.nspname, c.relname) as name, c.relkind, c.relrowsecurity
+from unnest(%s::text[]) with ordinality as sought (name, preference)
+join pg_class c on c.oid = to_regclass(sought.name)
+join pg_namespace n on n.oid = c.relnamespace
+order by preference limit 1
+"""
+
+_COLUMNS = r"""
+select a.attname as name, a.atttypid as type, a.atttypmod as modifier, a.attnotnull as not_null,
+       a.attidentity as identity, a.attgenerated <> '' as generated,
+       case a.attidentity when '' then pg_get_expr(expression, a.attrelid)
+            else format('nextval(%%L)', pg_get_serial_sequence(a.attrelid::regclass::text, a.attname)) end as default,
+       -- Constant: the parse tree reads no clock or sequence, and calls only immutable functions.
+       expression::text !~ 'SQLVALUEFUNCTION|NEXTVALUEEXPR' and not exists (
+           select from regexp_matches(expression::text, ':(?:op)?funcid (\d+)', 'g') as called (ids)
+           join pg_proc on pg_proc.oid = ids[1]::oid
+           where provolatile <> 'i'
+       ) as is_constant
+from pg_attribute a
+join pg_type t on t.oid = a.atttypid
+left join pg_attrdef d on (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
+cross join lateral (select coalesce(d.adbin, t.typdefaultbin) as expression) as e
+where a.attrelid = %s and a.attnum > 0 and not a.attisdropped
+order by a.attnum
+"""
+
+# Each type with what lies beneath it: a domain's base, or an array's element.
+_TYPES = """
+with recursive used (oid, modifier) as (
+    select atttypid, atttypmod from pg_attribute where attrelid = %s and attnum > 0
+    union
+    select case typtype when 'd' then typbasetype else typelem end,
+           case typtype when 'd' then typtypmod else modifier end
+    from used join pg_type using (oid)
+    where typtype = 'd' or typcategory = 'A'
+)
+select oid, modifier, typname as name, typnamespace::regnamespace::text as schema, typtype as kind,
+       typcategory as category, typbasetype as base, typtypmod as base_modifier, typelem as element,
+       typnotnull as not_null, format_type(oid, modifier) as sql, format_type(oid, -1) as bare_sql,
+       array(select enumlabel::text from pg_enum where enumtypid = t.oid order by enumsortorder) as labels,
+       array(select pg_get_expr(conbin, 0) from pg_constraint
+             where contypid = t.oid and contype = 'c') as checks
+from used join pg_type t using (oid)
+"""
+
+_CONSTRAINTS = """
+select contype as kind, pg_get_expr(conbin, conrelid) as condition,
+       array(select attname::text from unnest(conkey) with ordinality as k (number, place)
+             join pg_attribute on (attrelid, attnum) = (conrelid, number) order by place) as columns
+from pg_constraint where conrelid = %s and contype in ('p', 'c') order by conname
+"""
+
+
+def find_table(connection: Connection, name: str) -> Any | None:
+    """The catalogue's row for a name as a user wrote it."""
+    cursor = connection.cursor(row_factory=namedtuple_row)
+    return cursor.execute(_FIND, [[quote(*parts) for parts in spellings(name)]]).fetchone()
+
+
+def read_table(connection: Connection, name: str, *, writable: bool = True) -> Table:
+    """:param writable: false to take a view too, and to leave defaults unevaluated"""
+    found = find_table(connection, name)
+    if found is None:
+        raise Refusal(f"The table {name} does not exist; create it, or give table= a .sql file that does")
+    if found.relkind not in ("rp" if writable else "rpvmf"):
+        raise Refusal(f"{found.name} is not a table that can be written; name the table beneath it")
+    cursor: Any = connection.cursor(row_factory=namedtuple_row)
+    types = {(row.oid, row.modifier): row for row in cursor.execute(_TYPES, [found.oid])}
+    constraints = cursor.execute(_CONSTRAINTS, [found.oid]).fetchall()
+    checks = [Constraint(row.condition, row.columns) for row in constraints if row.kind == "c"]
+
+    columns = {}
+    for row in cursor.execute(_COLUMNS, [found.oid]).fetchall():
+        kind, domains = _resolve(types, row.type, row.modifier)
+        own_domains = [domain for domain in domains if domain.schema != "bookshop_meta"]
+        checks += [Constraint(sql, [row.name], True) for domain in own_domains for sql in domain.checks]
+        column = Column(
+            name=row.name,
+            type=kind,
+            not_null=row.not_null or any(domain.not_null for domain in domains),
+            default=row.default,
+            constant=None,
+            fills_itself=bool(row.default),
+            generated=row.generated or row.identity == "a",
+        )
+        if writable and row.is_constant and not column.generated:
+            [(constant,)] = connection.execute(f"select ({row.default})::{kind.sql}::text".encode())
+            is_special = kind.name not in ("text", "varchar") and str(constant).lstrip("-").lower() in (
+                "infinity",
+                "nan",
+            )
+            column = replace(column, constant=None if is_special else constant, fills_itself=constant is not None)
+        columns[row.name] = column
+    key: Sequence[str] = next((row.columns for row in constraints if row.kind == "p"), [])
+    return Table(found.name, columns, key, checks, found.relrowsecurity)
+
+
+def _resolve(types: Mapping[tuple[int, int], Any], oid: int, modifier: int) -> tuple[ColumnType, list[Any]]:
+    """The base type, and the domains above it."""
+    row = types[oid, modifier]
+    if row.kind == "d":
+        base, domains = _resolve(types, row.base, row.base_modifier)
+        is_isbn = (row.schema, row.name) == ("bookshop_meta", "isbn")
+        return replace(base, name="isbn") if is_isbn else base, [row, *domains]
+    kind = ColumnType(row.name if row.schema == "pg_catalog" else "other", modifier, row.sql, row.bare_sql)
+    if row.category == "A":
+        return replace(kind, name="array", element=_resolve(types, row.element, modifier)[0]), []
+    if row.kind == "e":
+        return replace(kind, name="enum", labels=row.labels), []
+    return replace(kind, name="citext") if row.name == "citext" else kind, []
+
+
+def is_empty(connection: Connection, table: Table) -> bool:
+    return not connection.execute(f"select from {table.name} limit 1".encode()).fetchall()

@@ -1,0 +1,1 @@
+"""The schema `bookshop_meta`, in which loads are recorded."""

@@ -1,0 +1,56 @@
+"""A load's rejects as a CSV to send back to whoever made the file."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from bookshop_ingest.errors import Refusal
+from bookshop_ingest.postgres.database import Connection
+from bookshop_ingest.postgres.ledger import schema
+
+# What Excel would run as a formula or, taking it for a number or a date, show as something else.
+_NOT_PLAIN_TEXT = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]|(?:0\d|\d{12}|[\d.,]+[eE][+-]?\d)[\d.,]*$")
+# Where Excel's separator is a semicolon or a tab, what follows one in a cell may start a cell of its own.
+_SPLIT_FORMULA = re.compile(r"""([;\t\r\n][\s"]*)([=+\-@])""")
+_LONGEST_CELL = 32_000
+
+
+def rejects_csv(connection: Connection, load_id: int) -> Iterator[bytes]:
+    """UTF-8 with a byte order mark, without which Excel garbles accents."""
+    found = (
+        schema.stored_version(connection)
+        and connection.execute(
+            "select source, rejected > 0 and not has_rejects from bookshop_meta.loads where load_id = %s", [load_id]
+        ).fetchone()
+    )
+    if not found:
+        raise Refusal(f"The ledger has no load {load_id}; take the id from a receipt or the Bookshop page")
+    source, were_pruned = found
+    if were_pruned:
+        raise Refusal(f"The rejects of load {load_id} were pruned for their age; load the file again to see them")
+
+    yield b"\xef\xbb\xbf" + _lines([("file", "row", "column", "value", "reason", "whole row")])
+    with connection.transaction(), connection.cursor("rejects") as cursor:
+        cursor.execute(
+            "select row_number, column_name, value, reason, raw from bookshop_meta.rejects "
+            "where load_id = %s order by row_number",
+            [load_id],
+        )
+        while rejects := cursor.fetchmany(2_000):
+            yield _lines([(source, *reject, json.dumps(raw, ensure_ascii=False)) for *reject, raw in rejects])
+
+
+def _lines(rows: Sequence[Sequence[Any]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows([_as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    return text.getvalue().encode()
+
+
+def _as_text(cell: str) -> str:
+    cell = _SPLIT_FORMULA.sub(r"\1'\2", cell[:_LONGEST_CELL])
+    return "'" + cell if _NOT_PLAIN_TEXT.match(cell) else cell

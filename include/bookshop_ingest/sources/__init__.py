@@ -1,0 +1,1 @@
+"""Files and APIs, read as batches. Nothing here knows of a table or of PostgreSQL."""

@@ -1,0 +1,188 @@
+"""Export jobs. docs/apis.md gives the protocol."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import datetime
+from enum import StrEnum
+from typing import IO, Any
+from urllib.parse import quote
+
+import msgspec
+
+from bookshop_ingest.errors import Outage, Refusal
+from bookshop_ingest.sources.api.client import (
+    DENIED,
+    LONGEST_RETRY_AFTER,
+    Client,
+    HttpRefusal,
+    Reply,
+    Requests,
+    Transient,
+    describe,
+)
+from bookshop_ingest.sources.api.settings import Api, check_endpoint
+from bookshop_ingest.sources.api.span import Span
+
+
+class Status(StrEnum):
+    PENDING = "pending"
+    READY = "ready"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True)
+class Job:
+    """:param reason: the API's word on why the job failed, or on what it is waiting for"""
+
+    id: str
+    status: Status
+    reason: str = ""
+    download_url: str = ""
+
+    def raise_unless_ready(self, last_problem: str = "") -> None:
+        """Not a refusal: the next try starts a new job, which may well succeed."""
+        if self.status is Status.READY:
+            return
+        ending = "was not ready in time" if self.status is Status.PENDING else f"ended as {self.status}"
+        # The reason is a status message, not a record's value, and on-call needs it.
+        reason = (self.reason or last_problem or "the API gave no reason").splitlines()[0][:200]
+        raise Outage(f"Export {self.id} {ending}: {reason}")
+
+
+def job_url(api: Api, job_id: str) -> str:
+    return api.url(f"exports/{quote(str(job_id), safe='')}")
+
+
+def start(client: Client, endpoint: str, since: datetime | None, until: datetime | None, key: str) -> str:
+    """:param key: the same key gives the same job, so that a repeated request starts no second one"""
+    check_endpoint(endpoint)
+    spell = client.api.settings.spell_time
+    body = {"endpoint": endpoint} | {name: spell(at) for name, at in (("since", since), ("until", until)) if at}
+    reply = client.request("POST", client.api.url("exports"), json=body, headers={"Idempotency-Key": key})
+    job_id = _fields(reply).get("id")
+    if job_id in (None, ""):
+        raise _off_protocol(client, reply, "id")
+    return str(job_id)
+
+
+def look_up(client: Client, job_id: str, *, attempts: int | None = None) -> Job:
+    try:
+        return read_job(client, job_id, client.request("GET", job_url(client.api, job_id), attempts=attempts))
+    except HttpRefusal as error:
+        return lost(job_id, error)
+
+
+def wait(client: Client, job_id: str, *, poll_interval: float, deadline: float) -> None:
+    """Return when the job is ready. An outage is waited out, until the deadline."""
+    job = Job(job_id, Status.PENDING)
+    while True:
+        problem, pause = "", poll_interval
+        try:
+            job = look_up(client, job_id, attempts=1)
+        except Transient as error:
+            problem, pause = error.headline, max(pause, min(error.retry_after, LONGEST_RETRY_AFTER))
+        if job.status is not Status.PENDING or time.time() >= deadline:
+            return job.raise_unless_ready(problem)
+        client.pause(min(pause, deadline - time.time()))
+
+
+def cancel(client: Client, job_id: str) -> None:
+    with unless_ended():
+        # Few attempts: a task that is being killed has only seconds.
+        client.request("DELETE", job_url(client.api, job_id), attempts=5)
+
+
+@contextmanager
+def unless_ended() -> Iterator[None]:
+    try:
+        yield
+    except HttpRefusal as error:
+        if error.status not in (404, 409, 410):
+            raise
+
+
+def download(client: Client, job_id: str, file: IO[bytes]) -> None:
+    job = look_up(client, job_id)
+    job.raise_unless_ready()
+    client.download(job.download_url, file)
+
+
+def read_job(requests: Requests, job_id: str, reply: Reply) -> Job:
+    fields = _fields(reply)
+    if fields.get("status") not in list(Status):
+        raise _off_protocol(requests, reply, f"status ({', '.join(Status)})")
+    if fields["status"] == Status.READY and not fields.get("download_url"):
+        raise _off_protocol(requests, reply, "download_url")
+    reason = requests.masked(str(fields.get("reason") or ""))
+    return Job(job_id, Status(fields["status"]), reason, str(reply.url.join(fields.get("download_url") or "")))
+
+
+def lost(job_id: str, error: HttpRefusal) -> Job:
+    if error.status not in (404, 410):
+        raise error
+    return Job(job_id, Status.FAILED, "the API no longer knows this job")
+
+
+def _fields(reply: Reply) -> dict[str, Any]:
+    return reply.document if isinstance(reply.document, dict) else {}
+
+
+def _off_protocol(requests: Requests, reply: Reply, field: str) -> Refusal:
+    return Refusal(
+        f"The reply from {describe(reply.url)} has no {field}; the API must follow the export protocol",
+        requests.excerpt(reply.start, reply.url),
+    )
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """What a task stores about its export, so that a later try can take up the same job.
+
+    :param request: what was asked for, and in which round of tries. A clear begins a new round.
+    :param key: the idempotency key, which is stored before the job is asked for
+    :param deadline: in seconds since 1970, so that it outlives a restart
+    """
+
+    request: str
+    key: str
+    span: Span
+    deadline: float
+    conn_id: str
+    api: dict[str, Any]
+    endpoint: str
+    job_id: str | None = None
+
+    def to_json(self) -> Any:
+        return msgspec.to_builtins(self)
+
+    @classmethod
+    def from_json(cls, stored: Any) -> Ticket:
+        return msgspec.convert(stored, cls)
+
+    def job(self, client: Client) -> str:
+        """The job's id. If the reply that had it was lost, asking again with the same key gives it."""
+        return self.job_id or start(client, self.endpoint, self.span.since, self.span.until, self.key)
+
+
+def claim(client: Client, wanted: Ticket, stored: Ticket | None, save: Callable[[Ticket], None]) -> Ticket:
+    """The stored job if it is still of use, and otherwise a new one."""
+    if stored:
+        try:
+            save(stored := replace(stored, job_id=stored.job(client)))
+        except HttpRefusal as error:
+            if error.status in DENIED:  # Otherwise the API refuses the request itself, which so has no job.
+                raise
+    if stored and stored.job_id:
+        if stored.request == wanted.request:
+            status = look_up(client, stored.job_id).status
+            if status is Status.READY or (status is Status.PENDING and time.time() < stored.deadline):
+                return stored
+        cancel(client, stored.job_id)
+    save(wanted)
+    save(started := replace(wanted, job_id=wanted.job(client)))
+    return started

@@ -1,0 +1,237 @@
+"""CSV and its kin.
+
+Python's strict reader defines the result. Arrow's is several times faster but misreads odd quoting
+without an error, so it gets only the blocks whose quoting is regular.
+"""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from bookshop_ingest import limits
+from bookshop_ingest.batches import Batch, BrokenRow, Cells, ReadContext, matches
+from bookshop_ingest.errors import Refusal, row_too_long
+from bookshop_ingest.sources.files.header import Header, best_header, column_names
+
+_SEPARATORS = ",;\t|"
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*(?:\r\n|\r|\n)', re.IGNORECASE)
+_SAMPLE_CHARACTERS = 256 * 1024
+
+csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.ROW_BYTES))
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """:param row_width: the cells in a data row, with the empty ones that trailing separators add"""
+
+    separator: str
+    names: Sequence[str]
+    row_width: int
+
+
+class _StrayQuote(list[str]):
+    """A row whose quotes leave its cells in doubt."""
+
+
+def read_delimited(blocks: Iterator[str], context: ReadContext, source: str) -> Iterator[Batch]:
+    head = ""
+    while len(head) < _SAMPLE_CHARACTERS and (block := next(blocks, "")):
+        head += block
+    separators = _SEPARATORS
+    if declared := _SEPARATOR_LINE.match(head):
+        separators, head = declared[1], head[declared.end() :]
+    layout, header = _find_layout(head, separators, context, source)
+
+    # Each column of a batch has a fixed cost, so wide rows need larger blocks to repay it.
+    at_once = min(max(len(layout.names) // 25, 1), 5)
+    joined = iter(lambda: "".join(islice(blocks, at_once)), "")
+    scanner = _Scanner(chain([head], joined), layout.separator, source)
+    for _ in range(header.index + 1):
+        scanner.next_row()
+    yield _from_rows([], 0, layout)
+    while block := scanner.next_block():
+        first_row = scanner.rows_read + 1
+        if batch := _from_well_formed(block, first_row, layout):
+            scanner.rows_read += len(batch.rows)
+            yield batch
+        else:
+            yield _from_rows(scanner.rows_from(block), first_row, layout)
+
+
+def _find_layout(head: str, separators: str, context: ReadContext, source: str) -> tuple[_Layout, Header]:
+    lines = list(islice(io.StringIO(head, newline=""), 4 * limits.HEADER_ROWS))
+    if any(len(line) > limits.ROW_BYTES for line in lines):
+        raise row_too_long(source)
+    found = []
+    for separator in separators:
+        rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+        if header := best_header(rows, context.names):
+            below = [row for row in rows[header.index + 1 :] if any(row)]
+            regular = sum(len(row) == len(header.cells) for row in below) if header.width > 1 else 0
+            found.append(((header.score, regular, header.width), separator, header, below))
+    _, separator, header, below = max(found, key=lambda each: each[0], default=(0, ",", None, []))
+    if header and context.names and not header.score and "\n" in "".join(header.cells):
+        raise _unclosed_quote(f"{source}, row {header.index + 1}")
+    names = column_names(header, context.names, source)
+    assert header is not None
+    if "\0" in "".join(header.cells):
+        raise Refusal(f'{source} may be UTF-16 with no byte order mark; try encoding="utf-16-le"')
+
+    widths = Counter(len(row) for row in below if not "".join(row[len(names) :]).strip())
+    usual = max((width for width in widths if width >= len(names)), key=widths.__getitem__, default=0)
+    # One row with a cell too many may end in an empty one. Only the habit makes it a trailing separator.
+    may_end_empty = any(len(row) == len(names) and not row[-1] for row in below)
+    is_habit = usual == len(header.cells) or (widths[usual] > max(len(below) / 2, 1) and not may_end_empty)
+    return _Layout(separator, names, usual if is_habit else len(names)), header
+
+
+def _unclosed_quote(where: str) -> Refusal:
+    return Refusal(
+        f"{where}: a quote is never closed, so the file may be cut short; close it, or ask for the file again"
+    )
+
+
+def _from_well_formed(block: str, first_row: int, layout: _Layout) -> Batch | None:
+    if len(block) > limits.ROW_BYTES or block.startswith("\ufeff") or not layout.separator.isascii():
+        return None
+    data = block.encode()
+    if '"' in block and not _quotes_are_regular(data, layout.separator):
+        return None
+    positions = [str(position) for position in range(layout.row_width)]
+    with suppress(pa.ArrowInvalid):  # A ragged row, which the strict reader will find.
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(column_names=positions, use_threads=False, block_size=len(data) + 1),
+            pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string()), check_utf8=False),
+        )
+        columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table]
+        if all(matches(column, "").all() for column in columns[len(layout.names) :]):
+            rows = np.arange(first_row, first_row + table.num_rows)
+            return _batch(rows, columns, [], layout)
+    return None
+
+
+def _quotes_are_regular(data: bytes, separator: str) -> bool:
+    """Whether each quote opens a cell, closes one, or is doubled within one."""
+    characters = np.frombuffer(b"\n" + data + b"\n", np.uint8)
+    quotes = np.flatnonzero(characters == ord('"'))
+    is_edge = np.zeros(256, bool)
+    is_edge[list(f'"\r\n{separator}'.encode())] = True
+    outside = np.concatenate([characters[quotes[0::2] - 1], characters[quotes[1::2] + 1]])
+    return len(quotes) % 2 == 0 and bool(is_edge[outside].all())
+
+
+def _from_rows(rows: Sequence[list[str]], first_row: int, layout: _Layout) -> Batch:
+    width = len(layout.names)
+    whole, numbers, broken = [], [], []
+    for number, cells in enumerate(rows, first_row):
+        if isinstance(cells, _StrayQuote):
+            reason = "has a stray quote; quote the whole cell, and double the quotes inside it"
+        elif len(cells) == layout.row_width:
+            reason = "has more cells than the header" if "".join(cells[width:]).strip() else ""
+        elif not "".join(cells).strip():
+            continue
+        elif len(cells) == width and cells[-1]:
+            reason = ""
+        else:
+            reason = f"has {'more' if len(cells) > layout.row_width else 'fewer'} cells than the header"
+        if reason:
+            broken.append(BrokenRow(number, list(cells), reason))
+        else:
+            whole.append(cells)
+            numbers.append(number)
+    columns = islice(zip(*whole, strict=False), width) if whole else [()] * width
+    arrays = [pa.array(column, pa.string()) for column in columns]
+    return _batch(np.array(numbers, np.int64), arrays, broken, layout)
+
+
+def _batch(rows: np.ndarray, columns: Sequence[pa.Array], broken: list[BrokenRow], layout: _Layout) -> Batch:
+    named = dict(zip(layout.names, map(Cells, columns), strict=False))
+    return Batch(rows, named, broken, separator=layout.separator)
+
+
+class _Scanner:
+    """Reads rows strictly, and hands out the text between them as blocks."""
+
+    def __init__(self, blocks: Iterator[str], separator: str, source: str) -> None:
+        self.rows_read = 0
+        self._blocks = blocks
+        self._separator = separator
+        self._source = source
+        self._lines: deque[str] = deque()
+        self._row_lines: list[str] = []
+        self._row_size = 0
+        self._reader = csv.reader(self._feed(), delimiter=separator, skipinitialspace=True, strict=True)
+
+    def next_block(self) -> str:
+        """Text from the next row on, which ends with a row if its quotes can tell where that is."""
+        block = "".join(self._lines) or next(self._blocks, "")
+        self._lines.clear()
+        if '"' in block and block.count('"') % 2:
+            self._lines.extend(io.StringIO(next(self._blocks, ""), newline=""))
+            rest: list[str] = []
+            while self._lines and not (rest and rest[-1].count('"') % 2):
+                rest.append(self._lines.popleft())
+            block += "".join(rest)
+        return block
+
+    def rows_from(self, block: str) -> list[list[str]]:
+        """The block's rows. A quoted line break may carry the last one into the next block."""
+        lines = list(io.StringIO(block, newline=""))
+        self._lines.extendleft(reversed(lines))
+        unread = len(lines)
+        rows = []
+        while unread > 0:
+            rows.append(self.next_row())
+            unread -= len(self._row_lines)
+        return rows
+
+    def next_row(self) -> list[str]:
+        self.rows_read += 1
+        self._row_lines.clear()
+        self._row_size = 0
+        try:
+            return next(self._reader, [])
+        except csv.Error as error:
+            if len(self._row_lines) > 1 or "end of data" in str(error):
+                raise _unclosed_quote(self._where) from None
+            return self._split_around_quotes(self._row_lines[0].rstrip("\r\n"))
+
+    @property
+    def _where(self) -> str:
+        return f"{self._source}, row {self.rows_read}"
+
+    def _feed(self) -> Iterator[str]:
+        while self._lines or (block := next(self._blocks, "")):
+            if not self._lines:
+                self._lines.extend(io.StringIO(block, newline=""))
+            line = self._lines.popleft()
+            self._row_lines.append(line)
+            self._row_size += len(line)
+            if self._row_size > limits.ROW_BYTES:
+                raise row_too_long(self._where)
+            yield line
+
+    def _split_around_quotes(self, line: str) -> list[str]:
+        """Read `"Emma" by Austen` as written, where the strict reader gives up."""
+        separator = re.escape(self._separator)
+        cell = re.compile(rf'(?: *+"((?:[^"]|"")*+)" *|([^{separator}]*)){separator}')
+        cells, in_doubt = [], False
+        for match in cell.finditer(line + self._separator):
+            quoted, bare = match.groups()
+            cells.append(bare if quoted is None else quoted.replace('""', '"'))
+            if bare and bare.strip().startswith('"'):
+                in_doubt |= bare.count('"') % 2 == 1 or bare.strip().endswith('"')
+        return _StrayQuote(cells) if in_doubt else cells

@@ -1,0 +1,48 @@
+"""JSON Lines: one record to a line."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from bookshop_ingest import limits
+from bookshop_ingest.batches import Batch, ReadContext
+from bookshop_ingest.errors import EmptyFile, Refusal, row_too_long, shown
+from bookshop_ingest.json_text import decode_as_sent, too_deep
+from bookshop_ingest.records import to_batches
+
+_LINE_END = re.compile(r"\r\n?")
+
+
+def read_json_lines(blocks: Iterator[str], context: ReadContext, source: str) -> Iterator[Batch]:
+    number, is_empty = 0, True
+    for block in blocks:
+        # Not splitlines(): JSON strings may hold U+2028 and its like.
+        lines = (_LINE_END.sub("\n", block) if "\r" in block else block).removesuffix("\n").split("\n")
+        records, rows = [], []
+        for line in lines:
+            number += 1
+            if not line or line.isspace():
+                continue
+            if len(line) > limits.ROW_BYTES:
+                raise row_too_long(f"{source}, row {number}")
+            try:
+                records.append(decode_as_sent(line))
+            except RecursionError:
+                raise too_deep(f"{source}, row {number}") from None
+            except (ValueError, ArithmeticError) as error:
+                raise Refusal(
+                    f"{source}, row {number} is not one whole JSON record, so the file is cut short "
+                    "or is not JSON Lines; ask for it again, with one record to a line",
+                    f"{error}: {shown(line)}",
+                ) from None
+            rows.append(number)
+        if records:
+            if is_empty and isinstance(records[0], list):
+                raise Refusal(f"{source} holds a JSON list; ask for JSON Lines, with one record to a line")
+            is_empty = False
+            yield from to_batches(records, np.array(rows), source=source, names=context.names)
+    if is_empty:
+        raise EmptyFile(source)

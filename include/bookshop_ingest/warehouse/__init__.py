@@ -1,1 +1,0 @@
-"""The loader: from batches to a PostgreSQL table and its ledger."""

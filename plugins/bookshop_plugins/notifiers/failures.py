@@ -1,0 +1,28 @@
+"""Keeps a failed task's error for its DAG's notifier, which runs elsewhere and is given none."""
+
+from __future__ import annotations
+
+import logging
+import time
+from typing import Any
+
+from airflow.listeners import hookimpl
+
+from bookshop_plugins.error_text import error_line
+from bookshop_plugins.notifiers.outcomes import FAILURE_XCOM
+from bookshop_plugins.notifiers.slack import BookshopSlackNotifier
+
+log = logging.getLogger(__name__)
+
+
+@hookimpl
+def on_task_instance_failed(previous_state: Any, task_instance: Any, error: Any) -> None:
+    try:
+        # Outside the task's own process, the DAG has no callbacks to be seen.
+        dag = getattr(getattr(task_instance, "task", None), "dag", None)
+        callbacks = getattr(dag, "on_failure_callback", None)
+        callbacks = callbacks if isinstance(callbacks, list) else [callbacks]
+        if task_instance.state == "failed" and any(isinstance(each, BookshopSlackNotifier) for each in callbacks):
+            task_instance.xcom_push(key=FAILURE_XCOM, value={"error": error_line(error), "at": time.time()})
+    except Exception:  # A listener that raises silences the others.
+        log.exception("The error could not be kept for the alert")

@@ -1,0 +1,84 @@
+"""An outcome as one Slack message."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from bookshop import WAREHOUSE_CONN_ID
+from bookshop_ingest.receipt import describe_counts
+from bookshop_plugins.notifiers.outcomes import Outcome, TaskRef
+from bookshop_plugins.urls import airflow_url, framed, run_path, task_path, view_path
+
+LONGEST_MESSAGE = 3_900  # Slack splits a message past 4,000 characters.
+_MOST_NAMED = 8
+_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "`": "'", "\n": " ", "\r": " "})
+
+
+def compose(dag_id: str, run_id: str, outcome: Outcome) -> str:
+    links = [f"<{airflow_url(run_path(dag_id, run_id))}|Run>"]
+    if task := (outcome.failures[0].task if outcome.failures else outcome.task):
+        links.append(f"<{airflow_url(task_path(dag_id, run_id, task.task_id, task.map_index))}|Log>")
+    lines, footer = [_headline(dag_id, run_id, outcome)], " · ".join(links)
+
+    details = [*_failure_lines(outcome), *_receipt_lines(outcome)]
+    room = LONGEST_MESSAGE - len(lines[0]) - len(footer) - 40
+    for position, line in enumerate(details):
+        if (room := room - len(line) - 1) < 0:
+            lines.append(f"… and {len(details) - position:,} more lines")
+            break
+        lines.append(line)
+    return "\n".join([*lines, footer])
+
+
+def _code(text: object, longest: int = 250) -> str:
+    """Users' text, in which nothing formats, links or pings."""
+    escaped = str(text).translate(_ESCAPES)
+    if len(escaped) > longest:
+        escaped = escaped[:longest]
+        escaped = (escaped.rpartition("&")[0] if "&" in escaped[-4:] else escaped) + "…"
+    return f"`{escaped}`"
+
+
+def _headline(dag_id: str, run_id: str, outcome: Outcome) -> str:
+    subject = f"{_code(outcome.task)} in {_code(dag_id)}" if outcome.task else _code(dag_id)
+    if not outcome.succeeded:
+        return f":red_circle: {subject} failed{' and will retry' if outcome.will_retry else ''} (run {_code(run_id)})"
+    if outcome.rejected:
+        rows = f"{outcome.rejected:,} rejected row{'s' * (outcome.rejected > 1)}"
+        return f":warning: {subject} succeeded with {rows} (run {_code(run_id)})"
+    return f":white_check_mark: {subject} succeeded (run {_code(run_id)})"
+
+
+def _failure_lines(outcome: Outcome) -> Iterator[str]:
+    if outcome.failures:
+        first, *others = outcome.failures
+        error = _code(first.error, 900) if first.error else "it left no error, so it may have been killed or marked"
+        yield f"*Error:* {error}" if outcome.task else f"*Failed first:* {_code(first.task)}: {error}"
+        if others:
+            rest = f" and {len(others) - _MOST_NAMED:,} more" if len(others) > _MOST_NAMED else ""
+            yield f"*Also failed:* {', '.join(_code(other.task, 80) for other in others[:_MOST_NAMED])}{rest}"
+    elif not outcome.succeeded and outcome.reason:
+        yield f"*Reason:* {_code(outcome.reason)}"
+    if outcome.blocked:
+        yield f"*Blocked:* {outcome.blocked:,} task{'s' * (outcome.blocked > 1)}"
+    if not outcome.is_complete:
+        yield "The details could not be had; open the run."
+
+
+def _receipt_lines(outcome: Outcome) -> Iterator[str]:
+    """Those with rejects first. After a failure, only those."""
+    for task, receipt in sorted(
+        outcome.receipts.items(), key=lambda item: (not item[1]["rejected"], item[0].task_id, item[0].map_index)
+    ):
+        if outcome.succeeded or receipt["rejected"]:
+            yield _receipt_line(task, receipt)
+
+
+def _receipt_line(task: TaskRef, receipt: dict[str, Any]) -> str:
+    line = f"• {_code(receipt['table'])} ({_code(task)}): {describe_counts(receipt)}"
+    if receipt["rejected"]:
+        warehouse = receipt.get("warehouse_conn_id", WAREHOUSE_CONN_ID)
+        rejects = view_path("table", warehouse, name=receipt["table"], outcome="rejects")
+        line += f" · <{airflow_url(framed(rejects))}|Rejects>"
+    return line

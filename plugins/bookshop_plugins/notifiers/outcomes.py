@@ -1,0 +1,127 @@
+"""What happened in a run or a task, as far as a callback can find out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from airflow.sdk import Context
+
+from bookshop import RECEIPT_XCOM, TARGET_XCOM, BookshopLoadOperator
+from bookshop_plugins.error_text import error_line
+
+FAILURE_XCOM = "bookshop_failure"
+_MOST_LOOKUPS = 200
+
+
+@dataclass(frozen=True)
+class TaskRef:
+    task_id: str
+    map_index: int = -1
+
+    def __str__(self) -> str:
+        return self.task_id if self.map_index < 0 else f"{self.task_id}[{self.map_index}]"
+
+
+@dataclass(frozen=True)
+class Failure:
+    task: TaskRef
+    error: str | None = None
+    at: float = math.inf
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """
+    :param task: the task whose callback this is, if it is not the run's
+    :param failures: the first comes first
+    :param is_complete: false if the details could not be had
+    """
+
+    succeeded: bool
+    task: TaskRef | None = None
+    will_retry: bool = False
+    reason: str | None = None
+    failures: Sequence[Failure] = ()
+    blocked: int = 0
+    receipts: Mapping[TaskRef, dict[str, Any]] = field(default_factory=dict)
+    is_complete: bool = True
+
+    @property
+    def rejected(self) -> int:
+        return sum(receipt["rejected"] for receipt in self.receipts.values())
+
+
+def instance_of(context: Context) -> Any:
+    return context.get("task_instance") or context.get("ti")
+
+
+def plain_outcome(context: Context) -> Outcome:
+    """What the context says by itself, without asking Airflow."""
+    if "reason" in context:  # Only a DAG's callback has one.
+        return Outcome(succeeded=context["reason"] == "success", reason=str(context["reason"]), is_complete=False)
+    instance, error = instance_of(context), context.get("exception")
+    index, state = getattr(instance, "map_index", -1), getattr(instance, "state", None)
+    task = TaskRef(str(getattr(instance, "task_id", "unknown task")), index if isinstance(index, int) else -1)
+    if state == "success" and not error:
+        return Outcome(succeeded=True, task=task, is_complete=False)
+    failure = Failure(task, error_line(error) if error else None)
+    return Outcome(succeeded=False, task=task, will_retry=state == "up_for_retry", failures=[failure])
+
+
+def full_outcome(context: Context, plain: Outcome) -> Outcome:
+    instance = instance_of(context)
+    if plain.task:
+        return Outcome(True, plain.task, receipts=_receipts(instance, [plain.task])) if plain.succeeded else plain
+
+    dag = context["dag"]
+    states = dict(_states(instance, dag.task_dict))
+    failed = [task for task, state in states.items() if state == "failed"]
+    failures = [Failure(task, **(_pull(instance, task, FAILURE_XCOM) or {})) for task in failed[:_MOST_LOOKUPS]]
+    failures += map(Failure, failed[_MOST_LOOKUPS:])
+    # A killed task leaves no time, but it failed before anything downstream of it did.
+    failed_ids = {task.task_id for task in failed}
+    later = {each for task_id in failed_ids for each in dag.task_dict[task_id].get_flat_relative_ids(upstream=False)}
+    failures.sort(key=lambda failure: (failure.task.task_id in later, failure.at))
+    loads = [
+        task
+        for task, state in states.items()
+        if state in ("success", "failed") and _is_load(dag.task_dict[task.task_id])
+    ]
+    return Outcome(
+        succeeded=plain.succeeded,
+        reason=plain.reason,
+        failures=failures,
+        blocked=sum(state == "upstream_failed" for state in states.values()),
+        receipts=_receipts(instance, loads),
+    )
+
+
+def _states(instance: Any, task_ids: Mapping[str, Any]) -> Iterator[tuple[TaskRef, str]]:
+    found = instance.get_task_states(dag_id=instance.dag_id, run_ids=[instance.run_id])
+    for key, state in found[instance.run_id].items():
+        task_id, _, index = key.rpartition("_")  # Airflow appends a mapped task's index.
+        if key in task_ids:
+            yield TaskRef(key), state
+        elif task_id in task_ids:
+            yield TaskRef(task_id, int(index)), state
+
+
+def _is_load(task: Any) -> bool:
+    return issubclass(task.operator_class, BookshopLoadOperator)
+
+
+def _receipts(instance: Any, tasks: Sequence[TaskRef]) -> dict[TaskRef, dict[str, Any]]:
+    receipts = {task: receipt for task in tasks if (receipt := _pull(instance, task, RECEIPT_XCOM))}
+    # Rejects get a link, which needs to know their warehouse.
+    return {
+        task: ((each["rejected"] and _pull(instance, task, TARGET_XCOM)) or {}) | each
+        for task, each in receipts.items()
+    }
+
+
+def _pull(instance: Any, task: TaskRef, key: str) -> dict[str, Any] | None:
+    value = instance.xcom_pull(task_ids=task.task_id, key=key, map_indexes=task.map_index)
+    return value if isinstance(value, dict) else None
