@@ -14,7 +14,7 @@ import uuid
 import warnings
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import fields, replace
+from dataclasses import fields
 from datetime import date, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -28,24 +28,23 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from bookshop_ingest.errors import LoadError, Outage, Refusal
 from bookshop_ingest.options import Options
-from bookshop_ingest.postgres import ddl
-from bookshop_ingest.postgres.database import Warehouse, libpq_parameters, sql_state
-from bookshop_ingest.postgres.identifiers import quote, spellings
-from bookshop_ingest.postgres.ledger.loads import Task
+from bookshop_ingest.postgres import ddl, table_checks
+from bookshop_ingest.postgres.database import Warehouse, libpq_parameters
+from bookshop_ingest.postgres.ledger.entries import Feed, Task
 from bookshop_ingest.sources.api import exports
 from bookshop_ingest.sources.api.client import Client
-from bookshop_ingest.sources.api.export_watcher import ExportWatcher
-from bookshop_ingest.sources.api.settings import Api, ApiSettings, base_url, parse_moment, source_name
+from bookshop_ingest.sources.api.export_watcher import ExportWatcher, poll_until_ended
+from bookshop_ingest.sources.api.settings import Api, ApiSettings, base_url, check_endpoint, parse_moment, source_name
+from bookshop_ingest.sources.api.span import Range
 
 if TYPE_CHECKING:
     import httpx
     import jinja2
-    from airflow.providers.common.sql.hooks.sql import DbApiHook
 
-    from bookshop_ingest.load.destination import Destination
+    from bookshop_ingest.feeds.exports import ExportFeed
+    from bookshop_ingest.load.run import Destination, FeedRun
     from bookshop_ingest.receipt import Receipt
-    from bookshop_ingest.sources.api.span import Span
-    from bookshop_ingest.sources.files.stores import Bucket
+    from bookshop_ingest.sources.files.stores import Store
 
 API_CONN_ID = "bookshop_api_default"
 STORAGE_CONN_ID = "bookshop_storage_default"
@@ -133,9 +132,9 @@ class BookshopApiHook(BaseHook):
     @_task_errors()
     def fetch(self, endpoint: str, since: str | date | None = None) -> list[dict[str, Any]]:
         """Every record of every page, in memory. Numbers with a fraction are `Decimal`."""
-        from bookshop_ingest.feeds import api as api_feeds
+        from bookshop_ingest.sources.api.fetch import fetch
 
-        return api_feeds.fetch(self.client, endpoint, parse_moment(since, "since"))
+        return fetch(self.client, endpoint, parse_moment(since, "since"))
 
     @_task_errors()
     def load_to_warehouse(
@@ -147,12 +146,15 @@ class BookshopApiHook(BaseHook):
         **options: Any,
     ) -> int:
         """Merge records into a table, and return how many were accepted."""
-        from bookshop_ingest.feeds import api as api_feeds
+        from bookshop_ingest.feeds.api import load_records
+        from bookshop_ingest.load.run import FeedRun
 
-        destination = BookshopWarehouseHook(warehouse_conn_id).destination(_target(table), Options(**options))
-        receipt = api_feeds.load_records(destination, rows, source=f"{self.conn_id}:records")
-        self.log.info("%s", receipt)
-        return receipt.accepted
+        target = ddl.resolve_table(table, sql_folders())
+        destination = BookshopWarehouseHook(warehouse_conn_id).destination(target, Options(**options))
+        with FeedRun(destination, Feed(self.conn_id, f"{self.conn_id}:records")).recorded() as run:
+            load_records(run, rows)
+        self.log.info("%s", run.receipt)
+        return run.receipt.accepted
 
     @_task_errors()
     def start_export(self, endpoint: str, since: str | date | None = None) -> str:
@@ -182,9 +184,9 @@ class BookshopApiHook(BaseHook):
 
     @_task_errors()
     def fetch_export(self, job_id: str) -> list[dict[str, Any]]:
-        from bookshop_ingest.feeds import api as api_feeds
+        from bookshop_ingest.feeds.exports import fetch_export
 
-        return api_feeds.fetch_export(self.client, job_id)
+        return fetch_export(self.client, job_id)
 
 
 class BookshopStorageHook(BaseHook):
@@ -217,9 +219,9 @@ class BookshopStorageHook(BaseHook):
         """A boto3 S3 client."""
         return self._client
 
-    def locate(self, key: str) -> tuple[Bucket, str]:
+    def locate(self, key: str) -> tuple[Store, str]:
         """The bucket and the key of an `s3://` URL, or of a key in the connection's bucket."""
-        from bookshop_ingest.sources.files.stores import Bucket
+        from bookshop_ingest.sources.files.s3 import Bucket
 
         if key.startswith("s3://"):
             name, _, key = key.removeprefix("s3://").partition("/")
@@ -257,11 +259,12 @@ class BookshopWarehouseHook(PostgresHook):
         user, password, port = connection.login, connection.password, connection.port
         if connection.extra_dejson.get("iam"):
             user, password, port = self.get_iam_token(connection)
-        given = {"host": connection.host, "port": port, "dbname": connection.schema, "user": user, "password": password}
+        database = self.database or connection.schema
+        given = {"host": connection.host, "port": port, "dbname": database, "user": user, "password": password}
         return Warehouse(libpq_parameters(connection.extra_dejson | {k: v for k, v in given.items() if v}))
 
     def destination(self, target: str | ddl.DdlFile, options: Options, context: Context | None = None) -> Destination:
-        from bookshop_ingest.load.destination import Destination
+        from bookshop_ingest.load.run import Destination
 
         with suppress(RuntimeError):  # Outside a task there is no context, and the ledger names none.
             context = context or get_current_context()
@@ -273,7 +276,10 @@ class BookshopWarehouseHook(PostgresHook):
     @_task_errors()
     def create_table(self, table_file: str) -> None:
         """Run a table's `.sql` file as a load would: only if it has changed, or the table is missing."""
-        self.destination(_target(table_file), Options()).prepare()
+        from bookshop_ingest.postgres.table_files import prepare_table
+
+        with self.warehouse.connect() as connection:
+            prepare_table(connection, ddl.resolve_table(table_file, sql_folders()))
 
     @_task_errors()
     def copy_into(
@@ -283,20 +289,18 @@ class BookshopWarehouseHook(PostgresHook):
         table: str,
         batch_rows: int = Options.batch_rows,
         storage_conn_id: str = STORAGE_CONN_ID,
+        pattern: str = "*",
         **options: Any,
     ) -> int:
         """Load one S3 file unless it is loaded already, and return how many rows were accepted."""
-        from bookshop_ingest.feeds import files as file_feeds
+        from bookshop_ingest.feeds.files import load_file
 
-        destination = self.destination(_target(table), Options(batch_rows=batch_rows, **options))
-        bucket, key = BookshopStorageHook(storage_conn_id).locate(key)
-        receipt = file_feeds.load_file(destination, bucket.file(key))
+        target = ddl.resolve_table(table, sql_folders())
+        destination = self.destination(target, Options(batch_rows=batch_rows, **options))
+        store, key = BookshopStorageHook(storage_conn_id).locate(key)
+        receipt = load_file(destination, storage_conn_id, store, key, pattern=pattern)
         self.log.info("%s", receipt)
         return receipt.accepted
-
-
-def _target(table: str) -> str | ddl.DdlFile:
-    return ddl.parse_ddl(table, ddl.read_ddl_file(table, sql_folders())) if ddl.is_file_name(table) else table
 
 
 # Operators
@@ -353,16 +357,18 @@ class BookshopTableOperator(BaseOperator):
         """What the task's links need to know, beside its table."""
         raise NotImplementedError
 
-    def _announce_target(self, context: Context) -> str | ddl.DdlFile:
-        """The table, which is also pushed early so that the task's links work while it runs."""
-        target: str | ddl.DdlFile = self.table
-        if self._table_file and self._is_written_in_dag(self._table_file):
-            is_read = self.table != self._table_file
-            sql = self.table if is_read else ddl.read_ddl_file(self._table_file, sql_folders(self.get_dag()))
-            target = ddl.parse_ddl(self._table_file, sql)
-        name = target.table if isinstance(target, ddl.DdlFile) else target
-        _push(context, TARGET_XCOM, {"table": name, **self._link_facts()})
-        return target
+    @property
+    def _target(self) -> str | ddl.DdlFile:
+        """The table's name or its file, once the task's templates have been rendered."""
+        if not (self._table_file and self._is_written_in_dag(self._table_file)):
+            return self.table
+        if self.table == self._table_file:
+            return ddl.resolve_table(self._table_file, sql_folders(self.get_dag()))
+        return ddl.parse_ddl(self._table_file, self.table)
+
+    def _announce_target(self, context: Context) -> None:
+        """This is pushed early, so that the task's links work while it runs."""
+        _push(context, TARGET_XCOM, {"table": ddl.table_name(self._target), **self._link_facts()})
 
 
 def _push(context: Context | None, key: str, value: Any) -> None:
@@ -402,19 +408,37 @@ class BookshopLoadOperator(BookshopTableOperator):
     def _link_facts(self) -> dict[str, Any]:
         return {"warehouse_conn_id": self.warehouse_conn_id}
 
-    def _destination(self, context: Context) -> Destination:
-        target = self._announce_target(context)
-        destination = BookshopWarehouseHook(self.warehouse_conn_id).destination(target, Options.of(self), context)
-        self._warehouse = destination.warehouse
-        return destination
+    def _feed(self, options: Options) -> tuple[Feed, str]:
+        """The feed as the DAG writes it, and what it reads in this run."""
+        raise NotImplementedError
 
-    def _report(self, context: Context, receipt: Receipt) -> int:
+    @contextmanager
+    def _running(self, context: Context) -> Iterator[FeedRun]:
+        """A run of the feed. What it has loaded is reported even if it then fails."""
+        from bookshop_ingest.load.run import FeedRun
+
+        with _task_errors():
+            self._announce_target(context)
+            options = Options.of(self)
+            destination = BookshopWarehouseHook(self.warehouse_conn_id).destination(self._target, options, context)
+            self._warehouse = destination.warehouse
+            run = FeedRun(destination, *self._feed(options))
+            try:
+                with run.recorded():
+                    yield run
+            except LoadError:
+                if run.receipts:
+                    self._report(context, run.receipt)
+                raise
+            if not run.is_deferred:
+                self._report(context, run.receipt)
+
+    def _report(self, context: Context, receipt: Receipt) -> None:
         self.log.info("%s", receipt)
         _push(context, RECEIPT_XCOM, receipt.as_dict())
         for outlet in self.outlets:
             if isinstance(outlet, Asset) and "outlet_events" in (context or {}):
                 context["outlet_events"][outlet].extra.update(receipt.as_dict())
-        return receipt.accepted
 
     def on_kill(self) -> None:
         if self._warehouse:
@@ -438,12 +462,14 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
         prefix: str,
         conn_id: str = STORAGE_CONN_ID,
         pattern: str = "*",
-        snapshot: bool = False,
+        snapshot: bool | Literal["folder"] = False,
         max_deleted: float = Options.max_deleted,
         on_change: str | None = None,
+        on_repeat: str | None = None,
         skip: Sequence[str] = (),
         encoding: str | None = None,
         sheet: str | None = None,
+        member: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -453,22 +479,23 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
         self.snapshot = snapshot
         self.max_deleted = max_deleted
         self.on_change = on_change
+        self.on_repeat = on_repeat
         self.skip = skip
         self.encoding = encoding
         self.sheet = sheet
+        self.member = member
+        self._written = str(prefix), str(pattern)
 
     def execute(self, context: Context) -> int:
-        from bookshop_ingest.feeds import files as file_feeds
+        from bookshop_ingest.feeds.files import load_prefix
 
-        with _task_errors():
-            destination = self._destination(context)
-            bucket, prefix = BookshopStorageHook(self.conn_id).locate(self.prefix)
-            try:
-                receipt = file_feeds.load_prefix(destination, bucket, prefix, pattern=self.pattern, skip=self.skip)
-            except file_feeds.FilesRefused as refused:
-                self._report(context, refused.receipt)
-                raise
-            return self._report(context, receipt)
+        with self._running(context) as run:
+            store, prefix = BookshopStorageHook(self.conn_id).locate(self.prefix)
+            load_prefix(run, store, prefix, pattern=self.pattern, skip=self.skip)
+        return run.receipt.accepted
+
+    def _feed(self, options: Options) -> tuple[Feed, str]:
+        return Feed(self.conn_id, *self._written, options.selector), self.prefix
 
 
 class BookshopApiToWarehouseOperator(BookshopLoadOperator):
@@ -499,36 +526,32 @@ class BookshopApiToWarehouseOperator(BookshopLoadOperator):
         self.until = until
         self.lookback = lookback
         self.api = api
+        self._written_endpoint = str(endpoint)
 
     @cached_property
     def hook(self) -> BookshopApiHook:
         return BookshopApiHook(self.conn_id, api=self.api)
 
     def execute(self, context: Context) -> int:
-        from bookshop_ingest.feeds import api as api_feeds
+        from bookshop_ingest.feeds.api import load_pages
 
-        with _task_errors():
-            destination = self._destination(context)
-            receipt = api_feeds.load_pages(
-                destination, self.hook.client, self._source, self.endpoint, self._span(destination)
-            )
-            return self._report(context, receipt)
+        with self._running(context) as run:
+            load_pages(run, self.hook.client, self.endpoint, self._range)
+        return run.receipt.accepted
 
-    @property
-    def _source(self) -> str:
-        return source_name(self.conn_id, self.endpoint)
+    def _feed(self, options: Options) -> tuple[Feed, str]:
+        check_endpoint(self.endpoint)
+        written = source_name(self.conn_id, self._written_endpoint)
+        return Feed(self.conn_id, written), source_name(self.conn_id, self.endpoint)
 
     def _link_facts(self) -> dict[str, Any]:
         own = {"api_conn_id": self.conn_id, "console_url": (self.api or {}).get("console_url")}
         return super()._link_facts() | own | {"endpoint": self.endpoint.partition("?")[0]}
 
-    def _span(self, destination: Destination) -> Span:
-        from bookshop_ingest.feeds import api as api_feeds
-
+    @property
+    def _range(self) -> Range:
         since, until = parse_moment(self.since, "since"), parse_moment(self.until, "until")
-        return api_feeds.plan_span(
-            destination, self.hook.api, self._source, since, until, _duration(self.lookback, "lookback")
-        )
+        return Range(since, until, _duration(self.lookback, "lookback"))
 
     def on_kill(self) -> None:
         super().on_kill()
@@ -564,34 +587,23 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
         self.deferrable = deferrable
         self.poll_interval = poll_interval
         self.export_timeout = export_timeout
-        self._job_id: str | None = None
+        self._export: ExportFeed | None = None
 
     def execute(self, context: Context) -> int:
-        with _task_errors():
-            destination = self._destination(context)
-            with destination.begin(self._source).failures_recorded():
-                ticket = self._claim(context, destination)
-            self._job_id = job_id = str(ticket.job_id)
-            self._announce_target(context)
-            if self.deferrable:
-                self._defer(ticket)
-            with self._waiting(destination):
-                exports.wait(self.hook.client, job_id, poll_interval=self._poll_seconds, deadline=ticket.deadline)
-            return self._load(context, destination, ticket.span)
+        with self._exporting(context) as export:
+            ticket = self._claim(context, export)
+            export.run.is_deferred = self.deferrable
+            if not self.deferrable:
+                export.wait(ticket, self._poll_seconds)
+                export.load(ticket.span)
+        if self.deferrable:
+            self._defer(ticket)
+        return export.run.receipt.accepted
 
     def execute_complete(self, context: Context, event: dict[str, Any], ticket: dict[str, Any] | None = None) -> int:
-        with _task_errors():
-            self._job_id, reason = event["job_id"], event.get("reason", "")
-            destination = self._destination(context)
-            with self._waiting(destination):
-                if event["status"] == "refused":
-                    raise Refusal(reason)
-                exports.Job(event["job_id"], exports.Status(event["status"]), reason).raise_unless_ready()
-            # Only the ticket knows when the job began, and so how far the watermark may move.
-            span = (
-                exports.Ticket.from_json(ticket).span if ticket else replace(self._span(destination), is_routine=False)
-            )
-            return self._load(context, destination, span)
+        with self._exporting(context, event["job_id"]) as export:
+            export.load(export.resume(event, exports.Ticket.from_json(ticket) if ticket else None, self._range))
+        return export.run.receipt.accepted
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         try:
@@ -599,12 +611,12 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
         except TaskDeferralTimeout:
             # A deferral that times out never reaches execute_complete, and Airflow cancels nothing.
             if stored := _stored_ticket(context):
-                self._job_id = stored.job_id
-                self._cancel_job()
+                exports.abandon(self.hook.api, stored.job_id)
             raise
 
     def on_kill(self) -> None:
-        self._cancel_job()
+        if self._export:
+            exports.abandon(self.hook.api, self._export.job_id)
         super().on_kill()
 
     @property
@@ -612,27 +624,39 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
         return _duration(self.poll_interval, "poll_interval").total_seconds()
 
     def _link_facts(self) -> dict[str, Any]:
-        return super()._link_facts() | {"job_id": self._job_id}
+        return super()._link_facts() | {"job_id": self._export.job_id if self._export else None}
 
-    def _claim(self, context: Context, destination: Destination) -> exports.Ticket:
+    @contextmanager
+    def _exporting(self, context: Context, job_id: str | None = None) -> Iterator[ExportFeed]:
+        from bookshop_ingest.feeds.exports import ExportFeed
+
+        with self._running(context) as run:
+            self._export = ExportFeed(run, self.hook.client, job_id)
+            if job_id:
+                self._announce_target(context)
+            yield self._export
+
+    def _claim(self, context: Context, export: ExportFeed) -> exports.Ticket:
+        from bookshop_ingest.feeds.exports import ExportOrder
+
         store = (context or {}).get("task_state_store")
-        # A clear raises max_tries, and so tells itself from a retry.
-        request = [self._source, self.since, self.until, getattr((context or {}).get("ti"), "max_tries", None)]
-        wanted = exports.Ticket(
-            request=str(request),
-            key=str(uuid.uuid4()),
-            span=self._span(destination),
-            deadline=time.time() + _duration(self.export_timeout, "export_timeout").total_seconds(),
-            conn_id=self.conn_id,
-            api=dict(self.api or {}),
-            endpoint=self.endpoint,
-        )
 
         def save(ticket: exports.Ticket) -> None:
             if store is not None:
                 store.set(EXPORT_STATE_KEY, ticket.to_json())
 
-        return exports.claim(self.hook.client, wanted, _stored_ticket(context), save)
+        order = ExportOrder(
+            endpoint=self.endpoint,
+            asked=self._range,
+            timeout=_duration(self.export_timeout, "export_timeout"),
+            conn_id=self.conn_id,
+            api=dict(self.api or {}),
+            # A clear raises max_tries, and so tells itself from a retry.
+            round=getattr((context or {}).get("ti"), "max_tries", None),
+        )
+        ticket = export.claim(order, _stored_ticket(context), save)
+        self._announce_target(context)  # Now the console's button can lead to the job.
+        return ticket
 
     def _defer(self, ticket: exports.Ticket) -> None:
         deadline = ticket.deadline
@@ -647,30 +671,6 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
             # The trigger reports the deadline itself, with the API's reason. This is for a dead triggerer.
             timeout=timedelta(seconds=max(deadline - time.time(), 0) + 120),
         )
-
-    def _load(self, context: Context, destination: Destination, span: Span) -> int:
-        from bookshop_ingest.feeds import api as api_feeds
-
-        receipt = api_feeds.load_export(destination, self.hook.client, self._source, str(self._job_id), span)
-        return self._report(context, receipt)
-
-    @contextmanager
-    def _waiting(self, destination: Destination) -> Iterator[None]:
-        """A wait that fails goes in the ledger, and leaves no job behind."""
-        try:
-            with destination.begin(self._source).failures_recorded():
-                yield
-        except LoadError:
-            self._cancel_job()
-            raise
-
-    def _cancel_job(self) -> None:
-        job_id, self._job_id = self._job_id, None
-        if job_id:
-            try:
-                self.hook.cancel_export(job_id)
-            except AirflowException as error:
-                self.log.warning("Export %s could not be cancelled: %s", job_id, error)
 
 
 def _stored_ticket(context: Context | None) -> exports.Ticket | None:
@@ -705,27 +705,18 @@ class BookshopExportTrigger(BaseTrigger):
         return "bookshop.BookshopExportTrigger", arguments | optional
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        reason = ""
-        while True:
-            status, reason = await self._poll(reason)
-            remaining = (self.deadline or float("inf")) - time.time()
-            if status != exports.Status.PENDING or remaining <= 0:
-                yield TriggerEvent({"job_id": self.job_id, "status": status, "reason": reason})
-                return
-            await asyncio.sleep(min(self.poll_interval, remaining))
+        status, reason = await poll_until_ended(self._poll, self.poll_interval, self.deadline)
+        yield TriggerEvent({"job_id": self.job_id, "status": status, "reason": reason})
 
     async def on_kill(self) -> None:
         await self._hook.async_cancel_export(self.job_id)
 
-    async def _poll(self, last_reason: str) -> tuple[str, str]:
+    async def _poll(self) -> tuple[str, str]:
+        """This goes through the hook's own method, which a subclass may override."""
         try:
             return await self._hook.async_export_status(self.job_id), self._hook.export_reason
-        except AirflowFailException as refusal:
-            return "refused", str(refusal).splitlines()[0]
-        except AirflowException as outage:
-            if (reason := str(outage).splitlines()[0]) != last_reason:
-                self.log.warning("Polling goes on: %s", outage)
-            return exports.Status.PENDING.value, reason
+        except AirflowException as error:
+            raise (Refusal if isinstance(error, AirflowFailException) else Outage)(*str(error).splitlines()) from None
 
 
 class BookshopCheckOperator(BookshopTableOperator):
@@ -743,22 +734,10 @@ class BookshopCheckOperator(BookshopTableOperator):
     def _link_facts(self) -> dict[str, Any]:
         return {"warehouse_conn_id": self._sql_conn_id}
 
-    def _select(self, context: Context, query: str, after: str) -> tuple[str, Any]:
-        """The table's name, and the first row of `query FROM table after`."""
-        conn_id = self._sql_conn_id
-        target = self._announce_target(context)
-        name = target.table if isinstance(target, ddl.DdlFile) else target
-        hook: DbApiHook = BaseHook.get_connection(conn_id).get_hook()
-        for parts in spellings(name):
-            try:
-                return name, hook.get_first(f"{query} from {quote(*parts)} {after}")
-            except Exception as error:
-                if sql_state(error) in ("42703", "42883"):
-                    raise Refusal(f"{name} has no such column of dates; check date_column=", str(error)) from None
-                if sql_state(error) not in ("42P01", "3F000"):
-                    problem = f"Cannot read {name} through {conn_id}; check that the database is up, and the rights"
-                    raise Outage(problem, str(error)) from None
-        raise Refusal(f"The table {name} does not exist; check its name, and that its load comes first")
+    def _prepare(self, context: Context) -> tuple[table_checks.FirstRow, str]:
+        """How to run a query, and the table's name."""
+        self._announce_target(context)
+        return BaseHook.get_connection(self._sql_conn_id).get_hook().get_first, ddl.table_name(self._target)
 
 
 class HasRowsOperator(BookshopCheckOperator):
@@ -766,9 +745,8 @@ class HasRowsOperator(BookshopCheckOperator):
 
     def execute(self, context: Context) -> None:
         with _task_errors():
-            name, row = self._select(context, "select 1", "limit 1")
-            if not row:
-                raise Refusal(f"{name} has no rows; see the receipt of its load")
+            first_row, name = self._prepare(context)
+            table_checks.refuse_empty(first_row, name)
         self.log.info("%s has rows", name)
 
 
@@ -786,12 +764,10 @@ class CountRowsOperator(BookshopCheckOperator):
         with _task_errors():
             if (moment := parse_moment(self.day, "day")) is None:
                 raise Refusal("day= is empty; for a run with no logical date, use {{ dag_run.run_after | ds }}")
-            day, column = moment.date(), quote(self.date_column)
-            that_day = f"{column} >= '{day} 00:00:00+00' and {column} < '{day + timedelta(days=1)} 00:00:00+00'"
-            is_date = f"extract(year from {column}) > 0"  # Fails for text, which would compare wrongly.
-            name, (count,) = self._select(context, "select count(*)", f"where {that_day} and {is_date}")
-        self.log.info("%s has %d rows for %s", name, count, day)
-        return int(count)
+            first_row, name = self._prepare(context)
+            count = table_checks.count_day(first_row, name, self.date_column, moment.date())
+        self.log.info("%s has %d rows for %s", name, count, moment.date())
+        return count
 
 
 if __name__ != "bookshop":

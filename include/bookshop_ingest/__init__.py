@@ -1,7 +1,6 @@
 """Bookshop's loading engine. It imports nothing from Airflow.
 
-API pages | export | file  ->  Arrow batches  ->  checked against the table  ->  COPY
-                                                        \\-> rejects       ->  merge + ledger
+    sources  ->  batches  ->  contract  ->  load  ->  postgres
 
-`api` and `files` make batches, `warehouse` loads them, and `loads` joins the two.
+`feeds` joins a source to its load. docs/architecture.md has a map of the modules.
 """

@@ -12,8 +12,35 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from bookshop_ingest.limits import ROWS_PER_PART
+
 Rows: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FormatRules:
+    """What a batch's format means by its cells. The defaults are those of a sheet or a CSV.
+
+    :param has_header: every row has the same fields. In JSON, each record has its own.
+    :param trims_text: spaces around a text are padding, and an empty text is no value
+    :param is_whole_state: a record is all that the source knows, so a field that no record has is gone.
+        Otherwise the table keeps what it has for such a column.
+    :param later_wins: of two different rows with one key and version, the later is right, not a reject
+    :param separator: what parts the cells, in delimited text
+    :param time_unit: `s` if a number in a column of times counts seconds since 1970
+    """
+
+    has_header: bool = True
+    trims_text: bool = True
+    is_whole_state: bool = False
+    later_wins: bool = False
+    separator: str | None = None
+    time_unit: str | None = None
+
+
+RECORDS_IN_A_FILE = FormatRules(has_header=False)
+LIVE_RECORDS = FormatRules(has_header=False, trims_text=False, is_whole_state=True, later_wins=True)
 
 
 @dataclass(frozen=True)
@@ -55,15 +82,27 @@ class Batch:
     """Some rows of a source.
 
     :param rows: each row's number, as a spreadsheet shows it
-    :param whole_records: the rows are JSON records, whose fields may differ from batch to batch
-    :param separator: what parts the cells, in delimited text
+    :param part: the position of its part in the source
+    :param named_values: for columns that both the rows and the part's name supply, what the name says
     """
 
     rows: Rows
     columns: Mapping[str, Cells]
     broken: Sequence[BrokenRow] = ()
-    whole_records: bool = False
-    separator: str | None = None
+    rules: FormatRules = FormatRules()
+    part: int = 0
+    named_values: Mapping[str, Cells] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return len(self.rows) + len(self.broken)
+
+    def in_part(self, part: int) -> Self:
+        if not part:
+            return self
+        first = part * ROWS_PER_PART
+        broken = [replace(each, row=first + each.row) for each in self.broken]
+        return replace(self, rows=first + self.rows, broken=broken, part=part)
 
     def filter(self, keep: Mask) -> Self:
         if keep.all():
@@ -83,11 +122,17 @@ class ReadContext:
     """One pass over a source: the names to look for, and what was noticed on the way.
 
     :param type_for: the type that a source's column goes into, or None if the load leaves it out
+    :param column_for: the column that a source's name goes to, if any
+    :param is_trial: only the names of the first batch are wanted, to see whether a part fits
+    :param ends_with_line_end: None unless the source is plain text, in which a cut does not show otherwise
     """
 
     names: frozenset[str] = frozenset()
     type_for: Callable[[str], str | None] = lambda name: "text"
+    column_for: Callable[[str], str | None] = lambda name: name
+    is_trial: bool = False
     encoding: str | None = None
+    ends_with_line_end: bool | None = None
     notes: list[str] = field(default_factory=list)
 
     def note(self, text: str) -> None:
@@ -95,48 +140,27 @@ class ReadContext:
             self.notes.append(text)
 
 
-@dataclass(frozen=True, kw_only=True)
-class FileOrigin:
-    """What the ledger needs to load a file exactly once.
-
-    :param digest: hashes the content, which only appends need
-    :param feed: what the names of this feed's files start with
-    :param pattern: what the rest of those names matches
-    :param reloading: the files that this run will load again, after this one
-    """
-
-    etag: str
-    modified: datetime
-    digest: Callable[[], str]
-    feed: str
-    pattern: str = "*"
-    reloading: Sequence[str] = ()
-
-
-@dataclass(frozen=True, kw_only=True)
-class ApiOrigin:
-    """What the loader needs to know of an API read.
-
-    :param started: when the read began, if it may move the watermark, which this caps
-    :param resumed_at: the watermark from which the read took up
-    :param server: whose watermark that is
-    :param outside: ranges of versions that the API may send though they were not asked for
-    """
-
-    started: datetime | None = None
-    resumed_at: datetime | None = None
-    server: str | None = None
-    outside: Sequence[tuple[datetime, datetime]] = ()
-    unix_times: bool = False
-
-
 @dataclass(frozen=True)
 class Source:
-    """Something to load. `read` starts from the top at each call."""
+    """Something to load.
+
+    :param read: starts from the top at each call
+    :param parts: what each part is called. One that is the whole source needs no name.
+    :param unwanted: ranges of versions that the source may hold though they were not asked for
+    """
 
     name: str
     read: Callable[[ReadContext], Iterator[Batch]]
-    origin: FileOrigin | ApiOrigin
+    parts: Sequence[str] = ("",)
+    unwanted: Sequence[tuple[datetime, datetime]] = ()
+
+    def part_name(self, part: int) -> str:
+        return f"{self.name}, {self.parts[part]}" if self.parts[part] else self.name
+
+    def row_name(self, row: int) -> str:
+        """As in `row 7`, or `sheet Leeds, row 7`."""
+        part, number = divmod(abs(int(row)), ROWS_PER_PART)
+        return f"{self.parts[part]}, row {number}" if self.parts[part] else f"row {number}"
 
 
 def mask(condition: pa.Array) -> Mask:

@@ -2,13 +2,18 @@
 
 * LoadError
   * Refusal: the input, the table or a setting is wrong, so a retry cannot help
-    * EmptyFile
+    * NoTable: a file, or a part of one, holds nothing that could be loaded
+      * EmptyFile
   * Outage: something was down or busy, so a retry may help
+    * DiskFull
+    * TableReset
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import errno
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from bookshop_ingest import limits
 
@@ -30,13 +35,35 @@ class Refusal(LoadError):
     """The load was refused, and the table is as it was."""
 
 
-class EmptyFile(Refusal):
+class NoTable(Refusal):
+    """Beside a part that fits the table, a part like this is passed over."""
+
+
+class EmptyFile(NoTable):
     def __init__(self, source: str) -> None:
         super().__init__(f"{source} is empty; ask for the file again")
 
 
 class Outage(LoadError):
     """The load could not finish, and the table is as it was."""
+
+
+class DiskFull(Outage):
+    """A smaller file may still fit."""
+
+
+class TableReset(Outage):
+    """The table lost rows while its source was read, so the read began in the wrong place."""
+
+
+@contextmanager
+def room_on_disk(source: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise DiskFull(f"{source} does not fit in the temporary folder; free some space, or set TMPDIR") from None
 
 
 def row_too_long(where: str) -> Refusal:

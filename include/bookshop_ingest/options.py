@@ -27,9 +27,11 @@ class Options:
     # Files only.
     encoding: str | None = None
     sheet: str | None = None
-    snapshot: bool = False
+    member: str | None = None
+    snapshot: bool | Literal["folder"] = False
     max_deleted: float = 0.25
     on_change: str | None = None
+    on_repeat: str | None = None
     batch_rows: int = 5_000
 
     def __post_init__(self) -> None:
@@ -44,8 +46,9 @@ class Options:
             raise Refusal("batch_rows= must be a whole number, 1 or more")
         if not isinstance(self.columns, Mapping | None):
             raise Refusal('columns= must map names to columns, as in {"Qty": "quantity"}')
-        if not isinstance(self.sheet, str | None):
-            raise Refusal("sheet= must be a sheet's name")
+        for name in ("sheet", "member"):
+            if not isinstance(getattr(self, name), str | None):
+                raise Refusal(f"{name}= must be a name, or a pattern for several")
         if isinstance(self.null_values, str):
             raise Refusal('null_values= must be a list, as in ["n/a"]')
         try:
@@ -63,6 +66,15 @@ class Options:
         given = {field.name: getattr(holder, field.name, None) for field in fields(cls)}
         return cls(**{name: value for name, value in given.items() if value is not None})
 
+    @property
+    def selector(self) -> str:
+        """Which parts of a file are read, as one text. It is empty for whichever part fits."""
+        chosen = {"member": self.member, "sheet": self.sheet}
+        return " ".join(f"{name}={pattern!r}" for name, pattern in chosen.items() if pattern is not None)
+
+    def deletions_allowed(self, rows: int) -> float:
+        return round(self.max_deleted * rows, 6) if self.max_deleted <= 1 else self.max_deleted
+
     def rejects_allowed(self, read: int) -> float:
         # Rounded, because 0.29 * 100 is a hair under 29.
         return round(self.max_rejected * read, 6) if self.max_rejected < 1 else self.max_rejected
@@ -72,4 +84,6 @@ _CHOICES = {
     "decimal": (".", ","),
     "date_order": ("dmy", "mdy", "ymd"),
     "on_change": ("append", "replace"),
+    "on_repeat": ("skip", "load"),
+    "snapshot": (True, False, "folder"),
 }

@@ -52,13 +52,14 @@ def describe_counts(counts: dict[str, Any]) -> str:
 
 
 def combine(receipts: Sequence[Receipt], *, table: str, source: str, notes: Sequence[str] = ()) -> Receipt:
-    """One receipt for a task that loaded several files. The ledger keeps each file's own."""
+    """One receipt for all the loads of a run. The ledger keeps each load's own."""
     totals: dict[str, Any] = {name: sum(getattr(r, name) for r in receipts) for name in COUNTS}
     distinct_notes = dict.fromkeys([*notes, *(note for r in receipts for note in r.notes)])
     return Receipt(
         table=table,
         source=source,
         load_ids=tuple(load_id for r in receipts for load_id in r.load_ids),
+        watermark=next((r.watermark for r in reversed(receipts) if r.watermark), None),
         encoding=", ".join(sorted({r.encoding for r in receipts if r.encoding})) or None,
         notes=tuple(distinct_notes)[:50],
         seconds=round(sum(r.seconds for r in receipts), 3),

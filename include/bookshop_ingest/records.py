@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date, time
 from decimal import Decimal
 from itertools import chain, islice
@@ -17,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bookshop_ingest import limits
-from bookshop_ingest.batches import Batch, BrokenRow, Cells, Rows, mask, present
+from bookshop_ingest.batches import Batch, BrokenRow, Cells, FormatRules, Rows, mask, present
 from bookshop_ingest.errors import Refusal
 from bookshop_ingest.json_text import decode_json, encode_json, is_too_deep, too_deep
 
@@ -31,15 +32,17 @@ def chunks(records: Iterable[Any], size: int) -> Iterator[list[Any]]:
         yield chunk
 
 
-def to_batches(records: Sequence[Any], rows: Rows, *, source: str, names: Iterable[str]) -> Iterator[Batch]:
+def to_batches(
+    records: Sequence[Any], rows: Rows, *, source: str, names: Iterable[str], rules: FormatRules
+) -> Iterator[Batch]:
     """Turn records into columns. A dotted name among `names` lifts a nested field out."""
     try:
         batch = _to_batch(records, rows, source, names)
     except _TooSparse:
         for half in (slice(len(records) // 2), slice(len(records) // 2, None)):
-            yield from to_batches(records[half], rows[half], source=source, names=names)
+            yield from to_batches(records[half], rows[half], source=source, names=names, rules=rules)
     else:
-        yield batch
+        yield replace(batch, rules=rules)
 
 
 class _TooSparse(Exception):
@@ -72,7 +75,7 @@ def _to_batch(records: Sequence[Any], rows: Rows, source: str, names: Iterable[s
         if "." in path and path not in fields and path.partition(".")[0] in fields:
             cells = to_cells([dig(record, path) for record in records], rows, source=source)
             columns[path] = Cells(cells.text, cells.literal, ~present(cells.text), json_strings=True)
-    return Batch(rows, columns, broken, whole_records=True)
+    return Batch(rows, columns, broken)
 
 
 def _by_field(records: Sequence[Any]) -> dict[Any, Sequence[Any]]:

@@ -85,7 +85,11 @@ def _parser() -> argparse.ArgumentParser:
             help="a name such as raw.orders" + ", or a .sql file" * (command is load),
         )
         command.add_argument("--encoding", help="if it is not UTF-8, UTF-16 or Windows-1252")
-        command.add_argument("--sheet", help="the workbook's sheet, if several fit")
+        command.add_argument("--sheet", help="a workbook's sheet, or a pattern for several")
+        command.add_argument("--member", help="a zip's file, or a pattern for several")
+        command.add_argument(
+            "--pattern", default="*", help="takes values from the file's name, as in sales_{month}.csv"
+        )
         command.add_argument(
             "--decimal", choices=[".", ","], metavar=". or ,", help="the decimal mark, if the file leaves it in doubt"
         )
@@ -121,6 +125,7 @@ def _parser() -> argparse.ArgumentParser:
         choices=["append", "replace"],
         help="what new content under a loaded name is, in a table with no key",
     )
+    load.add_argument("--on-repeat", choices=["skip", "load"], help="what to do with known content under a new name")
     load.add_argument("--reload", action="store_true", help="load the file even if it is loaded already")
     load.add_argument("--dry-run", action="store_true", help="report what would happen, and write nothing")
     load.add_argument("--json", action="store_true", help="print the receipt as JSON")

@@ -12,14 +12,14 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 from bookshop_ingest.errors import LoadError
-from bookshop_ingest.feeds import files as file_feeds
 from bookshop_ingest.feeds.describe import describe
-from bookshop_ingest.load.destination import Destination
+from bookshop_ingest.feeds.files import load_file
+from bookshop_ingest.load.run import Destination
 from bookshop_ingest.options import Options
 from bookshop_ingest.postgres import ddl
 from bookshop_ingest.postgres.database import Warehouse, translated_errors
 from bookshop_ingest.postgres.ledger.reject_report import rejects_csv
-from bookshop_ingest.sources.files.stores import local_file
+from bookshop_ingest.sources.files.stores import LocalFiles
 from bookshop_local.errors import CommandError
 from bookshop_local.postgres import Postgres
 from bookshop_local.project import PROGRAM, WAREHOUSE_CONN_ID, Project
@@ -27,12 +27,11 @@ from bookshop_local.stack import libpq_settings, local_settings
 
 
 def load(project: Project, arguments: Namespace) -> None:
-    file, options, target = local_file(arguments.file), Options.of(arguments), arguments.table
-    if ddl.is_file_name(target):
-        target = ddl.parse_ddl(target, ddl.read_ddl_file(target, [Path.cwd(), project.root / "dags/sql"]))
+    options, target = Options.of(arguments), ddl.resolve_table(arguments.table, [Path.cwd(), project.root / "dags/sql"])
     with _warehouse(project, arguments.conn) as warehouse:
         try:
-            receipt = file_feeds.load_file(Destination(warehouse, target, options), file, dry_run=arguments.dry_run)
+            destination = Destination(warehouse, target, options, is_dry_run=arguments.dry_run)
+            receipt = load_file(destination, "", LocalFiles(), str(arguments.file), pattern=arguments.pattern)
         except LoadError as error:
             hint = f"\nFor all the rejects seen, run: {_rejects_command(arguments, error.load_id)}"
             has_rejects = "max_rejected" in error.headline and error.load_id and not arguments.dry_run
@@ -52,7 +51,7 @@ def load(project: Project, arguments: Namespace) -> None:
 
 
 def describe_file(project: Project, arguments: Namespace) -> None:
-    print(describe(local_file(arguments.file), Options.of(arguments), arguments.table))
+    print(describe(LocalFiles().file(str(arguments.file)), Options.of(arguments), arguments.table, arguments.pattern))
 
 
 def rejects(project: Project, arguments: Namespace) -> None:
@@ -79,7 +78,18 @@ def as_flags(error: LoadError) -> str:
         "null_values=": "--null-value TEXT",
         **{
             f"{name}=": f"--{name.replace('_', '-')}"
-            for name in ("max_rejected", "max_deleted", "decimal", "date_order", "encoding", "sheet", "on_change")
+            for name in (
+                "max_rejected",
+                "max_deleted",
+                "decimal",
+                "date_order",
+                "encoding",
+                "sheet",
+                "member",
+                "pattern",
+                "on_change",
+                "on_repeat",
+            )
         },
     }
     flags = [f"{option} is {flag}" for option, flag in spellings.items() if option in str(error)]

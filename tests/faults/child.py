@@ -4,14 +4,17 @@ import sys
 from datetime import timedelta
 
 from bookshop_ingest.errors import Outage
-from bookshop_ingest.feeds import api as api_feeds
-from bookshop_ingest.feeds import files as file_feeds
-from bookshop_ingest.sources.api import client, exports
+from bookshop_ingest.feeds.api import load_pages
+from bookshop_ingest.feeds.exports import ExportFeed, ExportOrder
+from bookshop_ingest.load.run import FeedRun
+from bookshop_ingest.postgres.ledger.entries import Feed
+from bookshop_ingest.sources.api import client
 from bookshop_ingest.sources.api.settings import Api, ApiSettings
-from bookshop_ingest.sources.files.stores import Bucket
+from bookshop_ingest.sources.api.span import Range
+from bookshop_ingest.sources.files.s3 import Bucket
 from bookshop_local.standin.api import TOKEN
 from bookshop_local.standin.storage import BUCKET
-from tests.support.bucket import s3_client
+from tests.support.bucket import load_from, s3_client
 from tests.support.database import Database
 
 OUTAGE = 75
@@ -24,14 +27,17 @@ def load(kind, parameters, s3_port, prefix, api_url):
     try:
         if kind in ("pages", "export"):
             shop = client.Client(Api(api_url, ApiSettings(until_param="until"), token=TOKEN))
-            span = api_feeds.plan_span(destination, shop.api, "items", None, None, timedelta(seconds=1))
-            if kind == "pages":
-                api_feeds.load_pages(destination, shop, "items", "items?limit=200", span)
-            else:
-                api_feeds.load_export(
-                    destination, shop, "items", exports.start(shop, "items", span.since, None, str(span)), span
-                )
+            asked = Range(lookback=timedelta(seconds=1))
+            with FeedRun(destination, Feed("shop", "items")).recorded() as run:
+                if kind == "pages":
+                    load_pages(run, shop, "items?limit=200", asked)
+                else:
+                    export, order = (
+                        ExportFeed(run, shop),
+                        ExportOrder("items", asked, timedelta(hours=1), "shop", {}, 0),
+                    )
+                    export.load(export.claim(order, None, lambda ticket: None).span)
         else:
-            file_feeds.load_prefix(destination, Bucket(s3_client(s3_port), BUCKET), f"{prefix}{kind}/")
+            load_from(destination, Bucket(s3_client(s3_port), BUCKET), f"{prefix}{kind}/")
     except Outage:
         sys.exit(OUTAGE)

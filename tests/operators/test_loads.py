@@ -153,3 +153,41 @@ def test_a_check_says_what_is_wrong_and_pastes_nothing_into_sql(db, connections,
     with pytest.raises(AirflowFailException, match=cause):
         run(CountRowsOperator(**{"task_id": "count", "table": "t", "day": "2026-01-01"} | arguments))
     assert db.rows() == []
+
+
+def test_the_warehouse_hook_loads_into_the_database_that_it_is_given(stack, db, s3, connections, connect):
+    connect("direct", **stack.settings["connections"]["bookshop_warehouse_default"])
+    db.create("id integer primary key")
+    BookshopWarehouseHook("direct", database="pooled").copy_into(s3.put("a.csv", "id\n1\n"), table="t")
+    assert db.rows() == [(1,)]
+
+
+def test_an_operator_and_a_hook_run_one_table_file_once(db, s3, connections, tmp_path):
+    db.create("runs integer")
+    path = tmp_path / "books.sql"
+    path.write_text("create table if not exists books (id integer primary key);\ninsert into t values (1);\n")
+    BookshopWarehouseHook().create_table(str(path))
+    run(BookshopFilesToWarehouseOperator(task_id="load", prefix=s3.prefix, table=str(path)))
+    assert db.rows() == [(1,)]
+
+
+def test_a_templated_date_makes_no_new_feed(db, s3, connections):
+    db.create("id integer primary key")
+    for day, ids in (("2026-01-01", "1\n2\n3\n4"), ("2026-01-02", "2\n3\n4\n5")):
+        s3.put(f"{day}/stock.csv", f"id\n{ids}\n")
+        load = BookshopFilesToWarehouseOperator(
+            task_id="load", prefix=s3.prefix + "{{ ds }}/", table="t", snapshot=True
+        )
+        run(load, task_context(ds=day))
+    assert (db.rows(), db.one("select count(*) from bookshop_meta.feeds")) == ([(2,), (3,), (4,), (5,)], 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"), [({"table": "nope"}, "does not exist"), ({"prefix": "s3://nope/"}, "NoSuchBucket")]
+)
+def test_a_failure_before_the_first_file_is_a_run_of_its_feed(db, s3, connections, arguments, cause):
+    db.create("id integer primary key")
+    with pytest.raises(AirflowFailException, match=cause):
+        run(BookshopFilesToWarehouseOperator(**{"task_id": "load", "prefix": s3.prefix, "table": "t"} | arguments))
+    [(outcome, error, task_id)] = db.rows("outcome, error, task_id", "bookshop_meta.feed_runs")
+    assert (outcome, cause in error, task_id) == ("refused", True, "task")

@@ -6,8 +6,8 @@ from urllib.parse import quote
 import httpx
 import pytest
 
-from bookshop_ingest.feeds import api as api_feeds
 from bookshop_ingest.sources.api.client import Client
+from bookshop_ingest.sources.api.fetch import fetch
 from bookshop_ingest.sources.api.settings import Api, ApiSettings
 from tests.support.airflow import run_id
 from tests.support.audit import assert_events_match_airflow
@@ -145,6 +145,6 @@ def test_the_examples_run(airflow, stack, warehouse):
 def test_airflows_own_api_pages_by_offset_up_to_its_total(airflow):
     settings = ApiSettings(paging="offset", data_path="dags", total_path="total_entries")
     client = Client(Api(f"{airflow.url}/api/v2", settings, token=airflow.token()))
-    fetched = [dag["dag_id"] for dag in api_feeds.fetch(client, "dags?limit=3&order_by=dag_id", None)]
+    fetched = [dag["dag_id"] for dag in fetch(client, "dags?limit=3&order_by=dag_id", None)]
     assert len(fetched) > 9
     assert sorted(fetched) == sorted(dag_id for (dag_id,) in airflow.query("select dag_id from dag where not is_stale"))

@@ -5,8 +5,10 @@ from itertools import count
 
 import boto3
 
-from bookshop_ingest.feeds import files as file_feeds
-from bookshop_ingest.sources.files.stores import Bucket
+from bookshop_ingest.feeds.files import load_prefix
+from bookshop_ingest.load.run import FeedRun
+from bookshop_ingest.postgres.ledger.entries import Feed
+from bookshop_ingest.sources.files.s3 import Bucket
 from bookshop_local.standin.storage import BUCKET
 
 
@@ -23,17 +25,30 @@ class Folder:
         self.prefix = f"tests/x{uuid.uuid4().hex}/"
         self.storage = stack.standins.storage
         self.bucket = Bucket(s3_client(stack.standins.ports.s3), BUCKET)
-        self._seconds = count()
+        self.start_at(datetime(2026, 1, 1, tzinfo=UTC))
 
-    def put(self, name, content):
-        modified = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=next(self._seconds))
+    def start_at(self, moment):
+        self._times = (moment + timedelta(seconds=seconds) for seconds in count())
+
+    def put(self, name, content, modified=None):
+        modified = modified or next(self._times)
         self.storage.put(self.prefix + name, content.encode() if isinstance(content, str) else content, modified)
         return self.prefix + name
+
+    def move(self, name, new_name):
+        self.put(new_name, b"".join(self.bucket.file(self.prefix + name).fetch()))
+        self.delete(name)
 
     def delete(self, name):
         self.storage.delete(self.prefix + name)
 
-    def load(self, db, *, table="t", pattern="*", skip=(), **options):
-        return file_feeds.load_prefix(
-            db.destination(table, **options), self.bucket, self.prefix, pattern=pattern, skip=skip
-        )
+    def load(self, db, folder="", *, written=None, pattern="*", skip=(), **options):
+        return load_from(db.destination(**options), self.bucket, self.prefix + folder, written, pattern, skip)
+
+
+def load_from(destination, store, prefix, written=None, pattern="*", skip=()):
+    """:param written: the prefix as a DAG would write it, if it is a template"""
+    feed = Feed("storage", written or prefix, pattern, destination.options.selector)
+    with FeedRun(destination, feed).recorded() as run:
+        load_prefix(run, store, prefix, pattern=pattern, skip=skip)
+    return run.receipt

@@ -5,14 +5,15 @@ import psycopg
 import pytest
 
 from bookshop_ingest.errors import Refusal
-from bookshop_ingest.feeds import api as api_feeds
-from bookshop_ingest.feeds import files as file_feeds
-from bookshop_ingest.load.destination import Destination
+from bookshop_ingest.feeds.api import load_records
+from bookshop_ingest.feeds.files import load_file
+from bookshop_ingest.load.run import Destination, FeedRun
 from bookshop_ingest.options import Options
 from bookshop_ingest.postgres.database import Warehouse
 from bookshop_ingest.postgres.ledger import schema
+from bookshop_ingest.postgres.ledger.entries import Feed, Task
 from bookshop_ingest.receipt import COUNTS
-from bookshop_ingest.sources.files.stores import local_file
+from bookshop_ingest.sources.files.stores import LocalFiles
 
 
 class Database:
@@ -53,8 +54,8 @@ class Database:
             "where load_id = (select max(load_id) from bookshop_meta.loads) order by 1"
         )
 
-    def destination(self, table="t", **options):
-        return Destination(Warehouse(self.parameters), table, Options(**options))
+    def destination(self, table="t", *, dry_run=False, task=None, **options):
+        return Destination(Warehouse(self.parameters), table, Options(**options), task or Task(), dry_run)
 
     def write(self, content, name=None):
         """A file that is newer than all before it."""
@@ -64,12 +65,14 @@ class Database:
         os.utime(path, (moment, moment))
         return path
 
-    def load(self, content, *, name=None, table="t", dry_run=False, **options):
+    def load(self, content, *, name=None, table="t", pattern="*", **options):
         path = content if isinstance(content, os.PathLike) else self.write(content, name)
-        return file_feeds.load_file(self.destination(table, **options), local_file(path), dry_run=dry_run)
+        return load_file(self.destination(table, **options), "", LocalFiles(), str(path), pattern=pattern)
 
     def load_records(self, records, table="t", **options):
-        return api_feeds.load_records(self.destination(table, **options), records, "records")
+        with FeedRun(self.destination(table, **options), Feed("shop", "records")).recorded() as run:
+            load_records(run, records)
+        return run.receipt
 
     def refusal(self, content, **options):
         """The refusal of a file, which must leave `t` as it was."""

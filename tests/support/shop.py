@@ -1,9 +1,13 @@
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
-from bookshop_ingest.feeds import api as api_feeds
+from bookshop_ingest.feeds.api import load_pages
+from bookshop_ingest.load.run import FeedRun
+from bookshop_ingest.postgres.ledger.entries import Feed
 from bookshop_ingest.sources.api.client import Client
+from bookshop_ingest.sources.api.fetch import fetch
 from bookshop_ingest.sources.api.settings import Api, ApiSettings, parse_moment, source_name
+from bookshop_ingest.sources.api.span import Range
 from bookshop_local.standin.api import TOKEN, ShopApi
 from bookshop_local.standin.collection import Collection
 from bookshop_local.standin.services import serving
@@ -43,15 +47,14 @@ class Shop:
     def fetch(self, endpoint="items", **settings):
         client = self.client(**settings)
         with client.http:
-            return api_feeds.fetch(client, endpoint, None)
+            return fetch(client, endpoint, None)
 
     def load(self, db, endpoint="items", *, since=None, until=None, api=None, **options):
-        destination, source = db.destination(**options), source_name("shop", endpoint)
-        bounds = parse_moment(since, "since"), parse_moment(until, "until")
-        client = self.client(**api or {})
-        span = api_feeds.plan_span(destination, client.api, source, *bounds, timedelta(hours=1))
-        with client.http:
-            return api_feeds.load_pages(destination, client, source, endpoint, span)
+        asked = Range(parse_moment(since, "since"), parse_moment(until, "until"))
+        client, feed = self.client(**api or {}), Feed("shop", source_name("shop", endpoint))
+        with client.http, FeedRun(db.destination(**options), feed).recorded() as run:
+            load_pages(run, client, endpoint, asked)
+        return run.receipt
 
 
 @contextmanager

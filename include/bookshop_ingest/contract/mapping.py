@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from bookshop_ingest.batches import Batch, FileOrigin, ReadContext, Source
-from bookshop_ingest.contract.table import EXTRA, LOAD_ID, Column, Table
+from bookshop_ingest.batches import Batch, ReadContext, Source
+from bookshop_ingest.contract.table import EXTRA, LOAD_ID, TEXT_TYPES, TIME_TYPES, Column, Table
 from bookshop_ingest.errors import Refusal, listed
 from bookshop_ingest.names import fold, looks_like, normalise
 from bookshop_ingest.options import Options
@@ -20,14 +20,14 @@ class Plan:
     """
     :param columns: what the load writes, `_extra` included
     :param key: what rows merge on; without one they append
-    :param self_filling: the columns whose default only SQL can give. For each, the stage has another,
-        named here, that marks the records which lack it.
+    :param marks: the columns for which a row that lacks them gets the default on insert, and keeps what
+        it has on update. For each, the stage has another, named here, that marks such rows.
     """
 
     columns: Sequence[Column]
     key: Sequence[str]
     version: str | None
-    self_filling: Mapping[str, str]
+    marks: Mapping[str, str]
 
 
 def version_column(table: Table, options: Options) -> Column | None:
@@ -38,6 +38,11 @@ def version_column(table: Table, options: Options) -> Column | None:
     return table.columns.get(options.version_column or DEFAULT_VERSION)
 
 
+def is_versioned_by_time(table: Table, options: Options) -> bool:
+    version = version_column(table, options)
+    return version is not None and version.type.name in TIME_TYPES
+
+
 class Mapper:
     """Matches names to columns, and remembers what the source has supplied so far."""
 
@@ -45,6 +50,8 @@ class Mapper:
         self.table = table
         self.options = options
         self.supplied: set[str] = set()
+        self._lacking_in_a_part: set[str] = set()
+        self._has_records = False
         self.unknown: dict[str, None] = {}
         self.writable = {
             name: column for name, column in table.columns.items() if not column.generated and name != LOAD_ID
@@ -69,6 +76,9 @@ class Mapper:
     def names(self) -> frozenset[str]:
         """What a header may call the columns."""
         return frozenset(self._exact)
+
+    def context(self) -> ReadContext:
+        return ReadContext(self.names, self.type_for, self.column_for)
 
     def column_for(self, name: str) -> str | None:
         return self._match(name)[1]
@@ -105,55 +115,68 @@ class Mapper:
         self.unknown.update(dict.fromkeys(unknown))
         return assigned, unknown
 
-    def plan(self, first: Batch, source: Source) -> Plan:
-        """Settle the load's columns from its first batch."""
-        assigned, _ = self.assign(first.columns, source.name)
-        if lacking := [name for name, column in self.writable.items() if column.is_required and name not in assigned]:
-            raise Refusal(
-                f"{source.name} lacks {', '.join(lacking)}, which {self.table.name} requires; "
-                f'map it, as in columns={{"Their name": "{lacking[0]}"}}',
-                f"The source's names: {listed(first.columns)}",
-            )
-        if not assigned:
-            raise Refusal(
-                f"{source.name} names no column of {self.table.name}; map its names with columns=",
-                f"The source's names: {listed(first.columns)}",
-            )
-        is_file = isinstance(source.origin, FileOrigin)
-        if is_file and not first.whole_records:
-            self.refuse_lookalikes(source.name)
+    def plan(self, batch: Batch, source: Source) -> Plan:
+        """The load's columns, as this batch and those before it show them. A part's first batch can add some."""
+        where = source.part_name(batch.part)
+        assigned, _ = self.assign(batch.columns, where)
+        self._refuse_misfit(batch, assigned, where)
+        if batch.rules.has_header:
+            self._lacking_in_a_part |= self.writable.keys() - assigned.keys()
+        else:
+            self._has_records = True
 
         key = self.table.key
         constants = {name for name, column in self.writable.items() if column.constant is not None}
-        if not set(key) <= assigned.keys() | constants:
+        if not set(key) <= self.supplied | constants:
             key = []
-        if not key and (self.options.snapshot or not is_file):
-            raise keyless(self.table, source.name, snapshot=self.options.snapshot)
-
-        names = self.writable.keys() if first.whole_records else assigned.keys() | set(key)
+        names = self.writable.keys() if self._has_records else self.supplied | set(key)
         columns = [column for name, column in self.writable.items() if name in names]
-        version = version_column(self.table, self.options)
-        has_version = version and key and version.name in (self.supplied if is_file else self.writable)
-        self_filling = [c.name for c in columns if first.whole_records and c.has_changing_default and c.name not in key]
+        marked = [
+            column.name
+            for column in columns
+            if column.name in self._lacking_in_a_part or (self._has_records and column.has_changing_default)
+            if column.name not in key
+        ]
         return Plan(
             columns=[*columns, *filter(None, [self.extra])],
             key=key,
-            version=version.name if version and has_version else None,
-            self_filling={name: f"_bookshop_lacks_{number}" for number, name in enumerate(self_filling)},
+            version=self._version(batch) if key else None,
+            marks={name: f"_bookshop_lacks_{number}" for number, name in enumerate(marked)},
         )
+
+    def _refuse_misfit(self, batch: Batch, assigned: Mapping[str, str], where: str) -> None:
+        if lacking := [name for name, column in self.writable.items() if column.is_required and name not in assigned]:
+            raise Refusal(
+                f"{where} lacks {', '.join(lacking)}, which {self.table.name} requires; "
+                f'map it, as in columns={{"Their name": "{lacking[0]}"}}',
+                f"The source's names: {listed(batch.columns)}",
+            )
+        if not assigned:
+            raise Refusal(
+                f"{where} names no column of {self.table.name}; map its names with columns=",
+                f"The source's names: {listed(batch.columns)}",
+            )
+        if batch.rules.has_header:
+            unknown = [name for name in batch.columns if name in self.unknown]
+            _refuse_lookalikes(where, [name for name in self.writable if name not in assigned], unknown)
+
+    def _version(self, batch: Batch) -> str | None:
+        version = version_column(self.table, self.options)
+        if not version or version.name not in (self.writable if batch.rules.is_whole_state else self.supplied):
+            return None
+        if version.type.name in TEXT_TYPES:
+            raise Refusal(
+                f"{self.table.name} is versioned by {version.name}, which is text, so 02/02/2026 would lose to "
+                "31/01/2026; make it a timestamptz or a number, or pass version_column=False"
+            )
+        return version.name
+
+    def refuse_lookalikes(self, source: str) -> None:
+        """For records, whose names are all known only at the end."""
+        _refuse_lookalikes(source, self.lacking(), self.unknown)
 
     def lacking(self) -> list[str]:
         return [name for name in self.writable if name not in self.supplied]
-
-    def refuse_lookalikes(self, source: str) -> None:
-        for column in self.lacking():
-            for name in self.unknown:
-                if looks_like(name, column):
-                    raise Refusal(
-                        f"{source} lacks {column}, but has a name like it; map or drop that name with columns=",
-                        f'Pass columns={{"{name}": "{column}"}} if it is that column, '
-                        f'or columns={{"{name}": None}} if it is not.',
-                    )
 
     def add_notes(self, context: ReadContext) -> None:
         if lacking := self.lacking():
@@ -161,6 +184,17 @@ class Mapper:
         lifted = {path.partition(".")[0] for path in self.renames}
         if not self.extra and (unknown := [name for name in self.unknown if name not in lifted]):
             context.note(f"Left out, as the table has no such column: {listed(unknown)}")
+
+
+def _refuse_lookalikes(source: str, lacking: Iterable[str], unknown: Iterable[str]) -> None:
+    for column in lacking:
+        for name in unknown:
+            if looks_like(name, column):
+                raise Refusal(
+                    f"{source} lacks {column}, but has a name like it; map or drop that name with columns=",
+                    f'Pass columns={{"{name}": "{column}"}} if it is that column, '
+                    f'or columns={{"{name}": None}} if it is not.',
+                )
 
 
 def _unambiguous(

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from bookshop_ingest.batches import Source
 from bookshop_ingest.errors import Refusal, shown
 from bookshop_ingest.options import Options
 from bookshop_ingest.pipeline import Spool
@@ -30,10 +31,11 @@ class Reject:
     raw: Any
     detail: str = ""
 
-    def describe(self, source: str) -> str:
+    def describe(self, source: Source) -> str:
+        where = f"{source.name}, {source.row_name(self.row)}"
         if self.column is None:
-            return f"{source}, row {self.row} {self.reason}{self.detail}"
-        return f"{source}, row {self.row}, {self.column}: {shown(self.value)} {self.reason}{self.detail}"
+            return f"{where} {self.reason}{self.detail}"
+        return f"{where}, {self.column}: {shown(self.value)} {self.reason}{self.detail}"
 
 
 class Rejects(Spool[Sequence[Reject]]):
@@ -59,13 +61,13 @@ class Rejects(Spool[Sequence[Reject]]):
         self.causes.clear()
         self.first = []
 
-    def refuse_excess(self, source: str, read: int, options: Options) -> None:
+    def refuse_excess(self, source: Source, read: int, options: Options) -> None:
         if self.count > options.rejects_allowed(read):
             first = self.first[0]
             raise Refusal(
-                f"{source}: {self.count:,} of {read:,} rows read were rejected, past max_rejected="
-                f"{options.max_rejected:g} (first, row {first.row}: {first.column or 'it'} {first.reason}); "
-                "correct the source, or raise max_rejected=",
+                f"{source.name}: {self.count:,} of {read:,} rows read were rejected, past max_rejected="
+                f"{options.max_rejected:g} (first, {source.row_name(first.row)}: {first.column or 'it'} "
+                f"{first.reason}); correct the source, or raise max_rejected=",
                 *(reject.describe(source) for reject in self.first),
             )
 

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 EXTRA, LOAD_ID = "_extra", "_load_id"
+TEXT_TYPES = ("text", "varchar", "bpchar", "citext")
+TIME_TYPES = ("timestamptz", "timestamp", "date")
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Column:
     :param default: SQL for the default, or for the value of a generated column
     :param constant: the default as text, if it is the same for every row and a value that a source could give
     :param fills_itself: an insert may leave the column out and still get a value
+    :param generated: no source may supply it
+    :param loose_collation: its collation, if that takes different texts for equal, as one that ignores case does
     """
 
     name: str
@@ -40,6 +44,7 @@ class Column:
     constant: str | None
     fills_itself: bool
     generated: bool
+    loose_collation: str | None = None
 
     @property
     def is_required(self) -> bool:
@@ -61,10 +66,19 @@ class Constraint:
 
 @dataclass(frozen=True)
 class Table:
-    """:param name: qualified, and quoted where it must be. The ledger knows the table by it."""
+    """
+    :param name: qualified, and quoted where it must be
+    :param fingerprint: changes whenever the table's definition does
+    :param may_hide_rows: row security applies to the loader, and no policy shows it every row
+    """
 
     name: str
+    oid: int
+    fingerprint: str
     columns: Mapping[str, Column]
     key: Sequence[str]
     checks: Sequence[Constraint]
     has_row_security: bool
+    may_hide_rows: bool
+    has_triggers: bool
+    is_partitioned: bool

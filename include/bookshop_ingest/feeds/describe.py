@@ -13,16 +13,17 @@ from pathlib import PurePath
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bookshop_ingest.batches import Batch, Cells, FileOrigin, ReadContext, Rows, Source, matches
+from bookshop_ingest.batches import Batch, Cells, ReadContext, Rows, matches
 from bookshop_ingest.contract.mapping import DEFAULT_VERSION
 from bookshop_ingest.contract.table import Column, ColumnType
 from bookshop_ingest.contract.values.columns import Converters
 from bookshop_ingest.contract.values.conventions import Reread
 from bookshop_ingest.errors import Refusal, shown
+from bookshop_ingest.feeds.fetching import Fetcher
+from bookshop_ingest.feeds.files import lone_scope
 from bookshop_ingest.names import normalise
 from bookshop_ingest.options import Options
 from bookshop_ingest.postgres.identifiers import quote, spellings
-from bookshop_ingest.sources.files.formats import read_file
 from bookshop_ingest.sources.files.stores import StoredFile
 
 SAMPLE_ROWS = 50_000
@@ -60,17 +61,17 @@ class _Sample:
         return pa.concat_arrays([cells.text for cells, _ in self.parts]).drop_null()
 
 
-def describe(file: StoredFile, options: Options, table: str | None = None) -> str:
+def describe(file: StoredFile, options: Options, table: str | None = None, pattern: str = "*") -> str:
     context = ReadContext()
-    origin = FileOrigin(etag=file.etag, modified=file.modified, digest=str, feed="")
-    with file.open() as content:
-        source = Source(file.name, partial(read_file, content, source=file.name, options=options), origin)
+    with Fetcher(lone_scope(file, pattern), context, options) as fetcher:
+        fetcher.offer(file.name, [file])
+        source = fetcher.fetch(file.name).source
         batches = list(_first_rows(source.read(context)))
-    new_checks = partial(Converters, source, options, context, batches[0].separator)
+    new_converters = partial(Converters, source, options, context, batches[0].rules)
     rows, samples = sum(len(batch.rows) for batch in batches), dict[str, _Sample]()
     for batch in batches:
         for name, cells in batch.columns.items():
-            samples.setdefault(name, _Sample()).parts.append((new_checks().tidy(cells, name), batch.rows))
+            samples.setdefault(name, _Sample()).parts.append((new_converters().tidy(cells, name), batch.rows))
 
     lines, key, taken = [], None, {"_load_id", "ctid", "xmin", "xmax", "cmin", "cmax", "tableoid"}
     headers = list(map(normalise, samples))
@@ -79,7 +80,7 @@ def describe(file: StoredFile, options: Options, table: str | None = None) -> st
         if len(name.encode()) > 63 or name in taken or headers.count(normalise(header)) > 1:
             name = header if header not in taken and len(header.encode()) <= 63 else f"column_{len(taken)}"
         taken.add(name)
-        kind, remarks = _type_of(name, sample, new_checks)
+        kind, remarks = _type_of(name, sample, new_converters)
         if name != header and normalise(name) != normalise(header):
             remarks.append(f"map {shown(header)} to it with columns=")
         values = sample.values
@@ -117,7 +118,7 @@ def _first_rows(batches: Iterator[Batch]) -> Iterator[Batch]:
             return
 
 
-def _type_of(name: str, sample: _Sample, new_checks: partial[Converters]) -> tuple[str, list[str]]:
+def _type_of(name: str, sample: _Sample, new_converters: partial[Converters]) -> tuple[str, list[str]]:
     values = sample.values
     if not len(values):
         return "text", ["empty so far"]
@@ -125,12 +126,12 @@ def _type_of(name: str, sample: _Sample, new_checks: partial[Converters]) -> tup
         if not _is_plausible(kind, name, values):
             continue
         column = Column(name, ColumnType(kind, -1, sql, sql), False, None, None, False, False)
-        checks = new_checks()
+        converters = new_converters()
         with suppress(Refusal):
-            misfits, converted = _try(column, sample, checks)
+            misfits, converted = _try(column, sample, converters)
             if len(misfits) <= max(_MISFIT_SHARE * len(values), len(values) >= 5) and not (misfits and kind == "date"):
                 remarks = [f"{len(misfits):,} would be rejected, such as {shown(misfits[0])}"] if misfits else []
-                remarks += [f"ambiguous: pass {c.option}= (--{c.option.replace('_', '-')})" for c in checks.doubts]
+                remarks += [f"ambiguous: pass {c.option}= (--{c.option.replace('_', '-')})" for c in converters.doubts]
                 return _numeric(converted) if kind == "numeric" else sql, remarks
     return "text", []
 
@@ -143,11 +144,11 @@ def _is_plausible(kind: str, name: str, values: pa.Array) -> bool:
     return kind != "jsonb" or bool(matches(values, r"(?s)[\[{].*").all())
 
 
-def _try(column: Column, sample: _Sample, checks: Converters) -> tuple[list[str], pa.Array]:
+def _try(column: Column, sample: _Sample, converters: Converters) -> tuple[list[str], pa.Array]:
     while True:
         with suppress(Reread):
             parts = [(cells, rows) for cells, rows in sample.parts if len(rows)]
-            results = [checks.check(column, cells, rows) for cells, rows in parts]
+            results = [converters.convert(column, cells, rows) for cells, rows in parts]
             misfits = [
                 value
                 for (cells, _), result in zip(parts, results, strict=True)

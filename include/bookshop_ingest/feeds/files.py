@@ -1,125 +1,207 @@
-"""Loads from files: each new one once, in the order in which they came."""
+"""Feeds of files: each distinct delivery once, in the order in which they came."""
 
 from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
 from functools import partial
 
-from bookshop_ingest.batches import FileOrigin, Source
-from bookshop_ingest.errors import Refusal
-from bookshop_ingest.load.destination import Destination
-from bookshop_ingest.load.file_rules import in_feed
-from bookshop_ingest.postgres.catalogue import is_empty
-from bookshop_ingest.postgres.database import translated_errors
-from bookshop_ingest.postgres.ledger import loads as ledger
-from bookshop_ingest.receipt import Receipt, combine
-from bookshop_ingest.sources.files.formats import read_file
-from bookshop_ingest.sources.files.stores import Bucket, StoredFile, digest
+from bookshop_ingest.contract.mapping import Mapper
+from bookshop_ingest.deliveries import Offer
+from bookshop_ingest.errors import DiskFull, LoadError, Outage, Refusal
+from bookshop_ingest.feeds.fetching import Fetcher
+from bookshop_ingest.feeds.listing import Folder, Scope, group_in_folders
+from bookshop_ingest.load.attempt import Load
+from bookshop_ingest.load.file_progress import OUTDATED_NOTE, FileProgress
+from bookshop_ingest.load.history import Arrival, FileHistory
+from bookshop_ingest.load.run import Destination, FeedRun
+from bookshop_ingest.postgres.ledger import feeds
+from bookshop_ingest.postgres.ledger.deliveries import State
+from bookshop_ingest.postgres.ledger.entries import Feed
+from bookshop_ingest.receipt import Receipt
+from bookshop_ingest.sources.files.patterns import Pattern
+from bookshop_ingest.sources.files.stores import Store, StoredFile
 
 log = logging.getLogger(__name__)
 
 # A lone file's feed is its folder, above any folders that are dates.
 _DATED_FOLDERS_AND_NAME = re.compile(r"(?:(?<=/)(?:\w+=)?\d[\d_T:.-]*/)*[^/]*$")
+_MOST_ROUNDS = 3
 
 
-class FilesRefused(Refusal):
-    """Some files were refused. `receipt` counts those that loaded."""
-
-    def __init__(self, refusals: Sequence[Refusal], receipt: Receipt) -> None:
-        first, *others = refusals
-        more = f" ({len(others)} more refused)" if others else ""
-        super().__init__(
-            first.headline + more,
-            *first.details,
-            *(str(other) for other in others[:20]),
-            "A refused file fails this task until it is replaced, removed or listed in skip=.",
-        )
-        self.load_id = first.load_id
-        self.receipt = receipt
+def load_prefix(run: FeedRun, store: Store, prefix: str, *, pattern: str = "*", skip: Sequence[str] = ()) -> None:
+    run.source = store.url(prefix)
+    skipped = {skip} if isinstance(skip, str) else set(skip)
+    scope = Scope(run.source, Pattern(pattern), store.url(""), skipped, (run.feed.location, run.feed.pattern))
+    listing = {file.name: file for file in store.files(prefix).values()}
+    matching = [file for name, file in listing.items() if scope.matches(name) and not scope.is_skipped(name)]
+    files = [file for file in matching if scope.is_data(file.name)]
+    if len(files) < len(matching):
+        run.notes.append(f"Markers and temporary files passed over: {len(matching) - len(files):,}")
+    if not files:
+        run.notes.append(f"No file under {run.source} matches {pattern}")
+    _FileFeed(run, store, scope, listing, is_listed=True).load(files)
 
 
-def load_prefix(
-    destination: Destination, bucket: Bucket, prefix: str, *, pattern: str = "*", skip: Sequence[str] = ()
-) -> Receipt:
-    feed = bucket.url(prefix)
-    skip = [skip] if isinstance(skip, str) else skip
-    files = sorted(
-        (
-            file
-            for key, file in bucket.files(prefix).items()
-            if in_feed(file.name, feed, pattern)
-            and not {file.name, key, key.removeprefix(prefix).lstrip("/"), key.rpartition("/")[2]}.intersection(skip)
-        ),
-        key=lambda file: (file.modified, file.name),
-    )
-    notes = [] if files else [f"No file under {feed} matches {pattern}"]
-    if destination.options.snapshot and len(files) > 1:
-        notes.append(f"Older snapshots passed over: {len(files) - 1:,}")
-        files = files[-1:]
+def load_file(destination: Destination, conn_id: str, store: Store, key: str, *, pattern: str = "*") -> Receipt:
+    """Load one file, unless it is loaded already."""
+    if destination.options.snapshot == "folder":
+        raise Refusal('snapshot="folder" takes a prefix, not one file; use BookshopFilesToWarehouseOperator')
+    file = store.file(key)
+    folder = _DATED_FOLDERS_AND_NAME.sub("", file.name, count=1)
+    feed = Feed(conn_id, folder, selector=destination.options.selector)
+    with FeedRun(destination, feed, file.name, is_whole=False).recorded() as run:
+        _FileFeed(run, store, lone_scope(file, pattern, folder), {file.name: file}, is_listed=False).load([file])
+    return run.receipt
 
-    receipts, refusals = [], []
-    with destination.warehouse.connect():
-        new = _new_files(destination, files)
-        if len(new) < len(files):
-            notes.append(f"Files already loaded: {len(files) - len(new):,}")
-        for position, file in enumerate(new, 1):
-            later = [each.name for each in new[position:]] if destination.options.reload else []
+
+def lone_scope(file: StoredFile, pattern: str, folder: str = "") -> Scope:
+    """For a lone file, a pattern only supplies values. It may take in as many of the file's folders as it has."""
+    names = file.name.split("/")
+    base = "/".join(names[: max(len(names) - pattern.count("/") - 1, 0)]) + "/" if "/" in pattern else folder
+    scope = Scope(base, Pattern(pattern))
+    if not scope.pattern.matched_in(scope.rest(file.name)):
+        raise Refusal(f"{file.name} does not match pattern={pattern!r}; correct the pattern")
+    return scope
+
+
+@dataclass
+class _FileFeed:
+    """
+    :param listing: all that the store was seen to hold, by name
+    :param is_listed: the listing is of all that lies under the scope's base
+    """
+
+    run: FeedRun
+    store: Store
+    scope: Scope
+    listing: Mapping[str, StoredFile]
+    is_listed: bool
+    _offers: dict[str, Offer] = field(default_factory=dict)
+    _settles_at: dict[str, datetime | None] = field(default_factory=dict)
+    _problems: list[LoadError] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._fetcher = Fetcher(self.scope, Mapper(self.run.table, self.run.options).context(), self.run.options)
+        covers = self.scope.covers if self.is_listed else lambda name: name.startswith(self.run.feed.location)
+        self._history = FileHistory(self.run, self._still_holds, covers)
+
+    def load(self, files: Sequence[StoredFile]) -> None:
+        with self._fetcher:
+            self._offer(files)
+            for _ in range(_MOST_ROUNDS):
+                looks_before, self._problems = self.run.closer_looks, []
+                self._load_snapshot() if self.run.options.snapshot else self._load_in_order()
+                # Otherwise the table was changed during the run, and files that were passed by may be needed.
+                if self.run.closer_looks == looks_before:
+                    break
+            else:
+                raise Outage(f"{self.run.table.name} keeps changing under its loads; look for another writer")
+        try:
+            if self.is_listed:
+                self._history.refuse_missing(self.scope.is_skipped)
+        except Refusal as refusal:
+            self._problems.append(refusal)
+        if self._problems:
+            raise _as_one(self._problems) if self.is_listed else self._problems[0]
+
+    def _offer(self, files: Sequence[StoredFile]) -> None:
+        if self.run.options.snapshot != "folder":
+            self._offers = {file.name: self._fetcher.offer(file.name, [file]) for file in files}
+            return
+        for folder in self._whole_folders(group_in_folders(files, self.listing)):
+            self._offers[folder.name] = self._fetcher.offer(folder.name, folder.files)
+            self._settles_at[folder.name] = folder.settles_at
+
+    def _whole_folders(self, folders: Sequence[Folder]) -> Sequence[Folder]:
+        if not self.run.known.has_markers:
+            if not any(folder.has_marker for folder in folders):
+                return folders
+            with self.run.warehouse.connect() as connection:
+                feeds.note_markers(connection, self.run.known.feed_id)
+        self.run.notes += [f"{folder.name} waits for its _SUCCESS" for folder in folders if not folder.has_marker][-3:]
+        return [folder for folder in folders if folder.has_marker]
+
+    def _load_in_order(self) -> None:
+        done = len(self._offers)
+        for arrival in self._history.sort(list(self._offers.values())):
+            if self._history.needs_load(arrival):
+                done -= 1
+                self._load(arrival)
+        self._note_done(done)
+
+    def _load_snapshot(self) -> None:
+        tried: set[str] = set()
+        # If the newest turns out to be a copy of an old one, the one before it is the newest after all.
+        while arrivals := self._history.sort(list(self._offers.values())):
+            *older, newest = arrivals
+            if newest.offer.name in tried or not self._history.needs_load(newest):
+                break
+            tried.add(newest.offer.name)
+            rival = older[-1] if older and not older[-1].delivery and self.run.options.snapshot is True else None
+            self._load(newest, partial(self._stage_aside, rival.offer) if rival else None)
+            if self._problems:
+                return
+        if not arrivals:
+            return
+        if older:
+            self.run.notes.append(f"Older snapshots passed over: {len(older):,}")
+        if newest.delivery:
+            self._history.pass_over(older)
+            if newest.delivery.state == State.PASSED:
+                self.run.notes.append(OUTDATED_NOTE)
+            elif not tried:
+                self._note_done(1)
+
+    def _note_done(self, count: int) -> None:
+        if count:
+            self.run.notes.append(f"Files already loaded: {count:,}" if self.is_listed else "Already loaded")
+
+    def _load(self, arrival: Arrival, stage_rival: Callable[[str], str | None] | None = None) -> None:
+        name, receipts_before = arrival.offer.name, len(self.run.receipts)
+        self._history.coming.discard(arrival.delivery.delivery_id if arrival.delivery else 0)
+        load = Load(self.run, name, arrival.offer.etag)
+        try:
+            with load.failures_recorded():
+                source = self._fetcher.fetch(name).source
+                progress = FileProgress(self._history, arrival, load.context, stage_rival, self._settles_at.get(name))
+                load.load(source, progress)
+        except (Refusal, DiskFull) as problem:
+            self._problems.append(problem)
+        if len(self._offers) > 1:
+            for outcome in self.run.receipts[receipts_before:] or self._problems[-1:]:
+                log.info("%s", outcome)
+
+    def _stage_aside(self, offer: Offer, stage: str) -> str | None:
+        """An older file that cannot be read is no part of this snapshot, and must not hold it up."""
+        with self._fetcher.aside(offer.name) as fetcher, self.run.warehouse.connect() as connection:
             try:
-                receipts.append(_load(destination, file, feed, pattern, reloading=later))
-                log.info("%s", receipts[-1])
-            except Refusal as refusal:
-                refusals.append(refusal)
-                log.error("%s", refusal)
-        receipt = combine(receipts, table=destination.prepare().name, source=feed, notes=notes)
-    if refusals:
-        raise FilesRefused(refusals, receipt)
-    return receipt
+                Load(self.run, offer.name).stage_aside(connection, fetcher.fetch(offer.name).source, stage)
+            except Refusal:
+                return None
+        return offer.name
+
+    def _still_holds(self, name: str, etag: str) -> bool:
+        if seen := self._offers.get(name) or self.listing.get(name):
+            return seen.etag == etag
+        root = self.store.url("")
+        if not name.startswith(root):
+            return True  # It lies in another store, so it cannot be seen to have gone.
+        if self.is_listed and name.startswith(self.scope.base) and not name.endswith("/"):
+            return False
+        found = self.store.files(name.removeprefix(root)).values()
+        return any(name.endswith("/") or (file.name, file.etag) == (name, etag) for file in found)
 
 
-def load_file(destination: Destination, file: StoredFile, *, dry_run: bool = False) -> Receipt:
-    """A dry run does all that a load does, and then rolls it back."""
-    with destination.warehouse.connect() as connection:
-        if dry_run:
-            with translated_errors(file.name), connection.transaction(force_rollback=True):
-                return _load_if_new(destination, file, dry_run=True)
-        return _load_if_new(destination, file, dry_run=False)
-
-
-def _load_if_new(destination: Destination, file: StoredFile, *, dry_run: bool) -> Receipt:
-    if not _new_files(destination, [file]):
-        return Receipt(table=destination.prepare().name, source=file.name, notes=("Already loaded",))
-    return _load(destination, file, _DATED_FOLDERS_AND_NAME.sub("", file.name, count=1), "*", dry_run=dry_run)
-
-
-def _new_files(destination: Destination, files: list[StoredFile]) -> list[StoredFile]:
-    table = destination.prepare()
-    with destination.warehouse.connect() as connection, translated_errors(table.name):
-        if destination.options.reload or is_empty(connection, table):
-            return files
-        etags = ledger.loaded_etags(connection, table.name, [file.name for file in files])
-    return [file for file in files if etags.get(file.name) != file.etag]
-
-
-def _load(
-    destination: Destination,
-    file: StoredFile,
-    feed: str,
-    pattern: str,
-    *,
-    reloading: Sequence[str] = (),
-    dry_run: bool = False,
-) -> Receipt:
-    load = destination.begin(file.name, dry_run=dry_run)
-    with load.failures_recorded(), file.open() as content:
-        origin = FileOrigin(
-            etag=file.etag,
-            modified=file.modified,
-            digest=partial(digest, content),
-            feed=feed,
-            pattern=pattern,
-            reloading=reloading,
-        )
-        read = partial(read_file, content, source=file.name, options=destination.options)
-        return load.run(Source(file.name, read, origin))
+def _as_one(problems: Sequence[LoadError]) -> LoadError:
+    """A full disk comes first, since a retry may get past it."""
+    first, *others = sorted(problems, key=lambda problem: isinstance(problem, Refusal))
+    more = f" ({len(others)} more refused)" if others else ""
+    advice = ["A refused file fails this task until it is replaced, removed or listed in skip="]
+    kind = Refusal if isinstance(first, Refusal) else Outage
+    error = kind(first.headline + more, *first.details, *map(str, others[:20]), *advice * (kind is Refusal))
+    error.load_id = first.load_id
+    return error

@@ -13,8 +13,39 @@ from bookshop_ingest.errors import Refusal
 from bookshop_ingest.postgres.database import Connection
 from bookshop_ingest.postgres.identifiers import quote, spellings
 
-_FIND = """
-select c.oid, format('%%I.%%I', n.nspname, c.relname) as name, c.relkind, c.relrowsecurity
+# An OID in the ledger means nothing once that has been restored into another database, which changes its own.
+THIS_LEDGER = "'bookshop_meta.tables'::regclass::oid"
+
+
+def fingerprint_of(relation: str) -> str:
+    """SQL for a text that changes with a table's columns, defaults, constraints, triggers or policies."""
+    owners = {
+        "pg_attribute": "attrelid",
+        "pg_attrdef": "adrelid",
+        "pg_constraint": "conrelid",
+        "pg_trigger": "tgrelid",
+        "pg_policy": "polrelid",
+    }
+    versions = ", ".join(
+        f"array(select xmin::text from {catalogue} where {owner} = {relation} order by 1)"
+        for catalogue, owner in owners.items()
+    )
+    return f"md5(concat({relation}, row_security_active({relation}::oid), {versions}))"
+
+
+_FIND = f"""
+select c.oid, format('%%I.%%I', n.nspname, c.relname) as name, c.relkind, c.relrowsecurity,
+       {fingerprint_of("c.oid")} as fingerprint,
+       exists (
+           select from pg_trigger
+           where not tgisinternal and (tgrelid = c.oid or tgrelid in (select relid from pg_partition_tree(c.oid)))
+       ) as has_triggers,
+       row_security_active(c.oid) and (
+           select bool_or(polpermissive and shows_all) is not true or bool_or(not polpermissive and not shows_all)
+           from pg_policy, lateral (select pg_get_expr(polqual, polrelid) = 'true' as shows_all) as policy
+           where polrelid = c.oid and polcmd in ('*', 'r')
+             and exists (select from unnest(polroles) as role where role = 0 or pg_has_role(role, 'usage'))
+       ) as may_hide_rows
 from unnest(%s::text[]) with ordinality as sought (name, preference)
 join pg_class c on c.oid = to_regclass(sought.name)
 join pg_namespace n on n.oid = c.relnamespace
@@ -24,6 +55,8 @@ order by preference limit 1
 _COLUMNS = r"""
 select a.attname as name, a.atttypid as type, a.atttypmod as modifier, a.attnotnull as not_null,
        a.attidentity as identity, a.attgenerated <> '' as generated,
+       (select oid::regcollation::text from pg_collation where oid = a.attcollation and not collisdeterministic)
+           as loose_collation,
        case a.attidentity when '' then pg_get_expr(expression, a.attrelid)
             else format('nextval(%%L)', pg_get_serial_sequence(a.attrelid::regclass::text, a.attname)) end as default,
        -- Constant: the parse tree reads no clock or sequence, and calls only immutable functions.
@@ -84,6 +117,7 @@ def read_table(connection: Connection, name: str, *, writable: bool = True) -> T
     types = {(row.oid, row.modifier): row for row in cursor.execute(_TYPES, [found.oid])}
     constraints = cursor.execute(_CONSTRAINTS, [found.oid]).fetchall()
     checks = [Constraint(row.condition, row.columns) for row in constraints if row.kind == "c"]
+    key: Sequence[str] = next((row.columns for row in constraints if row.kind == "p"), [])
 
     columns = {}
     for row in cursor.execute(_COLUMNS, [found.oid]).fetchall():
@@ -97,7 +131,9 @@ def read_table(connection: Connection, name: str, *, writable: bool = True) -> T
             default=row.default,
             constant=None,
             fills_itself=bool(row.default),
-            generated=row.generated or row.identity == "a",
+            # PostgreSQL lets such an identity be inserted but never updated, which suits only a key.
+            generated=row.generated or (row.identity == "a" and row.name not in key),
+            loose_collation=row.loose_collation,
         )
         if writable and row.is_constant and not column.generated:
             [(constant,)] = connection.execute(f"select ({row.default})::{kind.sql}::text".encode())
@@ -107,8 +143,18 @@ def read_table(connection: Connection, name: str, *, writable: bool = True) -> T
             )
             column = replace(column, constant=None if is_special else constant, fills_itself=constant is not None)
         columns[row.name] = column
-    key: Sequence[str] = next((row.columns for row in constraints if row.kind == "p"), [])
-    return Table(found.name, columns, key, checks, found.relrowsecurity)
+    return Table(
+        name=found.name,
+        oid=found.oid,
+        fingerprint=found.fingerprint,
+        columns=columns,
+        key=key,
+        checks=checks,
+        has_row_security=found.relrowsecurity,
+        may_hide_rows=bool(found.may_hide_rows),
+        has_triggers=found.has_triggers,
+        is_partitioned=found.relkind == "p",
+    )
 
 
 def _resolve(types: Mapping[tuple[int, int], Any], oid: int, modifier: int) -> tuple[ColumnType, list[Any]]:
@@ -128,3 +174,8 @@ def _resolve(types: Mapping[tuple[int, int], Any], oid: int, modifier: int) -> t
 
 def is_empty(connection: Connection, table: Table) -> bool:
     return not connection.execute(f"select from {table.name} limit 1".encode()).fetchall()
+
+
+def hold_definition(connection: Connection, table: Table) -> None:
+    """Keep the table from being altered or emptied until the transaction ends. Readers and writers go on."""
+    connection.execute(f"lock table {table.name} in row exclusive mode".encode())

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
 import psycopg
+from psycopg import sql
 
 from bookshop_ingest.errors import LoadError, Outage, Refusal
 
@@ -45,13 +46,15 @@ class Warehouse:
     def connect(self) -> Iterator[Connection]:
         thread = threading.get_ident()
         if thread in self._open:
+            if self._open[thread].closed:  # A load's failure must reach the ledger even if its connection broke.
+                self._open[thread] = self._new_connection()
             yield self._open[thread]
             return
-        connection = self._open[thread] = self._new_connection()
+        self._open[thread] = self._new_connection()
         try:
-            yield connection
+            yield self._open[thread]
         finally:
-            del self._open[thread]
+            connection = self._open.pop(thread)
             _interrupt(connection)  # A task's timeout can leave a statement running.
             connection.close()
 
@@ -113,8 +116,8 @@ def _interrupt(connection: Connection) -> None:
 def locked_transaction(connection: Connection, name: str) -> Iterator[None]:
     """A transaction that waits for any other of the same name. It blocks no reader."""
     with connection.transaction():
-        connection.execute(_LOAD_SETTINGS)
-        connection.execute("select pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"bookshop {name}"])
+        lock = f"select pg_advisory_xact_lock(hashtextextended({sql.quote(f'bookshop {name}', connection)}, 0))"
+        connection.execute(f"{_LOAD_SETTINGS}{lock}".encode())
         yield
 
 
@@ -129,11 +132,13 @@ def translated_errors(subject: str) -> Iterator[None]:
 def _translate(error: psycopg.Error, subject: str) -> LoadError:
     state = error.sqlstate or ""
     reason, *details = _messages(error)
-    # Class 54 is a row or a key that is too big. The others are a failover and an idle timeout.
-    if (isinstance(error, psycopg.OperationalError) and not state.startswith("54")) or state in ("25006", "25P03"):
+    # Class 54 is a row or a key that is too big, and 55000 a table that lacks a setting. No retry helps those.
+    is_lasting = state.startswith(("54", "55000"))
+    # These two are a failover and an idle timeout.
+    if (isinstance(error, psycopg.OperationalError) and not is_lasting) or state in ("25006", "25P03"):
         return Outage(f"{subject}: the warehouse broke off the work ({reason.splitlines()[0]}); try again")
     # Only these classes are sure to keep values out of their message.
-    if state.startswith(("23", "25", "42", "3F", "0A", "54")):
+    if state.startswith(("23", "25", "42", "3F", "0A")) or is_lasting:
         remedy = "correct the data or the table" if state.startswith(("23", "54")) else "check the DDL and the rights"
         return Refusal(f"{subject}: PostgreSQL refused: {reason}; {remedy}", *details)
     return refused_value(error, subject)

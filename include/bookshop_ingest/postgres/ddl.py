@@ -42,7 +42,8 @@ class DdlFile:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(self.sql.encode()).hexdigest()
+        """The same whatever the comments and the spacing, as rendering a template drops the last line end."""
+        return hashlib.sha256("".join(_stripped(_words(self.sql))).encode()).hexdigest()
 
 
 def parse_ddl(name: str, sql: str) -> DdlFile:
@@ -124,3 +125,12 @@ def read_ddl_file(name: str, folders: Sequence[Path]) -> str:
             except UnicodeError:
                 raise Refusal(f"The table file {name} is not UTF-8; save it as that") from None
     raise Refusal(f"The table file {name} was not found; put it in dags/sql", f"Sought in: {listed(folders)}")
+
+
+def resolve_table(table: str, folders: Sequence[Path]) -> str | DdlFile:
+    """A `table` as a user wrote it: the name of a table, or of a file in one of these folders."""
+    return parse_ddl(table, read_ddl_file(table, folders)) if is_file_name(table) else table
+
+
+def table_name(target: str | DdlFile) -> str:
+    return target.table if isinstance(target, DdlFile) else target

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 
 import numpy as np
 import pyarrow as pa
 
+from bookshop_ingest.contract.table import Column
 from bookshop_ingest.pipeline import Spool
 
 _BUCKET_BITS = 4
 _BOUNDS = np.arange(1, 2**_BUCKET_BITS, dtype=np.uint64) << np.uint64(64 - _BUCKET_BITS)
 # For these, equal values have equal spellings.
-EXACT_TYPES = ("text", "varchar", "isbn", "enum", "int2", "int4", "int8", "date", "timestamp", "timestamptz", "uuid")
+_EXACT_TYPES = ("text", "varchar", "isbn", "enum", "int2", "int4", "int8", "date", "timestamp", "timestamptz", "uuid")
+
+
+def can_hash(key: Iterable[Column]) -> bool:
+    return all(column.type.name in _EXACT_TYPES and not column.loose_collation for column in key)
 
 
 class KeyHashes(ExitStack):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.errors import Refusal
+from bookshop_ingest.postgres import witnesses
 from bookshop_ingest.postgres.catalogue import find_table, read_table
 from bookshop_ingest.postgres.database import Connection, locked_transaction, translated_errors
 from bookshop_ingest.postgres.ddl import DdlFile
-from bookshop_ingest.postgres.ledger import schema
+from bookshop_ingest.postgres.ledger import schema, tables
 
 
 def prepare_table(connection: Connection, target: str | DdlFile) -> Table:
@@ -34,12 +35,23 @@ def _has_run(connection: Connection, ddl: DdlFile) -> bool:
 
 
 def _run(connection: Connection, ddl: DdlFile) -> None:
+    was_missing = find_table(connection, ddl.table) is None
     connection.execute(ddl.sql.encode())
     table = _read_and_compare(connection, ddl)
+    if was_missing:
+        _start_afresh(connection, table)
     connection.execute("delete from bookshop_meta.ddl_files where table_name = %s", [table.name])
     connection.execute(
         "insert into bookshop_meta.ddl_files (table_name, digest) values (%s, %s)", [table.name, ddl.digest]
     )
+
+
+def _start_afresh(connection: Connection, table: Table) -> None:
+    """A table that has just been made holds no load's rows, even if its file has seeded some."""
+    table_id = tables.identify(connection, table, is_new=True)
+    tables.forget_loads(connection, table_id)
+    seeded, _ = witnesses.count_rows(connection, table)
+    tables.note_count(connection, table_id, seeded, has_unknown_rows=False)
 
 
 def _read_and_compare(connection: Connection, ddl: DdlFile) -> Table:

@@ -45,21 +45,18 @@ class Visit:
         if not (reader.dag_ids or reader.sees_loose_loads):
             raise Notice(403, "Nothing to show", "You may not read any DAG, and so none of their loads.")
         try:
-            with (
-                self._warehouse().connect() as connection,
-                translated_errors("Reading the ledger"),
-                connection.transaction(),
-            ):
-                connection.execute(
-                    "set transaction read only; set local statement_timeout = '15s'; set local jit = off"
-                )
-                if not schema.stored_version(connection):
+            with self._warehouse().connect() as connection, translated_errors("Reading the ledger"):
+                if not schema.upgrade_if_present(connection):
                     raise Notice(
                         200,
                         "Nothing has been loaded yet",
                         "The warehouse is empty. Run a DAG, and its loads will appear here.",
                     )
-                yield Ledger(connection, reader)
+                with connection.transaction():
+                    connection.execute(
+                        "set transaction read only; set local statement_timeout = '15s'; set local jit = off"
+                    )
+                    yield Ledger(connection, reader)
         except LoadError as error:
             title = "The warehouse is not answering" if isinstance(error, Outage) else "The ledger cannot be read"
             raise Notice(503, title, error.headline) from None

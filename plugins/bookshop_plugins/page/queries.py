@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from psycopg.rows import dict_row
 
+from bookshop_ingest.limits import ROWS_PER_PART
 from bookshop_ingest.postgres.database import Connection
 
 Row: TypeAlias = dict[str, Any]
@@ -107,18 +108,20 @@ class Ledger:
     def rejects(self, load: Row, causes: list[int], *, after: int, limit: int) -> list[Row]:
         """The first rejects of each cause."""
         return self._rows(
-            """
+            f"""
             select reject.* from unnest(%(causes)s::integer[]) as sought (cause)
             cross join lateral (
-                select row_number, cause, column_name, left(value, 200) as value, reason, left(raw::text, 600) as raw
+                select part, part_number * {ROWS_PER_PART} + row_number as place, row_number, cause,
+                       column_name, left(value, 200) as value, reason, left(raw::text, 600) as raw
                 from bookshop_meta.rejects
-                where load_id = %(id)s and cause = sought.cause and row_number > %(after)s
-                order by row_number limit %(limit)s
+                where load_id = %(id)s and cause = sought.cause and (part_number, row_number) > (%(part)s, %(row)s)
+                order by part_number, row_number limit %(limit)s
             ) reject
             """,
-            id=load["load_id"],
+            id=load["rejects_load_id"] or load["load_id"],
             causes=causes,
-            after=after,
+            part=after // ROWS_PER_PART,
+            row=after % ROWS_PER_PART,
             limit=limit,
         )
 

@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from stdnum import isbn
 
-from bookshop_ingest.feeds.api import load_records
 from bookshop_ingest.json_text import decode_json
 from tests.support.database import counts
 from tests.support.files import as_csv
@@ -120,9 +119,8 @@ def test_each_spelling_is_stored_exactly_or_rejected(db, kind, batch_rows):
 def test_a_value_alone_gives_what_it_gives_among_others(db, kind):
     """Alone, a value may take a check's quick way."""
     db.create(f"id integer primary key, v {kind}")
-    with (destination := db.destination(max_rejected=1)).warehouse.connect():
-        for number, value in enumerate(CASES[kind]):
-            load_records(destination, [{"id": number, "v": value}], "records")
+    for number, value in enumerate(CASES[kind]):
+        db.load_records([{"id": number, "v": value}], max_rejected=1)
     found = dict(db.rows())
     assert {value: found.get(number, REJECTED) for number, value in enumerate(CASES[kind])} == CASES[kind]
 

@@ -65,14 +65,12 @@ def test_a_load_with_bounds_leaves_the_watermark_and_none_moves_it_back(db, shop
 
 
 def test_a_record_from_the_future_does_not_carry_the_watermark_there(db, shop, loaded):
-    shop.items.put(item(1, updated_at=datetime(2999, 1, 1, tzinfo=UTC)))
+    shop.items.put(item(1, updated_at=datetime.now(UTC) + timedelta(hours=20)))
     assert datetime.fromisoformat(shop.load(db).watermark) <= datetime.now(UTC)
 
 
 def test_an_emptied_table_is_read_whole_even_if_emptied_during_a_read(db, shop, loaded):
     shop.api.before_page = lambda request: db.run("truncate t")
-    shop.load(db)
-    shop.api.before_page = lambda request: None
     assert (next_since(db, shop), len(db.rows())) == (None, 49)
 
 

@@ -3,7 +3,7 @@ import pytest
 from bookshop_ingest.feeds.describe import describe
 from bookshop_ingest.options import Options
 from bookshop_ingest.postgres.ddl import parse_ddl
-from bookshop_ingest.sources.files.stores import local_file
+from bookshop_ingest.sources.files.stores import LocalFiles
 from tests.support.files import as_csv, as_json_lines, as_xlsx
 
 ROWS = [
@@ -20,7 +20,7 @@ ROWS = [
 )
 def test_the_described_table_takes_its_file(db, content):
     path = db.write(content, "Acme Prices.dat")
-    table = parse_ddl("acme.sql", describe(local_file(path), Options()))
+    table = parse_ddl("acme.sql", describe(LocalFiles().file(path), Options()))
     assert (table.table, list(table.columns.values())) == (
         "raw.acme_prices",
         [
@@ -38,15 +38,17 @@ def test_the_described_table_takes_its_file(db, content):
 
 
 def test_a_doubt_is_named_beside_its_column(db):
-    assert "date,  -- ambiguous: pass date_order=" in describe(local_file(db.write("day\n03/04/2026\n")), Options())
+    assert "date,  -- ambiguous: pass date_order=" in describe(
+        LocalFiles().file(db.write("day\n03/04/2026\n")), Options()
+    )
 
 
 def test_awkward_headers_give_a_table_that_takes_the_file(db):
     path = db.write("_id,Discount %,Discount,Phone,Price,price\na,5,1,+4915112345,1,2\n")
-    db.load(path, table=parse_ddl("a.sql", describe(local_file(path), Options(), "t")))
+    db.load(path, table=parse_ddl("a.sql", describe(LocalFiles().file(path), Options(), "t")))
     assert db.rows() == [("a", 5, 1, "+4915112345", 1, 2, 1)]
 
 
 def test_one_bad_value_is_named_and_does_not_make_a_column_text(db):
-    ddl = describe(local_file(db.write("n\n1\n2\nn/a\n3\n4\n")), Options())
+    ddl = describe(LocalFiles().file(db.write("n\n1\n2\nn/a\n3\n4\n")), Options())
     assert 'bigint,  -- 1 would be rejected, such as "n/a"' in ddl

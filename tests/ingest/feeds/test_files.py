@@ -1,12 +1,12 @@
 """Each file exactly once."""
 
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import pytest
 
 from bookshop_ingest.errors import Outage, Refusal
-from bookshop_ingest.feeds import files as file_feeds
-from bookshop_ingest.sources.files.stores import Bucket
+from bookshop_ingest.sources.files.s3 import Bucket
 from tests.support.database import counts
 
 KEYED = "id integer primary key, name text"
@@ -72,12 +72,15 @@ def test_over_a_thousand_keys_and_odd_ones_are_listed_and_load(db, s3):
     assert s3.load(db, pattern="*.csv").inserted == len(odd)
 
 
-def test_a_file_replaced_after_its_listing_is_not_loaded_under_the_old_etag(db, s3):
+def test_a_file_replaced_after_its_listing_is_not_loaded_under_the_old_etag(db, s3, monkeypatch):
     db.create(KEYED)
-    listed = s3.bucket.file(s3.put("a.csv", keyed([1])))
+    s3.put("a.csv", keyed([1]))
+    listed = s3.bucket.files(s3.prefix)
     s3.put("a.csv", keyed([1], "b"))
-    with pytest.raises(Outage, match="replaced"):
-        file_feeds.load_file(db.destination(), listed)
+    with monkeypatch.context() as patch:
+        patch.setattr(Bucket, "files", lambda *_: listed)
+        with pytest.raises(Outage, match="replaced"):
+            s3.load(db)
     assert (s3.load(db).inserted, names(db)) == (1, "b")
 
 
@@ -98,7 +101,7 @@ class TestAppend:
 
     def test_a_renamed_copy_is_skipped_with_a_note(self, db, s3):
         s3.put("monday (1).csv", "name\na\n")
-        assert "has the same content as" in s3.load(db).notes[-1]
+        assert "has the same content as" in s3.load(db, on_repeat="skip").notes[-1]
         assert (s3.load(db).load_ids, names(db)) == ((), "ab")
 
     def test_new_content_under_a_loaded_name_needs_on_change(self, db, s3):
@@ -116,7 +119,7 @@ class TestAppend:
 
     def test_a_mix_up_between_two_files_costs_neither_its_rows(self, db, s3):
         s3.put("wednesday.csv", "name\na\n")
-        s3.load(db)
+        s3.load(db, on_repeat="skip")
         s3.put("wednesday.csv", "name\nc\n")
         s3.put("tuesday.csv", "name\na\n")
         with pytest.raises(Refusal, match=r"(?s)came as a copy.*cannot be its own correction"):
@@ -125,7 +128,7 @@ class TestAppend:
 
     def test_a_reload_never_doubles_rows(self, db, s3):
         s3.put("copy.csv", "name\na\n")
-        assert (counts(s3.load(db, reload=True)), names(db)) == ({"inserted": 2, "deleted": 2}, "ab")
+        assert (counts(s3.load(db, reload=True, on_repeat="skip")), names(db)) == ({"inserted": 2, "deleted": 2}, "ab")
 
     def test_replacing_needs_load_id(self, db, s3):
         db.run("alter table t drop _load_id")
@@ -144,7 +147,7 @@ class TestSnapshot:
     @pytest.fixture(autouse=True)
     def loaded(self, db, s3):
         db.create("id integer primary key, name varchar(3) check (name <> 'no')")
-        s3.put("0.csv", keyed([99]))
+        s3.put("0.csv", keyed([7]))
         s3.put("1.csv", keyed(range(8)))
         assert counts(s3.load(db, snapshot=True)) == {"inserted": 8}
 
@@ -153,7 +156,7 @@ class TestSnapshot:
         s3.put(keys[0], keyed(range(2, 8), "b"))
         assert counts(s3.load(db, snapshot=True)) == {"updated": 6, "deleted": 2}
         s3.put(keys[1], keyed(range(8)))
-        assert counts(s3.load(db, snapshot=True)) == {"inserted": 2, "updated": 6}
+        assert counts(s3.load(db, snapshot=True, on_repeat="load")) == {"inserted": 2, "updated": 6}
 
     @pytest.mark.parametrize("kept", [range(5), []])
     def test_deleting_too_much_is_refused(self, db, s3, kept):
@@ -202,17 +205,26 @@ class TestAnOlderFileRetriedAfterANewerOne:
         assert counts(self.retry(db, s3, version_column=version)) == {"inserted": 1, "superseded": 1, "rejected": 1}
         assert db.rows("id, name") == [(1, "new"), (2, "b")]
 
-    def test_it_is_refused_where_nothing_can_tell(self, db, s3):
+    def test_the_newer_one_loads_again_where_nothing_can_tell(self, db, s3):
         db.create(KEYED)
+        assert len(self.retry(db, s3).load_ids) == 2
+        assert db.rows() == [(1, "new"), (2, "b")]
+
+    def test_it_is_refused_if_the_newer_one_is_gone_too(self, db, s3):
+        db.create(KEYED)
+        s3.put("newer.csv", keyed([1], "new"))
+        s3.load(db)
+        s3.delete("newer.csv")
+        s3.put("older.csv", keyed([1], "old"), datetime(2025, 1, 1, tzinfo=UTC))
         with pytest.raises(Refusal, match="is older than"):
-            self.retry(db, s3)
+            s3.load(db)
+        assert names(db) == "new"
 
     def test_load_id_cannot_tell_of_a_row_that_the_newer_file_confirmed(self, db, s3):
         db.create(f"{KEYED}, _load_id bigint")
         s3.put("oldest.csv", keyed([1], "new"))
-        with pytest.raises(Refusal, match="is older than"):
-            self.retry(db, s3)
-        assert names(db) == "new"
+        self.retry(db, s3)
+        assert db.rows("id, name") == [(1, "new"), (2, "b")]
 
     def test_an_equal_version_cannot_tell_but_load_id_can(self, db, s3):
         db.create(f"{KEYED}, revision integer, _load_id bigint")

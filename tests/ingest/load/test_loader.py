@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from bookshop_ingest.errors import Outage, Refusal
-from bookshop_ingest.feeds import files as file_feeds
+from bookshop_ingest.feeds.files import load_file
 from bookshop_ingest.postgres.ddl import parse_ddl
 from bookshop_ingest.postgres.ledger import schema
 from bookshop_ingest.postgres.ledger.reject_report import rejects_csv
-from bookshop_ingest.sources.files.stores import local_file
+from bookshop_ingest.sources.files.stores import LocalFiles
 from bookshop_local.ports import free_port
 from bookshop_local.processes import wait_until
 from tests.support.database import Database, counts
@@ -86,7 +86,7 @@ def test_readers_are_not_blocked_and_a_cancelled_load_leaves_nothing(db):
     trigger(db, "perform pg_sleep(60); return new")
     destination = db.destination()
     with ThreadPoolExecutor() as pool:
-        loading = pool.submit(file_feeds.load_file, destination, local_file(db.write(numbered([5, 6]))))
+        loading = pool.submit(load_file, destination, "", LocalFiles(), str(db.write(numbered([5, 6]))))
         wait_until(lambda: db.run("select 1 from pg_stat_activity where wait_event = 'PgSleep'"), "the load")
         assert db.rows() == [(0, 1)]
         destination.warehouse.cancel()
@@ -117,7 +117,7 @@ def test_a_load_outlasts_the_servers_timeouts(stack, db):
 
     def slow_api():
         threading.Event().wait(0.6)
-        assert db.run("select from pg_locks where relation = 't'::regclass") in ([], None)
+        assert db.run("select mode from pg_locks where relation = 't'::regclass") == []
         yield {"id": 1}
 
     strict = Database(stack.warehouse | {"dbname": "pooled", "options": timeouts})

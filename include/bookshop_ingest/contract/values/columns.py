@@ -1,4 +1,4 @@
-"""From a column's type to its check."""
+"""From a column's type to the function that converts its cells."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bookshop_ingest import limits
-from bookshop_ingest.batches import ApiOrigin, Cells, FileOrigin, ReadContext, Rows, Source, mask, text_bytes, without
-from bookshop_ingest.contract.table import Column, ColumnType
+from bookshop_ingest.batches import Cells, FormatRules, ReadContext, Rows, Source, mask, text_bytes, without
+from bookshop_ingest.contract.table import TEXT_TYPES, Column, ColumnType
 from bookshop_ingest.contract.values import documents, numbers, text, times
 from bookshop_ingest.contract.values.conventions import Convention
 from bookshop_ingest.contract.values.converted import Converted, Converter
@@ -25,35 +25,38 @@ from bookshop_ingest.options import Options
 _INTEGERS = {"int2": pa.int16(), "int4": pa.int32(), "int8": pa.int64()}
 _FLOATS = {"float4": pa.float32(), "float8": pa.float64()}
 _TIMESTAMPS = {"timestamptz": times.INSTANT, "timestamp": times.WALL_CLOCK}
-_KEEPS_SPACES = ("text", "varchar", "bpchar", "citext", "json", "jsonb")
+_KEEPS_SPACES = (*TEXT_TYPES, "json", "jsonb")
 _HEADER_BYTES = 4  # PostgreSQL adds this to a length or a precision in `atttypmod`.
 
 
 @dataclass
 class Converters:
-    """The checks of one load. What they learn of each column's spelling outlives a reread."""
+    """A converter for each column of one load. What they learn of its spelling outlives a reread.
+
+    :param rules: those of the batch in hand
+    """
 
     source: Source
     options: Options
     context: ReadContext
-    separator: str | None = None
-    _checks: dict[str, Converter] = field(default_factory=dict)
+    rules: FormatRules = field(default_factory=FormatRules)
+    _converters: dict[str, Converter] = field(default_factory=dict)
     _conventions: list[Convention] = field(default_factory=list)
 
-    def check(self, column: Column, cells: Cells, rows: Rows) -> Converted:
-        if column.name not in self._checks:
-            self._checks[column.name] = self._check_for(column.name, column.type)
-        return self._checks[column.name](cells, rows)
+    def convert(self, column: Column, cells: Cells, rows: Rows) -> Converted:
+        if column.name not in self._converters:
+            self._converters[column.name] = self._converter_for(column.name, column.type)
+        return self._converters[column.name](cells, rows)
 
     def tidy(self, cells: Cells, name: str, kind: str = "text") -> Cells:
-        """Without NUL, padding and markers for no value. An API's text is otherwise kept as it came."""
+        """Without NUL, padding and markers for no value."""
         values = cells.text
         content = np.frombuffer(text_bytes(values), np.uint8)
         lowest = content.min(initial=0x7F)
         if lowest == 0:
             self.context.note(f"{name}: NUL characters were removed")
             values = pc.replace_substring(values, "\0", "")
-        if isinstance(self.source.origin, FileOrigin) or kind not in _KEEPS_SPACES:
+        if self.rules.trims_text or kind not in _KEEPS_SPACES:
             if lowest <= ord(" ") or content.max(initial=0) > 0x7F:
                 values = pc.utf8_trim_whitespace(values)
             if pc.min(pc.binary_length(values)).as_py() == 0:
@@ -78,12 +81,12 @@ class Converters:
                 *(str(convention.doubt) for convention in doubtful),
             )
 
-    def _check_for(self, name: str, kind: ColumnType) -> Converter:
+    def _converter_for(self, name: str, kind: ColumnType) -> Converter:
         where: dict[str, Any] = {"context": self.context, "column": name, "source": self.source.name}
         precision = kind.modifier if kind.modifier >= 0 else 6
         match kind.name:
             case "array" if kind.element:
-                element = self._check_for(name, kind.element)
+                element = self._converter_for(name, kind.element)
                 return partial(documents.to_array, element=element, **where)
             case "json" | "jsonb":
                 return partial(documents.to_json, **where)
@@ -115,16 +118,14 @@ class Converters:
 
     def _spelling(self, name: str) -> numbers.Spelling:
         convention = self._convention(name, "decimal", [".", ","])
-        return numbers.Spelling(convention, self.context, self.source.name, self.separator)
+        return numbers.Spelling(convention, self.context, self.source.name, lambda: self.rules)
 
     def _times(self, name: str) -> times.Times:
-        origin = self.source.origin
-        unix = isinstance(origin, ApiOrigin) and origin.unix_times
         convention = self._convention(name, "date_order", list(ORDERS))
-        return times.Times(convention, ZoneInfo(self.options.timezone), unix)
+        return times.Times(convention, ZoneInfo(self.options.timezone), lambda: self.rules)
 
     def _convention(self, name: str, option: str, ways: list[str]) -> Convention:
-        self._conventions.append(Convention(self.source.name, name, option, ways, getattr(self.options, option)))
+        self._conventions.append(Convention(self.source, name, option, ways, getattr(self.options, option)))
         return self._conventions[-1]
 
 

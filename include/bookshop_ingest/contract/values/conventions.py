@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from bookshop_ingest.batches import Mask, Rows
+from bookshop_ingest.batches import Mask, Rows, Source
 from bookshop_ingest.errors import Refusal, shown
 
 SAMPLE_VALUES = 10_000
@@ -26,7 +26,7 @@ class Convention:
     :param option: the option that names a way, such as `decimal`
     """
 
-    def __init__(self, source: str, column: str, option: str, ways: list[str], declared: str | None) -> None:
+    def __init__(self, source: Source, column: str, option: str, ways: list[str], declared: str | None) -> None:
         self.option = option
         self.ways = [declared] if declared else ways
         self.column = column
@@ -56,7 +56,7 @@ class Convention:
             return None
         row, value = self._example
         choices = " or ".join(f'{self.option}="{way}"' for way in self.ways)
-        return f"row {row}, {self.column}: {shown(value)} can be read two ways; pass {choices}"
+        return f"{self._source.row_name(row)}, {self.column}: {shown(value)} can be read two ways; pass {choices}"
 
     def observe(self, text: pa.Array, rows: Rows, fits: Mapping[str, Mask], *, defaults: Mask | None = None) -> None:
         """Take in the values whose meaning depends on the way.
@@ -76,8 +76,8 @@ class Convention:
         if (strays := telling & ~readable).any():
             index = int(strays.argmax())
             raise Refusal(
-                f"{self._source}, row {rows[index]}, {self.column} is written another way than the values "
-                f"before it; correct the source, or pass {self.option}= to reject such rows",
+                f"{self._source.name}, {self._source.row_name(rows[index])}, {self.column} is written another way "
+                f"than the values before it; correct the source, or pass {self.option}= to reject such rows",
                 f'{shown(text[index].as_py())} does not fit {self.option}="{self.way}"',
             )
         if was_guessing and self.way != guess:

@@ -1,4 +1,4 @@
-"""The result of a check, and the slow lane that all checks share."""
+"""A column's converted values, and the slow lane that all converters share."""
 
 from __future__ import annotations
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
 
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bookshop_ingest import limits
-from bookshop_ingest.batches import Cells, Mask, ReadContext, Rows, mask, matches, present, without
+from bookshop_ingest.batches import Cells, FormatRules, Mask, ReadContext, Rows, mask, matches, present, without
 from bookshop_ingest.contract.values.conventions import Convention
 from bookshop_ingest.contract.values.converted import BadValue, Converted, each_distinct
 from bookshop_ingest.errors import Refusal
@@ -33,7 +34,7 @@ class Spelling:
     convention: Convention
     context: ReadContext
     source: str
-    separator: str | None
+    rules: Callable[[], FormatRules]
     symbols: set[str] = field(default_factory=set)
 
     def plain(self, cells: Cells, rows: Rows) -> Converted:
@@ -52,7 +53,7 @@ class Spelling:
         needs_other = self.convention.is_open or (marked & ~fits[way]).any()
         fits[other] = matches(typed, _PATTERNS[other]) if needs_other else np.zeros(len(rows), bool)
         # Semicolons part the cells just where commas are decimal marks, so `1.250` is in doubt there.
-        defaults = ~has_comma & (self.separator != ";")
+        defaults = ~has_comma & (self.rules().separator != ";")
         self.convention.observe(typed, rows, {mark: fit & marked for mark, fit in fits.items()}, defaults=defaults)
 
         way = self.convention.way

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bookshop_ingest.batches import Cells, Rows, mask, matches, present, without
+from bookshop_ingest.batches import Cells, FormatRules, Rows, mask, matches, present, without
 from bookshop_ingest.contract.values.conventions import Convention
 from bookshop_ingest.contract.values.converted import BadValue, Converted, each_distinct
 from bookshop_ingest.contract.values.dates import (
@@ -46,7 +46,7 @@ class Times:
 
     convention: Convention
     zone: ZoneInfo
-    unix: bool
+    rules: Callable[[], FormatRules]
 
     def to_date(self, cells: Cells, rows: Rows) -> Converted:
         with suppress(pa.ArrowInvalid):  # Arrow takes only real days, spelt YYYY-MM-DD.
@@ -80,7 +80,7 @@ class Times:
 
     def _read(self, cells: Cells, rows: Rows) -> tuple[Converted, pa.Array]:
         """Each value's wall clock, and its offset from UTC where it states one."""
-        counted = matches(cells.text, r"-?\d{1,12}(\.\d+)?") if self.unix else np.zeros(len(rows), bool)
+        counted = matches(cells.text, r"-?\d{1,12}(\.\d+)?") if self.rules().time_unit else np.zeros(len(rows), bool)
         text = without(cells.text, counted)
         parts = pc.extract_regex(text, _PARTS)
         day, clock, zone = parts.flatten()

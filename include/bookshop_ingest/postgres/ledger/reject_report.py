@@ -23,26 +23,32 @@ _LONGEST_CELL = 32_000
 def rejects_csv(connection: Connection, load_id: int) -> Iterator[bytes]:
     """UTF-8 with a byte order mark, without which Excel garbles accents."""
     found = (
-        schema.stored_version(connection)
+        schema.upgrade_if_present(connection)
         and connection.execute(
-            "select source, rejected > 0 and not has_rejects from bookshop_meta.loads where load_id = %s", [load_id]
+            """
+            select holder.load_id, holder.source, holder.rejected > 0 and not holder.has_rejects
+            from bookshop_meta.loads as asked
+            join bookshop_meta.loads as holder on holder.load_id = coalesce(asked.rejects_load_id, asked.load_id)
+            where asked.load_id = %s
+            """,
+            [load_id],
         ).fetchone()
     )
     if not found:
         raise Refusal(f"The ledger has no load {load_id}; take the id from a receipt or the Bookshop page")
-    source, were_pruned = found
+    holder_id, source, were_pruned = found
     if were_pruned:
         raise Refusal(f"The rejects of load {load_id} were pruned for their age; load the file again to see them")
 
     yield b"\xef\xbb\xbf" + _lines([("file", "row", "column", "value", "reason", "whole row")])
     with connection.transaction(), connection.cursor("rejects") as cursor:
         cursor.execute(
-            "select row_number, column_name, value, reason, raw from bookshop_meta.rejects "
-            "where load_id = %s order by row_number",
-            [load_id],
+            "select concat_ws(', ', %s::text, part), row_number, column_name, value, reason, raw "
+            "from bookshop_meta.rejects where load_id = %s order by part_number, row_number",
+            [source, holder_id],
         )
         while rejects := cursor.fetchmany(2_000):
-            yield _lines([(source, *reject, json.dumps(raw, ensure_ascii=False)) for *reject, raw in rejects])
+            yield _lines([(*reject, json.dumps(raw, ensure_ascii=False)) for *reject, raw in rejects])
 
 
 def _lines(rows: Sequence[Sequence[Any]]) -> bytes:

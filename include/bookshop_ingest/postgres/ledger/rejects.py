@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from bookshop_ingest.contract.rejects import Rejects
+from bookshop_ingest.limits import ROWS_PER_PART
 from bookshop_ingest.postgres.database import Connection
 
 KEPT_DAYS = 90
 
 
-def store(connection: Connection, load_id: int, rejects: Rejects) -> None:
+def store(connection: Connection, load_id: int, rejects: Rejects, parts: Sequence[str]) -> None:
+    """:param parts: the name of each of the source's parts"""
     causes = {cause: number for number, (cause, _) in enumerate(rejects.causes.most_common())}
-    statement = "copy bookshop_meta.rejects (load_id, row_number, cause, column_name, value, reason, raw) from stdin"
+    columns = "load_id, part, part_number, row_number, cause, column_name, value, reason, raw"
+    statement = f"copy bookshop_meta.rejects ({columns}) from stdin"
     for chunk in rejects:
         with connection.cursor().copy(statement) as copy:
             for each in chunk:
                 cause, reason = causes[each.column, each.reason], each.reason + each.detail
                 raw = json.dumps(_storable(each.raw), ensure_ascii=False)
-                copy.write_row((load_id, each.row, cause, each.column, _storable(each.value), reason, raw))
+                part, row = divmod(each.row, ROWS_PER_PART)
+                place = _storable(parts[part]) or None, part, row
+                copy.write_row((load_id, *place, cause, each.column, _storable(each.value), reason, raw))
 
 
 def _storable(value: Any) -> Any:

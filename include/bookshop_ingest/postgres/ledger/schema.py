@@ -43,3 +43,11 @@ def upgrade(connection: Connection) -> None:
         for version, script in enumerate(migrations()[applied:], applied + 1):
             connection.execute(script.encode())
             connection.execute("insert into bookshop_meta.migrations (version) values (%s)", [version])
+
+
+def upgrade_if_present(connection: Connection) -> bool:
+    """For a reader, which must not make a ledger where there is none. Returns whether there is one."""
+    version = stored_version(connection)
+    if 0 < version < len(migrations()):
+        upgrade(connection)
+    return bool(version)

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 import httpx
 import tenacity
 
-from bookshop_ingest.errors import Outage
+from bookshop_ingest.errors import Outage, Refusal
 from bookshop_ingest.sources.api import exports
 from bookshop_ingest.sources.api.client import (
     BACKOFF,
@@ -104,3 +104,23 @@ class ExportWatcher:
                 pause = min(max(error.retry_after, _SHORTEST_PAUSE), LONGEST_RETRY_AFTER)
                 self._not_before = max(self._not_before, time.monotonic() + pause)
             raise
+
+
+async def poll_until_ended(
+    look_up: Callable[[], Awaitable[tuple[str, str]]], interval: float, deadline: float | None
+) -> tuple[str, str]:
+    """A job's last status and the reason for it. An outage is waited out, until the deadline."""
+    reason = ""
+    while True:
+        try:
+            status, reason = await look_up()
+        except Refusal as refusal:
+            return exports.REFUSED, refusal.headline
+        except Outage as outage:
+            if outage.headline != reason:
+                log.warning("Polling goes on: %s", outage)
+            status, reason = exports.Status.PENDING.value, outage.headline
+        remaining = (deadline or float("inf")) - time.time()
+        if status != exports.Status.PENDING or remaining <= 0:
+            return status, reason
+        await asyncio.sleep(min(interval, remaining))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from bookshop_ingest.errors import Outage, Refusal
+from bookshop_ingest.errors import LoadError, Outage, Refusal
 from bookshop_ingest.sources.api.client import (
     DENIED,
     LONGEST_RETRY_AFTER,
@@ -26,6 +27,11 @@ from bookshop_ingest.sources.api.client import (
 )
 from bookshop_ingest.sources.api.settings import Api, check_endpoint
 from bookshop_ingest.sources.api.span import Span
+
+log = logging.getLogger(__name__)
+
+# What a trigger reports, in place of a status, when the API will not say.
+REFUSED = "refused"
 
 
 class Status(StrEnum):
@@ -95,6 +101,17 @@ def cancel(client: Client, job_id: str) -> None:
     with unless_ended():
         # Few attempts: a task that is being killed has only seconds.
         client.request("DELETE", job_url(client.api, job_id), attempts=5)
+
+
+def abandon(api: Api, job_id: str | None) -> None:
+    """Cancel a job if that can be done. It gets a client of its own, since the task's may have been told to stop."""
+    if job_id:
+        client = Client(api)
+        try:
+            with client.http:
+                cancel(client, job_id)
+        except LoadError as error:
+            log.warning("Export %s could not be cancelled: %s", job_id, error)
 
 
 @contextmanager

@@ -127,7 +127,6 @@ def check_endpoint(endpoint: str) -> None:
 
 def source_name(conn_id: str, endpoint: str) -> str:
     """What the ledger calls an endpoint. A key in its query is left out."""
-    check_endpoint(endpoint)
     path = endpoint.lstrip("/")
     if (masked := mask_secrets(path)) != path:  # Each value still needs a watermark of its own.
         return f"{conn_id}:{masked} #{hashlib.sha256(path.encode()).hexdigest()[:8]}"

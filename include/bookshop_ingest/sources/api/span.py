@@ -3,7 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
+
+from bookshop_ingest.errors import Refusal
+
+
+@dataclass(frozen=True)
+class Range:
+    """What a user asks for. With neither bound, the read starts `lookback` before the watermark."""
+
+    since: datetime | None = None
+    until: datetime | None = None
+    lookback: timedelta = timedelta(hours=1)
+
+    def __post_init__(self) -> None:
+        if self.since and self.until and self.since >= self.until:
+            raise Refusal("since= must come before until=, which is exclusive")
 
 
 @dataclass(frozen=True)

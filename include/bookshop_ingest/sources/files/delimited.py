@@ -20,7 +20,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from bookshop_ingest import limits
-from bookshop_ingest.batches import Batch, BrokenRow, Cells, ReadContext, matches
+from bookshop_ingest.batches import Batch, BrokenRow, Cells, FormatRules, ReadContext, matches
 from bookshop_ingest.errors import Refusal, row_too_long
 from bookshop_ingest.sources.files.header import Header, best_header, column_names
 
@@ -159,7 +159,7 @@ def _from_rows(rows: Sequence[list[str]], first_row: int, layout: _Layout) -> Ba
 
 def _batch(rows: np.ndarray, columns: Sequence[pa.Array], broken: list[BrokenRow], layout: _Layout) -> Batch:
     named = dict(zip(layout.names, map(Cells, columns), strict=False))
-    return Batch(rows, named, broken, separator=layout.separator)
+    return Batch(rows, named, broken, FormatRules(separator=layout.separator))
 
 
 class _Scanner:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bookshop_ingest import limits
-from bookshop_ingest.errors import EmptyFile, Refusal, listed
+from bookshop_ingest.errors import EmptyFile, NoTable, Refusal, listed
 from bookshop_ingest.names import normalise
 
 _LONGEST_NAME = 200
@@ -54,7 +54,7 @@ def column_names(header: Header | None, names: frozenset[str], source: str) -> l
     if header is None:
         raise EmptyFile(source)
     if names and not header.score:
-        raise Refusal(
+        raise NoTable(
             f"{source}: none of the first {limits.HEADER_ROWS} rows names a column of the table; "
             'add a header row, or map its names with columns={"Their name": "column"}',
             f"The likeliest header: {listed(header.cells)}",

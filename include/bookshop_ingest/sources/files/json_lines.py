@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bookshop_ingest import limits
-from bookshop_ingest.batches import Batch, ReadContext
+from bookshop_ingest.batches import RECORDS_IN_A_FILE, Batch, ReadContext
 from bookshop_ingest.errors import EmptyFile, Refusal, row_too_long, shown
 from bookshop_ingest.json_text import decode_as_sent, too_deep
 from bookshop_ingest.records import to_batches
@@ -43,6 +43,6 @@ def read_json_lines(blocks: Iterator[str], context: ReadContext, source: str) ->
             if is_empty and isinstance(records[0], list):
                 raise Refusal(f"{source} holds a JSON list; ask for JSON Lines, with one record to a line")
             is_empty = False
-            yield from to_batches(records, np.array(rows), source=source, names=context.names)
+            yield from to_batches(records, np.array(rows), source=source, names=context.names, rules=RECORDS_IN_A_FILE)
     if is_empty:
         raise EmptyFile(source)

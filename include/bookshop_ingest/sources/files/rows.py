@@ -22,16 +22,12 @@ def data_rows(batches: Iterable[Batch], context: ReadContext) -> Iterator[Batch]
         batch = _without_filler(batch, context)
         if held is None:
             held = batch
-        elif _size(batch):
-            if _size(held):
+        elif batch.size:
+            if held.size:
                 yield held
             held = batch
     if held is not None:
         yield _without_total(held, context)
-
-
-def _size(batch: Batch) -> int:
-    return len(batch.rows) + len(batch.broken)
 
 
 def _without_filler(batch: Batch, context: ReadContext) -> Batch:

@@ -25,6 +25,8 @@ def read_blocks(
     """Whole lines, about `size` characters at a time."""
     pending = ""
     for index, text in enumerate(_decode(stream, context, source, encoding)):
+        if text:
+            context.ends_with_line_end = text.endswith(("\n", "\r", "\x1a"))
         pending += text if index else text.removeprefix("\ufeff")
         start = 0
         while end := _line_end(pending, start + size):

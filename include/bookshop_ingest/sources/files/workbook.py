@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import zipfile
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import date, time, timedelta
 from decimal import Decimal
 from itertools import islice
-from typing import IO, Any
+from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 from python_calamine import (
@@ -23,27 +24,83 @@ from python_calamine import (
 
 from bookshop_ingest import limits
 from bookshop_ingest.batches import Batch, BrokenRow, Cells, ReadContext
-from bookshop_ingest.errors import Refusal, listed
+from bookshop_ingest.errors import NoTable, Refusal, listed
 from bookshop_ingest.options import Options
 from bookshop_ingest.records import chunks
-from bookshop_ingest.sources.files.header import Header, best_header, column_names
-from bookshop_ingest.sources.files.rows import is_total
+from bookshop_ingest.sources.files.header import best_header, column_names
+from bookshop_ingest.sources.files.patterns import Pattern
+from bookshop_ingest.sources.files.rows import data_rows, is_total
+from bookshop_ingest.sources.files.shelf import digest_of_blocks
+from bookshop_ingest.sources.files.unpacking import Member
 from bookshop_ingest.sources.files.workbook_scan import Place, SheetXml, damaged_workbook, scan_workbook
 
+_DIGESTED = msgspec.json.Encoder(enc_hook=str)
 
-def read_workbook(stream: IO[bytes], context: ReadContext, source: str, options: Options) -> Iterator[Batch]:
-    with zipfile.ZipFile(stream) as archive:
-        scans = scan_workbook(archive, source)
-        stream.seek(0)
-        try:
-            sheet, header = _choose_sheet(CalamineWorkbook.from_filelike(stream), context, source, options.sheet)
+
+class Workbook:
+    """An open workbook. One that is past the limits is refused."""
+
+    def __init__(self, member: Member) -> None:
+        self._source = member.where
+        if "xl/workbook.xml" not in member.archive.namelist():
+            raise Refusal(f"{self._source} is an .ods or .xlsb workbook; have it saved as xlsx or CSV")
+        self._scans = scan_workbook(member.archive, self._source)
+        self._sheets: dict[str, CalamineSheet] = {}
+        with self._errors():
+            self._workbook = CalamineWorkbook.from_filelike(member.open_seekable())
+
+    def sheet_names(self, pattern: Pattern | None) -> list[str]:
+        """The visible sheets, or those that match. A hidden sheet is read only if it is named in full."""
+        sheets = [sheet for sheet in self._workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+        named = [sheet.name for sheet in sheets if pattern and sheet.name.casefold() == pattern.text.casefold()]
+        visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+        matching = named or [name for name in visible if not pattern or pattern.matches(name)]
+        if not matching:
+            sought = f"sheet {pattern.text!r}" if pattern else "visible sheet"
+            raise NoTable(
+                f"{self._source} has no {sought}; name one with sheet=",
+                f"Its sheets: {listed(sheet.name for sheet in sheets)}",
+            )
+        return [name for name in matching if self._sheet(name).start] or matching[:1]
+
+    def read(self, name: str, context: ReadContext, options: Options) -> Iterator[Batch]:
+        source = f"{self._source}, sheet {name}" if len(self._scans) > 1 else self._source
+        with self._errors():
+            sheet = self._sheet(name)
+            top = [[_spell(cell) for cell in row] for row in islice(_rows(sheet), limits.HEADER_ROWS)]
+            header = best_header(top, context.names)
             names = column_names(header, context.names, source)
             assert header is not None
-            if sheet.name not in scans:
-                raise damaged_workbook(source)
-            yield from _read_sheet(sheet, scans[sheet.name], header.index + 1, names, context, options)
+            if context.is_trial:
+                yield _to_batch([], 0, names)
+                return
+            batches = _read_sheet(sheet, self._scans[name], header.index + 1, names, context, options)
+            yield from data_rows(batches, context)
+
+    def digest(self, name: str) -> str:
+        """Of the cells' values alone, since each saving changes a workbook's bytes."""
+        with self._errors():
+            return digest_of_blocks(map(_DIGESTED.encode_lines, chunks(_rows(self._sheet(name)), 100)))
+
+    def starts_with_data(self, name: str, width: int) -> bool:
+        """Whether a sheet's first row is as wide as another sheet's header, and has a value that no header would."""
+        first = next((row for row in _rows(self._sheet(name)) if any(cell != "" for cell in row)), [])
+        return len(first) == width > 1 and any(any(map(str.isdigit, _spell(cell))) for cell in first)
+
+    def _sheet(self, name: str) -> CalamineSheet:
+        if name not in self._scans:
+            raise damaged_workbook(self._source)
+        if name not in self._sheets:
+            with self._errors():
+                self._sheets[name] = self._workbook.get_sheet_by_name(name, load_merged_cells=False)
+        return self._sheets[name]
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
         except (CalamineError, OverflowError) as error:
-            raise damaged_workbook(source, str(error)) from None
+            raise damaged_workbook(self._source, str(error)) from None
 
 
 def _read_sheet(
@@ -88,39 +145,6 @@ def _with_negatives(rows: Iterator[list[Any]], first_column: int, xml: SheetXml)
 
 def _rows(sheet: CalamineSheet) -> Iterator[list[Any]]:
     return sheet.iter_rows(preserve_errors=True) if sheet.start else iter(())
-
-
-def _choose_sheet(
-    workbook: CalamineWorkbook, context: ReadContext, source: str, chosen: str | None
-) -> tuple[CalamineSheet, Header | None]:
-    sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-    if chosen is None:
-        candidates = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
-    else:
-        candidates = [sheet.name for sheet in sheets if sheet.name.casefold() == chosen.casefold()]
-    if not candidates:
-        raise Refusal(
-            f"{source} has no {'visible sheet' if chosen is None else f'sheet {chosen!r}'}; name one with sheet=",
-            f"Its sheets: {listed(sheet.name for sheet in sheets)}",
-        )
-
-    found = []
-    for name in candidates:
-        sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
-        top = [[_spell(cell) for cell in row] for row in islice(_rows(sheet), limits.HEADER_ROWS)]
-        found.append((sheet, best_header(top, context.names)))
-    filled = [(sheet, header) for sheet, header in found if header]
-    if not filled:
-        return found[0]
-    best = max(header.score for _, header in filled)
-    # A sheet that lacks a column or two still holds data, which must not be passed over in silence.
-    fitting = [(sheet, header) for sheet, header in filled if header.score * 2 > best or not context.names]
-    if len(fitting) > 1:
-        raise Refusal(
-            f"{source} has {len(fitting)} sheets that fit; choose one with sheet=",
-            f"They are {listed(sheet.name for sheet, _ in fitting)}",
-        )
-    return (fitting or filled)[0]
 
 
 def _to_batch(rows: Sequence[list[Any]], first_row: int, names: Sequence[str]) -> Batch:

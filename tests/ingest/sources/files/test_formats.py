@@ -52,8 +52,8 @@ def test_a_file_that_is_cut_short_is_refused(db, form, packing):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (as_zip({"a.csv": "isbn", "b.csv": "isbn"}), "holds 2 files"),
-        (as_zip({}), "holds 0 files"),
+        (as_zip({"a.csv": "isbn", "b.csv": "isbn"}), "2 files that fit"),
+        (as_zip({}), "an empty zip"),
         (gzip.compress(b""), "is empty"),
         (b'[{"isbn": "0306406152"}]', "JSON list"),
         (b'{\n  "isbn": "0306406152"\n}', "one record to a line"),

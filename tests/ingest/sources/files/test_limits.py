@@ -15,11 +15,14 @@ READ = """
 import sys
 from bookshop_ingest.batches import ReadContext
 from bookshop_ingest.errors import Refusal
-from bookshop_ingest.sources.files.formats import read_file
+from bookshop_ingest.sources.files.name_values import NameValues
+from bookshop_ingest.sources.files.parts import FileParts
+from bookshop_ingest.sources.files.shelf import Shelf
 from bookshop_ingest.options import Options
 try:
     context = ReadContext(frozenset(["id", "note"]))
-    for _ in read_file(open(sys.argv[1], "rb"), context, source="file", options=Options()):
+    parts = FileParts("file", lambda: open(sys.argv[1], "rb"), Shelf(), NameValues(), context, Options())
+    for _ in parts.read(context):
         pass
 except Refusal as refusal:
     print(refusal.headline)

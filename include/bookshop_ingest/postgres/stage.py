@@ -12,22 +12,63 @@ from dataclasses import dataclass
 from typing import Any
 
 import psycopg
+from psycopg import sql
 
-from bookshop_ingest.contract.table import LOAD_ID, Column, Constraint, Table
+from bookshop_ingest.contract.table import EXTRA, LOAD_ID, Column, Constraint, Table
 from bookshop_ingest.postgres import wire
 from bookshop_ingest.postgres.database import Connection
 from bookshop_ingest.postgres.identifiers import quote
+from bookshop_ingest.postgres.witnesses import row_hash
 
 STAGE = "pg_temp.bookshop_stage"
 ROW = "_bookshop_row"
 _FAULTS = "pg_temp.bookshop_faults"
 _CHANGES = "pg_temp.bookshop_changes"
+OTHER_STAGE = "pg_temp.bookshop_other_stage"
 
 
-def create_stage(connection: Connection, columns: Sequence[Column], marks: Iterable[str]) -> None:
-    definitions = [f"{quote(c.name)} {c.type.sql if wire.is_native(c.type.name) else 'text'}" for c in columns]
+def create_stage(connection: Connection, columns: Sequence[Column], marks: Iterable[str], name: str = STAGE) -> None:
+    definitions = [
+        f"{quote(column.name)} {column.type.sql if wire.is_native(column.type.name) else 'text'}"
+        + (f" collate {column.loose_collation}" if column.loose_collation else "")
+        for column in columns
+    ]
     definitions += [*(f"{mark} boolean" for mark in marks), f"{ROW} bigint"]
-    connection.execute(f"create temporary table {STAGE} ({', '.join(definitions)}) on commit drop".encode())
+    connection.execute(f"create temporary table {name} ({', '.join(definitions)}) on commit drop".encode())
+
+
+@dataclass(frozen=True)
+class Written:
+    """:param places: where the first and the last of these rows lie in the table"""
+
+    rows: int = 0
+    places: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class FallingVersions:
+    """Lets a reload lower the versions of rows that it has not been through yet.
+
+    :param transaction: rows that this transaction or a later one wrote are newer than the reload's read
+    """
+
+    feed_run_id: int
+    transaction: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Precedence:
+    """What decides between a staged row and a different one in the table.
+
+    :param by_version: the higher version wins
+    :param newer_loads: loads of newer deliveries, whose rows win
+    :param others_are_older: a row that names any other load is known to be older than the staged one
+    """
+
+    by_version: bool = True
+    falling: FallingVersions | None = None
+    newer_loads: Sequence[int] = ()
+    others_are_older: bool = True
 
 
 @dataclass(frozen=True)
@@ -40,24 +81,29 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class Merge:
-    """
+class Stage:
+    """A load's checked rows in a temporary table.
+
     :param columns: the staged columns that the source has a say in
-    :param self_filling: as in the plan
+    :param marks: as in the plan
+    :param extra_fields: the fields of `_extra` that the source has a say in, or None for all of them
+    :param keeps_highest_version: an update may raise a row's version, but not lower it
     """
 
     connection: Connection
     table: Table
     columns: Sequence[Column]
-    self_filling: Mapping[str, str]
+    marks: Mapping[str, str]
     key: Sequence[str]
     version: str | None
     load_id: int
+    extra_fields: Sequence[str] | None = None
+    keeps_highest_version: bool = False
 
-    def count_missing(self) -> tuple[int, int]:
-        """The table's rows that the stage lacks, and all its rows."""
+    def count_missing(self, among: str | None = None) -> tuple[int, int]:
+        """The rows that the stage lacks, and all rows, of the table or of another stage."""
         [(missing, total)] = self._run(f"""
-            select count(*) filter (where s.{ROW} is null), count(*) from {self.table.name} t
+            select count(*) filter (where s.{ROW} is null), count(*) from {among or self.table.name} t
             left join (select {self._keys("s")}, 1 as {ROW} from {STAGE} s group by {self._keys("s")}) s
             on {self._same_key}
         """)
@@ -73,6 +119,21 @@ class Merge:
 
     def delete_loads(self, load_ids: Sequence[int]) -> int:
         return self._run(f"delete from {self.table.name} where {LOAD_ID} = any({_array(load_ids)})").rowcount
+
+    def has_untraced_rows(self) -> bool:
+        return bool(self._run(f"select 1 from {self.table.name} where {LOAD_ID} is null limit 1").fetchone())
+
+    def count_present(self, table_id: int) -> int:
+        """How many staged rows the table holds already, from loads that the ledger does not know."""
+        values = ", ".join(_comparable(column, quote(column.name)) for column in self.columns)
+        known_loads = f"select load_id from bookshop_meta.loads where table_id = {table_id}"
+        unknown = f"where {LOAD_ID} is null or {LOAD_ID} not in ({known_loads})" if self._stamp else ""
+        [(present,)] = self._run(f"""
+            select count(*) from (
+                select {values} from {STAGE} intersect all select {values} from {self.table.name} {unknown}
+            ) as present
+        """)
+        return int(present)
 
     def create_fault_list(self) -> None:
         columns = f"{ROW} bigint primary key, broken integer, earlier bigint"
@@ -92,16 +153,22 @@ class Merge:
         """Leave one row for each key. Returns how many went, and how many of those are faults."""
         version = [f"s.{quote(self.version)}"] if self.version else []
         order = ", ".join([*(f"{column} desc" for column in version), f"{ROW} {'desc' if later_wins else 'asc'}"])
-        values = [_comparable(column, f"s.{quote(column.name)}") for column in self.columns]
-        differs = " or ".join(f"{value} is distinct from first_value({value}) over rivals" for value in values)
+        # One value for the whole row, since a query can select only 1,664.
+        content = ", ".join(_comparable(column, f"s.{quote(column.name)}") for column in self.columns)
+        differs = "false" if later_wins else "_bookshop_all is distinct from first_value(_bookshop_all) over rivals"
         [(removed, faults)] = self._run(f"""
-            with ranked as (
-                select {ROW}, row_number() over (partition by {self._keys("s")} order by {order}) as place,
-                       first_value({ROW}) over rivals as earlier, {"false" if later_wins else differs} as differs
+            with repeated as materialized (
+                select {", ".join(dict.fromkeys([*(f"s.{quote(name)}" for name in self.key), *version]))}, {ROW},
+                       row({content}) as _bookshop_all
                 from {STAGE} s
                 where ({self._keys("s")}) in (
                     select {self._keys("s")} from {STAGE} s group by {self._keys("s")} having count(*) > 1
                 )
+            ),
+            ranked as (
+                select {ROW}, row_number() over (partition by {self._keys("s")} order by {order}) as place,
+                       first_value({ROW}) over rivals as earlier, {differs} as differs
+                from repeated s
                 window rivals as (partition by {", ".join([self._keys("s"), *version])} order by {ROW})
             ),
             removed as (
@@ -116,18 +183,20 @@ class Merge:
         found = self._run(f"select * from {_FAULTS} where {ROW} between {first_row} and {last_row} order by 1")
         return [Fault(row, None if n is None else self.table.checks[n], earlier) for row, n, earlier in found]
 
-    def find_changes(self, *, by_version: bool, newer_loads: Sequence[int], traceable: bool) -> Counter[str]:
+    def find_changes(self, precedence: Precedence) -> Counter[str]:
         """Set apart the staged rows that differ from the table, and count each kind.
 
-        A row is new, changed, stale, or in doubt: the table's row may come from a newer file.
+        A row is new, changed, stale, or in doubt: the table's row may come from a newer delivery.
         """
         verdicts = []
-        if self.version and by_version:
+        if self.version and precedence.by_version:
             staged, stored = f"s.{quote(self.version)}", f"t.{quote(self.version)}"
-            verdicts.append(f"when {staged} < {stored} then 'stale' when {staged} > {stored} then 'changed'")
-        if newer_loads and LOAD_ID in self.table.columns:
-            verdicts.append(f"when t.{LOAD_ID} = any({_array(newer_loads)}) then 'stale'")
-        verdicts.append("else 'in doubt'" if newer_loads and not traceable else "else 'changed'")
+            verdicts.append(f"when {staged} < {stored} and not {self._may_fall(precedence.falling)} then 'stale'")
+            verdicts.append(f"when {staged} > {stored} then 'changed'")
+        if precedence.newer_loads and self._stamp:
+            verdicts.append(f"when t.{LOAD_ID} = any({_array(precedence.newer_loads)}) then 'stale'")
+            verdicts.append(f"when t.{LOAD_ID} is null then 'in doubt'")
+        verdicts.append("else 'changed'" if precedence.others_are_older else "else 'in doubt'")
         is_new = f"t.{quote(self.key[0])} is null"
         differences = [
             f"{_comparable(c, self._updated(c))} is distinct from {_comparable(c, f't.{quote(c.name)}')}"
@@ -141,19 +210,58 @@ class Merge:
         """)
         return Counter(dict(self._run(f"select _bookshop_change, count(*) from {_CHANGES} group by 1").fetchall()))
 
-    def update_changed(self) -> int:
+    def update_changed(self) -> Written:
         assignments = {quote(column.name): self._updated(column) for column in self._values} | self._stamp
-        return self._run(f"""
+        return self._write(f"""
             update {self.table.name} t set {", ".join(f"{name} = {value}" for name, value in assignments.items())}
-            from {_CHANGES} s where {self._same_key} and _bookshop_change = 'changed'
-        """).rowcount
+            from {_CHANGES} s where {self._same_key} and _bookshop_change in ('changed', 'in doubt')
+        """)
 
-    def insert_new(self) -> int:
+    def insert_new(self) -> Written:
         values = {quote(column.name): self._inserted(column) for column in self.columns} | self._stamp
         rows = f"{_CHANGES} s where _bookshop_change = 'new'" if self.key else f"{STAGE} s"
-        return self._run(
-            f"insert into {self.table.name} ({', '.join(values)}) select {', '.join(values.values())} from {rows}"
-        ).rowcount
+        return self._write(f"""
+            insert into {self.table.name} as t ({", ".join(values)}) overriding system value
+            select {", ".join(values.values())} from {rows}
+        """)
+
+    def has_lost_versions(self) -> bool:
+        """Whether a row that was just written has another version than it was given."""
+        assert self.version
+        version = quote(self.version)
+        return bool(
+            self._run(f"""
+                select 1 from {_CHANGES} s join {self.table.name} t on {self._same_key}
+                where _bookshop_change <> 'stale' and t.{version} is distinct from s.{version} limit 1
+            """).fetchone()
+        )
+
+    def note_reloaded_keys(self, feed_run_id: int) -> None:
+        self._run(f"""
+            insert into bookshop_meta.reloaded_keys select {feed_run_id}, {self._key_hash("s")} from {STAGE} s
+            on conflict do nothing
+        """)
+
+    def _may_fall(self, falling: FallingVersions | None) -> str:
+        if not falling:
+            return "false"
+        # The age of a row from billions of transactions ago wraps around, to far below zero.
+        return f"""(
+            age(t.xmin) not between -1000000 and age('{falling.transaction}'::xid) and not exists (
+                select from bookshop_meta.reloaded_keys
+                where feed_run_id = {falling.feed_run_id} and key_hash = {self._key_hash("s")}
+            )
+        )"""
+
+    def _key_hash(self, alias: str) -> str:
+        return row_hash((self.table.columns[name] for name in self.key), alias)
+
+    def _write(self, statement: str) -> Written:
+        [(rows, first, last)] = self._run(f"""
+            with written as ({statement} returning t.ctid as place)
+            select count(*), min(place)::text, max(place)::text from written
+        """)
+        return Written(rows, [first, last] if rows else [])
 
     @property
     def _values(self) -> list[Column]:
@@ -171,13 +279,23 @@ class Merge:
         return ", ".join(f"{alias}.{quote(name)}" for name in self.key)
 
     def _inserted(self, column: Column) -> str:
-        return self._staged_or(column, f"({column.default})::{column.type.sql}")
+        return self._staged_or(column, f"({column.default or 'null'})::{column.type.sql}")
 
     def _updated(self, column: Column) -> str:
-        return self._staged_or(column, f"t.{quote(column.name)}")
+        staged, stored = f"s.{quote(column.name)}", f"t.{quote(column.name)}"
+        if column.name == self.version and self.keeps_highest_version:
+            return f"greatest({staged}, {stored})"
+        if column.name == EXTRA and self.extra_fields is not None:
+            kept = f"{stored}::jsonb - {sql.quote(list(self.extra_fields), self.connection)}::text[]"
+            return f"""case
+                when jsonb_typeof({stored}::jsonb) is distinct from 'object' then {staged}
+                when {kept} = '{{}}' then {staged}
+                else ({kept} || coalesce({staged}::jsonb, '{{}}'))::{column.type.sql}
+            end"""
+        return self._staged_or(column, stored)
 
     def _staged_or(self, column: Column, if_lacking: str) -> str:
-        staged, mark = f"s.{quote(column.name)}", self.self_filling.get(column.name)
+        staged, mark = f"s.{quote(column.name)}", self.marks.get(column.name)
         return f"(case when s.{mark} then {if_lacking} else {staged} end)" if mark else staged
 
     @property
@@ -215,8 +333,9 @@ def _plain_default(column: Column) -> str | None:
 
 
 def _comparable(column: Column, value: str) -> str:
-    """Some types, such as json, have no equality, and some, such as citext, overlook a change."""
-    return value if wire.is_native(column.type.name) and column.type.name != "json" else f"{value}::text"
+    """Some types, such as json, have no equality. Some, such as citext, overlook a change, as a collation can."""
+    is_exact = wire.is_native(column.type.name) and column.type.name != "json" and not column.loose_collation
+    return value if is_exact else f'({value})::text collate "C"'
 
 
 def _condition(check: Constraint) -> str:

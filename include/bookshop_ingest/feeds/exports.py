@@ -1,0 +1,139 @@
+"""Feeds from an export job: claiming one, waiting for it, and loading its result."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any
+
+from bookshop_ingest.batches import LIVE_RECORDS, Batch, FormatRules, ReadContext, Source
+from bookshop_ingest.errors import EmptyFile, LoadError, Refusal, room_on_disk
+from bookshop_ingest.feeds.api import plan_span, progress_of, record_rules, unwanted_versions
+from bookshop_ingest.load.attempt import Load
+from bookshop_ingest.load.run import FeedRun
+from bookshop_ingest.options import Options
+from bookshop_ingest.records import to_records
+from bookshop_ingest.sources.api import exports
+from bookshop_ingest.sources.api.client import Client
+from bookshop_ingest.sources.api.exports import Ticket
+from bookshop_ingest.sources.api.span import Range, Span
+from bookshop_ingest.sources.files.name_values import NameValues
+from bookshop_ingest.sources.files.parts import FileParts
+from bookshop_ingest.sources.files.shelf import Shelf, region
+
+
+@dataclass(frozen=True)
+class ExportOrder:
+    """What a task asks of the API.
+
+    :param conn_id: with `api`, lets another process cancel the job
+    :param round: tells a cleared task, which starts a new job, from a retry, which takes up the old one
+    """
+
+    endpoint: str
+    asked: Range
+    timeout: timedelta
+    conn_id: str
+    api: dict[str, Any]
+    round: int | None
+
+
+@dataclass
+class ExportFeed:
+    """One task's dealings with its job. A wait that fails is in the ledger, and leaves no job behind."""
+
+    run: FeedRun
+    client: Client
+    job_id: str | None = None
+
+    def claim(self, order: ExportOrder, stored: Ticket | None, save: Callable[[Ticket], None]) -> Ticket:
+        """The job of an earlier try if it is still of use, and otherwise a new one."""
+        with Load(self.run, self.run.source).failures_recorded():
+            span = plan_span(self.run, self.client.api, order.asked)
+            # A job that took up from a watermark is of no use once the table has lost that.
+            request = [self.run.source, order.asked.since, order.asked.until, order.round, span.since is None]
+            wanted = Ticket(
+                request=str(request),
+                key=str(uuid.uuid4()),
+                span=span,
+                deadline=time.time() + order.timeout.total_seconds(),
+                conn_id=order.conn_id,
+                api=order.api,
+                endpoint=order.endpoint,
+            )
+            ticket = exports.claim(self.client, wanted, stored, save)
+        self.job_id = ticket.job_id
+        return ticket
+
+    def wait(self, ticket: Ticket, poll_seconds: float) -> None:
+        with self._waiting(), self.run.disconnected():
+            exports.wait(self.client, str(self.job_id), poll_interval=poll_seconds, deadline=ticket.deadline)
+
+    def resume(self, event: dict[str, Any], ticket: Ticket | None, asked: Range) -> Span:
+        """Take the triggerer's word on how the wait ended, and return the span that the job covers."""
+        self.job_id, reason = event["job_id"], event.get("reason", "")
+        with self._waiting():
+            if event["status"] == exports.REFUSED:
+                raise Refusal(reason)
+            exports.Job(event["job_id"], exports.Status(event["status"]), reason).raise_unless_ready()
+        # Only the ticket knows when the job began, and so how far the watermark may move.
+        return ticket.span if ticket else replace(plan_span(self.run, self.client.api, asked), is_routine=False)
+
+    def load(self, span: Span) -> None:
+        run, api = self.run, self.client.api
+        load = Load(run, run.source)
+        rules = record_rules(api.settings)
+        with load.failures_recorded(), ExitStack() as downloaded:
+            with run.disconnected():
+                result = _result(self.client, str(self.job_id), run.source, load.context, run.options, rules)
+                source = downloaded.enter_context(result)
+            load.context.note(f"Export {self.job_id}")
+            progress = progress_of(run, api, span)
+            load.load(replace(source, unwanted=unwanted_versions(span)), progress)
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        try:
+            with Load(self.run, self.run.source).failures_recorded():
+                yield
+        except LoadError:
+            exports.abandon(self.client.api, self.job_id)
+            raise
+
+
+def fetch_export(client: Client, job_id: str) -> list[dict[str, Any]]:
+    """Every record of an export, in memory."""
+    records, context = [], ReadContext()
+    with _result(client, job_id, f"Export {job_id}", context, Options(), LIVE_RECORDS) as source:
+        for batch in source.read(context):
+            if batch.broken:
+                raise Refusal(f"{source.name}, {source.row_name(batch.broken[0].row)} {batch.broken[0].reason}")
+            records += to_records(batch)
+    return records
+
+
+@contextmanager
+def _result(
+    client: Client, job_id: str, name: str, context: ReadContext, options: Options, rules: FormatRules
+) -> Iterator[Source]:
+    """A job's result. A table in it follows the rules for files, and records those for the API's pages."""
+    with tempfile.TemporaryFile() as file, closing(Shelf()) as shelf:
+        with room_on_disk(name):
+            exports.download(client, job_id, file)
+            file.flush()
+        parts = FileParts(name, region(file, 0, file.tell()), shelf, NameValues(), context, options)
+
+        def read(context: ReadContext) -> Iterator[Batch]:
+            try:
+                for batch in parts.read(context):
+                    own = replace(batch.rules, time_unit=rules.time_unit)
+                    yield replace(batch, rules=own if batch.rules.has_header else rules)
+            except EmptyFile:
+                return  # Nothing has changed since the last export.
+
+        yield Source(name, read, parts.names)

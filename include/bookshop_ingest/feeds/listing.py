@@ -1,0 +1,99 @@
+"""From what a store lists to the deliveries that a feed is offered."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+
+from bookshop_ingest.file_names import ends_with_date, file_name
+from bookshop_ingest.sources.files.patterns import Pattern
+from bookshop_ingest.sources.files.stores import StoredFile
+
+SUCCESS_MARKER = "_SUCCESS"
+_STILL_FOR = timedelta(minutes=5)
+# What Hadoop, Office and upload tools write beside the data, or on the way to it.
+_NOT_DATA = re.compile(
+    r"(^|/)(\.|~\$|_temporary/|_(SUCCESS|metadata|common_metadata|started_\d+|committed_\d+)$)|\.(filepart|part|tmp|crc)$",
+    re.IGNORECASE,
+)
+_TEMPLATE = re.compile(r"\{\{.*?\}\}|\{%.*%\}", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The names that a feed reads.
+
+    :param base: what they start with
+    :param root: what the names of all the store's files start with
+    :param written: the prefix and the pattern before they were rendered
+    """
+
+    base: str
+    pattern: Pattern
+    root: str = ""
+    skip: Collection[str] = ()
+    written: tuple[str, str] = ("", "")
+
+    def rest(self, name: str) -> str:
+        return name.removeprefix(self.base).lstrip("/")
+
+    def matches(self, name: str) -> bool:
+        return name.startswith(self.base) and self.pattern.matched_in(self.rest(name)) is not None
+
+    def covers(self, name: str) -> bool:
+        """Whether the feed reads this file or folder, or did on another day, by its templates."""
+        if self.matches(name) or (name.endswith("/") and (name.startswith(self.base) or self.base.startswith(name))):
+            return True
+        return any(each.matches(name) for each in self._on_any_day)
+
+    def is_skipped(self, name: str) -> bool:
+        spellings = {name, name.removeprefix(self.root), self.rest(name), file_name(name)}
+        return not spellings.isdisjoint(self.skip)
+
+    def is_data(self, name: str) -> bool:
+        """The prefix's own folders are not judged, nor is a name that the pattern spells out."""
+        within = name[self.base.rfind("/") + 1 :]
+        is_asked_for = _NOT_DATA.search(self.pattern.text) and file_name(name) != SUCCESS_MARKER
+        return bool(is_asked_for) or not _NOT_DATA.search(within)
+
+    @cached_property
+    def _on_any_day(self) -> list[Pattern]:
+        prefix, pattern = (_TEMPLATE.sub("*", each) for each in self.written)
+        if (prefix, pattern) == self.written or not prefix.strip("*/"):
+            return []
+        start = prefix if "://" in prefix else self.root + prefix
+        return [Pattern(start + between + pattern) for between in ("", "*/")]
+
+
+@dataclass(frozen=True)
+class Folder:
+    """The files of one snapshot."""
+
+    name: str
+    files: Sequence[StoredFile]
+    has_marker: bool
+
+    @property
+    def settles_at(self) -> datetime | None:
+        """The time until which another part may still come, if that is still ahead."""
+        moment = max(file.modified for file in self.files).astimezone(UTC) + _STILL_FOR
+        return None if self.has_marker or moment <= datetime.now(UTC) else moment
+
+
+def group_in_folders(files: Sequence[StoredFile], all_names: Collection[str]) -> list[Folder]:
+    grouped = defaultdict(list)
+    for file in sorted(files, key=lambda file: file.name):
+        grouped[_snapshot_folder(file.name)].append(file)
+    return [Folder(name, parts, name + SUCCESS_MARKER in all_names) for name, parts in grouped.items()]
+
+
+def _snapshot_folder(name: str) -> str:
+    """A file's folder, above any that only partition one snapshot, as `region=uk/` does."""
+    *folders, _ = name.split("/")
+    while len(folders) > 1 and "=" in folders[-1] and not ends_with_date("/".join(folders)):
+        folders.pop()
+    return "/".join(folders) + "/"

@@ -1,0 +1,248 @@
+"""One load: rows, rejects, progress and ledger entry, in one transaction."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from itertools import chain
+from typing import Any
+
+import psycopg
+
+from bookshop_ingest.batches import Source
+from bookshop_ingest.contract.mapping import Mapper, keyless
+from bookshop_ingest.contract.rejects import Rejects
+from bookshop_ingest.contract.rows import RowChecker
+from bookshop_ingest.contract.values.columns import Converters
+from bookshop_ingest.contract.values.conventions import Reread
+from bookshop_ingest.errors import LoadError, Outage, Refusal, room_on_disk
+from bookshop_ingest.load.modes import Changes, Mode, NotNew, NotYet
+from bookshop_ingest.load.progress import Progress
+from bookshop_ingest.load.run import FeedRun
+from bookshop_ingest.load.writer import Writer
+from bookshop_ingest.pipeline import sparing_collections
+from bookshop_ingest.postgres import witnesses
+from bookshop_ingest.postgres.database import Connection, translated_errors
+from bookshop_ingest.postgres.ledger import feeds, loads, rejects
+from bookshop_ingest.postgres.witnesses import Witness
+from bookshop_ingest.receipt import COUNTS, Receipt
+
+log = logging.getLogger(__name__)
+
+
+class Load:
+    """A load from its start, which comes before its source is fetched, to its ledger entry.
+
+    :param etag: tells one version of the source from another, where that is known beforehand
+    """
+
+    def __init__(self, run: FeedRun, source_name: str, etag: str | None = None) -> None:
+        self.run, self.source_name = run, source_name
+        self.mapper = Mapper(run.table, run.options)
+        self.context = self.mapper.context()
+        self._etag = etag
+        self._started_at, self._clock = datetime.now(UTC), time.monotonic()
+        self._rejects = Rejects()
+        self._checker: RowChecker | None = None
+
+    @contextmanager
+    def failures_recorded(self) -> Iterator[None]:
+        with self._rejects, sparing_collections():
+            try:
+                with translated_errors(self.run.table.name), room_on_disk(self.source_name):
+                    yield
+            except LoadError as error:
+                self._record_failure(error)
+                raise
+
+    def load(self, source: Source, progress: Progress) -> None:
+        """Load the source unless it is done, and add the receipt to the run's."""
+        try:
+            with self.run.locked() as connection:
+                if progress.is_done(connection):
+                    raise NotYet("Already loaded")
+                receipt = self._load(connection, source, progress)
+                self.run.warehouse.stop_if_cancelled()
+        except NotYet as reason:
+            self.run.notes.append(str(reason))
+        else:
+            self.run.receipts.append(receipt)
+
+    def stage_aside(self, connection: Connection, source: Source, stage: str) -> None:
+        """Put a source's keyed rows into a stage of their own, only to be compared with."""
+        converters = Converters(source, replace(self.run.options, max_rejected=float("inf")), self.context)
+        with self._rejects:
+            while True:
+                try:
+                    with connection.transaction():
+                        batches = source.read(self.context)
+                        first = next(batches)
+                        plan = self.mapper.plan(first, source)
+                        if not plan.key:
+                            raise keyless(self.run.table, source.name, snapshot=True)
+                        checker = RowChecker(
+                            plan, first.rules, self.mapper, converters, self._rejects, keeps_rejected_keys=True
+                        )
+                        self._writer(connection, checker, 0).stage(chain([first], batches), stage)
+                        return
+                except Reread:
+                    continue
+
+    def _load(self, connection: Connection, source: Source, progress: Progress) -> Receipt:
+        if self.mapper.table is not self.run.table:
+            self.mapper = Mapper(self.run.table, self.run.options)
+            self.context.names = self.mapper.names
+            self.context.type_for, self.context.column_for = self.mapper.type_for, self.mapper.column_for
+        load_id = loads.next_load_id(connection)
+        result: Changes | NotNew
+        try:
+            result, entry = self._write(connection, source, progress, load_id)
+        except NotNew as reason:
+            self.context.note(str(reason))
+            self._rejects.clear()
+            result, entry, self._checker = reason, {"outcome": "skipped"}, None
+
+        receipt = self._receipt(load_id, result if isinstance(result, Changes) else Changes())
+        if not receipt.balances:
+            raise Outage(
+                f"{source.name}: the rows that {receipt.table} took do not add up to those read; "
+                "look for a trigger that drops rows, or another writer",
+                str(receipt),
+            )
+        entry |= progress.advance(connection, load_id, result, self._checker)
+        if watermark := entry.get("watermark"):
+            receipt = replace(receipt, watermark=watermark.astimezone(UTC).isoformat())
+        self._record(connection, receipt, entry)
+        return receipt
+
+    def _write(
+        self, connection: Connection, source: Source, progress: Progress, load_id: int
+    ) -> tuple[Changes, dict[str, Any]]:
+        """The changes, and values for the load's row in the ledger."""
+        converters = Converters(source, self.run.options, self.context)
+        may_copy_directly = True
+        while True:
+            batches = source.read(self.context)
+            first = next(batches, None)
+            if first is None:
+                return Changes(), {"outcome": "success"}
+            plan = self.mapper.plan(first, source)
+            mode = progress.mode(connection, plan, self.mapper, first)
+            self._rejects.clear()
+            self._checker = RowChecker(
+                plan, first.rules, self.mapper, converters, self._rejects, keeps_rejected_keys=mode.deletes_missing_keys
+            )
+            writer = self._writer(connection, self._checker, load_id)
+            wanted = (batch for batch in chain([first], batches) if batch.part not in mode.left_out)
+            is_direct = (
+                may_copy_directly
+                and writer.can_copy_directly
+                and mode.can_copy_directly(writer, is_empty=self.run.state.is_empty)
+            )
+            try:
+                with connection.transaction():
+                    changes = (
+                        Changes(inserted=writer.copy_directly(wanted)) if is_direct else mode.write(writer, wanted)
+                    )
+                    progress.approve(changes)
+            except Reread:
+                continue
+            except psycopg.IntegrityError:
+                if not is_direct:
+                    raise
+                may_copy_directly = False  # The stage can tell which rows are at fault.
+                continue
+            self.mapper.add_notes(self.context)
+            return changes, self._remember(connection, writer, mode, changes)
+
+    def _writer(self, connection: Connection, checker: RowChecker, load_id: int) -> Writer:
+        run = self.run
+        return Writer(
+            connection,
+            checker,
+            load_id,
+            run.foreign_columns,
+            run.warehouse.stop_if_cancelled,
+            run.destination.is_dry_run,
+        )
+
+    def _remember(self, connection: Connection, writer: Writer, mode: Mode, changes: Changes) -> dict[str, Any]:
+        """Keep what later loads need to know of this one: its columns, and how to find its rows again."""
+        run, plan, columns = self.run, writer.plan, writer.columns
+        filled = self.mapper.supplied | (
+            {self.mapper.extra.name} if self.mapper.extra and self.mapper.unknown else set()
+        )
+        if not filled <= set(run.known.columns):
+            feeds.add_columns(connection, run.known.feed_id, sorted(filled))
+            run.known = replace(run.known, columns=sorted({*filled, *run.known.columns}))
+        entry: dict[str, Any] = {
+            "outcome": "success",
+            "columns": [column.name for column in columns],
+            "ends_with_line_end": self.context.ends_with_line_end,
+        }
+        if changes.inserted or changes.updated:
+            # A new key shows the load whatever becomes of the row's values. An update may only have put old ones back.
+            hashed = [run.table.columns[name] for name in plan.key] if plan.key and changes.inserted else columns
+            hashes = witnesses.take(connection, run.table, run.table_id, hashed, changes.places)
+            types = [(column.name, column.type.sql) for column in hashed]
+            is_conclusive = bool(changes.inserted) and not mode.deletes_missing_keys
+            entry["witness"] = asdict(Witness(types, hashes, bool(plan.key), is_conclusive)) if hashes else None
+        elif changes.deleted:
+            witnesses.renew_sign(connection, run.table, run.table_id, newest=False)
+        return entry
+
+    def _receipt(self, load_id: int, changes: Changes) -> Receipt:
+        return Receipt(
+            table=self.run.table.name,
+            source=self.source_name,
+            load_ids=(load_id,),
+            read=self._checker.read if self._checker else 0,
+            inserted=changes.inserted,
+            updated=changes.updated,
+            unchanged=changes.unchanged,
+            superseded=changes.superseded,
+            deleted=changes.deleted,
+            rejected=self._rejects.count,
+            encoding=self.context.encoding,
+            notes=tuple(self.context.notes),
+            seconds=round(time.monotonic() - self._clock, 3),
+        )
+
+    def _record(self, connection: Connection, receipt: Receipt, entry: dict[str, Any]) -> None:
+        [load_id] = receipt.load_ids
+        entry = {
+            "load_id": load_id,
+            "table_name": receipt.table,
+            "table_id": self.run.table_id,
+            "feed_id": self.run.known.feed_id,
+            "feed_run_id": self.run.id,
+            "started_at": self._started_at,
+            "etag": self._etag,
+            "notes": list(receipt.notes),
+            "reject_causes": self._rejects.summary(),
+            **{name: getattr(receipt, name) for name in (*COUNTS, "source", "encoding")},
+            **entry,
+        }
+        if self._checker and receipt.rejected:
+            holder = loads.same_refusal(connection, entry) if entry["outcome"] == "refused" else None
+            entry |= {"rejects_load_id": holder, "has_rejects": not holder}
+            if not holder:
+                rejects.store(connection, load_id, self._rejects, self._checker.source.parts)
+        loads.record(connection, self.run.destination.task, entry)
+
+    def _record_failure(self, error: LoadError) -> None:
+        outcome = "refused" if isinstance(error, Refusal) else "failed"
+        if outcome == "failed":
+            self._rejects.clear()  # The retry will find them again.
+        try:
+            with self.run.warehouse.connect() as connection, connection.transaction():
+                receipt = self._receipt(loads.next_load_id(connection), Changes())
+                self._record(connection, receipt, {"outcome": outcome, "error": str(error).replace("\0", "")})
+        except (psycopg.Error, Outage):
+            log.warning("The ledger could not be told of this failure")
+        else:
+            error.load_id = receipt.load_ids[0]

@@ -1,0 +1,215 @@
+"""One delivery of files, as its load meets the history."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any
+
+from bookshop_ingest.batches import Batch, ReadContext, matches
+from bookshop_ingest.contract.mapping import Mapper, Plan, keyless
+from bookshop_ingest.contract.rows import RowChecker
+from bookshop_ingest.contract.table import LOAD_ID, TIME_TYPES
+from bookshop_ingest.errors import Refusal
+from bookshop_ingest.load.appending import AppendDecision, Copy, doubtful_repeat, unknown_sheet
+from bookshop_ingest.load.history import Arrival, FileHistory
+from bookshop_ingest.load.modes import AlreadyInTable, Changes, Merge, Mode, NotNew, Snapshot
+from bookshop_ingest.load.progress import Progress
+from bookshop_ingest.postgres.database import Connection
+from bookshop_ingest.postgres.ledger import loads
+from bookshop_ingest.postgres.ledger.deliveries import (
+    STANDING,
+    Deliveries,
+    KnownDelivery,
+    KnownFile,
+    KnownPart,
+    NewerDelivery,
+    State,
+)
+from bookshop_ingest.postgres.stage import Precedence
+
+OUTDATED_NOTE = "A newer snapshot is already loaded"
+
+
+class Outdated(NotNew):
+    """A snapshot that is older than the one in the table."""
+
+
+@dataclass
+class FileProgress(Progress):
+    """
+    :param stage_rival: for a snapshot, stages the new file before it and returns that file's name
+    :param settles_at: for a snapshot, the time until which more of its parts may come
+    """
+
+    history: FileHistory
+    arrival: Arrival
+    context: ReadContext
+    stage_rival: Callable[[str], str | None] | None = None
+    settles_at: datetime | None = None
+    _known: list[KnownFile] = field(default_factory=list)
+    _previous: KnownFile | None = None
+    _append: AppendDecision | None = None
+    _twin: KnownDelivery | None = None
+    _overlapping: list[int] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._run, self._options, self._offer = self.history.run, self.history.run.options, self.arrival.offer
+        self._content = self._offer.content()
+
+    def is_done(self, connection: Connection) -> bool:
+        self._known = self._ledger(connection).files([self._offer.name]).get(self._offer.name, [])
+        own = self.history.own_file(self._known)
+        if own and (own.etag == self._offer.etag or own.delivery.digest == self._content.digest):
+            self.arrival = replace(self.arrival, arrived_at=own.delivery.arrived_at, delivery=own.delivery)
+            return not self.history.must_load_again(own.delivery)
+        self._previous = own
+        # Another task has loaded a newer version of this file since it was listed here.
+        return bool(own and own.delivery.arrived_at > self.arrival.arrived_at)
+
+    def mode(self, connection: Connection, plan: Plan, mapper: Mapper, first: Batch) -> Mode:
+        ledger = self._ledger(connection)
+        self._refuse_unknown_sheet()
+        if not plan.key:
+            if self._options.snapshot:
+                raise keyless(self._run.table, self._offer.name, snapshot=True)
+            dated = _carries_dates(mapper, first)
+            self._append = AppendDecision(self.history, ledger, self.arrival, self._previous, dated)
+            mode = self._append.mode()
+            for note in self._append.notes:
+                self.context.note(note)
+            return mode
+        self._twin = self._known_content(ledger)
+        return self._snapshot(ledger) if self._options.snapshot else self._merge(ledger, plan, mapper)
+
+    def approve(self, changes: Changes) -> None:
+        if not self._twin or self._options.on_repeat == "load":
+            return
+        if changes.are_none:
+            self.context.note(f"{self._offer.name} has the same content as {self._twin.name}, and changes nothing")
+        elif self._options.on_repeat == "skip":
+            raise Copy(self._offer.name, self._twin)
+        else:
+            raise doubtful_repeat(self._offer.name, self._twin)
+
+    def advance(
+        self, connection: Connection, load_id: int, result: Changes | NotNew, checker: RowChecker | None
+    ) -> dict[str, Any]:
+        ledger, offer, again = self._ledger(connection), self._offer, self.arrival.delivery
+        entry = {"modified_at": offer.modified, "digest": self._content.digest}
+        if isinstance(result, Copy):
+            ledger.point(offer.name, self.history.selector, offer.etag, result.original.delivery_id, is_copy=True)
+            if again:
+                ledger.set_state([again.delivery_id], State.PASSED)
+            return entry
+
+        state = State.PASSED if isinstance(result, Outdated) else State.LOADED
+        values = self.history.describe(self.arrival, self._content, state) | {"load_id": load_id}
+        left_out = self._append.left_out if self._append and not isinstance(result, AlreadyInTable) else set()
+        parts = [KnownPart(part.name, part.digest, n not in left_out) for n, part in enumerate(self._content.parts)]
+        if again:
+            ledger.update(delivery_id := again.delivery_id, values, parts)
+        else:
+            delivery_id = ledger.add(values, parts)
+            ledger.point(offer.name, self.history.selector, offer.etag, delivery_id)
+
+        if isinstance(result, Changes):
+            if self._append and self._append.replaced:
+                ledger.replace([each.delivery_id for each in self._append.replaced], delivery_id)
+            if self._options.snapshot:
+                ledger.pass_over_all_but(delivery_id)
+            elif not self._append and not result.are_none:
+                self.history.make_due(ledger, self._overlapping if result.overwrote_newer else ())
+        return entry | {"delivery_id": delivery_id}
+
+    def _ledger(self, connection: Connection) -> Deliveries:
+        return Deliveries(connection, self._run.table_id)
+
+    def _refuse_unknown_sheet(self) -> None:
+        for known in () if self.arrival.delivery else self._known:
+            is_unchanged = known.etag == self._offer.etag and known.delivery.state in STANDING
+            if is_unchanged and self.history.sheet_is_unknown(known.delivery, self._offer):
+                raise unknown_sheet(self._offer.name)
+
+    def _known_content(self, ledger: Deliveries) -> KnownDelivery | None:
+        """The delivery whose content has come again under this name, which is new."""
+        if again := self.arrival.delivery:
+            if all(part.is_distinct for part in ledger.parts(again.delivery_id)):
+                return None
+        elif self._known:
+            return None
+        alike = ledger.with_digest(self._content.digest)
+        if self.history.has_undigested:
+            undigested = ledger.undigested_like(self._offer.etag, self._content.packed_digest())
+            alike += [each for each in undigested if not self.history.sheet_is_unknown(each, self._offer)]
+        known = (State.LOADED, State.DOUBTED, State.PASSED)
+        return next((each for each in alike if each.state in known and each != again), None)
+
+    def _merge(self, ledger: Deliveries, plan: Plan, mapper: Mapper) -> Merge:
+        """A file that loads after a newer one must leave what loading them in order would."""
+        history = self.history
+        own = {column.name for column in plan.columns} - {*plan.key, plan.version}
+        if mapper.extra and not mapper.unknown:
+            own.discard(mapper.extra.name)
+        standing = [each for each in history.standing_after(ledger, self.arrival) if not self._is_own(each)]
+        overlapping = [each for each in standing if each.columns is None or own.intersection(each.columns)]
+        covering = [each.load_id for each in overlapping if each.columns is None or own.issubset(each.columns)]
+        self._overlapping = [each.delivery_id for each in overlapping]
+
+        # A row that a newer file confirmed without changing it, or that another load has updated since, hides that.
+        is_traceable = not overlapping or (
+            LOAD_ID in self._run.table.columns
+            and len(covering) == len(overlapping)
+            and not any(each.unchanged for each in overlapping)
+            and not loads.have_others_written(ledger.connection, ledger.table_id, since=min(covering), but_for=covering)
+        )
+        may_fall = bool(plan.version and self._options.reload) and not overlapping and self._lost_to_no_other(ledger)
+        return Merge(
+            precedence=Precedence(
+                falling=self._run.falling_versions if may_fall else None,
+                newer_loads=covering,
+                others_are_older=is_traceable,
+            ),
+            newer_can_load_again=history.available.issuperset(self._overlapping),
+            columns_of_others=[other.columns for other in self._run.other_feeds],
+            has_sequel=self.arrival.offer is not history.last_offer,
+        )
+
+    def _is_own(self, newer: NewerDelivery) -> bool:
+        """A file that was moved here may have had a name that sorts later."""
+        return bool(self._previous and newer.delivery_id == self._previous.delivery.delivery_id)
+
+    def _lost_to_no_other(self, ledger: Deliveries) -> bool:
+        """Whether each higher version in the table can only be this reload's own, misread."""
+        load_id = self.arrival.delivery.load_id if self.arrival.delivery else None
+        if not self.history.has_rows_from_elsewhere:
+            return True
+        return load_id is not None and loads.superseded_rows(ledger.connection, load_id) == 0
+
+    def _snapshot(self, ledger: Deliveries) -> Snapshot:
+        run, name = self._run, self._offer.name
+        for source, selector in loads.sources_of_other_feeds(ledger.connection, run.table_id, run.known.feed_id):
+            has_other_sheets = selector and self.history.selector and selector != self.history.selector
+            if has_other_sheets or not self.history.covers(source):
+                raise Refusal(
+                    f"{run.table.name} also holds rows from {source}, which a snapshot would delete; "
+                    "give each feed a table of its own, or truncate this one if that feed has ended"
+                )
+        newest = ledger.newest_loaded()
+        is_within = newest and (newest.name == name or (name.endswith("/") and newest.name.startswith(name)))
+        is_newer = newest and not is_within and (newest.arrived_at, newest.name) > self.arrival.age
+        if newest and is_newer and (not self._options.reload or self.history.is_in_store(ledger, newest)):
+            raise Outdated(OUTDATED_NOTE)
+        return Snapshot(
+            stage_rival=self.stage_rival,
+            settles_at=self.settles_at,
+            must_end_with_line_end=loads.last_ended_with_line_end(ledger.connection, run.table_id, run.known.feed_id),
+        )
+
+
+def _carries_dates(mapper: Mapper, first: Batch) -> bool:
+    return any(
+        mapper.type_for(name) in TIME_TYPES and matches(cells.text, r".*\d.*").any()
+        for name, cells in first.columns.items()
+    )

@@ -1,0 +1,229 @@
+"""How rows meet their table: appended, merged, or as a snapshot."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import ClassVar
+
+from bookshop_ingest.batches import Batch
+from bookshop_ingest.contract.table import LOAD_ID
+from bookshop_ingest.errors import Refusal
+from bookshop_ingest.load.writer import Writer
+from bookshop_ingest.postgres.ledger.deliveries import AppendedRows
+from bookshop_ingest.postgres.stage import OTHER_STAGE, Precedence, Stage, Written
+
+
+class NotNew(Exception):
+    """The delivery need not load. The message is a note that says why."""
+
+
+class AlreadyInTable(NotNew):
+    """Its rows are there, though no load that the ledger knows has put them there."""
+
+
+class NotYet(Exception):
+    """The delivery may be incomplete, and is left for a later run. The message is a note that says why."""
+
+
+@dataclass
+class Changes:
+    """What a mode did to the table.
+
+    :param places: where a few of the rows that it wrote lie, or None if they were copied straight in
+    :param overwrote_newer: it changed rows that newer deliveries may have written, so those must load again
+    """
+
+    inserted: int = 0
+    updated: int = 0
+    unchanged: int = 0
+    superseded: int = 0
+    deleted: int = 0
+    places: Sequence[str] | None = None
+    overwrote_newer: bool = False
+
+    @property
+    def are_none(self) -> bool:
+        return not (self.inserted or self.updated or self.deleted)
+
+
+@dataclass(kw_only=True)
+class Mode(ABC):
+    """:param left_out: the parts of the source that are not to load"""
+
+    deletes_missing_keys: ClassVar[bool] = False
+    left_out: Collection[int] = ()
+
+    def can_copy_directly(self, writer: Writer, *, is_empty: bool) -> bool:
+        """Whether no row can meet one in the table."""
+        return is_empty
+
+    @abstractmethod
+    def write(self, writer: Writer, batches: Iterable[Batch]) -> Changes: ...
+
+
+@dataclass(kw_only=True)
+class Append(Mode):
+    """Adds every row.
+
+    :param replaces: rows that make way for these
+    :param unknown_to: the table's id, if it may hold these rows though the ledger does not know of it
+    """
+
+    replaces: AppendedRows | None = None
+    unknown_to: int | None = None
+
+    def can_copy_directly(self, writer: Writer, *, is_empty: bool) -> bool:
+        # After a COPY, the rows that a load keeps as its witnesses are sought at the end of a single table.
+        return not (self.replaces or self.unknown_to) and (is_empty or not writer.table.is_partitioned)
+
+    def write(self, writer: Writer, batches: Iterable[Batch]) -> Changes:
+        stage = writer.stage(batches)
+        writer.remove_faults(stage)
+        if self.unknown_to:
+            self._refuse_rows_that_are_there(writer, stage.count_present(self.unknown_to))
+        deleted = self._make_way(writer, stage, self.replaces) if self.replaces else 0
+        inserted = stage.insert_new()
+        return Changes(inserted=inserted.rows, deleted=deleted, places=inserted.places)
+
+    def _refuse_rows_that_are_there(self, writer: Writer, present: int) -> None:
+        name, table, is_whole = writer.source.name, writer.table.name, present == writer.staged
+        if present and is_whole and writer.checker.options.on_repeat == "skip":
+            raise AlreadyInTable(f"The rows of {name} are in the table already")
+        if present:
+            remedy = 'pass on_repeat="skip"' if is_whole else "list it in skip="
+            raise Refusal(
+                f"{present:,} of the {writer.staged:,} rows of {name} are in {table} already, from no load that the "
+                f'ledger knows; {remedy} if the file has been loaded, or on_repeat="load" if its rows are new'
+            )
+
+    def _make_way(self, writer: Writer, stage: Stage, earlier: AppendedRows) -> int:
+        is_traced = LOAD_ID in writer.table.columns and not earlier.are_untraced
+        deleted = stage.delete_loads(earlier.load_ids) if is_traced else 0
+        # If every row names its load, those that were not found have been purged, and need no replacing.
+        if not is_traced or (deleted < earlier.count and stage.has_untraced_rows()):
+            needs_column = "" if LOAD_ID in writer.table.columns else f"add the column `{LOAD_ID} bigint` and "
+            raise Refusal(
+                f"{writer.source.name} cannot replace its earlier rows, as {LOAD_ID} in {writer.table.name} does not "
+                f"say which they are; {needs_column}truncate the table, which loads every file again"
+            )
+        return deleted
+
+
+@dataclass(kw_only=True)
+class Merge(Mode):
+    """Inserts the new keys and updates the others.
+
+    :param newer_can_load_again: rows in doubt may be overwritten, as the newer deliveries will follow
+    :param columns_of_others: for each of the table's other feeds, the columns that it has filled
+    :param has_sequel: further deliveries of the same reload follow
+    """
+
+    precedence: Precedence = field(default_factory=Precedence)
+    newer_can_load_again: bool = False
+    columns_of_others: Sequence[Collection[str]] = ()
+    has_sequel: bool = False
+
+    def write(self, writer: Writer, batches: Iterable[Batch]) -> Changes:
+        return self._merge(writer, writer.stage(batches))
+
+    def _merge(self, writer: Writer, stage: Stage) -> Changes:
+        superseded, precedence = writer.remove_faults(stage), self.precedence
+        if self._shares_only_the_version(stage):
+            writer.checker.context.note(f"Another feed sets {stage.version} for other columns, so it decides nothing")
+            stage, precedence = replace(stage, keeps_highest_version=True), replace(precedence, by_version=False)
+        found = stage.find_changes(precedence)
+        if found["in doubt"] and not self.newer_can_load_again:
+            raise Refusal(
+                f"{writer.source.name} is older than a file already merged into {writer.table.name}, and would "
+                f"overwrite {found['in doubt']:,} rows that may be newer; list it in skip=, "
+                "or send it again if it should win"
+            )
+        updated = stage.update_changed() if found["changed"] or found["in doubt"] else Written()
+        inserted = stage.insert_new() if found["new"] else Written()
+        if stage.version and writer.table.has_triggers and precedence.by_version and stage.has_lost_versions():
+            raise Refusal(
+                f"A trigger on {writer.table.name} overwrites {stage.version}, so later changes would lose to it; "
+                "drop the trigger, or pass version_column=False"
+            )
+        if stage.version and precedence.falling and self.has_sequel:
+            stage.note_reloaded_keys(precedence.falling.feed_run_id)
+        return Changes(
+            inserted=inserted.rows,
+            updated=updated.rows,
+            unchanged=writer.staged - found.total(),
+            superseded=superseded + found["stale"],
+            places=inserted.places or updated.places,
+            overwrote_newer=bool(found["in doubt"]),
+        )
+
+    def _shares_only_the_version(self, stage: Stage) -> bool:
+        """If so, the stored version may be the other feed's, which says nothing about this one's columns."""
+        own = {column.name for column in stage.columns} - set(stage.key)
+        return len(own) > 1 and any(
+            own.intersection(theirs) == {stage.version} and len(set(theirs) - set(stage.key)) > 1
+            for theirs in self.columns_of_others
+        )
+
+
+@dataclass(kw_only=True)
+class Snapshot(Merge):
+    """Makes the table equal to the delivery.
+
+    :param stage_rival: stages the new file before this one, and returns its name if it can be read
+    :param must_end_with_line_end: the feed's last snapshot did
+    :param settles_at: until then, more parts may be on their way
+    """
+
+    deletes_missing_keys: ClassVar[bool] = True
+    precedence: Precedence = field(default_factory=lambda: Precedence(by_version=False))
+    stage_rival: Callable[[str], str | None] | None = None
+    must_end_with_line_end: bool = False
+    settles_at: datetime | None = None
+
+    def can_copy_directly(self, writer: Writer, *, is_empty: bool) -> bool:
+        return is_empty and not self.stage_rival
+
+    def write(self, writer: Writer, batches: Iterable[Batch]) -> Changes:
+        stage = writer.stage(batches)
+        deleted = 0
+        if writer.checker.has_unreadable_key:
+            writer.checker.context.note("Nothing was deleted, as a rejected row has no readable key")
+        else:
+            self._refuse_another_part(writer, stage)
+            deleted = self._delete_missing(writer, stage)
+        if writer.checker.rejects.count:
+            writer.staged -= stage.drop_placeholders()
+        return replace(self._merge(writer, stage), deleted=deleted)
+
+    def _refuse_another_part(self, writer: Writer, stage: Stage) -> None:
+        rival = self.stage_rival and self.stage_rival(OTHER_STAGE)
+        missing, total = stage.count_missing(among=OTHER_STAGE) if rival else (0, 0)
+        if missing > writer.checker.options.deletions_allowed(total):
+            writer.checker.refuse_bad_source()  # That is the likelier cause.
+            raise Refusal(
+                f"{rival} is new too, and has {missing:,} keys that {writer.source.name} lacks, so they may be parts "
+                'of one snapshot; if so, pass snapshot="folder", and if not, list the older file in skip='
+            )
+
+    def _delete_missing(self, writer: Writer, stage: Stage) -> int:
+        missing, total = stage.count_missing()
+        if not missing:
+            return 0
+        name, options = writer.source.name, writer.checker.options
+        if self.settles_at:
+            raise NotYet(f"{name} waits until {self.settles_at:%H:%M:%S} UTC, as more of its parts may come")
+        writer.checker.refuse_bad_source()  # That is a likelier cause than those below.
+        loss = f"{name} would delete {missing:,} of the {total:,} rows in {writer.table.name}"
+        if missing > options.deletions_allowed(total):
+            raise Refusal(
+                f"{loss}, past max_deleted={options.max_deleted:g}; check that the file is whole, or raise max_deleted="
+            )
+        if self.must_end_with_line_end and writer.checker.context.ends_with_line_end is False:
+            raise Refusal(
+                f"{loss}, and ends within a line, as the last snapshot did not, so it may be cut short; "
+                "ask for the file again, or end its last line"
+            )
+        return stage.delete_missing()

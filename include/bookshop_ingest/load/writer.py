@@ -1,0 +1,146 @@
+"""Getting a source's checked rows into PostgreSQL, where a mode takes over."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from bookshop_ingest.batches import Batch
+from bookshop_ingest.contract.rejects import Reject
+from bookshop_ingest.contract.rows import Accepted, RowChecker
+from bookshop_ingest.contract.table import LOAD_ID, Column
+from bookshop_ingest.pipeline import read_ahead
+from bookshop_ingest.postgres import wire
+from bookshop_ingest.postgres.copying import check_constraints, copy_rows
+from bookshop_ingest.postgres.database import Connection
+from bookshop_ingest.postgres.rare_types import cast_rare_types
+from bookshop_ingest.postgres.repeats import KeyHashes, can_hash
+from bookshop_ingest.postgres.stage import ROW, STAGE, Fault, Stage, create_stage
+
+
+@dataclass
+class Writer:
+    """One attempt at writing.
+
+    :param foreign_columns: those that only the table's other feeds have ever filled
+    """
+
+    connection: Connection
+    checker: RowChecker
+    load_id: int
+    foreign_columns: Collection[str]
+    stop_if_cancelled: Callable[[], None]
+    reads_to_the_end: bool = False
+
+    def __post_init__(self) -> None:
+        self.plan, self.table, self.source = self.checker.plan, self.checker.mapper.table, self.checker.source
+        self.staged = 0
+        self._may_repeat = False
+
+    @property
+    def can_copy_directly(self) -> bool:
+        """Whether rows need nothing from SQL on their way into the table."""
+        needs_sql = self.plan.marks or self.table.has_row_security or (self.plan.version and self.table.has_triggers)
+        return not needs_sql and all(wire.is_native(column.type.name) for column in self.plan.columns)
+
+    @property
+    def columns(self) -> list[Column]:
+        """Those that the source has a say in, which is known once it has all been read."""
+        mapper = self.checker.mapper
+        lacking = set(mapper.lacking()) - set(self.plan.key)
+        if mapper.extra and not mapper.unknown:
+            lacking.add(mapper.extra.name)
+        if self.checker.rules.is_whole_state:
+            lacking &= {*self.plan.marks, *self.foreign_columns}
+        return [column for column in self.plan.columns if column.name not in lacking]
+
+    def copy_directly(self, batches: Iterable[Batch]) -> int:
+        """The quick way, when no row can meet one in the table. A broken constraint raises."""
+        stamp = self.table.columns.get(LOAD_ID)
+
+        def encoded() -> Iterator[pa.Buffer]:
+            for accepted in self._accepted(batches):
+                columns = self._typed(accepted)
+                if stamp:
+                    columns.append((stamp.type.name, pa.array(np.full(len(accepted.rows), self.load_id))))
+                if (accepted.rows < 0).any():
+                    columns = [(kind, values.filter(accepted.rows > 0)) for kind, values in columns]
+                if len(columns[0][1]):
+                    yield wire.encode(columns)
+
+        inserted = self._copy(self.table.name, [LOAD_ID] if stamp else [], encoded())
+        self.checker.refuse_bad_source()
+        check_constraints(self.connection)
+        return inserted
+
+    def stage(self, batches: Iterable[Batch], name: str = STAGE) -> Stage:
+        plan, marks = self.plan, list(self.plan.marks.values())
+        create_stage(self.connection, plan.columns, marks, name)
+        is_hashable = can_hash(self.table.columns[column] for column in plan.key)
+        # The stage has no index, so PostgreSQL outruns one thread that both reads and checks.
+        with KeyHashes() as hashes, closing(read_ahead([batches])) as read:
+
+            def encoded() -> Iterator[pa.Buffer]:
+                for accepted in self._accepted(read):
+                    if plan.key and is_hashable:
+                        hashes.add([accepted.values[column] for column in plan.key])
+                    marked = [("bool", accepted.values[mark]) for mark in marks]
+                    yield wire.encode([*self._typed(accepted), *marked, ("int8", pa.array(accepted.rows))])
+
+            self.staged = self._copy(name, [*marks, ROW], encoded())
+            self._may_repeat = bool(plan.key) and (not is_hashable or hashes.may_repeat())
+        cast_rare_types(self.connection, self.table, plan.columns, name)
+        mapper = self.checker.mapper
+        extra_fields = list(mapper.unknown) if mapper.extra and not self.checker.rules.is_whole_state else None
+        return Stage(
+            self.connection, self.table, self.columns, plan.marks, plan.key, plan.version, self.load_id, extra_fields
+        )
+
+    def remove_faults(self, stage: Stage) -> int:
+        """Take out the rows that break a CHECK or repeat a key. Returns how many of them are merely superseded."""
+        superseded = 0
+        if self.table.checks or self._may_repeat:
+            stage.create_fault_list()
+            faults = stage.remove_failed_checks()
+            if self._may_repeat:
+                repeats, clashes = stage.remove_repeats(later_wins=self.checker.rules.later_wins)
+                superseded, faults = repeats - clashes, faults + clashes
+            self.staged -= faults + superseded
+            self._reject_faults(stage, faults)
+        self.checker.refuse_bad_source()
+        return superseded
+
+    def _accepted(self, batches: Iterable[Batch]) -> Iterator[Accepted]:
+        return self.checker.accepted(batches, to_the_end=self.reads_to_the_end)
+
+    def _typed(self, accepted: Accepted) -> list[tuple[str, pa.Array]]:
+        return [(column.type.name, accepted.values[column.name]) for column in self.plan.columns]
+
+    def _copy(self, table: str, more_columns: list[str], encoded: Iterable[pa.Buffer]) -> int:
+        names = [*(column.name for column in self.plan.columns), *more_columns]
+        return copy_rows(self.connection, table, names, encoded, self.stop_if_cancelled)
+
+    def _reject_faults(self, stage: Stage, faults: int) -> None:
+        """The stage holds converted values, so the raw ones take a second look at the source."""
+        for batch in self.source.read(self.checker.context) if faults else ():
+            found = stage.faults_between(int(batch.rows[0]), int(batch.rows[-1])) if len(batch.rows) else []
+            if found:
+                raws = batch.raw(batch.rows.searchsorted([fault.row for fault in found]))
+                self.checker.rejects.add(list(map(self._reject, found, raws)))
+                faults -= len(found)
+            if not faults:
+                break
+
+    def _reject(self, fault: Fault, raw: dict[str, str]) -> Reject:
+        columns = fault.check.columns if fault.check else self.plan.key
+        by_column = {self.checker.mapper.column_for(name): value for name, value in raw.items()}
+        value = ", ".join(by_column.get(column) or "" for column in columns)
+        if fault.check:
+            return Reject(fault.row, ", ".join(columns) or None, value, f"fails the check {fault.check.condition}", raw)
+        reason = "repeats the key of an earlier row, with other values"
+        earlier = self.source.row_name(fault.earlier_row or 0)
+        return Reject(fault.row, ", ".join(columns), value, reason, raw, f" ({earlier})")

@@ -1,0 +1,45 @@
+"""Sending encoded rows to PostgreSQL."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from itertools import chain, islice
+
+import pyarrow as pa
+
+from bookshop_ingest.pipeline import read_ahead
+from bookshop_ingest.postgres import wire
+from bookshop_ingest.postgres.database import Connection, drain
+from bookshop_ingest.postgres.identifiers import quote
+
+_BATCHES_PER_COPY = 32
+
+
+def copy_rows(
+    connection: Connection,
+    table: str,
+    columns: Iterable[str],
+    encoded: Iterable[pa.Buffer],
+    stop_if_cancelled: Callable[[], None],
+) -> int:
+    """Send the rows while another thread encodes the next, and return how many PostgreSQL took."""
+    statement = f"copy {table} ({', '.join(map(quote, columns))}) from stdin (format binary)".encode()
+    cursor, copied = connection.cursor(), 0
+    with closing(read_ahead([encoded])) as buffers:
+        # There are several statements, because a COPY tells of a broken constraint only when it ends.
+        for first in buffers:
+            with cursor.copy(statement) as copy:
+                copy.write(wire.HEADER)
+                for buffer in chain([first], islice(buffers, _BATCHES_PER_COPY - 1)):
+                    stop_if_cancelled()
+                    copy.write(memoryview(buffer))
+                    drain(connection)
+                copy.write(wire.TRAILER)
+            copied += cursor.rowcount
+    return copied
+
+
+def check_constraints(connection: Connection) -> None:
+    """Have deferred constraints object now, while the load can still take another way."""
+    connection.execute("set constraints all immediate")

@@ -1,0 +1,74 @@
+"""Files in S3."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from bookshop_ingest.errors import Outage, Refusal
+from bookshop_ingest.limits import MIB
+from bookshop_ingest.sources.files.stores import StoredFile
+
+_TRANSIENT_CODES = ("PreconditionFailed", "RequestTimeout", "SlowDown", "ExpiredToken")
+
+
+@dataclass(frozen=True)
+class Bucket:
+    """:param client: a boto3 S3 client"""
+
+    client: Any
+    name: str
+
+    def url(self, key: str) -> str:
+        return f"s3://{self.name}/{key}"
+
+    def files(self, prefix: str) -> dict[str, StoredFile]:
+        """The files under a prefix, by key, without folder markers."""
+        with _s3_errors(self.url(prefix)):
+            pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=self.name, Prefix=prefix)
+            return {
+                entry["Key"]: self._file(entry["Key"], entry, entry["Size"])
+                for page in pages
+                for entry in page.get("Contents", ())
+                if not entry["Key"].endswith(("/", "_$folder$"))
+            }
+
+    def file(self, key: str) -> StoredFile:
+        with _s3_errors(self.url(key)):
+            entry = self.client.head_object(Bucket=self.name, Key=key)
+        return self._file(key, entry, entry["ContentLength"])
+
+    def _file(self, key: str, entry: dict[str, Any], size: int) -> StoredFile:
+        etag = entry["ETag"]
+        return StoredFile(self.url(key), etag, entry["LastModified"], size, partial(self._download, key, etag))
+
+    def _download(self, key: str, etag: str) -> Iterator[bytes]:
+        with _s3_errors(self.url(key)):
+            # With IfMatch, the ledger names the version that was really read.
+            yield from self.client.get_object(Bucket=self.name, Key=key, IfMatch=etag)["Body"].iter_chunks(MIB)
+
+
+@contextmanager
+def _s3_errors(url: str) -> Iterator[None]:
+    from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
+    from urllib3.exceptions import HTTPError
+
+    try:
+        yield
+    except ClientError as error:
+        code = error.response.get("Error", {}).get("Code", "")
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
+        if code in _TRANSIENT_CODES or status >= 500 or status in (408, 412, 429):
+            problem = "was replaced while it was read" if status == 412 else f"could not be read ({code})"
+            raise Outage(f"{url} {problem}; try again") from None
+        if code == "InvalidObjectState":
+            raise Refusal(f"{url} is archived, and cannot be read; restore it in S3, or list it in skip=") from None
+        remedy = "check the bucket and the key" if status == 404 else "check the connection's rights"
+        raise Refusal(f"S3 refused {url} ({code}); {remedy}") from None
+    except (NoCredentialsError, ParamValidationError) as error:
+        raise Refusal(f"Cannot ask S3 for {url}; check the storage connection", str(error)) from None
+    except (BotoCoreError, HTTPError) as error:
+        raise Outage(f"{url} could not be read ({type(error).__name__}); try again", str(error)) from None

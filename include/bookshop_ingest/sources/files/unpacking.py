@@ -1,0 +1,113 @@
+"""Taking a file out of its gzips and zips. Content tells what is what, since partners' extensions often lie."""
+
+from __future__ import annotations
+
+import gzip
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cached_property, partial
+from typing import IO, cast
+
+from bookshop_ingest import limits
+from bookshop_ingest.errors import Refusal
+from bookshop_ingest.file_names import file_name
+from bookshop_ingest.sources.files.shelf import Opener, Shelf, blocks_of
+
+_GZIP, _ZIP = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06")
+_WORKBOOK_MEMBERS = frozenset({"xl/workbook.xml", "xl/workbook.bin", "content.xml"})
+_START_BYTES = 512
+
+
+class Kind(Enum):
+    ZIP = auto()
+    WORKBOOK = auto()
+    OTHER = auto()
+
+
+@dataclass(frozen=True)
+class Member:
+    """A file, or something that is packed in one.
+
+    :param source: the name of the whole file
+    :param path: the names of the zip members that lead here
+    :param most_bytes: how large it may be once unpacked
+    """
+
+    source: str
+    open: Opener
+    shelf: Shelf
+    most_bytes: int
+    path: tuple[str, ...] = ()
+    layers: int = 0
+
+    @property
+    def where(self) -> str:
+        return ", ".join([self.source, *self.path])
+
+    @cached_property
+    def start(self) -> bytes:
+        with self.open() as stream:
+            return stream.read(_START_BYTES)
+
+    def blocks(self) -> Iterator[bytes]:
+        size = 0
+        for block in blocks_of(self.open()):
+            if (size := size + len(block)) > self.most_bytes:
+                raise Refusal(
+                    f"{self.where} unpacks to over {limits.UNPACKING_RATIO:,} times its size; "
+                    "ask for it packed only once"
+                )
+            yield block
+
+    @cached_property
+    def open_seekable(self) -> Opener:
+        """For the formats that are read from the end, which a packed stream makes slow."""
+        return self.shelf.put(self.blocks()) if self.layers else self.open
+
+    @cached_property
+    def kind(self) -> Kind:
+        if not self.start.startswith(_ZIP):
+            return Kind.OTHER
+        return Kind.WORKBOOK if _WORKBOOK_MEMBERS.intersection(self.archive.namelist()) else Kind.ZIP
+
+    @cached_property
+    def archive(self) -> zipfile.ZipFile:
+        return zipfile.ZipFile(self.open_seekable())
+
+    def without_gzip(self) -> Member:
+        if not self.start.startswith(_GZIP):
+            return self
+        return self._inner(lambda: cast(IO[bytes], gzip.GzipFile(fileobj=self.open(), mode="rb"))).without_gzip()
+
+    def zipped(self) -> list[Member]:
+        """A zip's files, in the order of their names, without those that systems add by themselves."""
+        entries = [
+            entry
+            for entry in self.archive.infolist()
+            if not entry.filename.startswith("__MACOSX/") and file_name(entry.filename)[:1] not in ("", ".")
+            if not file_name(entry.filename).startswith("~$")
+        ]
+        if len(entries) > limits.ZIP_MEMBERS:
+            raise Refusal(f"{self.where} holds more than the limit of {limits.ZIP_MEMBERS:,} files; ask for fewer")
+        entries.sort(key=lambda entry: entry.filename)
+        return [self._inner(partial(self._open_entry, entry), entry.filename) for entry in entries]
+
+    def _open_entry(self, entry: zipfile.ZipInfo) -> IO[bytes]:
+        try:
+            return self.archive.open(entry)
+        except RuntimeError as error:
+            problem = f"{self.where} is encrypted or packed in a rare way; ask for a plain zip"
+            raise Refusal(problem, str(error)) from None
+
+    def _inner(self, opener: Opener, *name: str) -> Member:
+        if self.layers >= limits.PACKING_LAYERS:
+            raise Refusal(f"{self.source} is packed more than {limits.PACKING_LAYERS} times over; ask for it unpacked")
+        return replace(self, open=opener, path=(*self.path, *name), layers=self.layers + 1)
+
+
+def whole_file(source: str, opener: Opener, shelf: Shelf) -> Member:
+    with opener() as stream:
+        size = stream.seek(0, 2)
+    return Member(source, opener, shelf, max(size * limits.UNPACKING_RATIO, 1024 * limits.MIB))
