@@ -17,8 +17,14 @@ from bookshop import BookshopFilesToWarehouseOperator
 from bookshop_plugins.notifiers import BookshopSlackNotifier
 
 FEEDS: list[dict[str, Any]] = [
-    {"prefix": "partners/supplier_prices/", "table": "load_supplier_prices.sql", "max_rejected": 0.01},
+    {
+        "prefix": "partners/supplier_prices/",
+        "table": "load_supplier_prices.sql",
+        "max_rejected": 0.01,
+        "encoding": "cp1252",
+    },
     {"prefix": "partners/reviews/", "table": "load_reviews.sql", "columns": {"book.isbn": "isbn"}},
+    {"prefix": "partners/publisher_titles/", "table": "load_publisher_titles.sql"},
 ]
 
 with DAG(

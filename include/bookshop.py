@@ -12,13 +12,13 @@ import sys
 import time
 import uuid
 import warnings
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import fields
 from datetime import date, timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import IO, TYPE_CHECKING, Any, ClassVar, Literal
 from weakref import WeakKeyDictionary
 
 from airflow.providers.postgres.hooks.postgres import PostgresHook
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from bookshop_ingest.feeds.exports import ExportFeed
     from bookshop_ingest.load.run import Destination, FeedRun
     from bookshop_ingest.receipt import Receipt
+    from bookshop_ingest.sources.files.sftp import SftpServer
     from bookshop_ingest.sources.files.stores import Store
 
 API_CONN_ID = "bookshop_api_default"
@@ -190,7 +191,7 @@ class BookshopApiHook(BaseHook):
 
 
 class BookshopStorageHook(BaseHook):
-    """The S3 bucket where partners put their files. It also takes a connection of type `aws`."""
+    """Where partners put their files: S3 or SFTP. It also takes connections of type `aws` and `sftp`."""
 
     conn_name_attr = "conn_id"
     default_conn_name = STORAGE_CONN_ID
@@ -202,15 +203,15 @@ class BookshopStorageHook(BaseHook):
         self.conn_id = conn_id
 
     @cached_property
-    def _extras(self) -> dict[str, Any]:
-        return dict(self.get_connection(self.conn_id).extra_dejson)
+    def _connection(self) -> Connection:
+        return self.get_connection(self.conn_id)
 
     @cached_property
     def _client(self) -> Any:
         from airflow.providers.amazon.aws.hooks.s3 import S3Hook
 
         # S3Hook would take a missing connection for a wish to use the machine's own credentials.
-        _ = self._extras
+        _ = self._connection
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*expected connection type 'aws'")
             return S3Hook(aws_conn_id=self.conn_id).get_conn()
@@ -219,23 +220,44 @@ class BookshopStorageHook(BaseHook):
         """A boto3 S3 client."""
         return self._client
 
-    def locate(self, key: str) -> tuple[Store, str]:
-        """The bucket and the key of an `s3://` URL, or of a key in the connection's bucket."""
+    @contextmanager
+    def open(self, key: str) -> Iterator[tuple[Store, str]]:
+        """The store, and the key within it of a key or of a URL."""
+        scheme, has_scheme, rest = key.partition("://")
+        is_sftp = self._connection.conn_type in ("sftp", "ssh")
+        if has_scheme and scheme.isalnum() and scheme != ("sftp" if is_sftp else "s3"):
+            raise Refusal(
+                f"The connection {self.conn_id} cannot read {scheme}:// addresses; "
+                "give conn_id= a connection of type sftp for an SFTP server, or of type aws for S3"
+            )
+        if is_sftp:
+            with self._sftp_server() as server:
+                yield server, server.key_in(key)
+            return
         from bookshop_ingest.sources.files.s3 import Bucket
 
-        if key.startswith("s3://"):
-            name, _, key = key.removeprefix("s3://").partition("/")
-        elif not (name := self._extras.get("bucket", "")):
+        if scheme == "s3" and has_scheme:
+            name, _, key = rest.partition("/")
+        elif not (name := str(self._connection.extra_dejson.get("bucket") or "").strip()):
             raise Refusal(
                 f"The connection {self.conn_id} names no bucket; set its extra `bucket`, or give an s3:// URL"
             )
-        return Bucket(self._client, name), key
+        yield Bucket(self._client, name), key
+
+    def _sftp_server(self) -> SftpServer:
+        from airflow.providers.sftp.hooks.sftp import SFTPHook
+
+        from bookshop_ingest.sources.files.sftp import SftpServer
+
+        # Airflow retries the task, and a wrong password that is tried again and again can lock the account.
+        hook = SFTPHook(self.conn_id, conn_retry_attempts=1)
+        return SftpServer(f"sftp://{hook.username}@{hook.remote_host}:{hook.port}", hook.get_managed_conn)
 
     @_task_errors()
     def list_keys(self, prefix: str = "") -> list[str]:
         """The files under a prefix, ready for `copy_into`: URLs if the prefix is one."""
-        bucket, key_prefix = self.locate(prefix)
-        return [key if key_prefix == prefix else file.name for key, file in bucket.files(key_prefix).items()]
+        with self.open(prefix) as (store, key_prefix):
+            return [key if key_prefix == prefix else file.name for key, file in store.files(key_prefix).items()]
 
 
 class BookshopWarehouseHook(PostgresHook):
@@ -292,13 +314,13 @@ class BookshopWarehouseHook(PostgresHook):
         pattern: str = "*",
         **options: Any,
     ) -> int:
-        """Load one S3 file unless it is loaded already, and return how many rows were accepted."""
+        """Load one file unless it is loaded already, and return how many rows were accepted."""
         from bookshop_ingest.feeds.files import load_file
 
         target = ddl.resolve_table(table, sql_folders())
         destination = self.destination(target, Options(batch_rows=batch_rows, **options))
-        store, key = BookshopStorageHook(storage_conn_id).locate(key)
-        receipt = load_file(destination, storage_conn_id, store, key, pattern=pattern)
+        with BookshopStorageHook(storage_conn_id).open(key) as (store, key):
+            receipt = load_file(destination, storage_conn_id, store, key, pattern=pattern)
         self.log.info("%s", receipt)
         return receipt.accepted
 
@@ -470,6 +492,10 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
         encoding: str | None = None,
         sheet: str | None = None,
         member: str | None = None,
+        header: Sequence[str] | None = None,
+        ignore_rows: Sequence[str] = (),
+        quoting: bool | None = None,
+        reader: Callable[[IO[bytes]], Iterable[Mapping[str, Any]]] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -484,13 +510,16 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
         self.encoding = encoding
         self.sheet = sheet
         self.member = member
+        self.header = header
+        self.ignore_rows = ignore_rows
+        self.quoting = quoting
+        self.reader = reader
         self._written = str(prefix), str(pattern)
 
     def execute(self, context: Context) -> int:
         from bookshop_ingest.feeds.files import load_prefix
 
-        with self._running(context) as run:
-            store, prefix = BookshopStorageHook(self.conn_id).locate(self.prefix)
+        with self._running(context) as run, BookshopStorageHook(self.conn_id).open(self.prefix) as (store, prefix):
             load_prefix(run, store, prefix, pattern=self.pattern, skip=self.skip)
         return run.receipt.accepted
 

@@ -16,7 +16,7 @@ def get_provider_info() -> dict[str, Any]:
     return {
         "package-name": "airflow-provider-bookshop",
         "name": "Bookshop",
-        "description": "Loads a shop's API and its partners' S3 files into PostgreSQL.",
+        "description": "Loads a shop's API and its partners' files into PostgreSQL.",
         "connection-types": [
             {
                 "connection-type": "bookshop",

@@ -5,7 +5,9 @@ import os
 import shutil
 import signal
 import tempfile
+import time
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
@@ -124,3 +126,19 @@ def connections(stack, db, connect):
         connect(conn_id, **fields)
     warehouse = stack.settings["connections"]["bookshop_warehouse_default"]
     connect("bookshop_warehouse_default", **warehouse | {"port": db.parameters["port"], "schema": "pooled"})
+
+
+@pytest.fixture
+def sftp(tmp_path, connect):
+    """An SFTP server, as the connection `acme_sftp`. `put` gives it a file that has been still for an hour."""
+    from tests.support.sftp import sftp_server
+
+    def put(name, content, age=3600):
+        (path := tmp_path / "home" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        os.utime(path, (time.time() - age,) * 2)
+        return path
+
+    with sftp_server(tmp_path) as fields:
+        connect("acme_sftp", **fields)
+        yield SimpleNamespace(fields=fields, put=put)

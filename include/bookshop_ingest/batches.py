@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Self, TypeAlias
@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from bookshop_ingest.limits import ROWS_PER_PART
+from bookshop_ingest.names import normalise
 
 Rows: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
@@ -27,14 +28,18 @@ class FormatRules:
     :param is_whole_state: a record is all that the source knows, so a field that no record has is gone.
         Otherwise the table keeps what it has for such a column.
     :param later_wins: of two different rows with one key and version, the later is right, not a reject
+    :param absent_is_unchanged: a field that a record lacks keeps its stored value, where otherwise it is NULL
+    :param has_fixed_fields: the format itself names the fields, so none can be a mistyped column
     :param separator: what parts the cells, in delimited text
-    :param time_unit: `s` if a number in a column of times counts seconds since 1970
+    :param time_unit: `s` or `ms`, if a number in a column of times counts those since 1970
     """
 
     has_header: bool = True
     trims_text: bool = True
     is_whole_state: bool = False
     later_wins: bool = False
+    absent_is_unchanged: bool = False
+    has_fixed_fields: bool = False
     separator: str | None = None
     time_unit: str | None = None
 
@@ -59,6 +64,10 @@ class Cells:
     absent: Mask | None = None
     json_strings: bool = False
 
+    @classmethod
+    def absent_from(cls, records: int) -> Self:
+        return cls(pa.nulls(records, pa.string()), absent=np.ones(records, bool), json_strings=True)
+
     def filter(self, keep: Mask) -> Self:
         return replace(
             self,
@@ -76,6 +85,10 @@ class BrokenRow:
     cells: Sequence[str]
     reason: str
 
+    @property
+    def has_one_cell(self) -> bool:
+        return sum(bool(cell.strip()) for cell in self.cells) == 1
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -84,6 +97,8 @@ class Batch:
     :param rows: each row's number, as a spreadsheet shows it
     :param part: the position of its part in the source
     :param named_values: for columns that both the rows and the part's name supply, what the name says
+    :param deleted: the records that say only that their row is gone, or None if the source has no such records
+    :param repeated_numbers: the columns in which one merged number stands in several rows
     """
 
     rows: Rows
@@ -92,6 +107,8 @@ class Batch:
     rules: FormatRules = FormatRules()
     part: int = 0
     named_values: Mapping[str, Cells] = field(default_factory=dict)
+    deleted: Mask | None = None
+    repeated_numbers: Sequence[str] = ()
 
     @property
     def size(self) -> int:
@@ -108,7 +125,35 @@ class Batch:
         if keep.all():
             return self
         columns = {name: cells.filter(keep) for name, cells in self.columns.items()}
-        return replace(self, rows=self.rows[keep], columns=columns)
+        deleted = None if self.deleted is None else self.deleted[keep]
+        return replace(self, rows=self.rows[keep], columns=columns, deleted=deleted)
+
+    def between(self, start: int, end: int | None) -> Self:
+        """The rows from one number up to, and without, another."""
+        limit = end or ROWS_PER_PART
+        broken = [each for each in self.broken if start <= each.row < limit]
+        return replace(self.filter((self.rows >= start) & (self.rows < limit)), broken=broken)
+
+    def without_rows(self, rows: Collection[int]) -> Self:
+        if not rows:
+            return self
+        unwanted = set(rows)
+        broken = [each for each in self.broken if each.row not in unwanted]
+        return replace(self.filter(~np.isin(self.rows, list(unwanted))), broken=broken)
+
+    def first_cells(self) -> pa.Array:
+        """The first cell of each row that is not empty, trimmed."""
+        first = pa.nulls(len(self.rows), pa.string())
+        for cells in self.columns.values():
+            first = _filled(cells.text) if first.null_count == len(first) else pc.coalesce(first, _filled(cells.text))
+            if not first.null_count:
+                break
+        return first
+
+    def filled_cells(self) -> Rows:
+        """How many cells of each row are not empty."""
+        filled = [present(_filled(cells.text)) for cells in self.columns.values()]
+        return np.asarray(np.sum(filled, axis=0, dtype=np.int64))
 
     def raw(self, indices: Sequence[int] | Rows) -> list[dict[str, Any]]:
         """Whole rows as the source gave them."""
@@ -124,6 +169,7 @@ class ReadContext:
     :param type_for: the type that a source's column goes into, or None if the load leaves it out
     :param column_for: the column that a source's name goes to, if any
     :param is_trial: only the names of the first batch are wanted, to see whether a part fits
+    :param may_unwrap: a lone JSON object may be a wrapper around the records, and not a record itself
     :param ends_with_line_end: None unless the source is plain text, in which a cut does not show otherwise
     """
 
@@ -131,9 +177,18 @@ class ReadContext:
     type_for: Callable[[str], str | None] = lambda name: "text"
     column_for: Callable[[str], str | None] = lambda name: name
     is_trial: bool = False
+    may_unwrap: bool = True
     encoding: str | None = None
     ends_with_line_end: bool | None = None
     notes: list[str] = field(default_factory=list)
+
+    def score(self, names: Iterable[str]) -> int:
+        """How many of the table's columns these name. With no table to go by, any names score 1."""
+        given = set(map(normalise, names))
+        return len(given.intersection(map(normalise, self.names))) if self.names else int(bool(given))
+
+    def is_wanted(self, name: str) -> bool:
+        return bool(self.names) and self.score([name]) > 0
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -180,6 +235,11 @@ def present(values: pa.Array) -> Mask:
 def without(values: pa.Array, drop: Mask) -> pa.Array:
     """The values, with null where `drop` holds."""
     return pc.if_else(drop, None, values) if drop.any() else values
+
+
+def _filled(text: pa.Array) -> pa.Array:
+    trimmed = pc.utf8_trim_whitespace(text)
+    return without(trimmed, mask(pc.equal(trimmed, "")))
 
 
 def text_bytes(text: pa.Array) -> pa.Buffer:

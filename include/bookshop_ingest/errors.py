@@ -4,6 +4,7 @@
   * Refusal: the input, the table or a setting is wrong, so a retry cannot help
     * NoTable: a file, or a part of one, holds nothing that could be loaded
       * EmptyFile
+    * NotFound
   * Outage: something was down or busy, so a retry may help
     * DiskFull
     * TableReset
@@ -42,6 +43,10 @@ class NoTable(Refusal):
 class EmptyFile(NoTable):
     def __init__(self, source: str) -> None:
         super().__init__(f"{source} is empty; ask for the file again")
+
+
+class NotFound(Refusal):
+    """A store has no such file or folder."""
 
 
 class Outage(LoadError):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import re
 from collections.abc import Mapping
@@ -24,6 +23,7 @@ _NOT_BRACKETS = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[^"\[\]{}]+')
 _STEPS = {"[": 1, "{": 1, "]": -1, "}": -1}
 _PLAIN = frozenset({str, int, bool, NoneType})
 _SCALARS = _PLAIN | {float, Decimal, date, datetime}
+_STRING_OR_CONSTANT = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*"?)|NaN|-?Infinity')
 # Whole pairs and escaped backslashes are matched too, so that they are passed over.
 _HALF_CHARACTER = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
 
@@ -35,13 +35,11 @@ def decode_as_sent(document: str | bytes) -> Any:
     """
     try:
         return decode_json(document)
-    except msgspec.DecodeError as error:
-        try:
-            text = document if isinstance(document, str) else document.decode()
-            whole = _HALF_CHARACTER.sub(lambda escape: escape[1] or r"\u0000", text)
-            return json.loads(whole, parse_float=Decimal, parse_constant=str)
-        except ValueError:
-            raise error from None
+    except msgspec.DecodeError:
+        text = document if isinstance(document, str) else document.decode(errors="surrogateescape")
+        text = _HALF_CHARACTER.sub(lambda escape: escape[1] or r"\u0000", text)
+        text = _STRING_OR_CONSTANT.sub(lambda found: found[1] or f'"{found[0]}"', text)
+        return decode_json(text.encode(errors="surrogateescape"))
 
 
 def too_deep(where: str) -> Refusal:

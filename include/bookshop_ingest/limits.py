@@ -13,6 +13,7 @@ PAGE_BYTES = 128 * MIB
 JSON_DEPTH = 100
 NUMBER_DIGITS = 1_000
 WORKBOOK_BYTES = 256 * MIB
+WORKBOOK_MEMORY = 160 * MIB
 WORKBOOK_CELLS = 5_000_000
 # The rows of a source's second part are numbered from here, and so on, which keeps them apart and in order.
 ROWS_PER_PART = 2**40

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import codecs
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Literal, Self
+from typing import IO, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from bookshop_ingest.errors import Refusal
@@ -32,6 +31,10 @@ class Options:
     max_deleted: float = 0.25
     on_change: str | None = None
     on_repeat: str | None = None
+    header: Sequence[str] | None = None
+    ignore_rows: Sequence[str] = ()
+    quoting: bool | None = None
+    reader: Callable[[IO[bytes]], Iterable[Mapping[str, Any]]] | None = None
     batch_rows: int = 5_000
 
     def __post_init__(self) -> None:
@@ -49,14 +52,18 @@ class Options:
         for name in ("sheet", "member"):
             if not isinstance(getattr(self, name), str | None):
                 raise Refusal(f"{name}= must be a name, or a pattern for several")
-        if isinstance(self.null_values, str):
-            raise Refusal('null_values= must be a list, as in ["n/a"]')
+        for name, example in (("null_values", "n/a"), ("header", "sku"), ("ignore_rows", "*END OF FILE*")):
+            texts = getattr(self, name) or ()
+            if isinstance(texts, str) or not isinstance(texts, Iterable) or not all(isinstance(t, str) for t in texts):
+                raise Refusal(f'{name}= must be a list of texts, as in ["{example}"]')
+        if not (self.reader is None or callable(self.reader)):
+            raise Refusal("reader= must be a function that takes a binary file and yields dicts")
         try:
             ZoneInfo(self.timezone)
         except (KeyError, ValueError, OSError):
             raise Refusal(f"timezone={self.timezone!r} is unknown; use a name like Europe/Berlin") from None
         try:
-            codecs.lookup(self.encoding or "utf-8")
+            "".encode(self.encoding or "utf-8")
         except LookupError:
             raise Refusal(f"encoding={self.encoding!r} is unknown; use a name like cp1250") from None
 
@@ -85,5 +92,6 @@ _CHOICES = {
     "date_order": ("dmy", "mdy", "ymd"),
     "on_change": ("append", "replace"),
     "on_repeat": ("skip", "load"),
+    "quoting": (True, False),
     "snapshot": (True, False, "folder"),
 }

@@ -86,6 +86,7 @@ class Spool(Generic[T]):
     def __init__(self, in_memory: int = 4 * MIB) -> None:
         self._file = tempfile.SpooledTemporaryFile(max_size=in_memory)  # noqa: SIM115
         self._length = 0
+        self._reading = threading.Lock()
 
     def append(self, item: T) -> None:
         self._file.seek(0, 2)
@@ -100,9 +101,12 @@ class Spool(Generic[T]):
         return self._length
 
     def __iter__(self) -> Iterator[T]:
-        self._file.seek(0)
+        position = 0
         for _ in range(self._length):
-            yield pickle.load(self._file)
+            with self._reading:  # Two passes may be under way at once, on two threads.
+                self._file.seek(position)
+                item, position = pickle.load(self._file), self._file.tell()
+            yield item
 
     def __enter__(self) -> Self:
         return self

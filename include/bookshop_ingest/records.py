@@ -13,16 +13,20 @@ from types import NoneType
 from typing import Any
 from uuid import UUID
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from bookshop_ingest import limits
-from bookshop_ingest.batches import Batch, BrokenRow, Cells, FormatRules, Rows, mask, present
+from bookshop_ingest.batches import Batch, BrokenRow, Cells, FormatRules, ReadContext, Rows, mask, present
 from bookshop_ingest.errors import Refusal
 from bookshop_ingest.json_text import decode_json, encode_json, is_too_deep, too_deep
 
 _MOST_CELLS = 250_000
+_CHUNK_RECORDS = 5_000
+_CHUNK_BYTES = 2 * limits.MIB
+_measured = msgspec.json.Encoder(enc_hook=str).encode
 _LITERALS = (int, float, Decimal, Mapping, list, tuple)
 
 
@@ -30,6 +34,36 @@ def chunks(records: Iterable[Any], size: int) -> Iterator[list[Any]]:
     iterator = iter(records)
     while chunk := list(islice(iterator, size)):
         yield chunk
+
+
+def chunks_by_size(records: Iterable[Any], size: int) -> Iterator[list[Any]]:
+    """Chunks of `size` records, or fewer where they are large."""
+    chunk, chunk_bytes = [], 0
+    for record in records:
+        chunk.append(record)
+        chunk_bytes += len(_measured(record))
+        if len(chunk) >= size or chunk_bytes >= _CHUNK_BYTES:
+            yield chunk
+            chunk, chunk_bytes = [], 0
+    if chunk:
+        yield chunk
+
+
+def numbered_batches(
+    records: Iterable[Any], context: ReadContext, *, source: str, rules: FormatRules
+) -> Iterator[Batch]:
+    """A file's records, numbered from 1. With none, one empty batch says so."""
+    read = 0
+    try:
+        for chunk in chunks_by_size(records, _CHUNK_RECORDS):
+            rows = np.arange(read + 1, read + len(chunk) + 1)
+            yield from to_batches(chunk, rows, source=source, names=context.names, rules=rules)
+            read += len(chunk)
+    except RecursionError:
+        raise too_deep(source) from None
+    if not read:
+        names = {context.column_for(name): name for name in sorted(context.names) if context.column_for(name)}
+        yield Batch(np.zeros(0, np.int64), dict.fromkeys(names.values(), Cells.absent_from(0)), rules=rules)
 
 
 def to_batches(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import io
 import os
+import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
@@ -84,8 +85,27 @@ def _parser() -> argparse.ArgumentParser:
             required=command is load,
             help="a name such as raw.orders" + ", or a .sql file" * (command is load),
         )
-        command.add_argument("--encoding", help="if it is not UTF-8, UTF-16 or Windows-1252")
+        command.add_argument("--encoding", help="the code page, such as cp1252, of a file that is not Unicode")
         command.add_argument("--sheet", help="a workbook's sheet, or a pattern for several")
+        command.add_argument(
+            "--header",
+            type=lambda text: text.split(","),
+            metavar="A,B",
+            help="the names of the columns, if the file has no header",
+        )
+        command.add_argument(
+            "--ignore-row",
+            dest="ignore_rows",
+            action="append",
+            metavar="PATTERN",
+            help="pass over the rows whose first cell matches",
+        )
+        command.add_argument(
+            "--quoting", action=argparse.BooleanOptionalAction, help="--no-quoting if quotes are plain text"
+        )
+        command.add_argument(
+            "--reader", type=_function, metavar="MODULE:NAME", help="a function from a binary file to dicts"
+        )
         command.add_argument("--member", help="a zip's file, or a pattern for several")
         command.add_argument(
             "--pattern", default="*", help="takes values from the file's name, as in sales_{month}.csv"
@@ -136,6 +156,15 @@ def _parser() -> argparse.ArgumentParser:
             "--conn", default=WAREHOUSE_CONN_ID, help="a warehouse connection in .env.local (default: %(default)s)"
         )
     return parser
+
+
+def _function(name: str) -> object:
+    """A function in the current folder or on Python's path."""
+    sys.path.append(os.getcwd())
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise argparse.ArgumentTypeError(f"cannot import {name}: {error}") from None
 
 
 class _MapColumn(argparse.Action):

@@ -51,7 +51,11 @@ def load(project: Project, arguments: Namespace) -> None:
 
 
 def describe_file(project: Project, arguments: Namespace) -> None:
-    print(describe(LocalFiles().file(str(arguments.file)), Options.of(arguments), arguments.table, arguments.pattern))
+    file = LocalFiles().file(str(arguments.file))
+    try:
+        print(describe(file, Options.of(arguments), arguments.table, arguments.pattern))
+    except LoadError as error:
+        raise CommandError(as_flags(error)) from None
 
 
 def rejects(project: Project, arguments: Namespace) -> None:
@@ -76,6 +80,10 @@ def as_flags(error: LoadError) -> str:
     spellings = {
         "columns=": "--column 'Their name=column' (or 'Their name=' to drop it)",
         "null_values=": "--null-value TEXT",
+        "ignore_rows=": "--ignore-row PATTERN",
+        "header=": "--header NAME,NAME",
+        "quoting=": "--quoting or --no-quoting",
+        "reader=": "--reader MODULE:NAME",
         **{
             f"{name}=": f"--{name.replace('_', '-')}"
             for name in (

@@ -28,14 +28,14 @@ def postgres_bin() -> Path:
     return _require("postgresql", find)
 
 
-def program(name: str) -> Path:
-    """A program whose Debian package has the same name."""
+def program(name: str, package: str | None = None) -> Path:
+    """:param package: its Debian package, if that has another name"""
 
     def find() -> Path | None:
         found = shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
         return Path(found) if found else None
 
-    return _require(name, find)
+    return _require(package or name, find)
 
 
 def _require(package: str, find: Callable[[], Path | None]) -> Path:

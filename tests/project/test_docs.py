@@ -22,6 +22,7 @@ from bookshop_plugins.audit.events import event, task_event
 from tests.support import mimics
 from tests.support.context import Instance, run
 from tests.support.database import Database
+from tests.support.files import as_xlsx, as_zip
 
 ROOT = Path(__file__).parents[2]
 PAGES = {page: page.read_text() for page in [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]}
@@ -75,6 +76,21 @@ def test_the_new_feed_can_be_tried_and_listed(db, s3, connections, checkout):
     assert db.rows("price::text, counted::text", "raw.acme") == [("1204.00", "2026-04-04"), ("49.90", "2026-04-03")]
 
 
+def test_three_ordinary_partners_load_from_one_entry_each(db, s3, sftp, connections, checkout):
+    stock = "ISBN;Title;Quantity\n0306406152;Żółć;3\n".encode("cp1250")
+    sftp.put("outgoing/stock.zip", as_zip({"Łódź.csv": stock, "Kraków.csv": stock, "README.txt": "Hello"}))
+    sheet = [("Title", "Amount"), ("Emma", 10), ("Odes", 5), ("Total", 15)]
+    s3.storage.put("partners/branches/sales_2026-10.xlsx", as_xlsx(sheet, sheet))
+    (checkout / "load_publisher_titles.sql").write_text((ROOT / "dags/sql/load_publisher_titles.sql").read_text())
+    for partner in ("zip", "workbook", "onix"):
+        run(bookshop.BookshopFilesToWarehouseOperator(task_id="load", **eval(NAMED[f"{partner} entry"])))
+    assert db.rows("depot, title", "depots") == [("Kraków", "Żółć"), ("Łódź", "Żółć")]
+    assert db.run("select month::text, count(distinct branch), sum(amount) from branch_sales group by 1") == [
+        ("2026-10-01", 2, 30)
+    ]
+    assert db.run("select distinct prices -> 0 ->> 'currency' from raw.publisher_titles") == [("GBP",)]
+
+
 @pytest.mark.parametrize(
     ("service", "cents"),
     [
@@ -101,7 +117,8 @@ def test_the_example_connections_parse(monkeypatch):
     for line in NAMED[".env.local"].splitlines():
         monkeypatch.setenv(*line.split("=", 1))
     assert bookshop.BookshopApiHook().api.credentials == {"Authorization": "Bearer TOKEN"}
-    assert bookshop.BookshopStorageHook().locate("key")[0].name == "my-partners"
+    with bookshop.BookshopStorageHook().open("key") as (bucket, _):
+        assert bucket.name == "my-partners"
     assert bookshop.BookshopWarehouseHook().connection.conn_type == "bookshop_warehouse"
 
 

@@ -15,7 +15,7 @@ from tests.support.shop import item
 
 FOLDER = Path(__file__).parent / "version_1"
 FEEDS = {
-    "merged": {"max_rejected": 1},
+    "merged": {"max_rejected": 1, "encoding": "cp1252"},
     "appended": {"on_change": "replace"},
     "grown": {"on_change": "append"},
     "snapshot": {"snapshot": True},
@@ -100,3 +100,9 @@ def test_a_sheet_that_cannot_be_told_is_refused_until_a_reload(db, s3):
                     load(db, s3, "two_sheets", folder="workbook/", sheet=sheet)
     assert load(db, s3, "two_sheets", folder="workbook/", sheet="Sheet1").load_ids == ()
     assert db.rows("name", "two_sheets") == [("a",), ("b",)]
+
+
+def test_the_changelogs_query_lists_the_feeds_in_windows_1252(db, project):
+    changelog = (project.root / "CHANGELOG.md").read_text()
+    query = changelog.split("<!-- feeds in Windows-1252 -->\n```sql")[1].split("```")[0]
+    assert db.run(query) == [("public.merged", "nightly", "load_merged")]

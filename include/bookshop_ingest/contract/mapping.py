@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from bookshop_ingest.batches import Batch, ReadContext, Source
-from bookshop_ingest.contract.table import EXTRA, LOAD_ID, TEXT_TYPES, TIME_TYPES, Column, Table
+from bookshop_ingest.contract.table import DELETED_AT, EXTRA, LOAD_ID, TEXT_TYPES, TIME_TYPES, Column, Table
 from bookshop_ingest.errors import Refusal, listed
 from bookshop_ingest.names import fold, looks_like, normalise
 from bookshop_ingest.options import Options
 
 DEFAULT_VERSION = "updated_at"
+GONE = "_bookshop_gone"
 
 
 @dataclass(frozen=True)
@@ -22,12 +23,19 @@ class Plan:
     :param key: what rows merge on; without one they append
     :param marks: the columns for which a row that lacks them gets the default on insert, and keeps what
         it has on update. For each, the stage has another, named here, that marks such rows.
+    :param has_deletions: the stage has the column `GONE`, which marks the rows that are to be deleted
     """
 
     columns: Sequence[Column]
     key: Sequence[str]
     version: str | None
     marks: Mapping[str, str]
+    has_deletions: bool = False
+
+    @property
+    def flags(self) -> list[str]:
+        """The stage's columns of booleans."""
+        return [*self.marks.values(), *[GONE] * self.has_deletions]
 
 
 def version_column(table: Table, options: Options) -> Column | None:
@@ -51,10 +59,11 @@ class Mapper:
         self.options = options
         self.supplied: set[str] = set()
         self._lacking_in_a_part: set[str] = set()
-        self._has_records = False
+        self._has_records = self._has_deletions = False
         self.unknown: dict[str, None] = {}
+        own = {LOAD_ID, *[DELETED_AT] * table.marks_deletions}
         self.writable = {
-            name: column for name, column in table.columns.items() if not column.generated and name != LOAD_ID
+            name: column for name, column in table.columns.items() if not (column.generated or name in own)
         }
         if LOAD_ID in table.columns and table.columns[LOAD_ID].type.name not in ("int8", "int4"):
             raise Refusal(f"{LOAD_ID} in {table.name} holds the ledger's ids; make it a bigint")
@@ -124,11 +133,16 @@ class Mapper:
             self._lacking_in_a_part |= self.writable.keys() - assigned.keys()
         else:
             self._has_records = True
+        if batch.rules.absent_is_unchanged:
+            self._lacking_in_a_part |= self.writable.keys()
+        self._has_deletions |= batch.deleted is not None
 
         key = self.table.key
         constants = {name for name, column in self.writable.items() if column.constant is not None}
         if not set(key) <= self.supplied | constants:
             key = []
+        if not key and batch.deleted is not None and batch.deleted.any():
+            raise keyless(self.table, source.name, need="its deletions cannot be applied")
         names = self.writable.keys() if self._has_records else self.supplied | set(key)
         columns = [column for name, column in self.writable.items() if name in names]
         marked = [
@@ -142,10 +156,13 @@ class Mapper:
             key=key,
             version=self._version(batch) if key else None,
             marks={name: f"_bookshop_lacks_{number}" for number, name in enumerate(marked)},
+            has_deletions=self._has_deletions and bool(key),
         )
 
     def _refuse_misfit(self, batch: Batch, assigned: Mapping[str, str], where: str) -> None:
-        if lacking := [name for name, column in self.writable.items() if column.is_required and name not in assigned]:
+        has_only_deletions = batch.deleted is not None and len(batch.rows) and batch.deleted.all()
+        needed = self.table.key if has_only_deletions else self.writable
+        if lacking := [name for name in needed if self.table.columns[name].is_required and name not in assigned]:
             raise Refusal(
                 f"{where} lacks {', '.join(lacking)}, which {self.table.name} requires; "
                 f'map it, as in columns={{"Their name": "{lacking[0]}"}}',
@@ -178,6 +195,25 @@ class Mapper:
     def lacking(self) -> list[str]:
         return [name for name in self.writable if name not in self.supplied]
 
+    def refuse_renamed(self, source: str, steady: Collection[str], names_seen: Collection[str]) -> None:
+        """A field that the feed has always had is gone just as a new name has come, so it may have been renamed.
+
+        :param steady: the columns that every earlier row of the feed had
+        """
+        gone = [name for name in self.lacking() if name in steady and not self._is_dropped(name)]
+        new = [name for name in self.unknown if name not in names_seen]
+        if gone and new:
+            raise Refusal(
+                f"{source} lacks {', '.join(gone)}, which the feed has always had, and has a new name; "
+                "map or drop that name with columns=",
+                f'Pass columns={{"{new[0]}": "{gone[0]}"}} if it is that column, '
+                f'or columns={{"{new[0]}": None}} if it is not.',
+                f"The new names: {listed(new)}",
+            )
+
+    def _is_dropped(self, column: str) -> bool:
+        return any(target is None and normalise(name) == normalise(column) for name, target in self.renames.items())
+
     def add_notes(self, context: ReadContext) -> None:
         if lacking := self.lacking():
             context.note(f"The source lacks {', '.join(lacking)}")
@@ -209,6 +245,5 @@ def _unambiguous(
     return {spelling: columns.pop() for spelling, columns in targets.items() if len(columns) == 1}
 
 
-def keyless(table: Table, source: str, *, snapshot: bool = False) -> Refusal:
-    need = "a snapshot cannot tell which rows are gone" if snapshot else "an overlap would duplicate rows"
+def keyless(table: Table, source: str, need: str = "an overlap would duplicate rows") -> Refusal:
     return Refusal(f"{table.name} has no primary key that {source} supplies, so {need}; add one to the table")

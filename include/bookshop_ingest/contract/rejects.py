@@ -14,6 +14,8 @@ from bookshop_ingest.options import Options
 from bookshop_ingest.pipeline import Spool
 
 _SHOWN = 5
+# How a load's note starts if there may be more rejects than it found.
+STOPPED_NOTE = "Reading stopped"
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,11 @@ class Rejects(Spool[Sequence[Reject]]):
         self.causes.clear()
         self.first = []
 
-    def refuse_excess(self, source: Source, read: int, options: Options) -> None:
+    def refuse_excess(self, source: Source, read: int, options: Options, *, has_stopped: bool = False) -> None:
         if self.count > options.rejects_allowed(read):
-            first = self.first[0]
+            first, read_so_far = self.first[0], "rows read before it stopped" if has_stopped else "rows read"
             raise Refusal(
-                f"{source.name}: {self.count:,} of {read:,} rows read were rejected, past max_rejected="
+                f"{source.name}: {self.count:,} of {read:,} {read_so_far} were rejected, past max_rejected="
                 f"{options.max_rejected:g} (first, {source.row_name(first.row)}: {first.column or 'it'} "
                 f"{first.reason}); correct the source, or raise max_rejected=",
                 *(reject.describe(source) for reject in self.first),

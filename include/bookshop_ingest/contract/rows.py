@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from bookshop_ingest.batches import Batch, Cells, FormatRules, Mask, Rows, mask, present
-from bookshop_ingest.contract.mapping import Mapper, Plan, version_column
-from bookshop_ingest.contract.rejects import Reject, Rejects
-from bookshop_ingest.contract.table import TEXT_TYPES, Column
+from bookshop_ingest.contract.mapping import GONE, Mapper, Plan, version_column
+from bookshop_ingest.contract.rejects import STOPPED_NOTE, Reject, Rejects
+from bookshop_ingest.contract.table import NUMBER_TYPES, TEXT_TYPES, Column
 from bookshop_ingest.contract.values.columns import Converters
 from bookshop_ingest.contract.values.conventions import Reread
 from bookshop_ingest.contract.values.converted import Converted
@@ -22,6 +24,8 @@ from bookshop_ingest.errors import Refusal, shown
 
 # A load that is sure to be refused reads on this far, so that the sender can mend more than one row.
 _REJECTS_WORTH_FINDING = 10_000
+_NO_VERSION = "is empty, but the table is versioned by it"
+_FOOTER_HINT = "; if the line is not data, list it in ignore_rows="
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,8 @@ class RowChecker:
         self.source, self.options, self.context = converters.source, converters.options, converters.context
         self.read = 0
         self.has_unreadable_key = False
+        # The columns that every row so far has had.
+        self.steady: set[str] | None = None
         self.versions = VersionWatch(mapper.table, plan, self.options.timezone, self.source.unwanted)
         self._converters = converters
         self._keeps_rejected_keys = keeps_rejected_keys
@@ -60,24 +66,41 @@ class RowChecker:
         self._constants: dict[str, pa.Scalar] = {}
 
     def accepted(self, batches: Iterable[Batch], *, to_the_end: bool) -> Iterator[Accepted]:
-        may_stop = not to_the_end and not 0 < self.options.max_rejected < 1
         for batch in batches:
             accepted = self._check(batch)
             self._converters.refuse_doubts(at_end=False)
-            if may_stop and self.rejects.count >= _REJECTS_WORTH_FINDING:
-                self.rejects.refuse_excess(self.source, self.read, self.options)
+            if not to_the_end and self.rejects.count >= _REJECTS_WORTH_FINDING:
+                self._stop_if_doomed()
             if len(accepted.rows):
                 yield accepted
         self._converters.refuse_doubts(at_end=True)
 
+    def _stop_if_doomed(self) -> None:
+        if self.rejects.count <= self.options.rejects_allowed(self.read):
+            return
+        # A share depends on all the rows. Counting them is far quicker than gathering their rejects.
+        is_share = 0 < self.options.max_rejected < 1
+        if not is_share or self.rejects.count > self.options.rejects_allowed(self._all_rows):
+            self.context.note(f"{STOPPED_NOTE} after {self.read:,} rows, as the load could no longer succeed")
+            self.rejects.refuse_excess(self.source, self.read, self.options, has_stopped=True)
+
+    @cached_property
+    def _all_rows(self) -> int:
+        return sum(batch.size for batch in self.source.read(replace(self.context, notes=[])))
+
     def refuse_bad_source(self) -> None:
         """What shows only once every row has been read."""
-        if not self.rules.is_whole_state:
+        if not (self.rules.is_whole_state or self.rules.has_fixed_fields):
             self.mapper.refuse_lookalikes(self.source.name)
         self.rejects.refuse_excess(self.source, self.read, self.options)
 
     def _check(self, batch: Batch) -> Accepted:
-        rejects = [Reject(row.row, None, None, row.reason, row.cells) for row in batch.broken]
+        rejects = [
+            Reject(
+                row.row, None, None, row.reason, row.cells, _FOOTER_HINT * (row.has_one_cell and batch.rules.has_header)
+            )
+            for row in batch.broken
+        ]
         self.read += len(rejects)
         self.has_unreadable_key |= bool(rejects)
         self._converters.rules = batch.rules
@@ -96,20 +119,18 @@ class RowChecker:
         wanted = self.versions.asked_for(converted, len(batch.rows))
         self.versions.reject_future(converted)
         self.read += int(wanted.sum())
-        good = wanted.copy()
-        for name, result in converted.items():
-            for bad, reason in result.problems:
-                indices = np.flatnonzero(bad & good)
-                good[indices] = False
-                rejects += [
-                    Reject(int(row), name, raw.get(assigned.get(name, "")), reason, raw)
-                    for row, raw in zip(batch.rows[indices], batch.raw(indices), strict=True)
-                ]
-        self.rejects.add(rejects)
+        live = np.ones(len(batch.rows), bool) if batch.deleted is None else ~batch.deleted
+        good = self._reject(batch, converted, assigned, wanted, live, rejects)
+        if live.any():
+            always = {name for name in assigned if not (_absent(batch, assigned[name]) & live).any()}
+            self.steady = always if self.steady is None else self.steady & always
 
         values = {name: result.values for name, result in converted.items()}
-        self.versions.observe(values, wanted, good)
+        self.versions.observe(values, wanted, good & live)
+        values[GONE] = pa.array(~live)
         values |= {mark: pa.array(_absent(batch, assigned.get(name))) for name, mark in self.plan.marks.items()}
+        if not self.plan.has_deletions:
+            del values[GONE]
         rows = batch.rows
         if self._keeps_rejected_keys and not good.all():
             keyed = np.logical_and.reduce([present(values[name]) for name in self.plan.key])
@@ -125,9 +146,50 @@ class RowChecker:
         version = version_column(self.mapper.table, self.options)
         if version and version.name in assigned and self.plan.key and not self.plan.version:
             raise Reread
-        if batch.part != self._part and self.mapper.plan(batch, self.source) != self.plan:
+        has_new_deletions = batch.deleted is not None and not self.plan.has_deletions
+        if (batch.part != self._part or has_new_deletions) and self.mapper.plan(batch, self.source) != self.plan:
             raise Reread
         self._part = batch.part
+        summed = [name for name in batch.repeated_numbers if self.mapper.type_for(name) in NUMBER_TYPES]
+        if summed and not self.plan.key:
+            raise Refusal(
+                f"{self.source.part_name(batch.part)} has a number that is merged over several rows, in "
+                f"{self.mapper.column_for(summed[0])}, which a table with no key would sum once for each; "
+                "have the cells unmerged, or drop the column with columns="
+            )
+
+    def _reject(
+        self,
+        batch: Batch,
+        converted: dict[str, Converted],
+        assigned: dict[str, str],
+        wanted: Mask,
+        live: Mask,
+        rejects: list[Reject],
+    ) -> Mask:
+        """Add one reject for each bad row, with all its reasons, and return which rows are good."""
+        reasons: dict[int, dict[str, str]] = defaultdict(dict)
+        for name, result in converted.items():
+            for bad, reason in result.problems:
+                # A deletion needs only its key and, if it states one, its version.
+                counts = name in self.plan.key or (name == self.plan.version and reason != _NO_VERSION)
+                for index in np.flatnonzero(bad & wanted & (live | counts)).tolist():
+                    reasons[index].setdefault(name, reason)
+        indices = sorted(reasons)
+        for index, raw in zip(indices, batch.raw(indices) if indices else (), strict=True):
+            (name, reason), *others = reasons[index].items()
+            detail = "".join(f"; {other} {why}" for other, why in others)
+            if (
+                batch.rules.has_header
+                and len(raw) > 1
+                and sum(bool(cell and cell.strip()) for cell in raw.values()) == 1
+            ):
+                detail += _FOOTER_HINT
+            rejects.append(Reject(int(batch.rows[index]), name, raw.get(assigned.get(name, "")), reason, raw, detail))
+        self.rejects.add(rejects)
+        good = wanted.copy()
+        good[indices] = False
+        return good
 
     def _column(self, column: Column, batch: Batch, name: str | None) -> Converted:
         cells = batch.columns[name] if name else Cells(pa.nulls(len(batch.rows), pa.string()))
@@ -145,7 +207,7 @@ class RowChecker:
 
         empty = ~present(cells.text)
         if column.name == self.plan.version:
-            return converted.rejecting(empty, "is empty, but the table is versioned by it")
+            return converted.rejecting(empty, _NO_VERSION)
         if column.constant is not None or column.name in self.plan.marks:
             absent = _absent(batch, name)
             empty &= ~absent

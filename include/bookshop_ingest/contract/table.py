@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-EXTRA, LOAD_ID = "_extra", "_load_id"
+EXTRA, LOAD_ID, DELETED_AT = "_extra", "_load_id", "_deleted_at"
 TEXT_TYPES = ("text", "varchar", "bpchar", "citext")
+NUMBER_TYPES = ("int2", "int4", "int8", "float4", "float8", "numeric", "money")
 TIME_TYPES = ("timestamptz", "timestamp", "date")
 
 
@@ -82,3 +83,8 @@ class Table:
     may_hide_rows: bool
     has_triggers: bool
     is_partitioned: bool
+
+    @property
+    def marks_deletions(self) -> bool:
+        """Whether a row that is gone stays, with the time in `_deleted_at`."""
+        return DELETED_AT in self.columns and self.columns[DELETED_AT].type.name == "timestamptz"

@@ -24,7 +24,7 @@ from bookshop_ingest.sources.api.exports import Ticket
 from bookshop_ingest.sources.api.span import Range, Span
 from bookshop_ingest.sources.files.name_values import NameValues
 from bookshop_ingest.sources.files.parts import FileParts
-from bookshop_ingest.sources.files.shelf import Shelf, region
+from bookshop_ingest.sources.files.shelf import Shelf, Shelved
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class ExportFeed:
 
 def fetch_export(client: Client, job_id: str) -> list[dict[str, Any]]:
     """Every record of an export, in memory."""
-    records, context = [], ReadContext()
+    records, context = [], ReadContext(may_unwrap=False)
     with _result(client, job_id, f"Export {job_id}", context, Options(), LIVE_RECORDS) as source:
         for batch in source.read(context):
             if batch.broken:
@@ -126,7 +126,7 @@ def _result(
         with room_on_disk(name):
             exports.download(client, job_id, file)
             file.flush()
-        parts = FileParts(name, region(file, 0, file.tell()), shelf, NameValues(), context, options)
+        parts = FileParts(name, Shelved(file, 0, file.tell(), str), shelf, NameValues(), context, options)
 
         def read(context: ReadContext) -> Iterator[Batch]:
             try:

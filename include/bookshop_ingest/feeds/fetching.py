@@ -11,12 +11,16 @@ from bookshop_ingest.batches import Batch, ReadContext, Source
 from bookshop_ingest.deliveries import Content, Offer, digest_of
 from bookshop_ingest.errors import room_on_disk
 from bookshop_ingest.feeds.listing import Scope
+from bookshop_ingest.limits import MIB
 from bookshop_ingest.options import Options
+from bookshop_ingest.pipeline import read_ahead
 from bookshop_ingest.sources.files.name_values import NameValues, could_fill
 from bookshop_ingest.sources.files.parts import FileParts
 from bookshop_ingest.sources.files.patterns import folder_values
 from bookshop_ingest.sources.files.shelf import Shelf
 from bookshop_ingest.sources.files.stores import StoredFile
+
+_LARGE = 4 * MIB
 
 
 @dataclass
@@ -98,5 +102,6 @@ class Fetcher(AbstractContextManager["Fetcher"]):
         declared = pattern.values(pattern.matched_in(rest) or rest, partial(could_fill, self._context))
         values = NameValues(declared, folder_values(file.name))
         with room_on_disk(file.name):
-            opener = self._shelf.put(file.fetch())
+            # A large file is written and hashed while more of it arrives.
+            opener = self._shelf.put(read_ahead([file.fetch()]) if file.size > _LARGE else file.fetch())
         return FileParts(file.name, opener, self._shelf, values, self._context, self._options)

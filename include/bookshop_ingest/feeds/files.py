@@ -11,7 +11,7 @@ from functools import partial
 
 from bookshop_ingest.contract.mapping import Mapper
 from bookshop_ingest.deliveries import Offer
-from bookshop_ingest.errors import DiskFull, LoadError, Outage, Refusal
+from bookshop_ingest.errors import DiskFull, LoadError, NotFound, Outage, Refusal
 from bookshop_ingest.feeds.fetching import Fetcher
 from bookshop_ingest.feeds.listing import Folder, Scope, group_in_folders
 from bookshop_ingest.load.attempt import Load
@@ -110,11 +110,20 @@ class _FileFeed:
 
     def _offer(self, files: Sequence[StoredFile]) -> None:
         if self.run.options.snapshot != "folder":
-            self._offers = {file.name: self._fetcher.offer(file.name, [file]) for file in files}
+            self._offers = {
+                file.name: self._fetcher.offer(file.name, [file]) for file in files if self._is_still([file])
+            }
             return
         for folder in self._whole_folders(group_in_folders(files, self.listing)):
+            if not self._is_still(folder.files):
+                continue
             self._offers[folder.name] = self._fetcher.offer(folder.name, folder.files)
             self._settles_at[folder.name] = folder.settles_at
+
+    def _is_still(self, files: Sequence[StoredFile]) -> bool:
+        growing = [file.name for file in files if file.may_be_growing]
+        self.run.notes += [f"{name} changed in the last minute, and waits for the next run" for name in growing]
+        return not growing
 
     def _whole_folders(self, folders: Sequence[Folder]) -> Sequence[Folder]:
         if not self.run.known.has_markers:
@@ -187,12 +196,14 @@ class _FileFeed:
     def _still_holds(self, name: str, etag: str) -> bool:
         if seen := self._offers.get(name) or self.listing.get(name):
             return seen.etag == etag
-        root = self.store.url("")
-        if not name.startswith(root):
+        if (key := self.store.key(name)) is None:
             return True  # It lies in another store, so it cannot be seen to have gone.
         if self.is_listed and name.startswith(self.scope.base) and not name.endswith("/"):
             return False
-        found = self.store.files(name.removeprefix(root)).values()
+        try:
+            found = self.store.files(key).values()
+        except NotFound:
+            return False
         return any(name.endswith("/") or (file.name, file.etag) == (name, etag) for file in found)
 
 

@@ -40,9 +40,12 @@ def look_closer(connection: Connection, table: Table, table_id: int, state: Tabl
     rows, highest_id = witnesses.count_rows(connection, table)
     if highest_id is not None:
         loads.keep_ids_above(connection, highest_id)
-        finding = _by_load_id(past, highest_id)
-    elif witnesses.has_row_by_last_writer(connection, table, table_id):
+    if witnesses.has_row_by_last_writer(connection, table, table_id) and (
+        highest_id is None or (past and past[0].deleted)
+    ):
         finding = _Finding()
+    elif highest_id is not None:
+        finding = _by_load_id(past, highest_id)
     elif table.key and all(load.witness is None or load.witness.is_keyed for load in past):
         finding = _by_keys(past, _present(connection, table, past))
     else:

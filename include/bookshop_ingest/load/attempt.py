@@ -13,7 +13,7 @@ from typing import Any
 
 import psycopg
 
-from bookshop_ingest.batches import Source
+from bookshop_ingest.batches import FormatRules, Source
 from bookshop_ingest.contract.mapping import Mapper, keyless
 from bookshop_ingest.contract.rejects import Rejects
 from bookshop_ingest.contract.rows import RowChecker
@@ -83,7 +83,9 @@ class Load:
                         first = next(batches)
                         plan = self.mapper.plan(first, source)
                         if not plan.key:
-                            raise keyless(self.run.table, source.name, snapshot=True)
+                            raise keyless(
+                                self.run.table, source.name, need="a snapshot cannot tell which rows are gone"
+                            )
                         checker = RowChecker(
                             plan, first.rules, self.mapper, converters, self._rejects, keeps_rejected_keys=True
                         )
@@ -148,6 +150,7 @@ class Load:
                     changes = (
                         Changes(inserted=writer.copy_directly(wanted)) if is_direct else mode.write(writer, wanted)
                     )
+                    self._refuse_renamed_field(first.rules)
                     progress.approve(changes)
             except Reread:
                 continue
@@ -158,6 +161,11 @@ class Load:
                 continue
             self.mapper.add_notes(self.context)
             return changes, self._remember(connection, writer, mode, changes)
+
+    def _refuse_renamed_field(self, rules: FormatRules) -> None:
+        known = self.run.known
+        if self._checker and self._checker.steady is not None and not rules.has_fixed_fields:
+            self.mapper.refuse_renamed(self.source_name, known.steady_columns or (), known.other_names)
 
     def _writer(self, connection: Connection, checker: RowChecker, load_id: int) -> Writer:
         run = self.run
@@ -176,15 +184,16 @@ class Load:
         filled = self.mapper.supplied | (
             {self.mapper.extra.name} if self.mapper.extra and self.mapper.unknown else set()
         )
-        if not filled <= set(run.known.columns):
-            feeds.add_columns(connection, run.known.feed_id, sorted(filled))
-            run.known = replace(run.known, columns=sorted({*filled, *run.known.columns}))
+        known = run.known.having_seen(filled, writer.checker.steady, self.mapper.unknown)
+        if known != run.known:
+            feeds.remember(connection, known)
+            run.known = known
         entry: dict[str, Any] = {
             "outcome": "success",
             "columns": [column.name for column in columns],
             "ends_with_line_end": self.context.ends_with_line_end,
         }
-        if changes.inserted or changes.updated:
+        if changes.places or (changes.places is None and changes.inserted):
             # A new key shows the load whatever becomes of the row's values. An update may only have put old ones back.
             hashed = [run.table.columns[name] for name in plan.key] if plan.key and changes.inserted else columns
             hashes = witnesses.take(connection, run.table, run.table_id, hashed, changes.places)

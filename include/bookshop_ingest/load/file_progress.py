@@ -73,7 +73,7 @@ class FileProgress(Progress):
         self._refuse_unknown_sheet()
         if not plan.key:
             if self._options.snapshot:
-                raise keyless(self._run.table, self._offer.name, snapshot=True)
+                raise keyless(self._run.table, self._offer.name, need="a snapshot cannot tell which rows are gone")
             dated = _carries_dates(mapper, first)
             self._append = AppendDecision(self.history, ledger, self.arrival, self._previous, dated)
             mode = self._append.mode()

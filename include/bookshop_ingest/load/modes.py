@@ -142,6 +142,7 @@ class Merge(Mode):
                 "or send it again if it should win"
             )
         updated = stage.update_changed() if found["changed"] or found["in doubt"] else Written()
+        deleted = stage.delete_gone() if stage.has_deletions and (found["gone"] or found["in doubt"]) else 0
         inserted = stage.insert_new() if found["new"] else Written()
         if stage.version and writer.table.has_triggers and precedence.by_version and stage.has_lost_versions():
             raise Refusal(
@@ -152,7 +153,8 @@ class Merge(Mode):
             stage.note_reloaded_keys(precedence.falling.feed_run_id)
         return Changes(
             inserted=inserted.rows,
-            updated=updated.rows,
+            updated=updated.rows + deleted,
+            deleted=deleted,
             unchanged=writer.staged - found.total(),
             superseded=superseded + found["stale"],
             places=inserted.places or updated.places,
@@ -196,7 +198,8 @@ class Snapshot(Merge):
             deleted = self._delete_missing(writer, stage)
         if writer.checker.rejects.count:
             writer.staged -= stage.drop_placeholders()
-        return replace(self._merge(writer, stage), deleted=deleted)
+        changes = self._merge(writer, stage)
+        return replace(changes, deleted=changes.deleted + deleted)
 
     def _refuse_another_part(self, writer: Writer, stage: Stage) -> None:
         rival = self.stage_rival and self.stage_rival(OTHER_STAGE)

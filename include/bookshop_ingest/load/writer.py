@@ -44,7 +44,7 @@ class Writer:
     @property
     def can_copy_directly(self) -> bool:
         """Whether rows need nothing from SQL on their way into the table."""
-        needs_sql = self.plan.marks or self.table.has_row_security or (self.plan.version and self.table.has_triggers)
+        needs_sql = self.plan.flags or self.table.has_row_security or (self.plan.version and self.table.has_triggers)
         return not needs_sql and all(wire.is_native(column.type.name) for column in self.plan.columns)
 
     @property
@@ -78,7 +78,7 @@ class Writer:
         return inserted
 
     def stage(self, batches: Iterable[Batch], name: str = STAGE) -> Stage:
-        plan, marks = self.plan, list(self.plan.marks.values())
+        plan, marks = self.plan, self.plan.flags
         create_stage(self.connection, plan.columns, marks, name)
         is_hashable = can_hash(self.table.columns[column] for column in plan.key)
         # The stage has no index, so PostgreSQL outruns one thread that both reads and checks.
@@ -97,14 +97,24 @@ class Writer:
         mapper = self.checker.mapper
         extra_fields = list(mapper.unknown) if mapper.extra and not self.checker.rules.is_whole_state else None
         return Stage(
-            self.connection, self.table, self.columns, plan.marks, plan.key, plan.version, self.load_id, extra_fields
+            self.connection,
+            self.table,
+            self.columns,
+            plan.marks,
+            plan.key,
+            plan.version,
+            self.load_id,
+            extra_fields,
+            has_deletions=plan.has_deletions,
         )
 
     def remove_faults(self, stage: Stage) -> int:
         """Take out the rows that break a CHECK or repeat a key. Returns how many of them are merely superseded."""
         superseded = 0
-        if self.table.checks or self._may_repeat:
+        if stage.checks or self._may_repeat:
             stage.create_fault_list()
+            if self._may_repeat and self.checker.rules.absent_is_unchanged:
+                stage.fill_from_earlier_rows()
             faults = stage.remove_failed_checks()
             if self._may_repeat:
                 repeats, clashes = stage.remove_repeats(later_wins=self.checker.rules.later_wins)
@@ -136,11 +146,13 @@ class Writer:
                 break
 
     def _reject(self, fault: Fault, raw: dict[str, str]) -> Reject:
-        columns = fault.check.columns if fault.check else self.plan.key
+        columns = fault.checks[0].columns if fault.checks else self.plan.key
         by_column = {self.checker.mapper.column_for(name): value for name, value in raw.items()}
         value = ", ".join(by_column.get(column) or "" for column in columns)
-        if fault.check:
-            return Reject(fault.row, ", ".join(columns) or None, value, f"fails the check {fault.check.condition}", raw)
+        if fault.checks:
+            reason, *others = (f"fails the check {check.condition}" for check in fault.checks)
+            detail = "".join(f"; it also {other}" for other in others)
+            return Reject(fault.row, ", ".join(columns) or None, value, reason, raw, detail)
         reason = "repeats the key of an earlier row, with other values"
         earlier = self.source.row_name(fault.earlier_row or 0)
         return Reject(fault.row, ", ".join(columns), value, reason, raw, f" ({earlier})")

@@ -14,7 +14,8 @@ from typing import Any
 import psycopg
 from psycopg import sql
 
-from bookshop_ingest.contract.table import EXTRA, LOAD_ID, Column, Constraint, Table
+from bookshop_ingest.contract.mapping import GONE
+from bookshop_ingest.contract.table import DELETED_AT, EXTRA, LOAD_ID, Column, Constraint, Table
 from bookshop_ingest.postgres import wire
 from bookshop_ingest.postgres.database import Connection
 from bookshop_ingest.postgres.identifiers import quote
@@ -73,10 +74,10 @@ class Precedence:
 
 @dataclass(frozen=True)
 class Fault:
-    """A staged row that PostgreSQL found wanting: it breaks a check, or clashes with an earlier row."""
+    """A staged row that PostgreSQL found wanting: it breaks checks, or clashes with an earlier row."""
 
     row: int
-    check: Constraint | None
+    checks: Sequence[Constraint]
     earlier_row: int | None
 
 
@@ -99,20 +100,25 @@ class Stage:
     load_id: int
     extra_fields: Sequence[str] | None = None
     keeps_highest_version: bool = False
+    has_deletions: bool = False
+
+    @property
+    def checks(self) -> list[Constraint]:
+        """A row may lack a required column only if the table has that row already, which just SQL can tell."""
+        required = [column.name for column in self.columns if column.is_required and column.name in self.marks]
+        return [*self.table.checks, *(Constraint(f"({quote(name)} IS NOT NULL)", [name]) for name in required)]
 
     def count_missing(self, among: str | None = None) -> tuple[int, int]:
         """The rows that the stage lacks, and all rows, of the table or of another stage."""
         [(missing, total)] = self._run(f"""
             select count(*) filter (where s.{ROW} is null), count(*) from {among or self.table.name} t
             left join (select {self._keys("s")}, 1 as {ROW} from {STAGE} s group by {self._keys("s")}) s
-            on {self._same_key}
+            on {self._same_key} where {"true" if among else self._is_live}
         """)
         return missing, total
 
     def delete_missing(self) -> int:
-        return self._run(
-            f"delete from {self.table.name} t where not exists (select from {STAGE} s where {self._same_key})"
-        ).rowcount
+        return self._delete(None, f"not exists (select from {STAGE} s where {self._same_key})")
 
     def drop_placeholders(self) -> int:
         return self._run(f"delete from {STAGE} where {ROW} < 0").rowcount
@@ -136,18 +142,30 @@ class Stage:
         return int(present)
 
     def create_fault_list(self) -> None:
-        columns = f"{ROW} bigint primary key, broken integer, earlier bigint"
+        columns = f"{ROW} bigint primary key, broken integer[], earlier bigint"
         self._run(f"create temporary table {_FAULTS} ({columns}) on commit drop")
 
     def remove_failed_checks(self) -> int:
-        if not self.table.checks:
+        if not self.checks:
             return 0
-        verdicts = " ".join(f"when not {_condition(check)} then {n}" for n, check in enumerate(self.table.checks))
+        verdicts = ", ".join(f"case when not {_condition(check)} then {n} end" for n, check in enumerate(self.checks))
+        any_fails = " or ".join(f"not {_condition(check)}" for check in self.checks)
         return self._remove(f"""
-            select {ROW}, broken, null::bigint as earlier
-            from (select {ROW}, case {verdicts} end as broken from ({self._rows_as_stored}) r) r
-            where broken is not null
+            select {ROW}, array_remove(array[{verdicts}], null), null from ({self._rows_as_stored}) r where {any_fails}
         """)
+
+    def fill_from_earlier_rows(self) -> None:
+        """Give a record that lacks a field the value that the last record before it with the same key had."""
+        for column in (column for column in self.columns if column.name in self.marks):
+            name, mark = quote(column.name), self.marks[column.name]
+            self._run(f"""
+                update {STAGE} s set {name} = latest.{name}, {mark} = false
+                from (
+                    select distinct on (s.{ROW}) s.{ROW}, t.{name} from {STAGE} s join {STAGE} t on {self._same_key}
+                    where s.{mark} and not t.{mark} and t.{ROW} between 0 and s.{ROW} order by s.{ROW}, t.{ROW} desc
+                ) as latest
+                where s.{ROW} = latest.{ROW}
+            """)
 
     def remove_repeats(self, *, later_wins: bool) -> tuple[int, int]:
         """Leave one row for each key. Returns how many went, and how many of those are faults."""
@@ -155,6 +173,7 @@ class Stage:
         order = ", ".join([*(f"{column} desc" for column in version), f"{ROW} {'desc' if later_wins else 'asc'}"])
         # One value for the whole row, since a query can select only 1,664.
         content = ", ".join(_comparable(column, f"s.{quote(column.name)}") for column in self.columns)
+        content += f", {self._is_gone}"
         differs = "false" if later_wins else "_bookshop_all is distinct from first_value(_bookshop_all) over rivals"
         [(removed, faults)] = self._run(f"""
             with repeated as materialized (
@@ -181,12 +200,13 @@ class Stage:
 
     def faults_between(self, first_row: int, last_row: int) -> list[Fault]:
         found = self._run(f"select * from {_FAULTS} where {ROW} between {first_row} and {last_row} order by 1")
-        return [Fault(row, None if n is None else self.table.checks[n], earlier) for row, n, earlier in found]
+        return [Fault(row, [self.checks[n] for n in broken or ()], earlier) for row, broken, earlier in found]
 
     def find_changes(self, precedence: Precedence) -> Counter[str]:
         """Set apart the staged rows that differ from the table, and count each kind.
 
         A row is new, changed, stale, or in doubt: the table's row may come from a newer delivery.
+        A deletion that is neither stale nor in doubt is counted as gone.
         """
         verdicts = []
         if self.version and precedence.by_version:
@@ -202,19 +222,50 @@ class Stage:
             f"{_comparable(c, self._updated(c))} is distinct from {_comparable(c, f't.{quote(c.name)}')}"
             for c in self._values
         ]
+        differences += [f"not {self._is_live}"] * self.table.marks_deletions
+        is_deleted = f"not {is_new} and {self._is_live}"
+        differs = " or ".join([is_new, *differences])
         self._run(f"""
             create temporary table {_CHANGES} on commit drop as
             select s.*, case when {is_new} then 'new' {" ".join(verdicts)} end as _bookshop_change
             from {STAGE} s left join {self.table.name} t on {self._same_key}
-            where {" or ".join([is_new, *differences])}
+            where {f"case when s.{GONE} then {is_deleted} else {differs} end" if self.has_deletions else differs}
         """)
-        return Counter(dict(self._run(f"select _bookshop_change, count(*) from {_CHANGES} group by 1").fetchall()))
+        kind = f"case when {self._is_gone} and _bookshop_change = 'changed' then 'gone' else _bookshop_change end"
+        return Counter(dict(self._run(f"select {kind}, count(*) from {_CHANGES} s group by 1").fetchall()))
+
+    def delete_gone(self) -> int:
+        chosen = f"{self._same_key} and s.{GONE} and _bookshop_change <> 'stale'"
+        # A marked row takes the deletion's version, so that an older record cannot bring it back.
+        version = quote(self.version or "")
+        more = {version: f"coalesce(s.{version}, t.{version})"} if self.version else {}
+        return self._delete(f"{_CHANGES} s", chosen, more)
+
+    def _delete(self, using: str | None, condition: str, more_marks: Mapping[str, str] | None = None) -> int:
+        if not self.table.marks_deletions:
+            joined = f"using {using}" if using else ""
+            return self._run(f"delete from {self.table.name} t {joined} where {condition}").rowcount
+        marks = {DELETED_AT: "now()", **self._stamp, **(more_marks or {})}
+        return self._run(f"""
+            update {self.table.name} t set {", ".join(f"{name} = {value}" for name, value in marks.items())}
+            {f"from {using}" if using else ""} where {condition} and {self._is_live}
+        """).rowcount
+
+    @property
+    def _is_gone(self) -> str:
+        return f"s.{GONE}" if self.has_deletions else "false"
+
+    @property
+    def _is_live(self) -> str:
+        return f"(t.{DELETED_AT} is null)" if self.table.marks_deletions else "true"
 
     def update_changed(self) -> Written:
         assignments = {quote(column.name): self._updated(column) for column in self._values} | self._stamp
+        assignments |= {DELETED_AT: "null"} if self.table.marks_deletions else {}
         return self._write(f"""
             update {self.table.name} t set {", ".join(f"{name} = {value}" for name, value in assignments.items())}
-            from {_CHANGES} s where {self._same_key} and _bookshop_change in ('changed', 'in doubt')
+            from {_CHANGES} s
+            where {self._same_key} and _bookshop_change in ('changed', 'in doubt') and not {self._is_gone}
         """)
 
     def insert_new(self) -> Written:
@@ -232,7 +283,8 @@ class Stage:
         return bool(
             self._run(f"""
                 select 1 from {_CHANGES} s join {self.table.name} t on {self._same_key}
-                where _bookshop_change <> 'stale' and t.{version} is distinct from s.{version} limit 1
+                where _bookshop_change <> 'stale' and not {self._is_gone}
+                  and t.{version} is distinct from s.{version} limit 1
             """).fetchone()
         )
 
@@ -301,14 +353,14 @@ class Stage:
     @property
     def _rows_as_stored(self) -> str:
         """Each staged row with the checked columns as the table would hold them."""
-        checked = {name for check in self.table.checks for name in check.columns}
+        checked = {name for check in self.checks for name in check.columns}
         derived = [c for c in self.table.columns.values() if c.generated and _plain_default(c) and c.name in checked]
         needed = [c for c in self.table.columns.values() if c not in derived and (derived or c.name in checked)]
         values = "".join(f", {self._as_stored(column)} as {quote(column.name)}" for column in needed)
         # PostgreSQL drops the join when no value comes from it.
         join = f"left join {self.table.name} t on {self._same_key}" if self.key else ""
         generated = "".join(f", {column.default} as {quote(column.name)}" for column in derived)
-        return f"select *{generated} from (select s.{ROW}{values} from {STAGE} s {join}) r"
+        return f"select *{generated} from (select s.{ROW}{values} from {STAGE} s {join} where not {self._is_gone}) r"
 
     def _as_stored(self, column: Column) -> str:
         default = None if column.generated else _plain_default(column)

@@ -11,10 +11,44 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
+from xml.sax.saxutils import escape
 
 from bookshop_local.standin import shop
 
 _STORES = {"EUR": "Dublin", "GBP": "Leeds", "USD": "Portland", "AUD": "Hobart"}
+_ONIX_MESSAGE = """<?xml version="1.0" encoding="UTF-8"?>
+<ONIXMessage release="3.0" xmlns="http://ns.editeur.org/onix/3.0/reference">
+<Header>
+  <Sender><SenderName>The stand-in's publisher</SenderName></Sender>
+  <SentDateTime>{day:%Y%m%d}</SentDateTime>
+  <DefaultPriceType>02</DefaultPriceType><DefaultCurrencyCode>GBP</DefaultCurrencyCode>
+</Header>{products}
+</ONIXMessage>
+"""
+_ONIX_PRODUCT = """
+<Product>
+  <RecordReference>com.example.{isbn}</RecordReference><NotificationType>03</NotificationType>
+  <ProductIdentifier><ProductIDType>15</ProductIDType><IDValue>{isbn}</IDValue></ProductIdentifier>
+  <DescriptiveDetail>
+    <ProductComposition>00</ProductComposition><ProductForm>BC</ProductForm>
+    <TitleDetail>
+      <TitleType>01</TitleType>
+      <TitleElement><TitleElementLevel>01</TitleElementLevel><TitleText>{title}</TitleText></TitleElement>
+    </TitleDetail>
+    <Contributor><ContributorRole>A01</ContributorRole><PersonName>{author}</PersonName></Contributor>
+  </DescriptiveDetail>
+  <PublishingDetail>
+    <Publisher><PublishingRole>01</PublishingRole><PublisherName>{publisher}</PublisherName></Publisher>
+    <PublishingDate><PublishingDateRole>01</PublishingDateRole><Date>{published_on:%Y%m%d}</Date></PublishingDate>
+  </PublishingDetail>
+  <ProductSupply>
+    <SupplyDetail>
+      <Supplier><SupplierRole>01</SupplierRole><SupplierName>{publisher}</SupplierName></Supplier>
+      <ProductAvailability>21</ProductAvailability>
+      <Price><PriceAmount>{price}</PriceAmount></Price>
+    </SupplyDetail>
+  </ProductSupply>
+</Product>"""
 
 
 def till_sales(delivered: date) -> list[dict[str, Any]]:
@@ -75,10 +109,28 @@ def _reviews(day: date) -> bytes:
     return gzip.compress("\n".join(map(json.dumps, reviews)).encode(), mtime=0)
 
 
+def _publisher_titles(day: date) -> bytes:
+    """A publisher's list, in ONIX 3.0."""
+    products = [
+        _ONIX_PRODUCT.format(
+            isbn=book.isbn,
+            title=escape(book.title),
+            author=escape(book.author),
+            publisher=escape(book.publisher),
+            published_on=book.published_on,
+            price=book.price,
+        )
+        for book in shop.books()
+        if book.publisher == shop.books()[0].publisher
+    ]
+    return _ONIX_MESSAGE.format(day=day, products="".join(products)).encode()
+
+
 FEEDS: dict[str, tuple[str, Callable[[date], bytes]]] = {
     "catalogue": ("csv", _catalogue),
     "stock": ("csv", _stock),
     "till_sales": ("csv", _till_sales),
     "supplier_prices": ("csv", _supplier_prices),
     "reviews": ("jsonl.gz", _reviews),
+    "publisher_titles": ("xml", _publisher_titles),
 }

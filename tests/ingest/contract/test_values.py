@@ -4,6 +4,8 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from uuid import UUID
 
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,7 +13,7 @@ from stdnum import isbn
 
 from bookshop_ingest.json_text import decode_json
 from tests.support.database import counts
-from tests.support.files import as_csv
+from tests.support.files import as_csv, as_parquet
 
 REJECTED = object()
 
@@ -83,9 +85,7 @@ CASES = {
         "2026-01-31T10:00:00.1234560Z": utc(2026, 1, 31, 10, 0, 0, 123456),
         "2026-01-31": utc(2026, 1, 31),
         "31 Jan 2026 12:30 am": utc(2026, 1, 31, 0, 30),
-        **rejected(
-            "now", "2026-01-31T10:00:00.1234567Z", "2026-01-31 25:00", "2026-02-30T00:00:00Z", "2026-01-31 10:00 CET"
-        ),
+        **rejected("now", "2026-01-31 25:00", "2026-02-30T00:00:00Z", "2026-01-31 10:00 CET"),
     },
     "timestamp(0)": {"2026-01-31T11:00:00+01:00": datetime(2026, 1, 31, 10), **rejected("2026-01-31 10:00:00.5")},
     "time": {"9:05": time(9, 5), "11:59:59.5 pm": time(23, 59, 59, 500000), **rejected("now", "24:30")},
@@ -274,3 +274,71 @@ def test_a_rare_types_bad_value_stays_out_of_the_first_line(db, kind):
     db.create(f"id integer primary key, value {kind}")
     refusal = db.refusal("id,value\n1,private&\n")
     assert ("private" in refusal.headline, "private" in str(refusal)) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "expected"),
+    [
+        ("numeric", "1.234,50-", "-1234.50"),
+        ("integer", "'-3", "-3"),
+        ("integer", '="12"', "12"),
+        ("text", '=""', None),
+        ("bookshop_meta.isbn", '=""', None),
+        ("date", "31/08/65", "1965-08-31"),
+        ("date", "31/08/49", "2049-08-31"),
+        ("time", "10:00:00.1234567", "10:00:00.123456"),
+        ("text[]", r'{a, null ,"null",b\,c}', '{a,NULL,"null","b,c"}'),
+        ("timestamp", "2026-03-01T10:00:00.123456789", "2026-03-01 10:00:00.123456"),
+        ("timestamp", "Jun 1, 2026 5:43:55 AM PDT", "2026-06-01 05:43:55"),
+        ("timestamp", "Nov 1, 2026 1:30:00 AM PST", "2026-11-01 01:30:00"),
+        ("timestamp", "/Date(1772359200000+0100)/", "2026-03-01 02:00:00"),
+        *(
+            ("timestamp", spelt, "2026-01-31 10:30:00")
+            for spelt in (
+                "20260131T103000", "20260131103000", "20260131 1030", "31.01.2026 10.30", "2026-01-31-10.30.00",
+                "31 Jan 2026 at 10:30", "31/Jan/2026:10:30:00", "10:30 31/01/2026", "Sat Jan 31 18:30:00 UTC 2026",
+            )
+        ),
+    ],
+)  # fmt: skip
+def test_a_spelling_that_exports_use_is_read(db, kind, value, expected):
+    db.create(f"id integer, v {kind}")
+    db.load(as_csv([("id", "v"), (1, value)]), timezone="America/Los_Angeles")
+    assert db.rows("v::text") == [(expected,)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "reason"),
+    [("bigint", "5.01235E+12", "Excel has rounded it"), ("timestamptz", "2026-06-01 10:00 CEST", "timezone=")],
+)
+def test_a_spelling_that_has_lost_its_meaning_is_rejected(db, kind, value, reason):
+    db.create(f"v {kind}")
+    assert reason in db.refusal(f"v\n{value}\n", timezone="America/Los_Angeles").headline
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("a;b\n2.000;12,50\n", 2000),
+        ("a\tb\n1,200\t12.50\n", 1200),
+        ('a,b\n2.000,"12,50"\n', 2000),
+        ("a,b\n2.000,3\n", 2),
+    ],
+)
+def test_the_other_columns_settle_a_doubtful_number(db, content, expected):
+    db.create("a integer, b numeric")
+    db.load(content)
+    assert db.rows("a") == [(expected,)]
+    assert "decimal=" in db.refusal("a\tb\n2.000\t3\n").headline
+
+
+def test_sparks_times_are_right_far_ahead_and_nanoseconds_are_cut(db):
+    db.create("at timestamp")
+    far = pa.table({"at": pa.array([datetime(9999, 12, 31)], pa.timestamp("us"))})
+    pyarrow.parquet.write_table(far, path := db.write(b""), use_deprecated_int96_timestamps=True)
+    db.load(path)
+    receipt = db.load(as_parquet(pa.table({"at": pa.array([1_000_001_999], pa.timestamp("ns"))})))
+    assert (db.rows("at::text"), receipt.notes) == (
+        [("1970-01-01 00:00:01.000001",), ("9999-12-31 00:00:00",)],
+        ("at: times were cut to microseconds",),
+    )

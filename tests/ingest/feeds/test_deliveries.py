@@ -9,9 +9,9 @@ import pytest
 from bookshop_ingest.errors import DiskFull, Outage, Refusal
 from bookshop_ingest.file_names import hold_different_dates
 from bookshop_ingest.postgres.ledger.entries import Task
-from bookshop_ingest.sources.files import workbook
 from bookshop_ingest.sources.files.s3 import Bucket
 from bookshop_ingest.sources.files.shelf import Shelf
+from bookshop_ingest.sources.files.workbook import book
 from tests.support.database import counts
 from tests.support.files import as_parquet, as_xlsx, as_zip
 
@@ -256,7 +256,7 @@ def test_a_file_that_breaks_its_reader_is_refused_and_the_others_load(db, s3, mo
         raise PanicException("index out of bounds")
 
     db.create(PRICES)
-    monkeypatch.setattr(workbook, "scan_workbook", panic)
+    monkeypatch.setattr(book, "xlsx_details", panic)
     damaged = bytearray(as_zip({"a.csv": price(1)}))
     damaged[-6:-2] = b"\xff\xff\xff\x7f"
     for name, content in {"a.xlsx": as_xlsx([("sku",)]), "b.zip": bytes(damaged), "c.csv": price(1)}.items():

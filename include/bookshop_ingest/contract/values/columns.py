@@ -61,6 +61,10 @@ class Converters:
                 values = pc.utf8_trim_whitespace(values)
             if pc.min(pc.binary_length(values)).as_py() == 0:
                 values = without(values, mask(pc.equal(values, "")))
+        if self.rules.separator and mask(pc.starts_with(values, '="')).any():
+            # This formula keeps Excel from taking a code for a number.
+            values = pc.replace_substring_regex(values, r'^="([^"]*)"$', r"\1") if kind not in TEXT_TYPES else values
+            values = without(values, mask(pc.is_in(values, pa.array(["", '=""']))))
         if self.options.null_values:
             markers = pa.array([marker.lower() for marker in self.options.null_values])
             values = without(values, mask(pc.is_in(pc.utf8_lower(values), markers)))
@@ -72,6 +76,7 @@ class Converters:
 
     def refuse_doubts(self, *, at_end: bool) -> None:
         """Refuse a source with columns that can be read two ways, and name them all."""
+        self._settle_decimals(at_end=at_end)
         doubtful = self.doubts
         if doubtful and (at_end or any(convention.is_overdue for convention in doubtful)):
             columns = ", ".join(convention.column for convention in doubtful)
@@ -80,6 +85,14 @@ class Converters:
                 f"{self.source.name}: {columns} can be read two ways; say which with {remedies}",
                 *(str(convention.doubt) for convention in doubtful),
             )
+
+    def _settle_decimals(self, *, at_end: bool) -> None:
+        """A column whose own numbers leave the decimal mark open takes the one that the other columns agree on."""
+        decimals = [convention for convention in self._conventions if convention.option == "decimal"]
+        shown_elsewhere = {convention.way for convention in decimals if convention.is_shown}
+        for convention in decimals:
+            if convention.is_open and (at_end or convention.is_sampled):
+                convention.settle(next(iter(shown_elsewhere)) if len(shown_elsewhere) == 1 else None)
 
     def _converter_for(self, name: str, kind: ColumnType) -> Converter:
         where: dict[str, Any] = {"context": self.context, "column": name, "source": self.source.name}
@@ -102,7 +115,7 @@ class Converters:
             case "timestamp" | "timestamptz":
                 return partial(self._times(name).to_timestamp, kind=_TIMESTAMPS[kind.name], precision=precision)
             case "time":
-                return partial(times.to_time, precision=precision)
+                return partial(times.to_time, precision=precision, context=self.context, column=name)
             case "bool":
                 return text.to_boolean
             case "uuid":
@@ -122,7 +135,7 @@ class Converters:
 
     def _times(self, name: str) -> times.Times:
         convention = self._convention(name, "date_order", list(ORDERS))
-        return times.Times(convention, ZoneInfo(self.options.timezone), lambda: self.rules)
+        return times.Times(convention, ZoneInfo(self.options.timezone), lambda: self.rules, self.context)
 
     def _convention(self, name: str, option: str, ways: list[str]) -> Convention:
         self._conventions.append(Convention(self.source, name, option, ways, getattr(self.options, option)))

@@ -36,6 +36,7 @@ class Convention:
         self._last_row = 0
         self._example: tuple[int, str] | None = None
         self._has_default = True
+        self._is_assumed = False
 
     @property
     def way(self) -> str:
@@ -46,8 +47,26 @@ class Convention:
         return len(self.ways) > 1
 
     @property
+    def is_shown(self) -> bool:
+        """Whether the column's own values have ruled out all ways but one."""
+        return not (self.is_open or self.declared or self._is_assumed)
+
+    @property
+    def is_sampled(self) -> bool:
+        return self._sampled >= SAMPLE_VALUES
+
+    @property
     def is_overdue(self) -> bool:
-        return self._sampled >= SAMPLE_VALUES and self.doubt is not None
+        return self.is_sampled and self.doubt is not None
+
+    def settle(self, shown_elsewhere: str | None) -> None:
+        """Close the question by what other columns show, or else by the default, if there is one."""
+        if self._example is None or not (shown_elsewhere or self._has_default):
+            return
+        guess = self.way
+        self.ways, self._is_assumed = [shown_elsewhere or guess], True
+        if self.way != guess:
+            raise Reread
 
     @property
     def doubt(self) -> str | None:
@@ -72,7 +91,9 @@ class Convention:
             sample = np.flatnonzero(telling & (rows > self._last_row))[: SAMPLE_VALUES - self._sampled]
             if len(sample):
                 self._narrow(text, rows, fits, sample, defaults)
-        readable = np.logical_or.reduce([fits[way] for way in self.ways])
+        # Past the sample, a column that has a default is held to it, whichever batch the next values are in.
+        is_decided = self.is_sampled and self._has_default and self._last_row < rows[-1]
+        readable = np.logical_or.reduce([fits[way] for way in self.ways[: 1 if is_decided else None]])
         if (strays := telling & ~readable).any():
             index = int(strays.argmax())
             raise Refusal(
@@ -96,5 +117,3 @@ class Convention:
             index = int(doubtful[0] if len(doubtful) else sample[0])
             self._example = int(rows[index]), text[index].as_py()
         self._has_default &= not len(doubtful)
-        if self._sampled >= SAMPLE_VALUES and self._has_default:
-            self.ways = self.ways[:1]

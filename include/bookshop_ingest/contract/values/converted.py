@@ -11,6 +11,8 @@ import pyarrow as pa
 
 from bookshop_ingest.batches import Cells, Mask, Rows, without
 
+ROUNDED = "is in exponent notation, so Excel has rounded it; save such numbers as text"
+
 Problems: TypeAlias = Sequence[tuple[Mask, str]]
 
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import date
+from datetime import date, datetime, timedelta
 from functools import lru_cache
+from itertools import product
+from zoneinfo import ZoneInfo
 
 from bookshop_ingest.contract.values.converted import BadValue
 
@@ -14,6 +17,7 @@ ORDERS = ("dmy", "mdy", "ymd")
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
 
+_FIRST_OF_LAST_CENTURY = 50
 _EPOCH = date(1970, 1, 1).toordinal()
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {spelling: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for spelling in (name, name[:3])} | {
@@ -49,7 +53,7 @@ def day_readings(text: str, *, year_may_lead: bool = False) -> Mapping[str, int]
     for order, (year, month, day) in layouts.items():
         if len(year) in (2, 4) and len(day) <= 2:
             with suppress(ValueError):
-                century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900
+                century = 0 if len(year) == 4 else 2000 if int(year) < _FIRST_OF_LAST_CENTURY else 1900
                 found = date(century + int(year), _MONTHS.get(month) or int(month), int(day))
                 readings[order] = found.toordinal() - _EPOCH
     return readings
@@ -67,17 +71,30 @@ def clock_microseconds(text: str) -> int:
         raise BadValue("is not a time of day")
     if match[5]:
         hour = hour % 12 + (12 if match[5] == "p" else 0)
-    fraction = (match[4] or "").rstrip("0")
-    if len(fraction) > 6:
-        raise BadValue("is finer than a microsecond")
+    fraction = (match[4] or "")[:6]
     return (hour * 3600 + minute * 60 + second) * SECOND + int(fraction.ljust(6, "0"))
 
 
-def offset_microseconds(text: str) -> int | None:
-    if not text:
+@lru_cache
+def _abbreviations(zone: ZoneInfo) -> dict[str, set[timedelta]]:
+    offsets: dict[str, set[timedelta]] = defaultdict(set)
+    for year, month in product(range(1970, 2038), (1, 7)):
+        moment = datetime(year, month, 15, tzinfo=zone)
+        offsets[str(moment.tzname()).lower()].add(moment.utcoffset() or timedelta())
+    return offsets
+
+
+def offset_microseconds(text: str, zone: ZoneInfo) -> int | None:
+    """None for a time that is in the load's zone. An abbreviation means something only there, as many share one."""
+    offsets = _abbreviations(zone).get(text.lower(), set())
+    if not text or len(offsets) > 1:
         return None
+    if offsets:
+        return next(iter(offsets)) // timedelta(microseconds=1)
     match = _OFFSET.fullmatch(text.lower().replace(" ", ""))
     if not match:
-        raise BadValue("has a time zone that is not Z, UTC or an offset such as +01:00")
+        raise BadValue(
+            "has a time zone that is neither an offset such as +01:00 nor an abbreviation of the zone in timezone="
+        )
     seconds = int(match[2] or 0) * 3600 + int(match[3] or 0) * 60
     return seconds * SECOND * (-1 if match[1] == "-" else 1)

@@ -19,7 +19,7 @@ from bookshop_ingest.records import to_cells
 
 # Escapes are matched from the left, so that the text `\\u0000` is left alone.
 _ESCAPED_NUL = re.compile(r"(\\\\)|\\u0000")
-_BRACED_ITEM = re.compile(r'\s*(?:"((?:[^"\\]|\\.)*)"|([^",{}\\]+?))\s*,', re.DOTALL)
+_BRACED_ITEM = re.compile(r'\s*(?:"((?:[^"\\]|\\.)*)"|((?:[^",{}\\]|\\.)+?))\s*,', re.DOTALL)
 
 
 def as_json(cells: Cells) -> pa.Array:
@@ -107,9 +107,12 @@ def _items(text: str, where: str) -> list[Any]:
         rest, items, position = text[1:-1] + ",", [], 0
         while match := _BRACED_ITEM.match(rest, position):
             quoted, bare = match.groups()
-            items.append(re.sub(r"\\(.)", r"\1", quoted) if bare is None else None if bare == "NULL" else bare)
+            if bare is not None and not bare.strip():
+                break
+            is_null = bare is not None and bare.upper() == "NULL"
+            items.append(None if is_null else re.sub(r"(?s)\\(.)", r"\1", quoted if bare is None else bare))
             position = match.end()
-        if position == len(rest) or text == "{}":
+        if position == len(rest) or not text[1:-1].strip():
             return items
     elif isinstance(parsed := _decode(text, where), list):
         return parsed

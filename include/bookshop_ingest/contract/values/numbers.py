@@ -14,9 +14,11 @@ import pyarrow.compute as pc
 from bookshop_ingest import limits
 from bookshop_ingest.batches import Cells, FormatRules, Mask, ReadContext, Rows, mask, matches, present, without
 from bookshop_ingest.contract.values.conventions import Convention
-from bookshop_ingest.contract.values.converted import BadValue, Converted, each_distinct
+from bookshop_ingest.contract.values.converted import ROUNDED, BadValue, Converted, each_distinct
 from bookshop_ingest.errors import Refusal
 
+# A spreadsheet shortens a whole number to an exponent only once it has more digits than this.
+_SHORTEST_ROUNDED = 7
 _SPACES = " '’\u00a0\u202f\u2009"
 _CURRENCY = "[$€£¥₹]"
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,6})?", re.ASCII)
@@ -52,8 +54,8 @@ class Spelling:
         other = "," if way == "." else "."
         needs_other = self.convention.is_open or (marked & ~fits[way]).any()
         fits[other] = matches(typed, _PATTERNS[other]) if needs_other else np.zeros(len(rows), bool)
-        # Semicolons part the cells just where commas are decimal marks, so `1.250` is in doubt there.
-        defaults = ~has_comma & (self.rules().separator != ";")
+        # Where commas part the cells, and in JSON, they are seldom decimal marks. Elsewhere `1.250` is in doubt.
+        defaults = ~has_comma & (self.rules().separator == "," or not self.rules().has_header)
         self.convention.observe(typed, rows, {mark: fit & marked for mark, fit in fits.items()}, defaults=defaults)
 
         way = self.convention.way
@@ -67,8 +69,10 @@ class Spelling:
         return Converted(pc.coalesce(typed, cells.text)).rejecting(bad, "is not a number")
 
     def _undressed(self, text: pa.Array) -> pa.Array:
-        """Without what a spreadsheet's money format adds: a symbol, and brackets for a minus."""
+        """Without a currency's symbol, and with a minus in front, whether it was brackets, trailing or behind a `'`."""
         text = pc.replace_substring(text, "−", "-")
+        text = pc.replace_substring_regex(text, r"^'([+-])", r"\1")
+        text = pc.replace_substring_regex(text, r"^([^+\-()]*\d[^+\-()]*?)\s*-$", r"-\1")
         text = pc.replace_substring_regex(text, rf"^({_CURRENCY}?)\s*\(([^+\-()]+)\)$", r"-\1\2")
         bare = text
         for pattern in (rf"^([+-]?){_CURRENCY}[\s\x{{a0}}]*([\d.,-])", rf"(\d)[\s\x{{a0}}\x{{202f}}]*{_CURRENCY}()$"):
@@ -122,6 +126,8 @@ def _exact(text: str, whole_digits: int, scale: int) -> str:
     if number.adjusted() >= whole_digits:
         raise BadValue("is too large for the column")
     sign, digits, exponent = number.as_tuple()
+    if scale <= 0 and int(exponent) > 0 and number.adjusted() >= _SHORTEST_ROUNDED:
+        raise BadValue(ROUNDED)
     significant = "".join(map(str, digits)).rstrip("0")
     places = -int(exponent) - (len(digits) - len(significant))
     if places > scale:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bookshop_ingest.batches import Cells, Rows, mask, matches, present
-from bookshop_ingest.contract.values.converted import Converted
+from bookshop_ingest.contract.values.converted import ROUNDED, Converted
 
 _BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
@@ -23,6 +23,7 @@ def to_text(cells: Cells, rows: Rows, *, length: int | None = None) -> Converted
         converted = converted.rejecting(nested, "is an object or a list; use jsonb, or lift a field out with columns=")
         is_error = cells.literal & mask(pc.starts_with(cells.text, "#"))
         converted = converted.rejecting(is_error, "is a formula's error")
+        converted = converted.rejecting(cells.literal & matches(cells.text, r"-?[\d.]+e\+\d+"), ROUNDED)
     if length is not None:
         too_long = mask(pc.greater(pc.utf8_length(cells.text), length))
         converted = converted.rejecting(too_long, f"is longer than {length} characters")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import partial
@@ -14,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bookshop_ingest.batches import Cells, FormatRules, Rows, mask, matches, present, without
+from bookshop_ingest.batches import Cells, FormatRules, ReadContext, Rows, mask, matches, present, without
 from bookshop_ingest.contract.values.conventions import Convention
 from bookshop_ingest.contract.values.converted import BadValue, Converted, each_distinct
 from bookshop_ingest.contract.values.dates import (
@@ -38,6 +39,22 @@ _PARTS = (
     r"(?i)^(?P<day>[^:]*?)(?:(?:T|,? +)"
     r"(?P<clock>\d{1,2}:[\d:.,]+(?:[ \x{202f}]*[ap]\.?m\.?)?) *(?P<zone>[^\d].*)?)?$"
 )
+_USUAL = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([T ]\d\d?:\d\d(:\d\d)?.*)?"
+_ZONE = r"( ?[ap]\.?m\.?)?( ?(?:[+-]\d\d:?\d\d|[a-z]{1,5}))?"
+# Each is rewritten as a day, a space, and a clock with colons.
+_OTHER_LAYOUTS = (
+    (rf"(\d{{8}}|\d{{4}}-\d\d-\d\d)[T _-]?(\d\d)(\d\d)(\d\d(?:\.\d+)?){_ZONE}", r"\1 \2:\3:\4\5\6"),
+    (rf"(\d{{8}}|\d{{4}}-\d\d-\d\d)[T _-]?(\d\d)(\d\d){_ZONE}", r"\1 \2:\3\4\5"),
+    (rf"([^:]*\w[-/., ]+\w+[-/., ]+\d+)(?:,? +|[T_-])(\d\d?)[.-](\d\d)[.-](\d\d(?:\.\d+)?){_ZONE}", r"\1 \2:\3:\4\5\6"),
+    (rf"([^:]*\w[-/., ]+\w+[-/., ]+\d+),? +(?:at )?(\d\d?)[.h](\d\d){_ZONE}", r"\1 \2:\3\4\5"),
+    (r"([^:]*\d),? +(?:at )?(\d\d?)( ?[ap]\.?m\.?.*)", r"\1 \2:00\3"),
+    (r"([^:]*\d)(?:,? at | - |_)(\d\d?:.*)", r"\1 \2"),
+    (r"([^:]*[-/.]\d{4}|\d{4}-\d\d-\d\d)[:-](\d\d:\d\d.*)", r"\1 \2"),
+    (r"(\d\d?:[\d:.]+(?: ?[ap]\.?m\.?)?),? +([^:]*\d)", r"\2 \1"),
+    (r"((?:[a-z]{3} )?[a-z]{3} +\d\d?) (\d\d:\d\d:\d\d(?: \S+)?) (\d{4})", r"\1 \3 \2"),
+)
+_DAYS_TO_2000 = 10_957
+_WHOLE_YEAR = re.compile(r"\d{4}")
 
 
 @dataclass(frozen=True)
@@ -47,6 +64,7 @@ class Times:
     convention: Convention
     zone: ZoneInfo
     rules: Callable[[], FormatRules]
+    context: ReadContext
 
     def to_date(self, cells: Cells, rows: Rows) -> Converted:
         with suppress(pa.ArrowInvalid):  # Arrow takes only real days, spelt YYYY-MM-DD.
@@ -61,7 +79,10 @@ class Times:
         )
 
     def to_timestamp(self, cells: Cells, rows: Rows, *, kind: pa.DataType, precision: int) -> Converted:
-        micros = self._iso(cells.text, kind) or self._place(*self._read(cells, rows), kind)
+        micros = self._iso(cells.text, kind)
+        if not micros:
+            cells = replace(cells, text=_to_microseconds(cells.text, self.context, self.convention.column))
+            micros = self._iso(cells.text, kind) or self._place(*self._read(cells, rows), kind)
         micros = _within_precision(micros, precision)
         return Converted(micros.values.cast(kind), micros.problems)
 
@@ -80,27 +101,40 @@ class Times:
 
     def _read(self, cells: Cells, rows: Rows) -> tuple[Converted, pa.Array]:
         """Each value's wall clock, and its offset from UTC where it states one."""
-        counted = matches(cells.text, r"-?\d{1,12}(\.\d+)?") if self.rules().time_unit else np.zeros(len(rows), bool)
+        counts = self._counts(cells.text)
+        counted = present(counts)
         text = without(cells.text, counted)
-        parts = pc.extract_regex(text, _PARTS)
-        day, clock, zone = parts.flatten()
+        day, clock, zone = _parts(text)
         days = self._days(day, text, rows)
         clocks = _clocks(clock)
-        offsets = each_distinct(zone, offset_microseconds, pa.int64())
+        offsets = each_distinct(zone, partial(offset_microseconds, zone=self.zone), pa.int64())
         wall = Converted(pc.add(pc.multiply(days, DAY), clocks.values), clocks.problems)
 
         unread = present(text) & ~present(days)
         if unread.any():
             is_number = unread & matches(text, r"[\d.]+") & ~matches(text, r".*\..*\..*")
-            wall = wall.rejecting(is_number, "is a number, not a date; format the cell as a date")
+            remedy = (
+                'set time_format to "unix" or "unix_ms"' if self.rules().is_whole_state else "format the cell as a date"
+            )
+            wall = wall.rejecting(is_number, f"is a number, not a date; {remedy}")
             wall = wall.rejecting(unread & ~is_number, "is not a date")
         for bad, reason in offsets.problems:
             wall = wall.rejecting(bad, reason)
         if not counted.any():
             return wall, offsets.values
-        seconds = each_distinct(without(cells.text, ~counted), _unix_microseconds, pa.int64())
+        seconds = each_distinct(counts, _unix_microseconds, pa.int64())
         merged = Converted(pc.coalesce(seconds.values, wall.values), [*wall.problems, *seconds.problems])
         return merged, pc.if_else(counted, 0, offsets.values)
+
+    def _counts(self, text: pa.Array) -> pa.Array:
+        """The values that count from 1970, as seconds. .NET writes milliseconds, and an idle offset."""
+        counts = pc.struct_field(pc.extract_regex(text, r"^/Date\((?P<count>-?\d{1,15})(?:[+-]\d{4})?\)/$"), 0)
+        counts = pc.binary_join_element_wise(counts, "e-3", "")
+        if unit := self.rules().time_unit:
+            digits, exponent = (12, "") if unit == "s" else (15, "e-3")
+            plain = without(text, ~matches(text, rf"-?\d{{1,{digits}}}(\.\d+)?"))
+            counts = pc.coalesce(counts, pc.binary_join_element_wise(plain, exponent, ""))
+        return counts
 
     def _days(self, day: pa.Array, text: pa.Array, rows: Rows) -> pa.Array:
         encoded = day.dictionary_encode()
@@ -113,7 +147,11 @@ class Times:
                 order: mask(pa.array([order in each for each in telling]).take(encoded.indices)) for order in ORDERS
             }
             self.convention.observe(text, rows, fits)
-        return pa.array([each.get(self.convention.way) for each in readings], pa.int64()).take(encoded.indices)
+        days = [each.get(self.convention.way) for each in readings]
+        spelt = zip(encoded.dictionary.to_pylist(), days, strict=True)
+        if any(day is not None and day < _DAYS_TO_2000 and not _WHOLE_YEAR.search(text) for text, day in spelt):
+            self.context.note(f"{self.convention.column}: the years 50 to 99 were read as 1950 to 1999")
+        return pa.array(days, pa.int64()).take(encoded.indices)
 
     def _place(self, wall: Converted, offsets: pa.Array, kind: pa.DataType) -> Converted:
         """Instants for `timestamptz`; for `timestamp`, the wall clock in the load's zone."""
@@ -141,12 +179,29 @@ class Times:
         return [-(self.zone.utcoffset(moment.replace(fold=fold)) or timedelta()) // _MICROSECOND for fold in (0, 1)]
 
 
+def _parts(text: pa.Array) -> list[pa.Array]:
+    """The day, the clock and the zone of each value."""
+    if not (matches(text, _USUAL) == present(text)).all():
+        for pattern, rewritten in _OTHER_LAYOUTS:
+            text = pc.replace_substring_regex(text, f"(?i)^{pattern}$", rewritten)
+    return list(pc.extract_regex(text, _PARTS).flatten())
+
+
+def _to_microseconds(text: pa.Array, context: ReadContext, column: str) -> pa.Array:
+    """.NET writes seven decimals of a second, and Go nine, but PostgreSQL keeps six."""
+    if not mask(pc.match_substring_regex(text, r":\d\d[.,]\d{7}")).any():
+        return text
+    if mask(pc.match_substring_regex(text, r":\d\d[.,]\d{6}0*[1-9]")).any():
+        context.note(f"{column}: times were cut to microseconds")
+    return pc.replace_substring_regex(text, r"(:\d\d[.,]\d{6})\d+", r"\1")
+
+
 def _depends_on_order(readings: Mapping[str, int]) -> bool:
     return len(set(readings.values())) > 1 or readings.get("dmy") != readings.get("mdy") or len(readings) == 1
 
 
-def to_time(cells: Cells, rows: Rows, *, precision: int) -> Converted:
-    micros = _within_precision(_clocks(cells.text), precision)
+def to_time(cells: Cells, rows: Rows, *, precision: int, context: ReadContext, column: str) -> Converted:
+    micros = _within_precision(_clocks(_to_microseconds(cells.text, context, column)), precision)
     return Converted(micros.values.cast(pa.time64("us")), micros.problems)
 
 
@@ -165,8 +220,8 @@ def _within_precision(micros: Converted, precision: int) -> Converted:
 
 def _unix_microseconds(text: str) -> int:
     micros = Decimal(text).scaleb(6)
-    if micros != int(micros) or not _FIRST <= micros <= _LAST:
-        raise BadValue("is not a time in seconds since 1970")
+    if not _FIRST <= micros <= _LAST:
+        raise BadValue("is too far from 1970; check time_format")
     return int(micros)
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import asdict, astuple, dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, astuple, dataclass, replace
 
 from psycopg.rows import class_row
 from psycopg.types.json import Jsonb
@@ -13,6 +13,7 @@ from bookshop_ingest.postgres.database import Connection
 from bookshop_ingest.postgres.ledger.entries import Feed, Task
 from bookshop_ingest.receipt import COUNTS, Receipt
 
+_MOST_NAMES = 2_000
 _SAME_TASK = "(dag_id, run_id, task_id, map_index) = (%(dag_id)s, %(run_id)s, %(task_id)s, %(map_index)s)"
 
 
@@ -21,12 +22,27 @@ class KnownFeed:
     """What the ledger remembers of a feed.
 
     :param columns: those that it has ever filled
+    :param steady_columns: those that every one of its rows has had, or None before the first row
+    :param other_names: the names that it has had which fit no column
     :param has_markers: a folder of it has had a `_SUCCESS` file
     """
 
     feed_id: int
     columns: Sequence[str]
+    steady_columns: Sequence[str] | None
+    other_names: Sequence[str]
     has_markers: bool
+
+    def having_seen(self, columns: Iterable[str], steady: set[str] | None, other_names: Iterable[str]) -> KnownFeed:
+        if steady is not None:
+            steady = steady if self.steady_columns is None else steady.intersection(self.steady_columns)
+        storable = (name for name in other_names if "\0" not in name)
+        return replace(
+            self,
+            columns=sorted({*self.columns, *columns}),
+            steady_columns=self.steady_columns if steady is None else sorted(steady),
+            other_names=list(dict.fromkeys([*self.other_names, *storable]))[:_MOST_NAMES],
+        )
 
 
 def identify(connection: Connection, table_id: int, feed: Feed) -> tuple[KnownFeed, list[KnownFeed]]:
@@ -44,7 +60,7 @@ def identify(connection: Connection, table_id: int, feed: Feed) -> tuple[KnownFe
     )
     own, *others = connection.cursor(row_factory=class_row(KnownFeed)).execute(
         """
-        select feed_id, columns, has_markers from bookshop_meta.feeds
+        select feed_id, columns, steady_columns, other_names, has_markers from bookshop_meta.feeds
         where table_id = %(table_id)s order by digest <> %(digest)s
         """,
         parameters,
@@ -52,10 +68,14 @@ def identify(connection: Connection, table_id: int, feed: Feed) -> tuple[KnownFe
     return own, others
 
 
-def add_columns(connection: Connection, feed_id: int, columns: Sequence[str]) -> None:
+def remember(connection: Connection, known: KnownFeed) -> None:
     connection.execute(
-        "update bookshop_meta.feeds set columns = array(select distinct unnest(columns || %s)) where feed_id = %s",
-        [list(columns), feed_id],
+        """
+        update bookshop_meta.feeds
+        set columns = %(columns)s, steady_columns = %(steady_columns)s, other_names = %(other_names)s
+        where feed_id = %(feed_id)s
+        """,
+        asdict(known),
     )
 
 

@@ -68,24 +68,21 @@ class PastLoad:
 
     load_id: int
     inserted: int
-    updated: int
     deleted: int
     witness: Witness | None
-
-    @property
-    def wrote_rows(self) -> bool:
-        return bool(self.inserted or self.updated)
+    wrote_rows: bool
 
 
 def standing(connection: Connection, table_id: int) -> list[PastLoad]:
     """The table's loads that count as done, the newest first."""
     query = """
-        select load_id, inserted, updated, deleted, witness from bookshop_meta.live_loads
+        select load_id, inserted, deleted, witness, witness is not null or (columns is null and inserted + updated > 0)
+        from bookshop_meta.live_loads
         where table_id = %s order by load_id desc
     """
     return [
-        PastLoad(load_id, inserted, updated, deleted, Witness(**witness) if witness else None)
-        for load_id, inserted, updated, deleted, witness in connection.execute(query, [table_id])
+        PastLoad(load_id, inserted, deleted, Witness(**witness) if witness else None, wrote_rows)
+        for load_id, inserted, deleted, witness, wrote_rows in connection.execute(query, [table_id])
     ]
 
 

@@ -14,15 +14,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from bookshop_ingest import limits
-from bookshop_ingest.batches import Batch, BrokenRow, Cells, FormatRules, ReadContext, matches
-from bookshop_ingest.errors import Refusal, row_too_long
-from bookshop_ingest.sources.files.header import Header, best_header, column_names
+from bookshop_ingest.batches import Batch, BrokenRow, Cells, FormatRules, ReadContext, matches, text_bytes
+from bookshop_ingest.errors import NoTable, Refusal, row_too_long
+from bookshop_ingest.options import Options
+from bookshop_ingest.sources.files.header import Header, best_header, check_surroundings, column_names
 
 _SEPARATORS = ",;\t|"
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*(?:\r\n|\r|\n)', re.IGNORECASE)
@@ -38,25 +41,26 @@ class _Layout:
     separator: str
     names: Sequence[str]
     row_width: int
+    quoting: bool | None
 
 
 class _StrayQuote(list[str]):
     """A row whose quotes leave its cells in doubt."""
 
 
-def read_delimited(blocks: Iterator[str], context: ReadContext, source: str) -> Iterator[Batch]:
+def read_delimited(blocks: Iterator[str], context: ReadContext, source: str, options: Options) -> Iterator[Batch]:
     head = ""
     while len(head) < _SAMPLE_CHARACTERS and (block := next(blocks, "")):
         head += block
     separators = _SEPARATORS
     if declared := _SEPARATOR_LINE.match(head):
         separators, head = declared[1], head[declared.end() :]
-    layout, header = _find_layout(head, separators, context, source)
+    layout, header = _find_layout(head, separators, context, source, options)
 
     # Each column of a batch has a fixed cost, so wide rows need larger blocks to repay it.
     at_once = min(max(len(layout.names) // 25, 1), 5)
     joined = iter(lambda: "".join(islice(blocks, at_once)), "")
-    scanner = _Scanner(chain([head], joined), layout.separator, source)
+    scanner = _Scanner(chain([head], joined), layout, source)
     for _ in range(header.index + 1):
         scanner.next_row()
     yield _from_rows([], 0, layout)
@@ -64,41 +68,72 @@ def read_delimited(blocks: Iterator[str], context: ReadContext, source: str) -> 
         first_row = scanner.rows_read + 1
         if batch := _from_well_formed(block, first_row, layout):
             scanner.rows_read += len(batch.rows)
-            yield batch
         else:
-            yield _from_rows(scanner.rows_from(block), first_row, layout)
+            batch = _from_rows(scanner.rows_from(block), first_row, layout)
+        if layout.quoting is None and '"' in block:
+            _refuse_swallowed_rows(batch, layout, source)
+        yield batch
 
 
-def _find_layout(head: str, separators: str, context: ReadContext, source: str) -> tuple[_Layout, Header]:
+def _refuse_swallowed_rows(batch: Batch, layout: _Layout, source: str) -> None:
+    """A quote that opens one cell by chance and closes another further down makes one cell of all between."""
+    separators = len(layout.names) - 1
+    for position, cells in enumerate(batch.columns.values()):
+        if not separators or b"\n" not in text_bytes(cells.text).to_pybytes():
+            continue
+        breaks, within = (pc.count_substring(cells.text, each).to_numpy() for each in ("\n", layout.separator))
+        suspects = np.flatnonzero((breaks > 0) & (within == breaks * separators))
+        for row, raw in zip(batch.rows[suspects], batch.raw(suspects), strict=True):
+            lines = [line.split(layout.separator) for line in layout.separator.join(raw.values()).split("\n")]
+            # The second line of an address may have a comma too, but it does not start as the rows do.
+            starts = {any(map(str.isdigit, line[0])) for line in lines}
+            if all(len(line) == len(layout.names) for line in lines) and (len(starts) == 1 or not position):
+                raise Refusal(
+                    f"{source}, row {row} has a quoted cell whose lines look like whole rows; pass quoting=False "
+                    "if quotes are plain text in this feed, or quoting=True if the cell is right"
+                )
+
+
+def _find_layout(
+    head: str, separators: str, context: ReadContext, source: str, options: Options
+) -> tuple[_Layout, Header]:
     lines = list(islice(io.StringIO(head, newline=""), 4 * limits.HEADER_ROWS))
     if any(len(line) > limits.ROW_BYTES for line in lines):
         raise row_too_long(source)
     found = []
     for separator in separators:
-        rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-        if header := best_header(rows, context.names):
+        rows = list(csv.reader(lines, **_dialect(separator, options.quoting)))
+        if header := best_header(rows, context.names, options.header):
             below = [row for row in rows[header.index + 1 :] if any(row)]
             regular = sum(len(row) == len(header.cells) for row in below) if header.width > 1 else 0
-            found.append(((header.score, regular, header.width), separator, header, below))
-    _, separator, header, below = max(found, key=lambda each: each[0], default=(0, ",", None, []))
-    if header and context.names and not header.score and "\n" in "".join(header.cells):
-        raise _unclosed_quote(f"{source}, row {header.index + 1}")
+            found.append(((header.score, regular, header.width), separator, header, rows, below))
+    _, separator, header, rows, below = max(found, key=lambda each: each[0], default=(0, ",", None, [], []))
+    if header and not context.is_trial:
+        if context.names and not header.score and "\n" in "".join(header.cells):
+            raise _unclosed_quote(f"{source}, row {header.index + 1}")
+        check_surroundings(rows, header, context, source)
     names = column_names(header, context.names, source)
     assert header is not None
-    if "\0" in "".join(header.cells):
-        raise Refusal(f'{source} may be UTF-16 with no byte order mark; try encoding="utf-16-le"')
+    if "\0" in "".join(rows[max(header.index, 0)]):
+        raise NoTable(f'{source} may be UTF-16 with no byte order mark; try encoding="utf-16-le"')
 
     widths = Counter(len(row) for row in below if not "".join(row[len(names) :]).strip())
     usual = max((width for width in widths if width >= len(names)), key=widths.__getitem__, default=0)
     # One row with a cell too many may end in an empty one. Only the habit makes it a trailing separator.
     may_end_empty = any(len(row) == len(names) and not row[-1] for row in below)
     is_habit = usual == len(header.cells) or (widths[usual] > max(len(below) / 2, 1) and not may_end_empty)
-    return _Layout(separator, names, usual if is_habit else len(names)), header
+    return _Layout(separator, names, usual if is_habit else len(names), options.quoting), header
+
+
+def _dialect(separator: str, quoting: bool | None) -> dict[str, Any]:
+    quotes = csv.QUOTE_NONE if quoting is False else csv.QUOTE_MINIMAL
+    return {"delimiter": separator, "skipinitialspace": True, "quoting": quotes}
 
 
 def _unclosed_quote(where: str) -> Refusal:
     return Refusal(
-        f"{where}: a quote is never closed, so the file may be cut short; close it, or ask for the file again"
+        f"{where}: a quote is never closed, so the file may be cut short; ask for it again, "
+        "or pass quoting=False if quotes are plain text in this feed"
     )
 
 
@@ -106,14 +141,19 @@ def _from_well_formed(block: str, first_row: int, layout: _Layout) -> Batch | No
     if len(block) > limits.ROW_BYTES or block.startswith("\ufeff") or not layout.separator.isascii():
         return None
     data = block.encode()
-    if '"' in block and not _quotes_are_regular(data, layout.separator):
+    if layout.quoting is not False and '"' in block and not _quotes_are_regular(data, layout.separator):
         return None
     positions = [str(position) for position in range(layout.row_width)]
     with suppress(pa.ArrowInvalid):  # A ragged row, which the strict reader will find.
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(column_names=positions, use_threads=False, block_size=len(data) + 1),
-            pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True, ignore_empty_lines=False),
+            pyarrow.csv.ParseOptions(
+                delimiter=layout.separator,
+                quote_char=layout.quoting is not False and '"',
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+            ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string()), check_utf8=False),
         )
         columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table]
@@ -138,7 +178,7 @@ def _from_rows(rows: Sequence[list[str]], first_row: int, layout: _Layout) -> Ba
     whole, numbers, broken = [], [], []
     for number, cells in enumerate(rows, first_row):
         if isinstance(cells, _StrayQuote):
-            reason = "has a stray quote; quote the whole cell, and double the quotes inside it"
+            reason = "has a stray quote; quote the whole cell and double the quotes inside it, or pass quoting=False"
         elif len(cells) == layout.row_width:
             reason = "has more cells than the header" if "".join(cells[width:]).strip() else ""
         elif not "".join(cells).strip():
@@ -165,21 +205,22 @@ def _batch(rows: np.ndarray, columns: Sequence[pa.Array], broken: list[BrokenRow
 class _Scanner:
     """Reads rows strictly, and hands out the text between them as blocks."""
 
-    def __init__(self, blocks: Iterator[str], separator: str, source: str) -> None:
+    def __init__(self, blocks: Iterator[str], layout: _Layout, source: str) -> None:
         self.rows_read = 0
         self._blocks = blocks
-        self._separator = separator
+        self._separator = layout.separator
+        self._has_quoting = layout.quoting is not False
         self._source = source
         self._lines: deque[str] = deque()
         self._row_lines: list[str] = []
         self._row_size = 0
-        self._reader = csv.reader(self._feed(), delimiter=separator, skipinitialspace=True, strict=True)
+        self._reader = csv.reader(self._feed(), strict=True, **_dialect(layout.separator, layout.quoting))
 
     def next_block(self) -> str:
         """Text from the next row on, which ends with a row if its quotes can tell where that is."""
         block = "".join(self._lines) or next(self._blocks, "")
         self._lines.clear()
-        if '"' in block and block.count('"') % 2:
+        if self._has_quoting and '"' in block and block.count('"') % 2:
             self._lines.extend(io.StringIO(next(self._blocks, ""), newline=""))
             rest: list[str] = []
             while self._lines and not (rest and rest[-1].count('"') % 2):

@@ -4,54 +4,89 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from itertools import chain
+from functools import partial
 
 from bookshop_ingest import limits
-from bookshop_ingest.batches import Batch, ReadContext
+from bookshop_ingest.batches import RECORDS_IN_A_FILE, Batch, ReadContext
 from bookshop_ingest.errors import NoTable, shown
+from bookshop_ingest.json_text import as_json_record
 from bookshop_ingest.options import Options
+from bookshop_ingest.records import numbered_batches
 from bookshop_ingest.sources.files.delimited import read_delimited
+from bookshop_ingest.sources.files.json_documents import is_json_lines, read_json_document
 from bookshop_ingest.sources.files.json_lines import read_json_lines
 from bookshop_ingest.sources.files.rows import data_rows
-from bookshop_ingest.sources.files.text import read_blocks
+from bookshop_ingest.sources.files.text import decode, in_whole_lines
 from bookshop_ingest.sources.files.unpacking import Member
 
 _PARQUET = b"PAR1\x15"
+_ASK_FOR_DATA = "ask for the data as CSV or a workbook"
+_ASK_FOR_ZIP = "ask for a zip or a gzip"
 _UNREAD_FORMATS = {
-    b"\xd0\xcf\x11\xe0": "an old (.xls) or password-protected workbook",
-    b"%PDF": "a PDF",
-    b"7z\xbc\xaf": "a 7-Zip archive",
-    b"Rar!": "a RAR archive",
-    b"\xfd7zXZ": "an xz archive",
-    b"\x28\xb5\x2f\xfd": "a Zstandard archive",
+    rb"%PDF": f"a PDF; {_ASK_FOR_DATA}",
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": f"a picture; {_ASK_FOR_DATA}",
+    rb"\xd0\xcf\x11\xe0": f"a password-protected workbook or another Office document; {_ASK_FOR_DATA}",
+    rb"7z\xbc\xaf": f"a 7-Zip archive; {_ASK_FOR_ZIP}",
+    rb"Rar!": f"a RAR archive; {_ASK_FOR_ZIP}",
+    rb"\xfd7zXZ": f"an xz archive; {_ASK_FOR_ZIP}",
+    rb"\x28\xb5\x2f\xfd": f"a Zstandard archive; {_ASK_FOR_ZIP}",
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": f"a bzip2 archive; {_ASK_FOR_ZIP}",
+    rb"(?s).{257}ustar(\x0000|  \x00)": f"a tar archive; {_ASK_FOR_ZIP}",
 }
-_MARKUP = re.compile(r"\s*<(!doctype|\?xml|html|head|body|table|error|!--)", re.IGNORECASE)
+_MARKUP = re.compile(r"\s*<([?!]|[\w:.-]+(\s[^<>]*)?>(\s*(<|$)|[^<>]*</))")
+_WEB_PAGE = re.compile(r"<(!doctype html|html|head|body|table|error)\b", re.IGNORECASE)
+_ONIX = re.compile(r"<(\w+:)?ONIXmessage\b", re.IGNORECASE)
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
 _CHARACTERS_PER_ROW = 200
 
 
 def read_member(member: Member, context: ReadContext, options: Options) -> Iterator[Batch]:
-    for magic, kind in _UNREAD_FORMATS.items():
-        if member.start.startswith(magic):
-            raise NoTable(f"{member.where} is {kind}; ask for CSV, xlsx, JSON Lines or Parquet")
-    if member.start.startswith(_PARQUET):
-        from bookshop_ingest.sources.files.parquet import read_parquet  # A CSV's load should not pay for the import.
-
-        return read_parquet(member.open_seekable(), context, member.where)
-    return _read_text(member, context, options)
-
-
-def _read_text(member: Member, context: ReadContext, options: Options) -> Iterator[Batch]:
+    """Readers with large libraries are imported here, so that a CSV's load does not pay for them."""
     source = member.where
+    if options.reader:
+        records = map(as_json_record, options.reader(member.open_seekable()))
+        return numbered_batches(records, context, source=source, rules=RECORDS_IN_A_FILE)
+    for pattern, problem in _UNREAD_FORMATS.items():
+        if re.match(pattern, member.start):
+            raise NoTable(f"{source} is {problem}")
+    if member.start.startswith(_PARQUET):
+        from bookshop_ingest.sources.files.parquet import read_parquet
+
+        return read_parquet(member.open_seekable, context, source)
+
+    # XML declares its own encoding, so the opening is looked at before anything is strictly decoded.
+    opening = next(decode(member.open(), ReadContext(is_trial=True), source=source, encoding=options.encoding), "")
+    if _MARKUP.match(opening) and _ONIX.search(opening[:65_536]):
+        from bookshop_ingest.sources.files.onix import read_onix
+
+        return read_onix(member.open(), context, source)
+    if _MARKUP.match(opening):
+        raise _markup_refusal(source, opening)
+    if _JSON.match(opening):
+        text = partial(_text, member, context, options)
+        if is_json_lines(text()):
+            return read_json_lines(_lines(member, context, options), context, source)
+        return read_json_document(text, context, source)
+    return data_rows(partial(_read_delimited, member, options=options), context, options, source)
+
+
+def _text(member: Member, context: ReadContext, options: Options) -> Iterator[str]:
+    return decode(member.open(), context, source=member.where, encoding=options.encoding)
+
+
+def _lines(member: Member, context: ReadContext, options: Options) -> Iterator[str]:
     size = min(options.batch_rows * _CHARACTERS_PER_ROW, 8 * limits.MIB)
-    blocks = read_blocks(member.open(), context, source=source, encoding=options.encoding, size=size)
-    first = next(blocks, "")
-    blocks = chain([first], blocks)
-    if _MARKUP.match(first):
-        raise NoTable(
-            f"{source} is an HTML or XML page, perhaps an error page, not data; ask for the file again",
-            f"It starts {shown(first.strip(), 200)}",
+    return in_whole_lines(_text(member, context, options), source=member.where, size=size)
+
+
+def _read_delimited(member: Member, context: ReadContext, options: Options) -> Iterator[Batch]:
+    return read_delimited(_lines(member, context, options), context, member.where, options)
+
+
+def _markup_refusal(source: str, opening: str) -> NoTable:
+    start = f"It starts {shown(opening[:1_000].strip(), 200)}"
+    if _WEB_PAGE.search(opening[:1_000]):
+        return NoTable(
+            f"{source} is an HTML or XML page, perhaps an error page, not data; ask for the file again", start
         )
-    if _JSON.match(first):
-        return read_json_lines(blocks, context, source)
-    return data_rows(read_delimited(blocks, context, source), context)
+    return NoTable(f"{source} is XML, but not ONIX; pass reader= a function that turns it into records", start)

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from bookshop_ingest import limits
+from bookshop_ingest.batches import ReadContext
 from bookshop_ingest.errors import EmptyFile, NoTable, Refusal, listed
 from bookshop_ingest.names import normalise
 
@@ -17,7 +19,7 @@ _LONGEST_NAME = 200
 class Header:
     """A row that may be the header.
 
-    :param index: how many rows stand above it
+    :param index: how many rows stand above it, or -1 if the feed gave it
     :param score: how many of the table's columns it names
     """
 
@@ -31,16 +33,23 @@ class Header:
         return max((n for n, cell in enumerate(self.cells, 1) if cell.strip()), default=0)
 
 
-def best_header(rows: Sequence[Sequence[str]], names: frozenset[str]) -> Header | None:
-    """The first row that names the most columns. With no names to go by, the first of the usual width."""
+def best_header(
+    rows: Sequence[Sequence[str]], names: frozenset[str], given: Sequence[str] | None = None
+) -> Header | None:
+    """The first row that names the most columns. With no names to go by, the first of the usual width.
+
+    :param given: the names of a file that has no header
+    """
     wanted = set(map(normalise, names))
     candidates = [
-        Header(index, row, len(wanted & {normalise(cell) for cell in row if len(cell) < _LONGEST_NAME}))
+        Header(index, row, len(_named(row) & wanted))
         for index, row in enumerate(rows[: limits.HEADER_ROWS])
         if any(cell.strip() for cell in row)
     ]
     if not candidates:
         return None
+    if given:
+        return Header(-1, given, len(_named(given) & wanted) or 1)
     best = max(candidates, key=lambda header: header.score)
     if best.score:
         return best
@@ -56,7 +65,7 @@ def column_names(header: Header | None, names: frozenset[str], source: str) -> l
     if names and not header.score:
         raise NoTable(
             f"{source}: none of the first {limits.HEADER_ROWS} rows names a column of the table; "
-            'add a header row, or map its names with columns={"Their name": "column"}',
+            'if it has no header, pass header=["sku", …], or else map its names with columns={"Their name": "column"}',
             f"The likeliest header: {listed(header.cells)}",
             f"Names sought: {listed(sorted(names))}",
         )
@@ -72,3 +81,46 @@ def column_names(header: Header | None, names: frozenset[str], source: str) -> l
             )
         found[f"{name} ({position})" if name in found else name] = position
     return list(found)
+
+
+def check_surroundings(rows: Sequence[Sequence[str]], header: Header, context: ReadContext, source: str) -> None:
+    """Refuse a header that has a second row or data above it, and note the titles that are passed over."""
+    if header.index < 0 or context.is_trial:
+        return
+    wanted = set(map(normalise, context.names))
+    lacking = wanted - _named(header.cells)
+    for index in (header.index - 1, header.index + 1):
+        if 0 <= index < len(rows) and _completes(rows[index], header, lacking, wanted):
+            raise two_row_header(source, min(index, header.index) + 1)
+
+    above = [(index, row) for index, row in enumerate(rows[: header.index]) if any(map(str.strip, row))]
+    for (index, row), (_, below) in pairwise(above):
+        names, filled = _named(row), len(_named(row))
+        is_header = len(names & wanted) >= min(2, header.score) and 2 * len(names & wanted) >= filled
+        # `Region, UK` above `Month, May` is a block of titles, which names its fields down the page and not across.
+        if wanted and is_header and 2 * len(_named(below)) >= filled and (filled > 1 or header.width == 1):
+            raise Refusal(
+                f"{source}, row {index + 1} is a header with rows beneath it, and row {header.index + 1} is another, "
+                "with other columns; ask for each export as a file of its own"
+            )
+    if above:
+        context.note(f"Rows above the header, passed over: {len(above):,}")
+
+
+def two_row_header(source: str, first_row: int) -> Refusal:
+    return Refusal(
+        f"{source} has a header of two rows, {first_row} and {first_row + 1}; ask for one row of names, "
+        "or name the columns with header= and pass over those rows with ignore_rows="
+    )
+
+
+def _completes(row: Sequence[str], header: Header, lacking: set[str], wanted: set[str]) -> bool:
+    """Whether a row of words names a missing column at a place where the header names none of the table's."""
+    if any(character.isdigit() for cell in row if normalise(cell[:_LONGEST_NAME]) not in wanted for character in cell):
+        return False
+    headed = {position for position, cell in enumerate(header.cells) if _named([cell]) & wanted}
+    return any(position not in headed and _named([cell]) & lacking for position, cell in enumerate(row))
+
+
+def _named(row: Sequence[str]) -> set[str]:
+    return {normalise(cell) for cell in row if len(cell) < _LONGEST_NAME and cell.strip()}

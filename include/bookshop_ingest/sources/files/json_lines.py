@@ -40,8 +40,6 @@ def read_json_lines(blocks: Iterator[str], context: ReadContext, source: str) ->
                 ) from None
             rows.append(number)
         if records:
-            if is_empty and isinstance(records[0], list):
-                raise Refusal(f"{source} holds a JSON list; ask for JSON Lines, with one record to a line")
             is_empty = False
             yield from to_batches(records, np.array(rows), source=source, names=context.names, rules=RECORDS_IN_A_FILE)
     if is_empty:

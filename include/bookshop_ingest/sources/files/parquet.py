@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import IO
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -18,21 +18,26 @@ from bookshop_ingest.errors import EmptyFile, Refusal, row_too_long, shown
 from bookshop_ingest.json_text import as_json_value
 from bookshop_ingest.records import dig, to_cells
 from bookshop_ingest.sources.files.header import Header, column_names
+from bookshop_ingest.sources.files.shelf import Opener
 
 _BATCH_BYTES = 2 * limits.MIB
+_WIDEST_BATCH_BYTES = 32 * limits.MIB
+_MOST_ROWS = 20_000
 
 
-def read_parquet(stream: IO[bytes], context: ReadContext, source: str) -> Iterator[Batch]:
+def read_parquet(opener: Opener, context: ReadContext, source: str) -> Iterator[Batch]:
     try:
-        file = pyarrow.parquet.ParquetFile(stream, buffer_size=limits.MIB, pre_buffer=False)
+        file = _open(opener)
         if not file.schema_arrow.names:
             raise EmptyFile(source)
         names = column_names(Header(0, file.schema_arrow.names, score=1), context.names, source)
         yield _to_batch(file.schema_arrow.empty_table().columns, names, 0, context, source)
+        leaves = [file.schema.column(number) for number in range(len(file.schema))]
+        texts = [number for number, leaf in enumerate(leaves) if leaf.physical_type == "BYTE_ARRAY"]
+        encoded = _open(opener, read_dictionary=texts)
         read = 0
         for group in range(file.num_row_groups):
-            size = _batch_size(file, group, source)
-            for part in file.iter_batches(size, row_groups=[group], use_threads=False):
+            for part in _parts(file, encoded, group, source):
                 yield _to_batch(part.columns, names, read, context, source)
                 read += part.num_rows
     except (pa.ArrowException, OSError) as error:
@@ -41,16 +46,68 @@ def read_parquet(stream: IO[bytes], context: ReadContext, source: str) -> Iterat
         raise Refusal(f"{source} has a nested value that JSON cannot hold; have it flattened", str(error)) from None
 
 
-def _batch_size(file: pyarrow.parquet.ParquetFile, group: int, source: str) -> int:
+def _open(opener: Opener, read_dictionary: list[int] | None = None) -> pyarrow.parquet.ParquetFile:
+    # Spark's INT96 times wrap around after 2262 if they are read as nanoseconds.
+    return pyarrow.parquet.ParquetFile(
+        opener(),
+        buffer_size=limits.MIB,
+        pre_buffer=False,
+        coerce_int96_timestamp_unit="us",
+        read_dictionary=read_dictionary,
+    )
+
+
+def _parts(
+    file: pyarrow.parquet.ParquetFile, encoded: pyarrow.parquet.ParquetFile, group: int, source: str
+) -> Iterator[pa.RecordBatch]:
+    """A row group in parts that stay small when unpacked.
+
+    :param encoded: the same file, read with its texts left in their dictionaries, which hide how large the rows are
+    """
     metadata = file.metadata.row_group(group)
-    row_bytes = metadata.total_byte_size // max(metadata.num_rows, 1) + 1
-    if row_bytes <= limits.ROW_BYTES and metadata.num_rows > 1_000:
-        # A dictionary hides how long its values are, so measure a few rows as well.
-        sample = next(file.iter_batches(16, row_groups=[group], use_threads=False))
-        row_bytes = max(row_bytes, sample.nbytes // sample.num_rows)
+    if not metadata.num_rows:
+        return
+    row_bytes = metadata.total_byte_size // metadata.num_rows + 1
     if row_bytes > limits.ROW_BYTES:
         raise row_too_long(source)
-    return int(min(max(_BATCH_BYTES // row_bytes, 1), 20_000))
+    size = min(max(_BATCH_BYTES // row_bytes, 1), _MOST_ROWS)
+    first = next(encoded.iter_batches(1, row_groups=[group], use_threads=False))
+    most_values = max(metadata.column(number).num_values for number in range(metadata.num_columns))
+    widest = sum(map(_longest_text, first.columns)) * most_values // metadata.num_rows
+    if widest * size <= _WIDEST_BATCH_BYTES:
+        yield from file.iter_batches(size, row_groups=[group], use_threads=False)
+        return
+    for part in encoded.iter_batches(size, row_groups=[group], use_threads=False):
+        sizes = sum(map(_unpacked_sizes, part.columns))
+        if np.max(sizes) > limits.ROW_BYTES:
+            raise row_too_long(source)
+        starts = np.unique(np.cumsum(sizes) // _BATCH_BYTES, return_index=True)[1].tolist()
+        for start, end in pairwise([*starts, part.num_rows]):
+            yield part.slice(start, end - start)
+
+
+def _longest_text(array: pa.Array) -> int:
+    """The longest value in the dictionaries of a column, which come whole with its first row."""
+    if pa.types.is_dictionary(array.type):
+        return pc.max(pc.binary_length(array.dictionary)).as_py() or 0 if _is_text(array.type.value_type) else 0
+    if pa.types.is_struct(array.type):
+        return sum(map(_longest_text, array.flatten()))
+    return _longest_text(array.values) if pa.types.is_nested(array.type) else 0
+
+
+def _unpacked_sizes(array: pa.Array) -> Rows:
+    """About how many bytes each row takes once its dictionary values are written out."""
+    if pa.types.is_dictionary(array.type) and _is_text(array.type.value_type):
+        return np.asarray(pc.binary_length(array.dictionary).take(array.indices).fill_null(0), np.int64)
+    if pa.types.is_struct(array.type):
+        return np.asarray(np.sum([_unpacked_sizes(each) for each in array.flatten()], axis=0), np.int64)
+    if hasattr(array, "offsets"):
+        return np.asarray(np.diff(np.append(0, _unpacked_sizes(array.values).cumsum())[array.offsets.to_numpy()]))
+    return np.full(len(array), 8, np.int64)
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return "string" in str(kind) or "binary" in str(kind)
 
 
 def _to_batch(arrays: list[pa.Array], names: list[str], read: int, context: ReadContext, source: str) -> Batch:

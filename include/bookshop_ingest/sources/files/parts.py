@@ -15,12 +15,11 @@ from typing import TYPE_CHECKING
 from bookshop_ingest.batches import Batch, ReadContext, Source
 from bookshop_ingest.deliveries import Content, Part, digest_of
 from bookshop_ingest.errors import LoadError, NoTable, Refusal, listed, room_on_disk
-from bookshop_ingest.names import normalise
 from bookshop_ingest.options import Options
 from bookshop_ingest.sources.files.formats import read_member
 from bookshop_ingest.sources.files.name_values import NameValues, could_fill
 from bookshop_ingest.sources.files.patterns import Pattern, folder_values
-from bookshop_ingest.sources.files.shelf import Opener, Shelf, blocks_of, digest_of_blocks
+from bookshop_ingest.sources.files.shelf import Shelf, Shelved
 from bookshop_ingest.sources.files.unpacking import Kind, Member, whole_file
 
 if TYPE_CHECKING:
@@ -50,7 +49,7 @@ class FileParts:
     """
 
     def __init__(
-        self, source: str, opener: Opener, shelf: Shelf, values: NameValues, context: ReadContext, options: Options
+        self, source: str, opener: Shelved, shelf: Shelf, values: NameValues, context: ReadContext, options: Options
     ) -> None:
         self.source, self.notes = source, list[str]()
         self._opener, self._values, self._context, self._options = opener, values, context, options
@@ -69,7 +68,7 @@ class FileParts:
     def content(self) -> Content:
         with reader_errors(self.source):
             parts = [Part(part.name, self._digest(part)) for part in self._chosen]
-        return Content(parts, lambda: digest_of_blocks(blocks_of(self._opener())), self._has_other_sheets)
+        return Content(parts, self._opener.digest, self._has_other_sheets)
 
     def read(self, context: ReadContext, first_part: int = 0) -> Iterator[Batch]:
         for note in self.notes:
@@ -137,7 +136,7 @@ class FileParts:
     def _parts_in(self, member: Member, member_pattern: Pattern | None) -> list[_Candidate]:
         sheet = None if self._options.sheet is None else Pattern(self._options.sheet, "sheet")
         candidates = self._candidates(member, sheet)
-        if member.kind is Kind.WORKBOOK and not sheet:
+        if not sheet:
             candidates = [self._only_fit(candidates, "sheets", "sheet")]
         values = self._values
         if member.path:
@@ -147,9 +146,9 @@ class FileParts:
         return [replace(each, values=values.with_more(each.values.declared)) for each in candidates]
 
     def _candidates(self, member: Member, sheet: Pattern | None) -> list[_Candidate]:
-        if member.kind is not Kind.WORKBOOK:
+        if member.kind is not Kind.WORKBOOK or self._options.reader:
             read = partial(read_member, member, options=self._options)
-            return [_Candidate(", ".join(member.path), read, lambda: digest_of_blocks(member.blocks()), NameValues())]
+            return [_Candidate(", ".join(member.path), read, member.digest, NameValues())]
 
         def candidate(name: str) -> _Candidate:
             return _Candidate(
@@ -157,7 +156,7 @@ class FileParts:
                 read=lambda context: self._workbook(member).read(name, context, self._options),
                 digest=lambda: self._workbook(member).digest(name),
                 values=NameValues(self._matched(sheet, name) if sheet else {}),
-                carries_on=lambda width: self._workbook(member).starts_with_data(name, width),
+                carries_on=lambda width: self._workbook(member).sheet(name).starts_with_data(width),
             )
 
         return list(map(candidate, self._workbook(member).sheet_names(sheet)))
@@ -206,12 +205,10 @@ class FileParts:
             first = next(candidate.read(self._trial_context()), None)
         except NoTable:
             return 0
-        wanted = set(map(normalise, self._context.names))
-        names = set(map(normalise, first.columns)) if first else set()
-        return len(wanted & names) if wanted else int(bool(names))
+        return self._context.score(first.columns if first else ())
 
     def _trial_context(self) -> ReadContext:
-        return ReadContext(self._context.names, lambda name: None, is_trial=True)
+        return replace(self._context, type_for=lambda name: None, is_trial=True, notes=[])
 
 
 def _open_workbook(member: Member) -> Workbook:

@@ -1,65 +1,153 @@
-"""The rows of a sheet or a CSV that are not data: blank rows, repeated headers and a last total."""
+"""The rows of a sheet or a CSV that are not data: blank rows, rules, repeated headers, totals and footers."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from bookshop_ingest.batches import Batch, ReadContext, mask
+from bookshop_ingest.batches import Batch, Mask, ReadContext, mask, matches
+from bookshop_ingest.errors import Refusal
+from bookshop_ingest.names import normalise
+from bookshop_ingest.options import Options
+from bookshop_ingest.sources.files.patterns import Pattern
+from bookshop_ingest.sources.files.totals import without_totals
 
-_TOTAL = re.compile(r"(grand )?totals?\s*:?", re.IGNORECASE)
-_LETTER = re.compile(r"[^\W\d_]")
-
-
-def data_rows(batches: Iterable[Batch], context: ReadContext) -> Iterator[Batch]:
-    """Yield at least one batch, so that the header of a file with no rows is checked too."""
-    held = None
-    for batch in batches:
-        batch = _without_filler(batch, context)
-        if held is None:
-            held = batch
-        elif batch.size:
-            if held.size:
-                yield held
-            held = batch
-    if held is not None:
-        yield _without_total(held, context)
+_RULE = r"[-=_–—\s|+]*"
+_SHORTEST_RULE = 3
 
 
-def _without_filler(batch: Batch, context: ReadContext) -> Batch:
-    blank = np.ones(len(batch.rows), bool)
-    header = np.full(len(batch.rows), len(batch.columns) > 1)
-    for name, cells in batch.columns.items():
-        if not (blank.any() or header.any()):
-            return batch
+def data_rows(
+    read: Callable[[ReadContext], Iterator[Batch]], context: ReadContext, options: Options, source: str
+) -> Iterator[Batch]:
+    """Yield at least one batch, so that the header of a file with no rows is checked too.
+
+    :param read: gives all the rows beneath the header, at each call
+    """
+    if context.is_trial:
+        return read(context)
+
+    def cleaned(context: ReadContext) -> Iterator[Batch]:
+        ignored = [Pattern(text, "ignore_rows") for text in options.ignore_rows]
+        filled = (_without_ignored(_without_blanks(batch), ignored, context) for batch in read(context))
+        return _under_own_headers(filled, context, source)
+
+    return _with_rows(without_totals(cleaned(context), lambda: cleaned(replace(context, notes=[])), context, source))
+
+
+def _with_rows(batches: Iterable[Batch]) -> Iterator[Batch]:
+    last, has_rows = None, False
+    for last in batches:
+        if last.size:
+            has_rows = True
+            yield last
+    if last and not has_rows:
+        yield last
+
+
+def _without_blanks(batch: Batch) -> Batch:
+    """A line of dashes is blank too, but a lone `-` may mean something."""
+    blank, lengths = np.ones(len(batch.rows), bool), np.zeros(len(batch.rows), np.int64)
+    for cells in batch.columns.values():
+        if not blank.any():
+            break
         text = pc.utf8_trim_whitespace(cells.text).fill_null("")
-        blank &= mask(pc.equal(text, ""))
-        header &= mask(pc.equal(pc.utf8_ltrim(text, "\ufeff"), name))  # Files joined end to end.
-    if header.any():
-        context.note("The header is repeated further down; those rows are not data")
-    return batch.filter(~(blank | header))
+        # Most cells start with a letter or a digit, which is far quicker to see than a match of the whole.
+        blank &= ~_starts_with_alphanumeric(text)
+        if blank.any():
+            blank &= matches(text, _RULE)
+            lengths = np.maximum(lengths, pc.utf8_length(text).to_numpy())
+    blank &= (lengths == 0) | (lengths >= _SHORTEST_RULE)
+    rules = matches(pa.array(["".join(row.cells) for row in batch.broken], pa.string()), _RULE + "[-=_]{2}" + _RULE)
+    return replace(
+        batch.filter(~blank), broken=[row for row, is_rule in zip(batch.broken, rules, strict=True) if not is_rule]
+    )
 
 
-def _without_total(batch: Batch, context: ReadContext) -> Batch:
-    last_whole = int(batch.rows[-1]) if len(batch.rows) else 0
-    if batch.broken and batch.broken[-1].row > last_whole:
-        row, cells = batch.broken[-1].row, batch.broken[-1].cells
-        shorter = replace(batch, broken=batch.broken[:-1])
-    elif last_whole:
-        row, cells = last_whole, list(batch.raw([len(batch.rows) - 1])[0].values())
-        shorter = None
-    else:
+def _starts_with_alphanumeric(text: pa.Array) -> Mask:
+    _, offsets, data = text.buffers()
+    bounds = np.frombuffer(offsets, np.int32)[text.offset : text.offset + len(text) + 1]
+    if data is None or not len(data):
+        return np.zeros(len(text), bool)
+    first = np.frombuffer(data, np.uint8).take(bounds[:-1], mode="clip")
+    return np.asarray((bounds[1:] > bounds[:-1]) & (((first | 0x20) - 97 < 26) | (first - 48 < 10)))
+
+
+def _without_ignored(batch: Batch, patterns: Sequence[Pattern], context: ReadContext) -> Batch:
+    if not patterns:
         return batch
-    if not is_total(cells):
+
+    def is_ignored(cell: str | None) -> bool:
+        return any(pattern.matches(cell or "") for pattern in patterns)
+
+    encoded = batch.first_cells().fill_null("").dictionary_encode()
+    ignored = mask(pa.array(map(is_ignored, encoded.dictionary.to_pylist()), pa.bool_()).take(encoded.indices))
+    broken = [row for row in batch.broken if not is_ignored(next(filter(None, map(str.strip, row.cells)), ""))]
+    if ignored.any() or len(broken) < len(batch.broken):
+        context.note("Rows that match ignore_rows= were passed over")
+    return replace(batch.filter(~ignored), broken=broken)
+
+
+def _under_own_headers(batches: Iterable[Batch], context: ReadContext, source: str) -> Iterator[Batch]:
+    """Where files were joined end to end, the header comes again, perhaps with its columns in another order."""
+    order: list[str] = []
+    for batch in batches:
+        order = order or list(batch.columns)
+        for row, cells in _headers_in(batch, context):
+            yield _named(batch.between(0, row), order)
+            by_spelling = {normalise(name): name for name in batch.columns}
+            spelt = [normalise(cell.strip("\ufeff").strip() or f"column {n}") for n, cell in enumerate(cells, 1)]
+            if list(cells) != list(batch.columns) and sorted(spelt) != sorted(by_spelling):
+                raise Refusal(
+                    f"{source}, row {row} is a header with other columns than the first; "
+                    "ask for each export as a file of its own"
+                )
+            order = list(cells) if list(cells) == list(batch.columns) else [by_spelling[name] for name in spelt]
+            context.note("The header is repeated further down; those rows are not data")
+            batch = batch.between(row + 1, None)
+        yield _named(batch, order)
+
+
+def _named(batch: Batch, order: Sequence[str]) -> Batch:
+    if list(batch.columns) == order:
         return batch
-    context.note(f"Row {row} is a total, not data")
-    return shorter or batch.filter(batch.rows != row)
+    by_name = dict(zip(order, batch.columns.values(), strict=True))
+    return replace(batch, columns={name: by_name[name] for name in batch.columns})
 
 
-def is_total(cells: Iterable[str | None]) -> bool:
-    label, *rest = [cell.strip() for cell in cells if cell and cell.strip()] or [""]
-    return bool(_TOTAL.fullmatch(label)) and not any(map(_LETTER.search, rest))
+def _headers_in(batch: Batch, context: ReadContext) -> list[tuple[int, Sequence[str]]]:
+    """The rows in which at least two cells, and most, are names of columns."""
+    names = set(map(normalise, [*batch.columns, *context.names]))
+    columns = list(batch.columns.values())
+    if len(columns) < 2:
+        return []
+    # A cell is looked at more closely only if it is spelt like one of the names, but for its case and its spaces.
+    spellings = pa.array({*map(_squeezed, [*batch.columns, *context.names]), *names})
+    suspect = np.zeros(len(batch.rows), bool)
+    for cells in columns[:2]:
+        text = cells.text.fill_null("")
+        if (wordy := ~_ends_with_digit(text)).any() or any(name[-1:].isdigit() for name in names):
+            text = pc.ascii_lower(text)
+            for character in (" ", "_", "\ufeff"):
+                text = pc.replace_substring(text, character, "") if wordy.any() else text
+            suspect |= mask(pc.is_in(text, spellings))
+    indices = np.flatnonzero(suspect)
+    rows = [(int(row), list(raw.values())) for row, raw in zip(batch.rows[indices], batch.raw(indices), strict=True)]
+    found: list[tuple[int, Sequence[str]]] = []
+    for row, cells_in_row in sorted([*rows, *((each.row, list(each.cells)) for each in batch.broken)]):
+        texts = [cell or "" for cell in cells_in_row]
+        filled = [normalise(text[:200].strip("\ufeff")) for text in texts if text.strip()]
+        if len(named := names.intersection(filled)) >= 2 and 2 * len(named) > len(filled):
+            found.append((row, texts[: max(len(columns), max(n for n, text in enumerate(texts, 1) if text.strip()))]))
+    return found
+
+
+def _squeezed(name: str) -> str:
+    return "".join(letter.lower() if letter.isascii() else letter for letter in name if letter not in " _")
+
+
+def _ends_with_digit(text: pa.Array) -> Mask:
+    return mask(pc.ascii_is_decimal(pc.utf8_slice_codeunits(text, -1)))

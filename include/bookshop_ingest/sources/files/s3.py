@@ -25,6 +25,9 @@ class Bucket:
     def url(self, key: str) -> str:
         return f"s3://{self.name}/{key}"
 
+    def key(self, name: str) -> str | None:
+        return name.removeprefix(self.url("")) if name.startswith(self.url("")) else None
+
     def files(self, prefix: str) -> dict[str, StoredFile]:
         """The files under a prefix, by key, without folder markers."""
         with _s3_errors(self.url(prefix)):

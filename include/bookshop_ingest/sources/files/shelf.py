@@ -7,6 +7,7 @@ import io
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import IO, Any, TypeAlias
 
 from bookshop_ingest.limits import MIB
@@ -15,28 +16,39 @@ from bookshop_ingest.limits import MIB
 Opener: TypeAlias = Callable[[], IO[bytes]]
 
 
+@dataclass(frozen=True)
+class Shelved:
+    """Content on a shelf. Calling it opens it."""
+
+    file: IO[bytes]
+    start: int
+    size: int
+    digest: Callable[[], str]
+
+    def __call__(self) -> IO[bytes]:
+        return io.BufferedReader(_Region(self.file, self.start, self.size))
+
+
 class Shelf:
     """One nameless temporary file, so that a thousand parts need one descriptor and a kill leaves nothing behind."""
 
     def __init__(self) -> None:
         self._file: IO[bytes] | None = None
 
-    def put(self, blocks: Iterable[bytes]) -> Opener:
+    def put(self, blocks: Iterable[bytes]) -> Shelved:
         if self._file is None:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        file, start = self._file, self._file.seek(0, os.SEEK_END)
-        file.writelines(blocks)
-        file.flush()
-        return region(file, start, file.tell() - start)
+        start, digest = self._file.seek(0, os.SEEK_END), hashlib.sha256()
+        for block in blocks:
+            self._file.write(block)
+            digest.update(block)
+        self._file.flush()
+        return Shelved(self._file, start, self._file.tell() - start, digest.hexdigest)
 
     def close(self) -> None:
         if self._file:
             # What could not be written to a full disk would be tried again on closing.
             self._file.raw.close()  # type: ignore[attr-defined]
-
-
-def region(file: IO[bytes], start: int, size: int) -> Opener:
-    return lambda: io.BufferedReader(_Region(file, start, size))
 
 
 def blocks_of(stream: IO[bytes]) -> Iterator[bytes]:

@@ -18,6 +18,7 @@ class StoredFile:
     :param name: its URL, or its path on this machine
     :param etag: changes whenever its bytes do
     :param fetch: gives its bytes, block by block
+    :param may_be_growing: it changed so lately that its upload may still be going on
     """
 
     name: str
@@ -25,10 +26,14 @@ class StoredFile:
     modified: datetime
     size: int
     fetch: Callable[[], Iterator[bytes]]
+    may_be_growing: bool = False
 
 
 class Store(Protocol):
     def url(self, key: str) -> str: ...
+
+    def key(self, name: str) -> str | None:
+        """The reverse of `url`, or None for a name in another store."""
 
     def files(self, prefix: str) -> dict[str, StoredFile]:
         """The files under a prefix, by key."""
@@ -42,6 +47,9 @@ class LocalFiles:
 
     def url(self, key: str) -> str:
         return key
+
+    def key(self, name: str) -> str | None:
+        return name if name.startswith("/") else None
 
     def files(self, prefix: str) -> dict[str, StoredFile]:
         """Files are loaded from here one at a time, so a prefix is always a whole path."""

@@ -1,33 +1,77 @@
-"""Bytes as text, in blocks that end where a line does."""
+"""Bytes as text."""
 
 from __future__ import annotations
 
 import codecs
-import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO
-
-import charset_normalizer
 
 from bookshop_ingest import limits
 from bookshop_ingest.batches import ReadContext
-from bookshop_ingest.errors import Refusal, row_too_long
+from bookshop_ingest.errors import Refusal, row_too_long, shown
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-# Nearly any bytes decode as Windows-1252. These are damaged UTF-8, or a word in another alphabet.
-_NOT_WESTERN = re.compile(rb"\xc3[\xa1-\xbf]|\xe2[\x80\x82][\x80-\xbf]|[\xc0-\xff]{5}")
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16")
+_NOT_ASCII = re.compile(rb"[\x80-\xff]")
+_SAMPLE_BYTES = 16_384
 
 
-def read_blocks(
-    stream: IO[bytes], context: ReadContext, *, source: str, encoding: str | None, size: int
-) -> Iterator[str]:
-    """Whole lines, about `size` characters at a time."""
-    pending = ""
-    for index, text in enumerate(_decode(stream, context, source, encoding)):
+def decode(stream: IO[bytes], context: ReadContext, *, source: str, encoding: str | None) -> Iterator[str]:
+    """The text, piece by piece. It is UTF-8 or UTF-16, or else in the code page that the feed names."""
+    # A trial wants only a part's names, and a readme in any code page must not get in its way.
+    errors = "replace" if context.is_trial else "strict"
+    context.encoding = encoding or "utf-8"
+    decoder, is_settled, is_first = codecs.getincrementaldecoder(context.encoding)(errors), False, True
+    lines_before = 0
+    while True:
+        block = stream.read(limits.MIB)
+        # All of these agree on ASCII, so the first other byte decides, however late it comes.
+        if not is_settled and not block.isascii():
+            block += stream.read(_SAMPLE_BYTES)
+            context.encoding, is_settled = _unicode_in(block) or context.encoding, True
+            decoder = codecs.getincrementaldecoder(context.encoding)(errors)
+        try:
+            text = decoder.decode(block, final=not block)
+        except UnicodeError as error:
+            raise _not_in_encoding(source, context.encoding, error, lines_before) from None
         if text:
             context.ends_with_line_end = text.endswith(("\n", "\r", "\x1a"))
-        pending += text if index else text.removeprefix("\ufeff")
+            yield text.removeprefix("\ufeff") if is_first else text
+            is_first = False
+        if not block:
+            return
+        lines_before += block.count(b"\n")
+
+
+def _unicode_in(block: bytes) -> str | None:
+    import chardet  # Plain ASCII should not pay for the import.
+
+    start = next(_NOT_ASCII.finditer(block)).start()
+    sample = block[max(start - 1, 0) : start + _SAMPLE_BYTES]
+    # Any bytes are Latin-1, so here it stands for every code page. No library can tell those apart.
+    found = chardet.detect(sample, include_encodings=[*_UNICODE, "latin-1"], no_match_encoding="latin-1")["encoding"]
+    return found.lower().removesuffix("-sig") if found and found.lower() in _UNICODE else None
+
+
+def _not_in_encoding(source: str, encoding: str, error: UnicodeError, lines_before: int) -> Refusal:
+    remedy = "name its code page with encoding=, or have it saved as UTF-8"
+    if not isinstance(error, UnicodeDecodeError):
+        return Refusal(f"{source} is not {encoding}; {remedy}", str(error))
+    content, position = bytes(error.object), error.start
+    start = max(content.rfind(b"\n", 0, position) + 1, position - 100)
+    line = content[start : position + 100].splitlines()[0].decode("cp1252", "replace")
+    number = lines_before + content.count(b"\n", 0, position) + 1
+    return Refusal(
+        f"{source}, line {number:,} is not {encoding}; {remedy}",
+        f'With encoding="cp1252", which is Windows in Western Europe and America, it would read {shown(line, 200)}',
+    )
+
+
+def in_whole_lines(pieces: Iterable[str], *, source: str, size: int) -> Iterator[str]:
+    """Blocks of about `size` characters that end where a line does."""
+    pending = ""
+    for text in pieces:
+        pending += text
         start = 0
         while end := _line_end(pending, start + size):
             yield pending[start:end]
@@ -45,34 +89,3 @@ def _line_end(text: str, start: int) -> int:
     # A last "\r" may be the first half of "\r\n".
     carriage = text.find("\r", start, feed - 1 if feed > 0 else len(text) - 1)
     return (carriage if carriage >= 0 else feed) + 1
-
-
-def _decode(stream: IO[bytes], context: ReadContext, source: str, encoding: str | None) -> Iterator[str]:
-    decoder = None
-    context.encoding = encoding or "utf-8"
-    try:
-        while block := stream.read(limits.MIB):
-            # All the candidates agree on ASCII, so the first other byte decides, however late.
-            if decoder is None and (encoding or not block.isascii()):
-                while max(block[-2:]) > 0x7F and len(block) < 2 * limits.MIB and (rest := stream.read(2)):
-                    block += rest
-                context.encoding = encoding or _detect(block, source)
-                decoder = codecs.getincrementaldecoder(context.encoding)()
-            yield decoder.decode(block) if decoder else block.decode("ascii")
-        if decoder:
-            yield decoder.decode(b"", final=True)
-    except UnicodeError as error:
-        raise Refusal(
-            f"{source} holds bytes that are not {context.encoding}; "
-            "name its encoding with encoding=, or have it saved as UTF-8",
-            str(error),
-        ) from None
-
-
-def _detect(block: bytes, source: str) -> str:
-    """The first candidate that fits. The library's own ranking takes `5€` in UTF-8 for Windows-1252."""
-    fits = charset_normalizer.from_bytes(block, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
-    encoding = min((fit.encoding for fit in fits), key=_ENCODINGS.index, default=None)
-    if encoding is None or (encoding == "cp1252" and _NOT_WESTERN.search(block)):
-        raise Refusal(f"{source} is not text in UTF-8, UTF-16 or Windows-1252; name its encoding with encoding=")
-    return encoding.replace("_", "-")

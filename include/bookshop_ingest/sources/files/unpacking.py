@@ -8,15 +8,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property, partial
+from itertools import islice
 from typing import IO, cast
 
 from bookshop_ingest import limits
 from bookshop_ingest.errors import Refusal
 from bookshop_ingest.file_names import file_name
-from bookshop_ingest.sources.files.shelf import Opener, Shelf, blocks_of
+from bookshop_ingest.sources.files.shelf import Opener, Shelf, Shelved, blocks_of, digest_of_blocks
 
 _GZIP, _ZIP = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06")
-_WORKBOOK_MEMBERS = frozenset({"xl/workbook.xml", "xl/workbook.bin", "content.xml"})
+_OFFICE_97 = b"\xd0\xcf\x11\xe0"
+_XLS_STREAMS = [f"{name}\0".encode("utf-16-le") for name in ("Workbook", "Book")]
 _START_BYTES = 512
 
 
@@ -61,6 +63,9 @@ class Member:
                 )
             yield block
 
+    def digest(self) -> str:
+        return self.open.digest() if isinstance(self.open, Shelved) else digest_of_blocks(self.blocks())
+
     @cached_property
     def open_seekable(self) -> Opener:
         """For the formats that are read from the end, which a packed stream makes slow."""
@@ -68,9 +73,14 @@ class Member:
 
     @cached_property
     def kind(self) -> Kind:
+        if self.start.startswith(_OFFICE_97):
+            content = b"".join(islice(blocks_of(self.open_seekable()), limits.WORKBOOK_BYTES // limits.MIB))
+            return Kind.WORKBOOK if any(name in content for name in _XLS_STREAMS) else Kind.OTHER
         if not self.start.startswith(_ZIP):
             return Kind.OTHER
-        return Kind.WORKBOOK if _WORKBOOK_MEMBERS.intersection(self.archive.namelist()) else Kind.ZIP
+        names = set(self.archive.namelist())
+        is_workbook = {"xl/workbook.xml", "xl/workbook.bin"} & names or {"mimetype", "content.xml"} <= names
+        return Kind.WORKBOOK if is_workbook else Kind.ZIP
 
     @cached_property
     def archive(self) -> zipfile.ZipFile:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from bookshop_ingest.batches import ReadContext
 from bookshop_ingest.errors import Refusal
+from bookshop_ingest.options import Options
 from bookshop_ingest.sources.files import delimited
 from tests.support.database import counts
 
@@ -41,7 +42,7 @@ SAVED_AS = {
     "two files joined": CLEAN.replace("2,Emma", "\ufeffid,title,unit_price\n2,Emma"),
     "ctrl-z": CLEAN + "\x1a",
     "index column": ",id,title,unit_price\n0,1,Café,9.5\n1,2,Emma,12\n",
-    **{encoding: CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")},
+    **{encoding: CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16")},
     "utf-16-be": ("\ufeff" + CLEAN).encode("utf-16-be"),
 }
 
@@ -116,7 +117,7 @@ def test_a_ragged_row_is_a_reject_with_its_spreadsheet_row_number(db):
         (CLEAN.replace("é", "e").encode("utf-16-le"), "encoding="),
         (CLEAN.encode() + b"3,\xe9,1\n", "encoding="),
         ("id,title\n1,Война\n".encode("cp1251"), "encoding="),
-        (b"\xd0\xcf\x11\xe0" + bytes(99), ".xls"),
+        (b"\xd0\xcf\x11\xe0" + bytes(99), "password-protected"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -141,7 +142,7 @@ def test_a_header_with_no_rows_loads_nothing(db):
 def test_a_first_accent_may_come_late(db, encoding):
     db.create(TABLE)
     content = "id,title\n" + "".join(f"{n},plain text\n" for n in range(1, 150_000)) + "0,Brontë – “Shirley”\n"
-    assert db.load(content.encode(encoding)).encoding == encoding
+    assert db.load(content.encode(encoding), encoding="cp1252").encoding == encoding
     assert db.one("select title from t where id = 0") == "Brontë – “Shirley”"
 
 
@@ -154,7 +155,7 @@ def test_another_encoding_can_be_named(db):
 def read(text, block_size):
     blocks = ["a,b\n", *("".join(text.splitlines(True)[n : n + block_size]) for n in range(0, len(text), block_size))]
     try:
-        batches = list(delimited.read_delimited(filter(None, blocks), ReadContext(frozenset("ab")), "file"))
+        batches = list(delimited.read_delimited(filter(None, blocks), ReadContext(frozenset("ab")), "file", Options()))
     except Refusal as refusal:
         return str(refusal)
     rows = [

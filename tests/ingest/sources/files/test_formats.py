@@ -1,8 +1,10 @@
 """Workbooks, JSON Lines, Parquet and archives."""
 
+import bz2
 import gzip
 import io
 import re
+import tarfile
 import zipfile
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -12,7 +14,18 @@ import pytest
 
 from bookshop_ingest.errors import Refusal
 from tests.support.database import counts
-from tests.support.files import as_csv, as_json_lines, as_parquet, as_xlsx, as_xlsx_without_addresses, as_zip
+from tests.support.files import (
+    as_csv,
+    as_json,
+    as_json_lines,
+    as_ods,
+    as_parquet,
+    as_xls,
+    as_xlsb,
+    as_xlsx,
+    as_xlsx_without_addresses,
+    as_zip,
+)
 
 TABLE = (
     "isbn bookshop_meta.isbn primary key, title text, price numeric(6, 2), out_on date, seen timestamptz, ok boolean"
@@ -26,7 +39,16 @@ STORED = [
     ("9780306406157", BOOKS[0][1], Decimal("9.5"), date(2026, 1, 31), datetime(2026, 2, 1, tzinfo=UTC), True),
     ("9780306406164", "1984", 1234, None, datetime(2026, 2, 1, 10, 30, 15, tzinfo=UTC), False),
 ]
-FORMATS = {"csv": lambda rows: as_csv(rows).encode(), "xlsx": as_xlsx, "jsonl": as_json_lines, "parquet": as_parquet}
+FORMATS = {
+    "csv": lambda rows: as_csv(rows).encode(),
+    "xlsx": as_xlsx,
+    "jsonl": as_json_lines,
+    "parquet": as_parquet,
+    "json": as_json,
+    "xls": as_xls,
+    "xlsb": as_xlsb,
+    "ods": as_ods,
+}
 PACKINGS = {
     "plain": bytes,
     "gz": gzip.compress,
@@ -43,7 +65,7 @@ def test_each_format_gives_the_same_table(db, form, packing):
 
 
 @pytest.mark.parametrize("packing", PACKINGS)
-@pytest.mark.parametrize("form", ["xlsx", "jsonl", "parquet"])
+@pytest.mark.parametrize("form", ["xlsx", "jsonl", "json", "parquet", "ods", "xlsb"])
 def test_a_file_that_is_cut_short_is_refused(db, form, packing):
     db.create(TABLE)
     assert "cut" in db.refusal(PACKINGS[packing](FORMATS[form]([HEADER, *BOOKS]))[:-20]).headline
@@ -55,8 +77,12 @@ def test_a_file_that_is_cut_short_is_refused(db, form, packing):
         (as_zip({"a.csv": "isbn", "b.csv": "isbn"}), "2 files that fit"),
         (as_zip({}), "an empty zip"),
         (gzip.compress(b""), "is empty"),
-        (b'[{"isbn": "0306406152"}]', "JSON list"),
-        (b'{\n  "isbn": "0306406152"\n}', "one record to a line"),
+        (b'[{"isbn": "0306406152"}', "cut short"),
+        (b'{\n"isbn": "0306406152"\n}\n{\n"isbn": "0306406160"\n}', "one record to a line"),
+        (b'{"new": [{"isbn": "0306406152"}], "old": [{"isbn": "0306406160"}]}', "2 lists of records"),
+        (bz2.compress(b"isbn"), "bzip2 archive; ask for a zip"),
+        (gzip.compress(tarfile.TarInfo("a.csv").tobuf() + bytes(1024)), "tar archive; ask for a zip"),
+        (b"<books><book/></books>", "not ONIX; pass reader="),
         (b'{"isbn": "0306406152", "prise": 1}', "a name like it"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -201,8 +227,14 @@ def test_a_formula_that_a_library_saved_as_zero_is_refused(db):
 @pytest.mark.parametrize("save", [as_xlsx, as_parquet])
 def test_a_whole_float_keeps_all_its_digits(db, save):
     db.create("code text, isbn bookshop_meta.isbn")
-    db.load(save([("code", "isbn"), (1234567890123456.0, 9780306406157.0)]))
-    assert db.rows() == [("1234567890123456", "9780306406157")]
+    db.load(save([("code", "isbn"), (123456789012345.0, 9780306406157.0)]))
+    assert db.rows() == [("123456789012345", "9780306406157")]
+
+
+@pytest.mark.parametrize("kind", ["text", "bigint"])
+def test_a_workbooks_number_of_over_15_digits_is_no_id(db, kind):
+    db.create(f"code {kind}")
+    assert "Excel has rounded it" in db.refusal(as_xlsx([("code",), (1234567890123450,)])).headline
 
 
 def test_a_formulas_error_is_a_reject_in_text_and_a_string_in_extra(db):

@@ -1,15 +1,18 @@
 """Past a limit, a file is refused in little memory. Below it, it loads."""
 
 import gzip
+import io
 import json
 import subprocess
 import sys
 import zipfile
 
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 from bookshop_ingest.limits import MIB
-from tests.support.files import as_xlsx, as_xlsx_without_addresses
+from tests.support.files import as_ods, as_xlsx, as_xlsx_without_addresses, as_zip
 
 READ = """
 import sys
@@ -17,15 +20,26 @@ from bookshop_ingest.batches import ReadContext
 from bookshop_ingest.errors import Refusal
 from bookshop_ingest.sources.files.name_values import NameValues
 from bookshop_ingest.sources.files.parts import FileParts
-from bookshop_ingest.sources.files.shelf import Shelf
+from bookshop_ingest.sources.files.shelf import Shelf, blocks_of
 from bookshop_ingest.options import Options
 try:
     context = ReadContext(frozenset(["id", "note"]))
-    parts = FileParts("file", lambda: open(sys.argv[1], "rb"), Shelf(), NameValues(), context, Options())
+    shelf = Shelf()
+    parts = FileParts("file", shelf.put(blocks_of(open(sys.argv[1], "rb"))), shelf, NameValues(), context, Options())
     for _ in parts.read(context):
         pass
 except Refusal as refusal:
     print(refusal.headline)
+"""
+LOAD = """
+import json, pathlib, sys
+from bookshop_ingest.errors import Refusal
+from tests.support.database import Database
+try:
+    print(Database(json.loads(sys.argv[1])).load(pathlib.Path(sys.argv[2])).inserted)
+except Refusal as refusal:
+    print(refusal.headline)
+print(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 """
 
 
@@ -89,3 +103,42 @@ def test_json_nested_past_100_is_refused(db, depth):
     assert "100 deep" in db.refusal(record(depth)).headline
     assert db.load(record(100)).inserted == 1
     assert db.load(json.dumps({"id": 2, "doc": ["[" * 500, *[[]] * 500]})).inserted == 1
+
+
+def peak_megabytes_of_loading(db, path):
+    """In a process of its own, without Airflow's imports, which add 150 MB."""
+    command = [sys.executable, "-c", LOAD, json.dumps(db.parameters), path]
+    *outcome, peak = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    return outcome[0], int(peak) // 1024
+
+
+def test_parquet_that_unpacks_wide_loads_in_little_memory(db):
+    db.create("id integer primary key, note text")
+    notes = pa.DictionaryArray.from_arrays([None] * 16 + [0] * 5_000, ["x" * 100_000])
+    table = pa.table({"id": range(5_016), "note": notes})
+    pyarrow.parquet.write_table(table, path := db.write(b""), store_schema=False)
+    outcome, peak = peak_megabytes_of_loading(db, path)
+    assert (outcome, peak < 250) == ("5016", True)
+
+
+def test_a_workbook_whose_cells_share_one_long_string_meets_a_limit(db):
+    db.create("id integer, note text")
+    with zipfile.ZipFile(io.BytesIO(as_xlsx([("id", "note"), *[(1, "LONG")] * 60_000]))) as archive:
+        shared = rb't="s"><v>0</v>'
+        parts = {
+            name: archive.read(name).replace(b't="inlineStr"><is><t>LONG</t></is>', shared)
+            for name in archive.namelist()
+        }
+    parts["xl/sharedStrings.xml"] = f"<sst><si><t>{'x' * 30_000}</t></si></sst>"
+    outcome, peak = peak_megabytes_of_loading(db, db.write(as_zip(parts)))
+    assert ("limit of 160 MiB" in outcome, peak < 250) == (True, True)
+
+
+def test_a_distant_cell_in_an_ods_meets_a_limit(db):
+    db.create("id integer")
+    with zipfile.ZipFile(io.BytesIO(as_ods([("id",), (1,)]))) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    far = b'<table:table-row table:number-rows-repeated="900000"><table:table-cell table:number-columns-repeated="99" '
+    far += b'office:value-type="float" office:value="1"/></table:table-row></table:table>'
+    parts["content.xml"] = parts["content.xml"].replace(b"</table:table>", far)
+    assert "limit of 160 MiB" in db.refusal(as_zip(parts)).headline

@@ -64,8 +64,8 @@ def test_a_random_table_in_a_random_dialect_comes_back(db, table, data):
     content, options = (save([header, *rows]), {}) if save else typed_by_hand(data.draw, header, rows)
     content = data.draw(st.sampled_from([bytes, gzip.compress]))(content)
 
-    assert counts(db.load(content, batch_rows=data.draw(st.sampled_from([1, 5_000])), **options)) == {
-        "inserted": len(rows)
-    }
+    assert counts(
+        db.load(content, encoding="cp1252", batch_rows=data.draw(st.sampled_from([1, 5_000])), **options)
+    ) == {"inserted": len(rows)}
     assert db.rows() == [tuple(v.replace(tzinfo=UTC) if isinstance(v, datetime) else v for v in row) for row in rows]
-    assert counts(db.load(content, **options)) == {"unchanged": len(rows)}
+    assert counts(db.load(content, encoding="cp1252", **options)) == {"unchanged": len(rows)}

@@ -30,6 +30,9 @@ create table bookshop_meta.feeds (
     first_run_at timestamptz not null default now(),
     -- The columns that the feed has ever filled.
     columns      text[] not null default '{}',
+    -- The columns that every one of its rows has had, and the names that it has had which fit no column.
+    steady_columns text[],
+    other_names  text[] not null default '{}',
     -- Whether a folder of the feed has had a _SUCCESS file.
     has_markers  boolean not null default false,
     unique (table_id, digest)

@@ -1,21 +1,17 @@
-"""A look at a workbook's XML before it is unpacked, for what the reader would not tell us.
-
-The reader allocates rows times columns, however empty. It gives a formula that was never calculated as
-an empty cell, and a negative number in a date's format as a time of day.
-"""
+"""A look at an xlsx's XML before it is unpacked, for its size and for what calamine would not tell."""
 
 from __future__ import annotations
 
 import posixpath
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 from xml.etree import ElementTree
 
 from bookshop_ingest import limits
 from bookshop_ingest.errors import Refusal, row_too_long
+from bookshop_ingest.sources.files.workbook.details import Area, Place, SheetDetails, damaged_workbook, zero_picture
 
 # Only cells with content count: a formatted empty cell closes itself, and is never allocated.
 _CELL = re.compile(rb"""\sr=["']([A-Z]{1,3})(\d+)["'][^<>]*(?<!/)><(?!/)""")
@@ -30,31 +26,20 @@ _UNADDRESSED = [re.compile(start + rb"c(?! r=)(?=[\s>])(?![^<>]*\sr=)") for star
 _NEGATIVE = re.compile(
     rb"<[^<>]*>(?:<(?:\w+:)?f\b[^<>]*>(?:[^<]*</(?:\w+:)?f>)?)?<(?:\w+:)?v>(-\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)<"
 )
+_STYLE = re.compile(rb"""<[^<>]*?\ss=["'](\d+)""")
 _TAG = re.compile(rb"""<(?:\w+:)?(row|c)(?=[\s/>])(?:[^<>]*?\sr=["']([A-Z]{0,3})(\d{1,18})["'])?[^<>]*>""")
 
 
-class Place(NamedTuple):
-    """A cell's row and column, from 1."""
-
-    row: int
-    column: int
-
-    def __str__(self) -> str:
-        letters, rest = "", self.column
-        while rest:
-            rest, letter = divmod(rest - 1, 26)
-            letters = chr(ord("A") + letter) + letters
-        return f"{letters}{self.row}"
-
-
 @dataclass
-class SheetXml:
+class SheetXml(SheetDetails):
     """A quick pass notes what a sheet has. Only then does a slow one find where."""
 
     archive: zipfile.ZipFile
     member: str
     source: str
     zero_is_blank: bool
+    pictures: Mapping[bytes, str]
+    has_merges: bool = False
     has_uncalculated: bool = False
     has_negatives: bool = False
 
@@ -68,11 +53,21 @@ class SheetXml:
                 corner = self._stretched(corner, furthest, cells_allowed)
             is_addressed = is_addressed and not any(pattern.search(xml) for pattern in _UNADDRESSED)
             self.has_negatives |= b"v>-" in xml
+            self.has_merges |= b"mergeCell" in xml
             if not self.has_uncalculated and any(pattern.search(xml) for pattern in _FORMULA):
                 self.has_uncalculated = any(map(self._is_uncalculated, _UNCALCULATED.finditer(xml)))
         for place, _, _ in () if is_addressed else self._cells():
             corner = self._stretched(corner, place, cells_allowed)
         return corner.row * corner.column
+
+    def merged(self) -> list[Area] | None:
+        """calamine would read the whole sheet again to find that there are none."""
+        return None if self.has_merges else []
+
+    def padded(self) -> Iterator[tuple[Place, str]]:
+        for place, xml, start in self._cells() if self.pictures else ():
+            if (style := _STYLE.match(xml, start)) and style[1] in self.pictures:
+                yield place, self.pictures[style[1]]
 
     def uncalculated(self) -> Iterator[Place]:
         for place, xml, start in self._cells() if self.has_uncalculated else ():
@@ -80,7 +75,7 @@ class SheetXml:
                 yield place
 
     def negatives(self) -> Iterator[tuple[Place, float]]:
-        for place, xml, start in self._cells():
+        for place, xml, start in self._cells() if self.has_negatives else ():
             if number := _NEGATIVE.match(xml, start):
                 yield place, float(number[1])
 
@@ -112,33 +107,45 @@ class SheetXml:
                     yield Place(row, column), xml, tag.start()
 
     def _whole_rows(self) -> Iterator[bytes]:
-        pending = b""
-        with self.archive.open(self.member) as xml:
-            while block := xml.read(limits.MIB):
-                whole, end, pending = (pending + block).rpartition(b"row>")
-                if len(pending) > limits.ROW_BYTES:
-                    raise row_too_long(self.source)
-                yield whole + end
+        return _whole(self.archive, self.member, b"row>", self.source)
 
 
-def scan_workbook(archive: zipfile.ZipFile, source: str) -> dict[str, SheetXml]:
-    """Each sheet by its name. A workbook past the limits is refused."""
-    if sum(member.file_size for member in archive.infolist()) > limits.WORKBOOK_BYTES:
-        raise Refusal(
-            f"{source} unpacks to more than the limit of {limits.WORKBOOK_BYTES // limits.MIB} MiB "
-            "for a workbook; ask for CSV, which has no limit"
-        )
+def xlsx_details(archive: zipfile.ZipFile, source: str) -> tuple[dict[str, SheetXml], int, int]:
+    """Each sheet by its name, how many cells they span, and the size of the longest shared string."""
     # Libraries that cannot calculate save 0 for each formula, and ask Excel to calculate on opening.
     zero_is_blank = bool(re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml")))
-    sheets = {name: SheetXml(archive, member, source, zero_is_blank) for name, member in _sheets(archive, source)}
-    cells_allowed = limits.WORKBOOK_CELLS
+    pictures = _pictures(archive)
+    sheets = {
+        name: SheetXml(archive, member, source, zero_is_blank, pictures) for name, member in _sheets(archive, source)
+    }
+    cells = 0
     for sheet in sheets.values():
-        cells_allowed -= sheet.survey(cells_allowed)
-    return sheets
+        cells += sheet.survey(limits.WORKBOOK_CELLS - cells)
+    strings = [name for name in archive.namelist() if name.lower() == "xl/sharedstrings.xml"]
+    runs = (xml for name in strings for xml in _whole(archive, name, b"si>", source))
+    return sheets, cells, max((len(string) for xml in runs for string in xml.split(b"si>")), default=0)
 
 
-def damaged_workbook(source: str, *details: str) -> Refusal:
-    return Refusal(f"{source} is a damaged workbook; ask for the file again", *details)
+def _pictures(archive: zipfile.ZipFile) -> dict[bytes, str]:
+    """By the number of each cell style that shows leading zeros."""
+    if "xl/styles.xml" not in archive.namelist():
+        return {}
+    styles = ElementTree.fromstring(archive.read("xl/styles.xml"))
+    formats = {each.get("numFmtId"): each.get("formatCode", "") for each in styles.iterfind("{*}numFmts/{*}numFmt")}
+    used = [zero_picture(formats.get(each.get("numFmtId"), "")) for each in styles.iterfind("{*}cellXfs/{*}xf")]
+    return {b"%d" % style: picture for style, picture in enumerate(used) if picture}
+
+
+def _whole(archive: zipfile.ZipFile, member: str, end_tag: bytes, source: str) -> Iterator[bytes]:
+    """A member's XML, in runs that end with this tag, and then the rest."""
+    pending = b""
+    with archive.open(member) as xml:
+        while block := xml.read(limits.MIB):
+            whole, end, pending = (pending + block).rpartition(end_tag)
+            if len(pending) > limits.ROW_BYTES:
+                raise row_too_long(source)
+            yield whole + end
+    yield pending
 
 
 def _sheets(archive: zipfile.ZipFile, source: str) -> Iterator[tuple[str, str]]:

@@ -1,0 +1,239 @@
+"""An ONIX product as a record. The numbers are from EDItEUR's code lists."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+from bookshop_ingest.batches import ReadContext
+
+Element: TypeAlias = Any
+# An element's children that matter here, by their reference names.
+Children: TypeAlias = defaultdict[str, list[Element]]
+
+NOTIFICATION = "notification_type"
+_FIELDS_BY_BLOCK = {
+    "DescriptiveDetail": (
+        "title",
+        "subtitle",
+        "author",
+        "product_form",
+        "language",
+        "pages",
+        "contributors",
+        "subjects",
+    ),
+    "CollateralDetail": ("description",),
+    "PublishingDetail": ("publisher", "imprint", "publishing_status", "published_on"),
+    "ProductSupply": ("availability", "prices"),
+}
+FIELDS = ("record_reference", "isbn", *(name for names in _FIELDS_BY_BLOCK.values() for name in names))
+
+# A composite's short tag is its name in lower case.
+_COMPOSITES = """
+    Header ProductIdentifier DescriptiveDetail TitleDetail TitleElement Contributor Language Extent Subject
+    CollateralDetail TextContent PublishingDetail Imprint Publisher PublishingDate ProductSupply SupplyDetail
+    Supplier Price Territory
+"""
+_SHORT_TAGS = {
+    **{name: name.lower() for name in _COMPOSITES.split()},
+    **{"DefaultLanguageOfText": "m184", "DefaultPriceType": "x310", "DefaultCurrencyCode": "m186"},
+    **{"RecordReference": "a001", "NotificationType": "a002", "ProductIDType": "b221", "IDValue": "b244"},
+    **{"ProductForm": "b012", "TitleType": "b202", "TitleElementLevel": "x409", "TitleText": "b203"},
+    **{"TitlePrefix": "b030", "TitleWithoutPrefix": "b031", "Subtitle": "b029"},
+    **{"SequenceNumber": "b034", "ContributorRole": "b035", "PersonName": "b036", "PersonNameInverted": "b037"},
+    **{"NamesBeforeKey": "b039", "PrefixToKey": "b247", "KeyNames": "b040", "NamesAfterKey": "b041"},
+    **{"SuffixToKey": "b248", "CorporateName": "b047", "CorporateNameInverted": "x443"},
+    **{
+        "LanguageRole": "b253",
+        "LanguageCode": "b252",
+        "ExtentType": "b218",
+        "ExtentValue": "b219",
+        "ExtentUnit": "b220",
+    },
+    **{"SubjectSchemeIdentifier": "b067", "SubjectCode": "b069", "SubjectHeadingText": "b070"},
+    **{"TextType": "x426", "Text": "d104", "ImprintName": "b079", "PublishingRole": "b291", "PublisherName": "b081"},
+    **{"PublishingStatus": "b394", "PublishingDateRole": "x448", "Date": "b306", "DateFormat": "j260"},
+    **{"SupplierName": "j137", "ProductAvailability": "j396", "PriceType": "x462", "PriceAmount": "j151"},
+    **{"CurrencyCode": "j152", "CountriesIncluded": "x449"},
+}
+_BLOCK_UPDATE = "04"
+_ISBN_13, _GTIN_13, _ISBN_10 = "15", "03", "02"
+# The main content, all content, all numbered pages, the production count and the absolute count.
+_PAGE_COUNTS = ("00", "11", "05", "06", "07")
+_PAGES = "03"
+_DESCRIPTIONS = ("03", "02")
+_NAME_PARTS = ("NamesBeforeKey", "PrefixToKey", "KeyNames", "NamesAfterKey", "SuffixToKey")
+_DATE_FORMATS = {"00": 8, "01": 6, "05": 4, "13": 8, "14": 8}
+_PARAGRAPHS = ("p", "br", "li", "div")
+
+
+class Products:
+    """Reads the products of one message, whose root says how its tags are spelt."""
+
+    def __init__(self, root: Element, context: ReadContext) -> None:
+        namespace = root.tag[: root.tag.find("}") + 1]
+        is_short = root.tag.endswith("ONIXmessage")
+        self._names = {namespace + (short if is_short else name): name for name, short in _SHORT_TAGS.items()}
+        self.header_tag = namespace + ("header" if is_short else "Header")
+        self._context = context
+        self._defaults: Children = defaultdict(list)
+
+    def take_defaults(self, header: Element) -> None:
+        self._defaults = self._children(header)
+
+    def record(self, element: Element) -> dict[str, Any]:
+        """An update of single blocks lacks the fields of the others."""
+        product = self._children(element)
+        notification = _text(product, "NotificationType")
+        record = {
+            NOTIFICATION: notification,
+            "record_reference": _text(product, "RecordReference"),
+            "isbn": self._isbn(product),
+        }
+        readers = (self._descriptive, self._collateral, self._publishing, self._supply)
+        for (block, fields), read in zip(_FIELDS_BY_BLOCK.items(), readers, strict=True):
+            if product[block] or notification != _BLOCK_UPDATE:
+                record.update(zip(fields, read(self._children(*product[block])), strict=True))
+        return record
+
+    def _children(self, *elements: Element) -> Children:
+        children: Children = defaultdict(list)
+        for element in elements:
+            for child in element:
+                if name := self._names.get(child.tag):
+                    children[name].append(child)
+        return children
+
+    def _each(self, parent: Children, name: str) -> list[Children]:
+        return [self._children(element) for element in parent[name]]
+
+    def _isbn(self, product: Children) -> str | None:
+        """Any product has a GTIN, which is an ISBN only in the book trade's own range."""
+        ids = {
+            _text(each, "ProductIDType"): _text(each, "IDValue") for each in self._each(product, "ProductIdentifier")
+        }
+        gtin = ids.get(_GTIN_13) or ""
+        return ids.get(_ISBN_13) or (gtin if re.match("978|979[1-9]", gtin) else ids.get(_ISBN_10))
+
+    def _descriptive(self, block: Children) -> tuple[Any, ...]:
+        distinctive = _having(self._each(block, "TitleDetail"), "TitleType", ["01"])
+        title = _having(self._each(distinctive, "TitleElement"), "TitleElementLevel", ["01"])
+        contributors = self._contributors(block)
+        authors = [each for each in contributors if each["role"] == "A01"] or contributors[:1]
+        language = _having(self._each(block, "Language"), "LanguageRole", ["01"])
+        in_pages = [each for each in self._each(block, "Extent") if _text(each, "ExtentUnit") == _PAGES]
+        subjects = [
+            {
+                "scheme": _text(each, "SubjectSchemeIdentifier"),
+                "code": _text(each, "SubjectCode"),
+                "heading": _text(each, "SubjectHeadingText"),
+            }
+            for each in self._each(block, "Subject")
+        ]
+        return (
+            _text(title, "TitleText") or _with_prefix(_text(title, "TitlePrefix"), _text(title, "TitleWithoutPrefix")),
+            _text(title, "Subtitle"),
+            ", ".join(dict.fromkeys(each["name"] for each in authors if each["name"])) or None,
+            _text(block, "ProductForm"),
+            _text(language, "LanguageCode") or _text(self._defaults, "DefaultLanguageOfText"),
+            _text(_having(in_pages, "ExtentType", _PAGE_COUNTS), "ExtentValue"),
+            contributors,
+            subjects,
+        )
+
+    def _contributors(self, block: Children) -> list[dict[str, Any]]:
+        contributors: list[dict[str, Any]] = []
+        for position, each in enumerate(self._each(block, "Contributor"), 1):
+            sequence, roles = (
+                _text(each, "SequenceNumber") or "",
+                [(role.text or "").strip() for role in each["ContributorRole"]],
+            )
+            name = (
+                _text(each, "PersonName")
+                or " ".join(filter(None, (_text(each, part) for part in _NAME_PARTS)))
+                or _text(each, "CorporateName")
+                or _text(each, "PersonNameInverted")
+                or _text(each, "CorporateNameInverted")
+            )
+            role = "A01" if "A01" in roles else next(iter(roles), None)
+            contributors.append(
+                {"sequence": int(sequence) if sequence.isdecimal() else position, "role": role, "name": name}
+            )
+        return sorted(contributors, key=lambda each: each["sequence"])
+
+    def _collateral(self, block: Children) -> tuple[Any, ...]:
+        content = _having(self._each(block, "TextContent"), "TextType", _DESCRIPTIONS)
+        return (_prose(content["Text"][0]) if content["Text"] else None,)
+
+    def _publishing(self, block: Children) -> tuple[Any, ...]:
+        publishers = self._each(block, "Publisher")
+        return (
+            _text(_having(publishers, "PublishingRole", ["01", "02", None]), "PublisherName"),
+            _text(self._children(*block["Imprint"]), "ImprintName"),
+            _text(block, "PublishingStatus"),
+            self._day(_having(self._each(block, "PublishingDate"), "PublishingDateRole", ["01"])),
+        )
+
+    def _day(self, date: Children) -> str | None:
+        """A week, a quarter or a season is passed on with its format's code, so that it is rejected and not misread."""
+        text = _text(date, "Date")
+        if text is None:
+            return None
+        code = date["Date"][0].get("dateformat") or _text(date, "DateFormat")
+        digits = text.replace("-", "")[: _DATE_FORMATS.get(code or "00")]
+        if (code and code not in _DATE_FORMATS) or not re.fullmatch(r"\d{4}(\d\d){0,2}", digits):
+            return f"{text} (date format {code})" if code else text
+        if len(digits) < 8:
+            self._context.note("published_on: a year or a month alone was taken as its first day")
+        return f"{digits[:4]}-{digits[4:6] or '01'}-{digits[6:] or '01'}"
+
+    def _supply(self, blocks: Children) -> tuple[Any, ...]:
+        supplies = self._each(blocks, "SupplyDetail")
+        prices = [
+            {
+                "type": _text(price, "PriceType") or _text(self._defaults, "DefaultPriceType"),
+                "amount": _amount(_text(price, "PriceAmount")),
+                "currency": _text(price, "CurrencyCode") or _text(self._defaults, "DefaultCurrencyCode"),
+                "countries": _text(self._children(*price["Territory"]), "CountriesIncluded"),
+                "supplier": _text(self._children(*supply["Supplier"]), "SupplierName"),
+            }
+            for supply in supplies
+            for price in self._each(supply, "Price")
+        ]
+        return _text(supplies[0], "ProductAvailability") if supplies else None, prices
+
+
+def _text(children: Children, name: str) -> str | None:
+    elements = children.get(name)
+    return ((elements[0].text or "").strip() or None) if elements else None
+
+
+def _having(composites: Sequence[Children], name: str, codes: Sequence[str | None]) -> Children:
+    """The composite with the first of these codes that any has, or an empty one."""
+    by_code = {_text(each, name): each for each in reversed(composites)}
+    return next((by_code[code] for code in codes if code in by_code), defaultdict(list))
+
+
+def _with_prefix(prefix: str | None, rest: str | None) -> str | None:
+    """A prefix such as the French `L'` runs on into the title."""
+    if not prefix:
+        return rest
+    return prefix + ("" if prefix.endswith(("'", "’", "-")) else " ") + (rest or "")
+
+
+def _amount(text: str | None) -> Decimal | str | None:
+    return Decimal(text) if text and re.fullmatch(r"\d+(\.\d+)?", text, re.ASCII) else text
+
+
+def _prose(element: Element) -> str | None:
+    """Text that is marked up in XHTML loses its tags, and has a line for each paragraph."""
+    if not len(element):
+        return (element.text or "").strip() or None
+    for inner in element.iter(*(f"{{*}}{name}" for name in _PARAGRAPHS)):
+        inner.tail = "\u2029" + (inner.tail or "")
+    paragraphs = (" ".join(each.split()) for each in "".join(element.itertext()).split("\u2029"))
+    return "\n".join(filter(None, paragraphs)) or None

@@ -1,0 +1,243 @@
+"""Totals and the footers beneath them.
+
+A row is a total on evidence: it is labelled as one, and it holds a sum of the rows above.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bookshop_ingest.batches import Batch, BrokenRow, ReadContext, mask, matches, text_bytes, without
+from bookshop_ingest.errors import Refusal
+
+_LABEL = re.compile(r"(?:(?P<plain>(?:grand |sub[- ]?)?totals?)|total for (?P<after>.+?)|(?P<before>.+) total)\s*:?")
+_LETTER = re.compile(r"[^\W\d_]")
+_LONGEST_FOOTER = 100
+_GROUPS_REMEMBERED = 1_000
+_FIRST_ROWS_OF_A_GROUP = 5
+_NOTED_ROWS = 5
+
+
+@dataclass(frozen=True)
+class _Labelled:
+    """A row whose first filled cell reads like a total's.
+
+    :param group: the X of `X Total` and `Total for X`
+    :param is_whole: its cells lie under their own columns
+    """
+
+    row: int
+    cells: Sequence[str]
+    group: str | None
+    is_whole: bool
+
+    @property
+    def has_no_other_text(self) -> bool:
+        others = [cell for cell in self.cells if cell.strip()][1:]
+        return not self.group and not any(map(_LETTER.search, others))
+
+
+def is_labelled_total(cells: Iterable[str]) -> bool:
+    return _label(0, list(cells), is_whole=True) is not None
+
+
+def _label(row: int, cells: Sequence[str], *, is_whole: bool) -> _Labelled | None:
+    first = next(filter(None, map(str.strip, cells)), "")
+    label = _LABEL.fullmatch(first.casefold()) if len(first) < 500 else None
+    return _Labelled(row, cells, label["after"] or label["before"], is_whole) if label else None
+
+
+class _Sums:
+    """The sums of each column so far, once for each decimal mark, as the file's own may not be settled yet."""
+
+    def __init__(self, width: int) -> None:
+        self.rows = 0
+        self.has_ragged_rows = False
+        self._sums, self._units = np.zeros((2, width)), np.ones((2, width))
+        # The sums and the count of rows where each group began, and the cells with which it began.
+        self._starts: deque[tuple[np.ndarray, int]] = deque(maxlen=_GROUPS_REMEMBERED)
+        self._openings: deque[set[str]] = deque([set()], maxlen=_GROUPS_REMEMBERED)
+        self._rows_in_group = 0
+
+    def add(self, batch: Batch, numbers: np.ndarray, units: np.ndarray, start: int, end: int) -> None:
+        """Take in some of a batch's rows, given the numbers in all of them."""
+        self._sums += np.nansum(numbers[:, :, start:end], axis=2)
+        self._units = np.minimum(self._units, units[:, :, start:end].min(axis=2, initial=1))
+        opening = range(start, min(end, start + _FIRST_ROWS_OF_A_GROUP - self._rows_in_group))
+        for raw in batch.raw(list(opening)) if opening else ():
+            self._openings[-1].update(cell.strip().casefold() for cell in raw.values() if cell and len(cell) < 500)
+        self.rows += end - start
+        self._rows_in_group += end - start
+
+    def confirm(self, total: _Labelled) -> bool:
+        """Whether a row holds a sum of the rows above. If so, a new group begins beneath it."""
+        if total.group and not any(total.group in opening for opening in self._openings):
+            return False
+        if not self.matches(total, zero_counts=False):
+            return False
+        self._starts.append((self._sums.copy(), self.rows))
+        self._openings.append(set())
+        self._rows_in_group = 0
+        return True
+
+    def matches(self, total: _Labelled, *, zero_counts: bool) -> bool:
+        numbers, units = _numbers(pa.array(total.cells, pa.string()))
+        starts = [(np.zeros_like(self._sums), 0), *self._starts]
+        sums = self._sums - np.stack([sums for sums, _ in starts])
+        rows = self.rows - np.array([rows for _, rows in starts])[:, None, None]
+        # Each row may have been rounded for show, and such errors grow with the root of their count.
+        slack = np.where(self._units < 1, np.minimum(self._units, 0.01) * (0.5 + np.sqrt(rows)), 0) + 1e-9 * abs(sums)
+        for position in np.flatnonzero(~np.isnan(numbers).all(axis=0)):
+            # The cells of a row that is too short may have slipped to the left.
+            columns = slice(position, position + 1) if total.is_whole else slice(None)
+            number, unit = numbers[:, position, None], units[:, position, None]
+            rounding = np.where(unit > self._units[:, columns], unit / 2, 0)
+            is_close = abs(sums[:, :, columns] - number) <= slack[:, :, columns] + rounding
+            if (is_close & ((number != 0) | zero_counts)).any():
+                return True
+        return False
+
+
+def _numbers(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell as a number under a decimal point and a decimal comma, or NaN, and the worth of its last digit."""
+    text = pc.replace_substring_regex(text, r"[\s\x{a0}\x{202f}'’$€£¥₹]", "")
+    text = pc.replace_substring_regex(text, r"^\((.*)\)$|^(.*)-$|^−(.*)$", r"-\1\2\3")
+    numbers, units = [], []
+    for mark, group in ((".", ","), (",", ".")):
+        is_number = matches(text, rf"[+-]?(\d{{1,18}}|\d{{1,3}}([{group}]\d{{3}})+)([{mark}]\d{{1,18}})?")
+        plain = pc.replace_substring(pc.replace_substring(without(text, ~is_number), group, ""), mark, ".")
+        point = pc.find_substring(plain, ".").fill_null(-1).to_numpy()
+        decimals = np.where(point < 0, 0, pc.binary_length(plain).fill_null(0).to_numpy() - point - 1)
+        numbers.append(plain.cast(pa.float64()).to_numpy(zero_copy_only=False))
+        units.append(10.0**-decimals)
+    return np.stack(numbers), np.stack(units)
+
+
+@dataclass
+class _Ending:
+    """A total beneath which there have so far been only lines of one cell."""
+
+    total: _Labelled
+    is_confirmed: bool
+    is_believable: bool
+    footer: list[int] = field(default_factory=list)
+
+
+def without_totals(
+    batches: Iterable[Batch], read_again: Callable[[], Iterator[Batch]], context: ReadContext, source: str
+) -> Iterator[Batch]:
+    """:param read_again: gives the same batches. Few files have a total, so the rows above are summed only then."""
+    sums: _Sums | None = None
+    ending: _Ending | None = None
+    held: list[Batch] = []
+    totals: list[int] = []
+    for number, batch in enumerate(batches):
+        labelled = _labelled_rows(batch)
+        if labelled and sums is None:
+            sums = _Sums(len(batch.columns))
+            for earlier in islice(read_again(), number):
+                _sum_up(sums, earlier, [])
+        if sums is not None:
+            confirmed, last = _sum_up(sums, batch, labelled)
+            batch, ending = batch.without_rows(confirmed), last if labelled else ending
+            totals += confirmed
+        if ending:
+            beneath = batch.between(ending.total.row + 1, None)
+            lone = _rows_of_one_cell(beneath) if beneath.size <= _LONGEST_FOOTER else []
+            ending.footer += lone
+            if len(lone) < beneath.size or len(ending.footer) > _LONGEST_FOOTER:
+                ending = None
+        # The last rows are held back, as only the end of the file shows them to be a footer.
+        if batch.size and not ending:
+            yield from held
+            held = []
+        held.append(batch)
+
+    if ending and not ending.is_confirmed:
+        if not ending.is_believable:
+            raise Refusal(
+                f"{source}, row {ending.total.row} is a total that matches no column's sum, so rows are missing or "
+                'doubled; ask for the file again, or pass ignore_rows=["Total"] if it is no sum'
+            )
+        totals.append(ending.total.row)
+    _note(context, totals, ending.footer if ending else [])
+    if ending:
+        yield from (batch.without_rows([ending.total.row, *ending.footer]) for batch in held)
+    else:
+        yield from map(_with_footer_as_rejects, held[:1])
+        yield from held[1:]
+
+
+def _sum_up(sums: _Sums, batch: Batch, labelled: Sequence[_Labelled]) -> tuple[list[int], _Ending | None]:
+    """The labelled rows that are totals, and how the file would end if the last of them were its end."""
+    parsed = [_numbers(cells.text) for cells in batch.columns.values()]
+    numbers, units = (np.stack(each, axis=1) for each in zip(*parsed, strict=True))
+    labelled_rows = {total.row for total in labelled}
+    sums.has_ragged_rows |= any(row.row not in labelled_rows and not row.has_one_cell for row in batch.broken)
+    confirmed, ending, start = [], None, 0
+    for total in labelled:
+        end = int(batch.rows.searchsorted(total.row))
+        sums.add(batch, numbers, units, start, end)
+        start, ending = end, None
+        if sums.confirm(total):
+            confirmed.append(total.row)
+            start, ending = end + total.is_whole, _Ending(total, True, True)
+        elif total.has_no_other_text:
+            # A ragged row's numbers cannot be added up, but it is a reject, which shows that something is wrong.
+            has_no_number = not any(character.isdigit() for cell in total.cells for character in cell)
+            is_believable = has_no_number or sums.has_ragged_rows or sums.matches(total, zero_counts=True)
+            ending = _Ending(total, False, is_believable)
+    sums.add(batch, numbers, units, start, len(batch.rows))
+    return confirmed, ending
+
+
+def _labelled_rows(batch: Batch) -> list[_Labelled]:
+    if len(batch.columns) < 2:
+        return []
+    found = [_label(row.row, row.cells, is_whole=False) for row in batch.broken]
+    first_cells = batch.first_cells()
+    if b"total" in text_bytes(first_cells).to_pybytes().lower():
+        indices = np.flatnonzero(mask(pc.match_substring(first_cells, "total", ignore_case=True)))
+        for row, raw in zip(batch.rows[indices].tolist(), batch.raw(indices), strict=True):
+            found.append(_label(row, [cell or "" for cell in raw.values()], is_whole=True))
+    return sorted(filter(None, found), key=lambda total: total.row)
+
+
+def _rows_of_one_cell(batch: Batch) -> list[int]:
+    lone = batch.rows[batch.filled_cells() == 1].tolist()
+    return [*lone, *(row.row for row in batch.broken if row.has_one_cell)]
+
+
+def _with_footer_as_rejects(batch: Batch) -> Batch:
+    """Last lines of one cell, which a blank row sets apart from rows that are neither, may fit the table by chance."""
+    is_lone = batch.filled_cells() == 1 if len(batch.columns) > 1 else np.zeros(len(batch.rows), bool)
+    first = int(is_lone.argmax()) if is_lone.any() else 0
+    if first < 2 or not is_lone[first:].all():
+        return batch
+    is_apart = np.diff(batch.rows[: first + 1]) > 1
+    if not is_apart[-1] or is_apart[:-1].any():
+        return batch
+    raws = batch.raw(np.arange(first, len(batch.rows)))
+    footer = [
+        BrokenRow(int(row), [cell or "" for cell in raw.values()], "stands apart beneath the rows, like a footer")
+        for row, raw in zip(batch.rows[first:], raws, strict=True)
+    ]
+    return replace(batch.filter(~is_lone), broken=[*batch.broken, *footer])
+
+
+def _note(context: ReadContext, totals: Sequence[int], footer: Sequence[int]) -> None:
+    if len(totals) == 1:
+        context.note(f"Row {totals[0]} is a total, not data")
+    elif totals:
+        more = f" and {len(totals) - _NOTED_ROWS:,} more" if len(totals) > _NOTED_ROWS else ""
+        context.note(f"Rows {', '.join(map(str, totals[:_NOTED_ROWS]))}{more} are totals, not data")
+    if footer:
+        context.note(f"Lines beneath the last total, passed over as a footer: {len(footer):,}")
