@@ -11,7 +11,7 @@ from tests.support.database import counts
 from tests.support.files import as_csv, as_json_lines, as_parquet, as_xlsx
 
 PIECES = [*"aZ 09,;|\t\"'\n\\€", "café", "Größe", "año", "“so”"]
-DAYS = st.dates(date(1970, 1, 1), date(2068, 1, 1))
+DAYS = st.dates(date(1950, 1, 1), date(2049, 1, 1))
 VALUES = {
     "text": st.lists(st.sampled_from(PIECES), max_size=8).map(lambda pieces: "".join(pieces).strip() or None),
     "integer": st.integers(-(2**31), 2**31 - 1),
