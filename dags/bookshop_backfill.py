@@ -50,6 +50,7 @@ with DAG(
         task_id="load_orders",
         endpoint="orders/{{ params.region }}",
         table="load_orders.sql",
+        children={"lines": "load_order_lines.sql"},
         max_active_tis_per_dag=2,
         map_index_template="{{ task.since }}",
     ).expand_kwargs(plan_slices())

@@ -22,7 +22,10 @@ from bookshop_marts import marts_group
 from bookshop_plugins.calendar import BookshopTradingCalendar
 from bookshop_plugins.notifiers import BookshopSlackNotifier
 
-ENDPOINTS = ["orders", "returns"]
+ENDPOINTS: dict[str, dict[str, Any]] = {
+    "orders": {"children": {"lines": "load_order_lines.sql"}},
+    "returns": {},
+}
 FEEDS: dict[str, dict[str, Any]] = {
     "catalogue": {"max_rejected": 0.01},
     "stock": {"snapshot": True},
@@ -52,9 +55,14 @@ with DAG(
     marts = marts_group("marts")
     loads = {}
 
-    for name in ENDPOINTS:
+    for name, options in ENDPOINTS.items():
         loads[name] = BookshopApiToWarehouseOperator(
-            task_id=f"load_{name}", endpoint=name, table=f"load_{name}.sql", outlets=[Asset(f"raw.{name}")]
+            task_id=f"load_{name}",
+            endpoint=name,
+            table=f"load_{name}.sql",
+            outlets=[Asset(f"raw.{name}")],
+            full_read_every=timedelta(days=7),
+            **options,
         )
 
     for name, options in FEEDS.items():

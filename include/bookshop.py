@@ -41,11 +41,13 @@ if TYPE_CHECKING:
     import httpx
     import jinja2
 
+    from bookshop_ingest.feeds.api import ApiFeed, Records
     from bookshop_ingest.feeds.exports import ExportFeed
     from bookshop_ingest.load.run import Destination, FeedRun
     from bookshop_ingest.receipt import Receipt
     from bookshop_ingest.sources.files.sftp import SftpServer
     from bookshop_ingest.sources.files.stores import Store
+    from bookshop_ingest.tokens import Vault
 
 API_CONN_ID = "bookshop_api_default"
 STORAGE_CONN_ID = "bookshop_storage_default"
@@ -79,6 +81,8 @@ class BookshopApiHook(BaseHook):
     """A shop's REST API.
 
     :param api: settings that override the connection's extras
+    :param warehouse_conn_id: where a refresh token that rotates is kept
+    :param timezone: the clock that `time_format="local"` sends
     """
 
     conn_name_attr = "conn_id"
@@ -86,9 +90,18 @@ class BookshopApiHook(BaseHook):
     conn_type = "bookshop"
     hook_name = "Bookshop API"
 
-    def __init__(self, conn_id: str = API_CONN_ID, *, api: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        conn_id: str = API_CONN_ID,
+        *,
+        api: Mapping[str, Any] | None = None,
+        warehouse_conn_id: str = WAREHOUSE_CONN_ID,
+        timezone: str = Options.timezone,
+    ) -> None:
         super().__init__()
         self.conn_id = conn_id
+        self.warehouse_conn_id = warehouse_conn_id
+        self.timezone = timezone
         self.overrides = api or {}
         self.export_reason = ""
         self._api: Api | None = None
@@ -107,14 +120,22 @@ class BookshopApiHook(BaseHook):
     def _watcher(self) -> ExportWatcher:
         """One for all of a triggerer's jobs with this API, which a restart starts at once."""
         watchers = _WATCHERS.setdefault(asyncio.get_running_loop(), {})
-        if (key := (type(self), self.conn_id, repr(self.overrides))) not in watchers:
+        if (key := (type(self), self.conn_id, self.warehouse_conn_id, repr(self.overrides))) not in watchers:
             watchers[key] = ExportWatcher(self._read_api)
         return watchers[key]
 
     def _api_from(self, connection: Connection) -> Api:
         settings = ApiSettings.parse(connection.extra_dejson, self.overrides)
         url = base_url(connection.host, connection.port, connection.schema)
-        return Api(url, settings, connection.login, connection.password)
+        return Api(url, settings, connection.login, connection.password, self.timezone, self._read_again, self._vault)
+
+    def _read_again(self) -> Api:
+        return self._api_from(self.get_connection(self.conn_id))
+
+    def _vault(self) -> Vault:
+        from bookshop_ingest.postgres.ledger.vault import WarehouseVault
+
+        return WarehouseVault(BookshopWarehouseHook(self.warehouse_conn_id).warehouse)
 
     @cached_property
     def _client(self) -> Client:
@@ -143,7 +164,7 @@ class BookshopApiHook(BaseHook):
         rows: Iterable[Mapping[str, Any]],
         table: str,
         *,
-        warehouse_conn_id: str = WAREHOUSE_CONN_ID,
+        warehouse_conn_id: str | None = None,
         **options: Any,
     ) -> int:
         """Merge records into a table, and return how many were accepted."""
@@ -151,8 +172,10 @@ class BookshopApiHook(BaseHook):
         from bookshop_ingest.load.run import FeedRun
 
         target = ddl.resolve_table(table, sql_folders())
-        destination = BookshopWarehouseHook(warehouse_conn_id).destination(target, Options(**options))
-        with FeedRun(destination, Feed(self.conn_id, f"{self.conn_id}:records")).recorded() as run:
+        destination = BookshopWarehouseHook(warehouse_conn_id or self.warehouse_conn_id).destination(
+            target, Options(**options)
+        )
+        with FeedRun(destination, Feed(self.conn_id, f"{self.conn_id}:records"), is_whole=False).recorded() as run:
             load_records(run, rows)
         self.log.info("%s", run.receipt)
         return run.receipt.accepted
@@ -285,7 +308,9 @@ class BookshopWarehouseHook(PostgresHook):
         given = {"host": connection.host, "port": port, "dbname": database, "user": user, "password": password}
         return Warehouse(libpq_parameters(connection.extra_dejson | {k: v for k, v in given.items() if v}))
 
-    def destination(self, target: str | ddl.DdlFile, options: Options, context: Context | None = None) -> Destination:
+    def destination(
+        self, target: str | ddl.DdlFile, options: Options, context: Context | None = None, dag: DAG | None = None
+    ) -> Destination:
         from bookshop_ingest.load.run import Destination
 
         with suppress(RuntimeError):  # Outside a task there is no context, and the ledger names none.
@@ -293,7 +318,7 @@ class BookshopWarehouseHook(PostgresHook):
         instance = (context or {}).get("ti")
         known = {each.name: getattr(instance, each.name, None) for each in fields(Task)}
         task: dict[str, Any] = {name: value for name, value in known.items() if isinstance(value, str | int)}
-        return Destination(self.warehouse, target, options, Task(**task))
+        return Destination(self.warehouse, target, options, Task(**task), folders=sql_folders(dag))
 
     @_task_errors()
     def create_table(self, table_file: str) -> None:
@@ -413,6 +438,10 @@ class BookshopLoadOperator(BookshopTableOperator):
         date_order: str | None = None,
         timezone: str = Options.timezone,
         reload: bool = False,
+        children: Mapping[str, str] | None = None,
+        deleted_path: str | None = None,
+        snapshot: bool | Literal["folder"] = False,
+        max_deleted: float = Options.max_deleted,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -425,6 +454,10 @@ class BookshopLoadOperator(BookshopTableOperator):
         self.date_order = date_order
         self.timezone = timezone
         self.reload = reload
+        self.children = children
+        self.deleted_path = deleted_path
+        self.snapshot = snapshot
+        self.max_deleted = max_deleted
         self._warehouse: Warehouse | None = None
 
     def _link_facts(self) -> dict[str, Any]:
@@ -442,7 +475,9 @@ class BookshopLoadOperator(BookshopTableOperator):
         with _task_errors():
             self._announce_target(context)
             options = Options.of(self)
-            destination = BookshopWarehouseHook(self.warehouse_conn_id).destination(self._target, options, context)
+            destination = BookshopWarehouseHook(self.warehouse_conn_id).destination(
+                self._target, options, context, self.get_dag()
+            )
             self._warehouse = destination.warehouse
             run = FeedRun(destination, *self._feed(options))
             try:
@@ -472,7 +507,6 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
 
     :param prefix: a prefix in the connection's bucket, or an `s3://` URL
     :param pattern: a shell pattern that file names must match, in any case
-    :param snapshot: make the table equal to the newest file, deleting the rows that it lacks
     :param skip: files to pass over, by key or by name
     """
 
@@ -484,8 +518,6 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
         prefix: str,
         conn_id: str = STORAGE_CONN_ID,
         pattern: str = "*",
-        snapshot: bool | Literal["folder"] = False,
-        max_deleted: float = Options.max_deleted,
         on_change: str | None = None,
         on_repeat: str | None = None,
         skip: Sequence[str] = (),
@@ -502,8 +534,6 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
         self.prefix = prefix
         self.conn_id = conn_id
         self.pattern = pattern
-        self.snapshot = snapshot
-        self.max_deleted = max_deleted
         self.on_change = on_change
         self.on_repeat = on_repeat
         self.skip = skip
@@ -533,6 +563,9 @@ class BookshopApiToWarehouseOperator(BookshopLoadOperator):
     :param since: where to start. By default, at the watermark less `lookback`.
     :param until: where to end, exclusive
     :param api: settings that override the connection's extras, for this endpoint
+    :param start: where a full read begins, as a time or as a distance from now
+    :param full_read_every: how often to read everything, which shows what routine reads cannot
+    :param records: a function of a client, `since` and `until` that yields the records, in place of the pages
     """
 
     template_fields: Sequence[str] = ("endpoint", "since", "until", "table")
@@ -545,6 +578,9 @@ class BookshopApiToWarehouseOperator(BookshopLoadOperator):
         since: str | date | None = None,
         until: str | date | None = None,
         lookback: timedelta = timedelta(hours=1),
+        start: str | date | timedelta | None = None,
+        full_read_every: timedelta | None = None,
+        records: Records | None = None,
         api: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
@@ -554,18 +590,21 @@ class BookshopApiToWarehouseOperator(BookshopLoadOperator):
         self.since = since
         self.until = until
         self.lookback = lookback
+        self.start = start
+        self.full_read_every = full_read_every
+        self.records = records
         self.api = api
         self._written_endpoint = str(endpoint)
 
     @cached_property
     def hook(self) -> BookshopApiHook:
-        return BookshopApiHook(self.conn_id, api=self.api)
+        return BookshopApiHook(
+            self.conn_id, api=self.api, warehouse_conn_id=self.warehouse_conn_id, timezone=self.timezone
+        )
 
     def execute(self, context: Context) -> int:
-        from bookshop_ingest.feeds.api import load_pages
-
         with self._running(context) as run:
-            load_pages(run, self.hook.client, self.endpoint, self._range)
+            self._api_feed(run).load(self.records)
         return run.receipt.accepted
 
     def _feed(self, options: Options) -> tuple[Feed, str]:
@@ -577,10 +616,16 @@ class BookshopApiToWarehouseOperator(BookshopLoadOperator):
         own = {"api_conn_id": self.conn_id, "console_url": (self.api or {}).get("console_url")}
         return super()._link_facts() | own | {"endpoint": self.endpoint.partition("?")[0]}
 
-    @property
-    def _range(self) -> Range:
+    def _api_feed(self, run: FeedRun) -> ApiFeed:
+        from bookshop_ingest.feeds.api import ApiFeed
+
         since, until = parse_moment(self.since, "since"), parse_moment(self.until, "until")
-        return Range(since, until, _duration(self.lookback, "lookback"))
+        start = (
+            _duration(self.start, "start") if isinstance(self.start, timedelta) else parse_moment(self.start, "start")
+        )
+        every = None if self.full_read_every is None else _duration(self.full_read_every, "full_read_every")
+        asked = Range(since, until, _duration(self.lookback, "lookback"), start, every)
+        return ApiFeed(run, self.hook.client, self.endpoint, asked)
 
     def on_kill(self) -> None:
         super().on_kill()
@@ -613,6 +658,8 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        if self.records:
+            raise ValueError("An export has no use for records=; use BookshopApiToWarehouseOperator")
         self.deferrable = deferrable
         self.poll_interval = poll_interval
         self.export_timeout = export_timeout
@@ -631,7 +678,7 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
 
     def execute_complete(self, context: Context, event: dict[str, Any], ticket: dict[str, Any] | None = None) -> int:
         with self._exporting(context, event["job_id"]) as export:
-            export.load(export.resume(event, exports.Ticket.from_json(ticket) if ticket else None, self._range))
+            export.load(export.resume(event, exports.Ticket.from_json(ticket) if ticket else None))
         return export.run.receipt.accepted
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
@@ -660,7 +707,7 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
         from bookshop_ingest.feeds.exports import ExportFeed
 
         with self._running(context) as run:
-            self._export = ExportFeed(run, self.hook.client, job_id)
+            self._export = ExportFeed(self._api_feed(run), job_id)
             if job_id:
                 self._announce_target(context)
             yield self._export
@@ -675,11 +722,10 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
                 store.set(EXPORT_STATE_KEY, ticket.to_json())
 
         order = ExportOrder(
-            endpoint=self.endpoint,
-            asked=self._range,
             timeout=_duration(self.export_timeout, "export_timeout"),
             conn_id=self.conn_id,
             api=dict(self.api or {}),
+            warehouse_conn_id=self.warehouse_conn_id,
             # A clear raises max_tries, and so tells itself from a retry.
             round=getattr((context or {}).get("ti"), "max_tries", None),
         )
@@ -693,7 +739,12 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
             deadline = min(deadline, time.time() + self.execution_timeout.total_seconds())
         self.defer(
             trigger=BookshopExportTrigger(
-                self.conn_id, str(ticket.job_id), self._poll_seconds, deadline=deadline, api=self.api
+                self.conn_id,
+                str(ticket.job_id),
+                self._poll_seconds,
+                deadline=deadline,
+                api=self.api,
+                warehouse_conn_id=self.warehouse_conn_id,
             ),
             method_name="execute_complete",
             kwargs={"ticket": ticket.to_json()},
@@ -719,6 +770,7 @@ class BookshopExportTrigger(BaseTrigger):
         *,
         deadline: float | None = None,
         api: Mapping[str, Any] | None = None,
+        warehouse_conn_id: str = WAREHOUSE_CONN_ID,
     ) -> None:
         super().__init__()
         self.conn_id = conn_id
@@ -726,11 +778,15 @@ class BookshopExportTrigger(BaseTrigger):
         self.poll_interval = poll_interval
         self.deadline = deadline
         self.api = api
-        self._hook = BookshopApiHook(conn_id, api=api)
+        self._hook = BookshopApiHook(conn_id, api=api, warehouse_conn_id=warehouse_conn_id)
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         arguments = {"conn_id": self.conn_id, "job_id": self.job_id, "poll_interval": self.poll_interval}
-        optional = {name: value for name, value in (("deadline", self.deadline), ("api", self.api)) if value}
+        optional: dict[str, Any] = {
+            name: value for name, value in (("deadline", self.deadline), ("api", self.api)) if value
+        }
+        if self._hook.warehouse_conn_id != WAREHOUSE_CONN_ID:
+            optional["warehouse_conn_id"] = self._hook.warehouse_conn_id
         return "bookshop.BookshopExportTrigger", arguments | optional
 
     async def run(self) -> AsyncIterator[TriggerEvent]:

@@ -23,6 +23,7 @@ with DAG(
         task_id="export_orders",
         endpoint="orders",
         table="load_orders.sql",
+        children={"lines": "load_order_lines.sql"},
         deferrable=True,
         poll_interval=5,
         export_timeout=timedelta(hours=1),

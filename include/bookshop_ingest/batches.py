@@ -69,11 +69,14 @@ class Cells:
         return cls(pa.nulls(records, pa.string()), absent=np.ones(records, bool), json_strings=True)
 
     def filter(self, keep: Mask) -> Self:
+        return self.take(np.flatnonzero(keep))
+
+    def take(self, indices: Rows) -> Self:
         return replace(
             self,
-            text=self.text.filter(keep),
-            literal=None if self.literal is None else self.literal[keep],
-            absent=None if self.absent is None else self.absent[keep],
+            text=self.text.take(indices),
+            literal=None if self.literal is None else self.literal[indices],
+            absent=None if self.absent is None else self.absent[indices],
         )
 
 
@@ -202,12 +205,14 @@ class Source:
     :param read: starts from the top at each call
     :param parts: what each part is called. One that is the whole source needs no name.
     :param unwanted: ranges of versions that the source may hold though they were not asked for
+    :param expected_keys: keys, as text, of which the source should hold one
     """
 
     name: str
     read: Callable[[ReadContext], Iterator[Batch]]
     parts: Sequence[str] = ("",)
     unwanted: Sequence[tuple[datetime, datetime]] = ()
+    expected_keys: Collection[tuple[str, ...]] = ()
 
     def part_name(self, part: int) -> str:
         return f"{self.name}, {self.parts[part]}" if self.parts[part] else self.name

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import IO, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -22,13 +22,15 @@ class Options:
     date_order: str | None = None
     timezone: str = "UTC"
     reload: bool = False
+    children: Mapping[str, str] | None = None
+    deleted_path: str | None = None
+    snapshot: bool | Literal["folder"] = False
+    max_deleted: float = 0.25
 
     # Files only.
     encoding: str | None = None
     sheet: str | None = None
     member: str | None = None
-    snapshot: bool | Literal["folder"] = False
-    max_deleted: float = 0.25
     on_change: str | None = None
     on_repeat: str | None = None
     header: Sequence[str] | None = None
@@ -49,6 +51,13 @@ class Options:
             raise Refusal("batch_rows= must be a whole number, 1 or more")
         if not isinstance(self.columns, Mapping | None):
             raise Refusal('columns= must map names to columns, as in {"Qty": "quantity"}')
+        children = self.children or {}
+        if not isinstance(children, Mapping) or not all(
+            isinstance(each, str) for each in (*children, *children.values())
+        ):
+            raise Refusal('children= must map lists to tables, as in {"lines": "load_order_lines.sql"}')
+        if not isinstance(self.deleted_path, str | None):
+            raise Refusal('deleted_path= must be a JMESPath, as in "deleted"')
         for name in ("sheet", "member"):
             if not isinstance(getattr(self, name), str | None):
                 raise Refusal(f"{name}= must be a name, or a pattern for several")
@@ -78,6 +87,12 @@ class Options:
         """Which parts of a file are read, as one text. It is empty for whichever part fits."""
         chosen = {"member": self.member, "sheet": self.sheet}
         return " ".join(f"{name}={pattern!r}" for name, pattern in chosen.items() if pattern is not None)
+
+    def of_child(self, path: str) -> Self:
+        """For the records in one of the lists, whose names `columns=` gives after the list's path."""
+        names = (self.columns or {}).items()
+        own = {name.removeprefix(f"{path}."): column for name, column in names if name.startswith(f"{path}.")}
+        return replace(self, columns=own, children=None, deleted_path=None, version_column=False)
 
     def deletions_allowed(self, rows: int) -> float:
         return round(self.max_deleted * rows, 6) if self.max_deleted <= 1 else self.max_deleted

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 COUNTS = ("read", "inserted", "updated", "unchanged", "superseded", "rejected", "deleted")
@@ -11,6 +12,8 @@ COUNTS = ("read", "inserted", "updated", "unchanged", "superseded", "rejected", 
 
 @dataclass(frozen=True, kw_only=True)
 class Receipt:
+    """:param children: for each child table, how many rows were `inserted` and `deleted`"""
+
     table: str
     source: str
     load_ids: tuple[int, ...] = ()
@@ -21,6 +24,7 @@ class Receipt:
     superseded: int = 0
     rejected: int = 0
     deleted: int = 0
+    children: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     encoding: str | None = None
     watermark: str | None = None
     notes: tuple[str, ...] = ()
@@ -41,7 +45,11 @@ class Receipt:
         counts = describe_counts(self.as_dict())
         headline = f"{self.source} -> {self.table}: {counts} in {self.seconds:.1f} s"
         encoding = [f"encoding: {self.encoding}"] if self.encoding else []
-        return "\n  ".join([headline, *encoding, *(f"note: {note}" for note in self.notes)])
+        children = [
+            f"{name}: {rows['inserted']:,} inserted, {rows['deleted']:,} deleted"
+            for name, rows in self.children.items()
+        ]
+        return "\n  ".join([headline, *children, *encoding, *(f"note: {note}" for note in self.notes)])
 
 
 def describe_counts(counts: dict[str, Any]) -> str:
@@ -55,7 +63,12 @@ def combine(receipts: Sequence[Receipt], *, table: str, source: str, notes: Sequ
     """One receipt for all the loads of a run. The ledger keeps each load's own."""
     totals: dict[str, Any] = {name: sum(getattr(r, name) for r in receipts) for name in COUNTS}
     distinct_notes = dict.fromkeys([*notes, *(note for r in receipts for note in r.notes)])
+    children: dict[str, Counter[str]] = defaultdict(Counter)
+    for receipt in receipts:
+        for name, rows in receipt.children.items():
+            children[name].update(rows)
     return Receipt(
+        children={name: dict(rows) for name, rows in children.items()},
         table=table,
         source=source,
         load_ids=tuple(load_id for r in receipts for load_id in r.load_ids),

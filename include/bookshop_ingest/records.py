@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date, time
@@ -176,11 +176,11 @@ def _spell(value: Any) -> str | None:
     raise TypeError(f"Its type is {type(value).__name__}.")
 
 
-def to_records(batch: Batch) -> list[dict[str, Any]]:
-    """The reverse of `to_batches`."""
+def to_records(batch: Batch, only: Collection[str] | None = None) -> list[dict[str, Any]]:
+    """The reverse of `to_batches`, for all fields or only for some."""
     records: list[dict[str, Any]] = [{} for _ in batch.rows]
     for name, cells in batch.columns.items():
-        for index, text in enumerate(cells.text.to_pylist()):
+        for index, text in enumerate(cells.text.to_pylist() if only is None or name in only else ()):
             if cells.absent is None or not cells.absent[index]:
                 is_literal = cells.literal is not None and cells.literal[index]
                 records[index][name] = decode_json(text) if is_literal else text

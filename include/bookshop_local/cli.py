@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import argparse
 import io
+import json
 import os
 import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from bookshop_ingest.errors import LoadError
 from bookshop_local import packages
 from bookshop_local.errors import CommandError
-from bookshop_local.project import PROGRAM, WAREHOUSE_CONN_ID, Project
+from bookshop_local.project import API_CONN_ID, PROGRAM, WAREHOUSE_CONN_ID, Project
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -61,7 +63,7 @@ def _run(arguments: argparse.Namespace, rest: list[str]) -> None:
     else:
         from bookshop_local import file_commands as files
 
-        {"load": files.load, "describe": files.describe_file, "rejects": files.rejects}[arguments.command](
+        {"load": files.load, "describe": files.describe_source, "rejects": files.rejects}[arguments.command](
             project, arguments
         )
 
@@ -71,15 +73,21 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     commands.add_parser("demo", help="run bookshop_daily once against the stand-ins, and show the result")
     commands.add_parser("up", help="run the stack with Airflow's UI, until Ctrl-C")
-    load = commands.add_parser("load", help="load one local file into a table")
-    describe = commands.add_parser("describe", help="print a first CREATE TABLE for a file")
+    load = commands.add_parser("load", help="load one local file, or an endpoint, into a table")
+    describe = commands.add_parser("describe", help="print a first CREATE TABLE for a file or an endpoint")
     rejects = commands.add_parser("rejects", help="write a load's rejected rows as CSV")
     commands.add_parser("test", help="run the tests; other arguments go to pytest", add_help=False)
     commands.add_parser("bench", help="run the benchmarks, beside the peers", add_help=False)
     commands.add_parser("setup", help="only install what is missing")
 
     for command in (load, describe):
-        command.add_argument("file", type=Path, metavar="FILE")
+        source = command.add_mutually_exclusive_group(required=True)
+        source.add_argument("file", type=Path, nargs="?", metavar="FILE")
+        source.add_argument("--endpoint", help="an API's endpoint, such as orders, in place of a file")
+        command.add_argument("--api", type=_json_object, default={}, metavar="JSON", help="settings for the endpoint")
+        command.add_argument(
+            "--api-conn", default=API_CONN_ID, help="an API connection in .env.local (default: %(default)s)"
+        )
         command.add_argument(
             "--table",
             required=command is load,
@@ -128,6 +136,11 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME=COLUMN",
         help="map a header to a column; NAME= drops it",
     )
+    load.add_argument(
+        "--children", type=_json_object, metavar="JSON", help='lists and their tables: {"lines": "T.sql"}'
+    )
+    load.add_argument("--deleted-path", help="a JMESPath that is true for a record that is a deletion")
+    load.add_argument("--since", help="where to start reading an endpoint (default: its watermark)")
     load.add_argument("--timezone", help="the zone of times that state none (default: UTC)")
     load.add_argument("--version-column", help="the column whose highest value wins (default: updated_at)")
     load.add_argument(
@@ -151,11 +164,18 @@ def _parser() -> argparse.ArgumentParser:
     load.add_argument("--json", action="store_true", help="print the receipt as JSON")
     rejects.add_argument("load_id", type=int, metavar="LOAD_ID")
     rejects.add_argument("--output", "-o", type=Path, help="the file to write, or - (default: rejects-LOAD_ID.csv)")
-    for command in (load, rejects):
+    for command in (load, describe, rejects):
         command.add_argument(
             "--conn", default=WAREHOUSE_CONN_ID, help="a warehouse connection in .env.local (default: %(default)s)"
         )
     return parser
+
+
+def _json_object(text: str) -> object:
+    with suppress(ValueError):
+        if isinstance(parsed := json.loads(text), dict):
+            return parsed
+    raise argparse.ArgumentTypeError('write it as a JSON object, as in \'{"name": "value"}\'')
 
 
 def _function(name: str) -> object:

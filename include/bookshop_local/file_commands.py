@@ -7,31 +7,45 @@ import os
 import sys
 import tempfile
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bookshop_ingest.errors import LoadError
 from bookshop_ingest.feeds.describe import describe
 from bookshop_ingest.feeds.files import load_file
-from bookshop_ingest.load.run import Destination
+from bookshop_ingest.load.run import Destination, FeedRun
 from bookshop_ingest.options import Options
 from bookshop_ingest.postgres import ddl
 from bookshop_ingest.postgres.database import Warehouse, translated_errors
+from bookshop_ingest.postgres.ledger.entries import Feed
 from bookshop_ingest.postgres.ledger.reject_report import rejects_csv
+from bookshop_ingest.receipt import Receipt
+from bookshop_ingest.sources.api.settings import Api, ApiSettings, parse_moment, source_name
+from bookshop_ingest.sources.api.span import Range
 from bookshop_ingest.sources.files.stores import LocalFiles
 from bookshop_local.errors import CommandError
 from bookshop_local.postgres import Postgres
-from bookshop_local.project import PROGRAM, WAREHOUSE_CONN_ID, Project
+from bookshop_local.project import API_CONN_ID, PROGRAM, WAREHOUSE_CONN_ID, Project
 from bookshop_local.stack import libpq_settings, local_settings
+
+if TYPE_CHECKING:
+    from bookshop_ingest.sources.api.client import Client
 
 
 def load(project: Project, arguments: Namespace) -> None:
-    options, target = Options.of(arguments), ddl.resolve_table(arguments.table, [Path.cwd(), project.root / "dags/sql"])
+    folders = [Path.cwd(), project.root / "dags/sql"]
+    options, target = Options.of(arguments), ddl.resolve_table(arguments.table, folders)
     with _warehouse(project, arguments.conn) as warehouse:
         try:
-            destination = Destination(warehouse, target, options, is_dry_run=arguments.dry_run)
-            receipt = load_file(destination, "", LocalFiles(), str(arguments.file), pattern=arguments.pattern)
+            destination = Destination(warehouse, target, options, is_dry_run=arguments.dry_run, folders=folders)
+            if arguments.endpoint:
+                receipt = _load_endpoint(project, arguments, destination)
+            else:
+                receipt = load_file(destination, "", LocalFiles(), str(arguments.file), pattern=arguments.pattern)
         except LoadError as error:
             hint = f"\nFor all the rejects seen, run: {_rejects_command(arguments, error.load_id)}"
             has_rejects = "max_rejected" in error.headline and error.load_id and not arguments.dry_run
@@ -50,10 +64,30 @@ def load(project: Project, arguments: Namespace) -> None:
         print(f"For the rejects, run: {_rejects_command(arguments, receipt.load_ids[0])}")
 
 
-def describe_file(project: Project, arguments: Namespace) -> None:
-    file = LocalFiles().file(str(arguments.file))
+def _load_endpoint(project: Project, arguments: Namespace, destination: Destination) -> Receipt:
+    from bookshop_ingest.feeds.api import ApiFeed
+
+    feed = Feed(arguments.api_conn, source_name(arguments.api_conn, arguments.endpoint))
+    with _client(project, arguments, lambda: destination.warehouse) as client:
+        # A dry run's transaction may hold the ledger's lock, which keeping the first token would wait for.
+        client.auth.headers()
+        with FeedRun(destination, feed).recorded() as run:
+            ApiFeed(run, client, arguments.endpoint, Range(parse_moment(arguments.since, "--since"))).load()
+    return run.receipt
+
+
+def describe_source(project: Project, arguments: Namespace) -> None:
+    options = Options.of(arguments)
     try:
-        print(describe(file, Options.of(arguments), arguments.table, arguments.pattern))
+        if not arguments.endpoint:
+            print(describe(LocalFiles().file(str(arguments.file)), options, arguments.table, arguments.pattern))
+            return
+        from bookshop_ingest.feeds.describe_endpoint import describe_endpoint
+
+        with ExitStack() as started:
+            warehouse = cache(lambda: started.enter_context(_warehouse(project, arguments.conn)))
+            with _client(project, arguments, warehouse) as client:
+                print(describe_endpoint(client, arguments.endpoint, options, arguments.table))
     except LoadError as error:
         raise CommandError(as_flags(error)) from None
 
@@ -83,6 +117,7 @@ def as_flags(error: LoadError) -> str:
         "ignore_rows=": "--ignore-row PATTERN",
         "header=": "--header NAME,NAME",
         "quoting=": "--quoting or --no-quoting",
+        "api=": "--api JSON",
         "reader=": "--reader MODULE:NAME",
         **{
             f"{name}=": f"--{name.replace('_', '-')}"
@@ -110,23 +145,55 @@ def _rejects_command(arguments: Namespace, load_id: int | None) -> str:
 
 
 @contextmanager
+def _client(project: Project, arguments: Namespace, warehouse: Callable[[], Warehouse]) -> Iterator[Client]:
+    """For one of the user's own connections, or else for the stand-in shop, started for the purpose."""
+    from bookshop_ingest.postgres.ledger.vault import WarehouseVault
+    from bookshop_ingest.sources.api.client import Client
+    from bookshop_local.standin.api import TOKEN, ShopApi
+    from bookshop_local.standin.web import Server, serving
+
+    with ExitStack() as started:
+        if _is_personal(project, arguments.api_conn, API_CONN_ID):
+            with _airflow():
+                from bookshop import BookshopApiHook
+
+                api = BookshopApiHook(arguments.api_conn, api=arguments.api).api
+        else:
+            server = Server("127.0.0.1", 0, ShopApi().respond)
+            started.enter_context(serving(server))
+            api = Api(f"{server.url}/api", ApiSettings.parse({}, arguments.api), token=TOKEN)
+        timezone = Options.of(arguments).timezone
+        client = Client(replace(api, timezone=timezone, read_again=None, vault=lambda: WarehouseVault(warehouse())))
+        with client.http:
+            yield client
+
+
+@contextmanager
 def _warehouse(project: Project, conn_id: str) -> Iterator[Warehouse]:
     """One of the user's own connections, or else the local warehouse, started if need be."""
-    personal, name = project.personal_settings(), f"AIRFLOW_CONN_{conn_id.upper()}"
-    if name in personal:
-        os.environ.update(personal)
-        yield _from_airflow(conn_id)
+    if _is_personal(project, conn_id, WAREHOUSE_CONN_ID):
+        with _airflow():
+            from bookshop import BookshopWarehouseHook
+
+            warehouse = BookshopWarehouseHook(conn_id).warehouse
+        yield warehouse
         return
-    if conn_id != WAREHOUSE_CONN_ID:
-        raise CommandError(f"There is no connection {conn_id}. Add {name} to .env.local.")
     with Postgres(project.state / "postgres", 5544) as postgres:
         yield Warehouse(libpq_settings(local_settings(project, postgres)["connections"][conn_id]))
 
 
-def _from_airflow(conn_id: str) -> Warehouse:
-    """Only here is Airflow imported, to read the connection just as a task would."""
+def _is_personal(project: Project, conn_id: str, local_conn_id: str) -> bool:
+    personal, name = project.personal_settings(), f"AIRFLOW_CONN_{conn_id.upper()}"
+    if name in personal:
+        os.environ.update(personal)
+    elif conn_id != local_conn_id:
+        raise CommandError(f"There is no connection {conn_id}. Add {name} to .env.local.")
+    return name in personal
+
+
+@contextmanager
+def _airflow() -> Iterator[None]:
+    """Only within this is Airflow imported, to read a connection just as a task would."""
     with tempfile.TemporaryDirectory() as home, redirect_stdout(sys.stderr):
         os.environ |= {"AIRFLOW_HOME": home, "AIRFLOW__LOGGING__LOGGING_LEVEL": "ERROR"}
-        from bookshop import BookshopWarehouseHook
-
-        return BookshopWarehouseHook(conn_id).warehouse
+        yield

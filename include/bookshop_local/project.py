@@ -15,6 +15,7 @@ from dotenv import dotenv_values
 from bookshop_local.errors import CommandError
 
 PROGRAM = os.environ.get("BOOKSHOP_PROGRAM", "bookshop")  # ./dev gives its own name.
+API_CONN_ID = "bookshop_api_default"
 WAREHOUSE_CONN_ID = "bookshop_warehouse_default"
 
 _HERE = Path(__file__).parent

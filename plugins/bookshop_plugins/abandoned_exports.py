@@ -15,7 +15,7 @@ from airflow.sdk.exceptions import AirflowException
 from airflow.utils.session import create_session
 from sqlalchemy import and_, select
 
-from bookshop import EXPORT_STATE_KEY, BookshopApiHook
+from bookshop import EXPORT_STATE_KEY, WAREHOUSE_CONN_ID, BookshopApiHook
 from bookshop_ingest.errors import Outage, Refusal
 from bookshop_ingest.sources.api import exports
 from bookshop_ingest.sources.api.exports import Ticket
@@ -54,7 +54,8 @@ class AbandonedExports:
 
     def _cancel_if_pending(self, ticket: Ticket) -> None:
         try:
-            client = BookshopApiHook(ticket.conn_id, api=ticket.api).client
+            warehouse = ticket.warehouse_conn_id or WAREHOUSE_CONN_ID
+            client = BookshopApiHook(ticket.conn_id, api=ticket.api, warehouse_conn_id=warehouse).client
             with client.http:
                 job = exports.look_up(client, ticket.job(client), attempts=2)
                 if job.status is exports.Status.PENDING:

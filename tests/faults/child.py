@@ -4,7 +4,7 @@ import sys
 from datetime import timedelta
 
 from bookshop_ingest.errors import Outage
-from bookshop_ingest.feeds.api import load_pages
+from bookshop_ingest.feeds.api import ApiFeed
 from bookshop_ingest.feeds.exports import ExportFeed, ExportOrder
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.postgres.ledger.entries import Feed
@@ -30,11 +30,11 @@ def load(kind, parameters, s3_port, prefix, api_url):
             asked = Range(lookback=timedelta(seconds=1))
             with FeedRun(destination, Feed("shop", "items")).recorded() as run:
                 if kind == "pages":
-                    load_pages(run, shop, "items?limit=200", asked)
+                    ApiFeed(run, shop, "items?limit=200", asked).load()
                 else:
                     export, order = (
-                        ExportFeed(run, shop),
-                        ExportOrder("items", asked, timedelta(hours=1), "shop", {}, 0),
+                        ExportFeed(ApiFeed(run, shop, "items", asked)),
+                        ExportOrder(timedelta(hours=1), "shop", {}, "warehouse", 0),
                     )
                     export.load(export.claim(order, None, lambda ticket: None).span)
         else:

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 
 from bookshop_local.postgres import Postgres
 from bookshop_local.stack import libpq_settings, local_settings
-from bookshop_local.standin.services import serving
+from bookshop_local.standin.web import serving
 from tests.faults import child
 from tests.faults.proxy import Proxy
 from tests.support.database import Database

@@ -83,3 +83,17 @@ def test_ctrl_c_leaves_nothing_running_and_all_listens_on_loopback():
         assert demo.wait(60) == 130
     assert listening == {"127.0.0.1"}
     assert [member for member in psutil.wait_procs(family[1:], timeout=5)[1] if member.status() != "zombie"] == []
+
+
+def test_an_endpoint_from_describe_to_its_tables(db, bookshop, tmp_path):
+    settings, *files = bookshop("describe", "--endpoint", "orders").stdout.split("\n-- dags/sql/")
+    assert 'children={"lines":"load_orders_lines.sql"}' in settings
+    for file in files:
+        name, _, sql = file.partition("\n")
+        (tmp_path / name).write_text(sql)
+    load = ["load", "--endpoint", "orders?limit=1000", "--table", "load_orders.sql"]
+    load += ["--children", '{"lines": "load_orders_lines.sql"}']
+    assert "raw.orders_lines: " in bookshop(*load, "--dry-run").stdout
+    assert db.one("select to_regclass('raw.orders')") is None
+    assert bookshop(*load).returncode == 0
+    assert db.one("select count(distinct parent_id) from raw.orders_lines") == db.one("select count(*) from raw.orders")

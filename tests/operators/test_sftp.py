@@ -4,7 +4,7 @@ import pytest
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 from bookshop import BookshopFilesToWarehouseOperator, BookshopStorageHook, BookshopWarehouseHook
-from bookshop_local.standin.services import serving
+from bookshop_local.standin.web import serving
 from tests.faults.proxy import Proxy
 from tests.support.context import run
 

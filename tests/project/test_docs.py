@@ -6,7 +6,6 @@ import re
 import shlex
 import subprocess
 import sys
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,19 +15,15 @@ from airflow.sdk import DAG
 
 import bookshop
 from bookshop_ingest.sources.api.settings import ApiSettings
+from bookshop_local.standin.web import json_response
 from bookshop_plugins import macros
 from bookshop_plugins.audit import store
 from bookshop_plugins.audit.events import event, task_event
-from tests.support import mimics
 from tests.support.context import Instance, run
 from tests.support.database import Database
 from tests.support.files import as_xlsx, as_zip
-
-ROOT = Path(__file__).parents[2]
-PAGES = {page: page.read_text() for page in [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]}
-MANUAL = "\n".join(PAGES.values())
-NAMED = dict(re.findall(r"<!-- (.+?) -->\n```\w+\n((?s:.*?))```", MANUAL))
-NAMES = vars(bookshop) | {"timedelta": timedelta}
+from tests.support.manual import MANUAL, NAMED, NAMES, PAGES, ROOT
+from tests.support.shop import item
 
 
 @pytest.fixture
@@ -91,26 +86,22 @@ def test_three_ordinary_partners_load_from_one_entry_each(db, s3, sftp, connecti
     assert db.run("select distinct prices -> 0 ->> 'currency' from raw.publisher_titles") == [("GBP",)]
 
 
-@pytest.mark.parametrize(
-    ("service", "cents"),
-    [
-        ("shopify", "total_price * 100 from shopify_orders"),
-        ("woocommerce", "total * 100 from woocommerce_orders"),
-        ("stripe", "amount from stripe_charges"),
-    ],
-)
-def test_each_shops_example_loads_its_mimic_and_then_a_change(db, shop, connections, connect, checkout, service, cents):
-    now = datetime.now(UTC).replace(microsecond=0)
-    moments = [now - timedelta(minutes=10 + 70 * number) for number in range(1_200)]
-    orders = [{"id": n, "cents": n, "created": at, "updated": at} for n, at in enumerate(moments)]
-    shop.respond = lambda request: getattr(mimics, service)(request, orders)
-    connection = json.loads(NAMED[f"{service} connection"])
-    connect(service, **connection | {"host": re.sub("https://[^/]+", shop.server.url, connection["host"])})
+def test_the_refunds_example_reads_a_child_endpoint_of_each_changed_order(db, shop, connections, connect):
+    def respond(request):
+        if order := re.fullmatch(r"/api/orders/(\d+)/refunds", request.path):
+            return json_response({"data": [{"id": 10 * int(order[1])}]})
+        return shop.api.respond(request)
 
-    for _ in range(2):
-        run(eval(NAMED[f"{service} task"], dict(NAMES)))
-        assert db.run(f"select {cents} order by 1") == sorted((order["cents"],) for order in orders)
-        orders[500] |= {"cents": 99_999, "updated": now - timedelta(minutes=1)}
+    shop.respond, shop.api.collections["orders"] = respond, shop.items
+    shop.api.collection = shop.api.collections.get
+    for number in (1, 5):
+        shop.items.put(item(number))
+    connect("bookshop_api_default", conn_type="bookshop", host=shop.url, password=shop.token)
+    db.run("create table refunds (id int primary key, order_id int, updated_at timestamptz)")
+    with DAG("docs") as dag:
+        exec(NAMED["refunds"], dict(NAMES))
+    assert [run(dag.tasks[0]) for _ in range(2)] == [2, 1]
+    assert db.rows("id, order_id", "refunds") == [(10, 1), (50, 5)]
 
 
 def test_the_example_connections_parse(monkeypatch):

@@ -1,7 +1,7 @@
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
-from bookshop_ingest.feeds.api import load_pages
+from bookshop_ingest.feeds.api import ApiFeed
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.postgres.ledger.entries import Feed
 from bookshop_ingest.sources.api.client import Client
@@ -10,8 +10,7 @@ from bookshop_ingest.sources.api.settings import Api, ApiSettings, parse_moment,
 from bookshop_ingest.sources.api.span import Range
 from bookshop_local.standin.api import TOKEN, ShopApi
 from bookshop_local.standin.collection import Collection
-from bookshop_local.standin.services import serving
-from bookshop_local.standin.web import Server
+from bookshop_local.standin.web import Server, serving
 
 ITEMS = "id integer primary key, value integer, updated_at timestamptz"
 START = datetime(2026, 1, 1, tzinfo=UTC)
@@ -41,19 +40,21 @@ class Shop:
     def stock(self, records):
         self.items = self.api.collections["items"] = Collection("id", records)
 
-    def client(self, token=TOKEN, login=None, **settings):
-        return Client(Api(self.url, ApiSettings.parse({}, settings), login, token))
+    def client(self, token=TOKEN, login=None, timezone="UTC", **settings):
+        return Client(Api(self.url, ApiSettings.parse({}, settings), login, token, timezone))
 
     def fetch(self, endpoint="items", **settings):
         client = self.client(**settings)
         with client.http:
             return fetch(client, endpoint, None)
 
-    def load(self, db, endpoint="items", *, since=None, until=None, api=None, **options):
-        asked = Range(parse_moment(since, "since"), parse_moment(until, "until"))
-        client, feed = self.client(**api or {}), Feed("shop", source_name("shop", endpoint))
+    def load(self, db, endpoint="items", *, since=None, until=None, api=None, records=None, **options):
+        ranged = {name: options.pop(name) for name in ("lookback", "start", "full_read_every") if name in options}
+        asked = Range(parse_moment(since, "since"), parse_moment(until, "until"), **ranged)
+        client = self.client(timezone=options.get("timezone", "UTC"), **api or {})
+        feed = Feed("shop", source_name("shop", endpoint))
         with client.http, FeedRun(db.destination(**options), feed).recorded() as run:
-            load_pages(run, client, endpoint, asked)
+            ApiFeed(run, client, endpoint, asked).load(records)
         return run.receipt
 
 

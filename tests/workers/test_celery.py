@@ -94,7 +94,7 @@ def test_both_dags_give_the_same_tables_and_a_whole_audit_trail_when_a_worker_is
         list((airflow.home.with_name(name) / "logs").glob("dag_id=bookshop_daily")) for name in ("first", "second")
     )
 
-    warehouse.run("truncate raw.orders")
+    warehouse.run("truncate raw.orders cascade")
     runs.append(kill_worker_during_load(airflow, warehouse, lambda: airflow.trigger("bookshop_daily"), "third"))
     assert_marts_match_the_shop(stack, warehouse)
     inserted = "select sum(inserted) from bookshop_meta.loads where table_name = 'raw.orders' and run_id = %s"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bookshop_ingest.batches import Batch, ReadContext, Source
 from bookshop_ingest.contract.table import DELETED_AT, EXTRA, LOAD_ID, TEXT_TYPES, TIME_TYPES, Column, Table
@@ -24,6 +24,7 @@ class Plan:
     :param marks: the columns for which a row that lacks them gets the default on insert, and keeps what
         it has on update. For each, the stage has another, named here, that marks such rows.
     :param has_deletions: the stage has the column `GONE`, which marks the rows that are to be deleted
+    :param list_flags: for each path in `children=`, the stage's column that marks the rows which have that list
     """
 
     columns: Sequence[Column]
@@ -31,11 +32,12 @@ class Plan:
     version: str | None
     marks: Mapping[str, str]
     has_deletions: bool = False
+    list_flags: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def flags(self) -> list[str]:
         """The stage's columns of booleans."""
-        return [*self.marks.values(), *[GONE] * self.has_deletions]
+        return [*self.marks.values(), *[GONE] * self.has_deletions, *self.list_flags.values()]
 
 
 def version_column(table: Table, options: Options) -> Column | None:
@@ -67,7 +69,14 @@ class Mapper:
         }
         if LOAD_ID in table.columns and table.columns[LOAD_ID].type.name not in ("int8", "int4"):
             raise Refusal(f"{LOAD_ID} in {table.name} holds the ledger's ids; make it a bigint")
-        self.renames = dict(options.columns or {})
+        lists = tuple(options.children or ())
+        of_children = tuple(f"{path}." for path in lists)
+        # A list that has a table of its own is no unknown field.
+        columns = set(map(normalise, self.writable))
+        self.renames: dict[str, str | None] = {
+            **{path: None for path in lists if path.isidentifier() and normalise(path) not in columns},
+            **{name: to for name, to in (options.columns or {}).items() if not name.startswith(of_children)},
+        }
         if wrong := [column for column in self.renames.values() if column and column not in self.writable]:
             raise Refusal(
                 f"columns= maps to {listed(wrong)}, which {table.name} lacks or generates itself",
@@ -143,6 +152,8 @@ class Mapper:
             key = []
         if not key and batch.deleted is not None and batch.deleted.any():
             raise keyless(self.table, source.name, need="its deletions cannot be applied")
+        if not key and self.options.children:
+            raise keyless(self.table, source.name, need="children cannot name their parent")
         names = self.writable.keys() if self._has_records else self.supplied | set(key)
         columns = [column for name, column in self.writable.items() if name in names]
         marked = [
@@ -157,6 +168,7 @@ class Mapper:
             version=self._version(batch) if key else None,
             marks={name: f"_bookshop_lacks_{number}" for number, name in enumerate(marked)},
             has_deletions=self._has_deletions and bool(key),
+            list_flags={path: f"_bookshop_lists_{n}" for n, path in enumerate(self.options.children or ())},
         )
 
     def _refuse_misfit(self, batch: Batch, assigned: Mapping[str, str], where: str) -> None:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -36,6 +37,18 @@ class Accepted:
     values: dict[str, pa.Array]
 
 
+class ListChecker(Protocol):
+    """Checks one list in each record, as `ChildRows` does."""
+
+    path: str
+
+    def check(
+        self, parents: Batch, keys: Mapping[str, Cells], live: Mask
+    ) -> tuple[Mask, dict[int, tuple[str, str]]]: ...
+
+    def finish(self) -> None: ...
+
+
 class RowChecker:
     """One pass over a source, which sorts its rows into those accepted and those rejected.
 
@@ -52,6 +65,7 @@ class RowChecker:
         rejects: Rejects,
         *,
         keeps_rejected_keys: bool,
+        lists: Sequence[ListChecker] = (),
     ) -> None:
         self.plan, self.rules, self.mapper, self.rejects = plan, rules, mapper, rejects
         self.source, self.options, self.context = converters.source, converters.options, converters.context
@@ -59,21 +73,23 @@ class RowChecker:
         self.has_unreadable_key = False
         # The columns that every row so far has had.
         self.steady: set[str] | None = None
-        self.versions = VersionWatch(mapper.table, plan, self.options.timezone, self.source.unwanted)
-        self._converters = converters
+        self.versions = VersionWatch(mapper.table, plan, self.options.timezone, self.source)
+        self._converters, self._lists = converters, lists
         self._keeps_rejected_keys = keeps_rejected_keys
         self._part: int | None = None
         self._constants: dict[str, pa.Scalar] = {}
 
     def accepted(self, batches: Iterable[Batch], *, to_the_end: bool) -> Iterator[Accepted]:
         for batch in batches:
-            accepted = self._check(batch)
+            accepted = self.check(batch)
             self._converters.refuse_doubts(at_end=False)
             if not to_the_end and self.rejects.count >= _REJECTS_WORTH_FINDING:
                 self._stop_if_doomed()
             if len(accepted.rows):
                 yield accepted
         self._converters.refuse_doubts(at_end=True)
+        for each in self._lists:
+            each.finish()
 
     def _stop_if_doomed(self) -> None:
         if self.rejects.count <= self.options.rejects_allowed(self.read):
@@ -94,7 +110,7 @@ class RowChecker:
             self.mapper.refuse_lookalikes(self.source.name)
         self.rejects.refuse_excess(self.source, self.read, self.options)
 
-    def _check(self, batch: Batch) -> Accepted:
+    def check(self, batch: Batch) -> Accepted:
         rejects = [
             Reject(
                 row.row, None, None, row.reason, row.cells, _FOOTER_HINT * (row.has_one_cell and batch.rules.has_header)
@@ -121,13 +137,14 @@ class RowChecker:
         self.read += int(wanted.sum())
         live = np.ones(len(batch.rows), bool) if batch.deleted is None else ~batch.deleted
         good = self._reject(batch, converted, assigned, wanted, live, rejects)
+        flags = self._check_lists(batch, assigned, good, live)
         if live.any():
             always = {name for name in assigned if not (_absent(batch, assigned[name]) & live).any()}
             self.steady = always if self.steady is None else self.steady & always
 
         values = {name: result.values for name, result in converted.items()}
         self.versions.observe(values, wanted, good & live)
-        values[GONE] = pa.array(~live)
+        values |= flags | {GONE: pa.array(~live)}
         values |= {mark: pa.array(_absent(batch, assigned.get(name))) for name, mark in self.plan.marks.items()}
         if not self.plan.has_deletions:
             del values[GONE]
@@ -140,6 +157,31 @@ class RowChecker:
             return Accepted(rows, values)
         keep = pa.array(good)
         return Accepted(rows[good], {name: array.filter(keep) for name, array in values.items()})
+
+    def _check_lists(self, batch: Batch, assigned: dict[str, str], good: Mask, live: Mask) -> dict[str, pa.Array]:
+        """Take the parents of bad children out of `good`, and return the flags of the rows that have each list."""
+        flags = {}
+        for each in self._lists:
+            keys = {name: self._key_cells(batch, name, assigned.get(name)) for name in self.plan.key}
+            has_list, faults = each.check(batch, keys, good & live)
+            flags[self.plan.list_flags[each.path]] = pa.array(has_list)
+            rows = sorted(faults)
+            indices = batch.rows.searchsorted(rows)
+            good[indices] = False
+            raws = batch.raw(indices) if rows else []
+            self.rejects.add(
+                [
+                    Reject(row, each.path, raw.get(each.path), faults[row][0], raw, faults[row][1])
+                    for row, raw in zip(rows, raws, strict=True)
+                ]
+            )
+        return flags
+
+    def _key_cells(self, batch: Batch, column: str, name: str | None) -> Cells:
+        cells = batch.columns[name] if name else Cells(pa.nulls(len(batch.rows), pa.string()))
+        named = batch.named_values.get(column)
+        otherwise = named.text if named else pa.scalar(self.mapper.table.columns[column].constant, pa.string())
+        return Cells(pc.coalesce(cells.text, otherwise), cells.literal, json_strings=cells.json_strings)
 
     def _follow_plan(self, batch: Batch, assigned: dict[str, str]) -> None:
         """Start again if a new part has other columns, or a version turns up that the first records lacked."""

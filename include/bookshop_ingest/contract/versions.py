@@ -1,68 +1,86 @@
-"""What a load learns from, and asks of, a version that is a time."""
+"""What a load learns from, and asks of, its versions."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping
 from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bookshop_ingest.batches import Mask, mask, without
+from bookshop_ingest.batches import Mask, Source, mask, without
 from bookshop_ingest.contract.mapping import DEFAULT_VERSION, Plan
 from bookshop_ingest.contract.table import TIME_TYPES, Table
 from bookshop_ingest.contract.values.converted import Converted
 
 _CLOCKS_DIFFER_BY = timedelta(days=1)
+_RECENT_KEYS = 20
+INTEGER_TYPES = ("int2", "int4", "int8")
 
 
 class VersionWatch:
-    """Watches the versions of one pass over a source. It does nothing unless they are times.
+    """Watches the versions of one pass over a source, if they are times or integers. Keys are kept as text."""
 
-    :param unwanted: ranges of versions to pass over
-    """
-
-    def __init__(self, table: Table, plan: Plan, timezone: str, unwanted: Sequence[tuple[datetime, datetime]]) -> None:
+    def __init__(self, table: Table, plan: Plan, timezone: str, source: Source) -> None:
         kind = table.columns[plan.version].type.name if plan.version else None
-        self.highest: datetime | None = None
-        self.newest_key: list[str] | None = None
-        self._newest_accepted: datetime | None = None
-        self._name = plan.version if kind in TIME_TYPES else None
+        self.lowest: Any = None
+        self.newest_key: tuple[str, ...] | None = None
+        # The newest records that were read, whatever became of them, each as its version and its key.
+        self.recent: list[tuple[Any, tuple[str, ...]]] = []
+        self.has_expected_key = False
+        self._newest_accepted: Any = None
+        self._name = plan.version if kind in (*TIME_TYPES, *INTEGER_TYPES) else None
+        self._is_time = kind in TIME_TYPES
         self._key = plan.key
         self._zone: tzinfo = ZoneInfo(timezone) if kind == "timestamp" else UTC
-        self._unwanted = unwanted
+        self._unwanted, self._expected = source.unwanted, set(source.expected_keys)
+
+    @property
+    def highest(self) -> Any:
+        return self.recent[0][0] if self.recent else None
 
     def asked_for(self, converted: Mapping[str, Converted], size: int) -> Mask:
         wanted = np.ones(size, bool)
-        for start, end in self._unwanted if self._name else ():
+        for start, end in self._unwanted if self._is_time else ():
             moments = self._moments(converted[str(self._name)].values)
             wanted &= ~(mask(pc.greater_equal(moments, self._clock(start))) & mask(pc.less(moments, self._clock(end))))
         return wanted
 
     def reject_future(self, converted: MutableMapping[str, Converted]) -> None:
         """One mistyped year would win over every later change. Another version column may well lie ahead."""
-        if self._name == DEFAULT_VERSION:
+        if self._is_time and self._name == DEFAULT_VERSION:
             versions = converted[DEFAULT_VERSION]
             limit = self._clock(datetime.now(UTC) + _CLOCKS_DIFFER_BY)
             ahead = mask(pc.greater(self._moments(versions.values), limit))
             converted[DEFAULT_VERSION] = versions.rejecting(ahead, "is more than a day in the future")
 
     def observe(self, values: Mapping[str, pa.Array], wanted: Mask, accepted: Mask) -> None:
-        """Keep the highest version read, and the key of the newest row that was accepted."""
         if not self._name:
             return
-        moments = self._moments(values[self._name])
-        if highest := pc.max(without(moments, ~wanted)).as_py():
-            highest = highest.replace(tzinfo=self._zone)
-            self.highest = max(highest, self.highest or highest)
-        candidates = without(moments, ~accepted)
-        newest = pc.max(candidates)
-        if newest.is_valid and newest.as_py() >= (self._newest_accepted or datetime.min):
-            index = pc.index(candidates, newest).as_py()
-            self._newest_accepted = newest.as_py()
-            self.newest_key = [str(values[name][index].as_py()) for name in self._key]
+        if self._expected and not self.has_expected_key:
+            self.has_expected_key = not self._expected.isdisjoint(self._keys(values, np.arange(len(wanted))))
+        versions = without(self._moments(values[self._name]) if self._is_time else values[self._name], ~wanted)
+        if versions.null_count == len(versions):
+            return
+        lowest = self._version(pc.min(versions))
+        self.lowest = lowest if self.lowest is None else min(lowest, self.lowest)
+        newest = pc.top_k_unstable(versions, min(_RECENT_KEYS, len(versions) - versions.null_count))
+        found = zip(map(self._version, versions.take(newest)), self._keys(values, newest), strict=True)
+        self.recent = sorted([*self.recent, *found], reverse=True)[:_RECENT_KEYS]
+        candidates = without(versions, ~accepted)
+        best = pc.max(candidates)
+        if best.is_valid and (self._newest_accepted is None or best.as_py() >= self._newest_accepted):
+            self._newest_accepted = best.as_py()
+            [self.newest_key] = self._keys(values, [pc.index(candidates, best).as_py()])
+
+    def _keys(self, values: Mapping[str, pa.Array], indices: Any) -> list[tuple[str, ...]]:
+        return list(zip(*(map(str, values[name].take(indices).to_pylist()) for name in self._key), strict=True))
+
+    def _version(self, value: pa.Scalar) -> Any:
+        return value.as_py().replace(tzinfo=self._zone) if self._is_time else value.as_py()
 
     def _moments(self, versions: pa.Array) -> pa.Array:
         return versions.cast(pa.timestamp("us"))

@@ -7,109 +7,188 @@ and no connection.
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
-from dataclasses import replace
-from datetime import UTC, datetime
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
-import httpx
 import numpy as np
 
 from bookshop_ingest.batches import LIVE_RECORDS, Batch, FormatRules, Source
+from bookshop_ingest.contract.deletions import mark_deletions
 from bookshop_ingest.contract.mapping import is_versioned_by_time, keyless
 from bookshop_ingest.errors import Refusal, TableReset
+from bookshop_ingest.feeds.watermark import FilterBroken, FilterDoubted, Marks, Unmarked, Watermark
 from bookshop_ingest.json_text import as_json_record, too_deep
 from bookshop_ingest.limits import MIB
 from bookshop_ingest.load.attempt import Load
 from bookshop_ingest.load.progress import Progress
 from bookshop_ingest.load.run import FeedRun
-from bookshop_ingest.load.watermark import Unmarked, Watermark, resume_at
 from bookshop_ingest.pipeline import Spool
 from bookshop_ingest.records import chunks, dig, to_batches
 from bookshop_ingest.sources.api.client import Client
-from bookshop_ingest.sources.api.paging import PAGERS
-from bookshop_ingest.sources.api.settings import Api, ApiSettings
+from bookshop_ingest.sources.api.fetch import RecordsClient
+from bookshop_ingest.sources.api.paging import pager_for
+from bookshop_ingest.sources.api.paging.pager import Learnt
+from bookshop_ingest.sources.api.queries import OVERLAP, Endpoint
+from bookshop_ingest.sources.api.settings import ApiSettings, source_names
 from bookshop_ingest.sources.api.span import Range, Span
-from bookshop_ingest.sources.api.windows import OVERLAP, Window, read_range
+from bookshop_ingest.sources.api.windows import RangeReader, Window
 
 log = logging.getLogger(__name__)
 
 _FAR_FUTURE = datetime(9999, 1, 1, tzinfo=UTC)
 _BATCH_BYTES = 4 * MIB
+_JITTER = timedelta(hours=6)
+
+# A user's own reader, which is given a client and the two ends of a range.
+Records: TypeAlias = Callable[[RecordsClient, Any, datetime], Iterable[Any]]
 
 
-def plan_span(run: FeedRun, api: Api, asked: Range) -> Span:
-    started = datetime.now(UTC)
-    if not run.table.key:
-        raise keyless(run.table, run.source)
-    if asked.since or asked.until:
-        return Span(asked.since, asked.until, started)
-    watermark = resume_at(run, api.server)
-    since = (watermark - asked.lookback).replace(microsecond=0) if watermark else None
-    return Span(since, None, started, watermark, is_routine=True)
+@dataclass
+class ApiFeed:
+    """What one task reads from one endpoint."""
 
+    run: FeedRun
+    client: Client
+    path: str
+    asked: Range
 
-def load_pages(run: FeedRun, client: Client, endpoint: str, asked: Range) -> None:
-    with suppress(TableReset):
-        return _load_span(run, client, endpoint, plan_span(run, client.api, asked))
-    # The table lost rows during that read, so this one takes everything.
-    with run.locked():
-        span = plan_span(run, client.api, asked)
-    return _load_span(run, client, endpoint, span)
+    def __post_init__(self) -> None:
+        run, self.settings = self.run, self.client.api.settings
+        self.endpoint = Endpoint(self.client.api, self.path)
+        sources, are_integers = source_names(run.feed.conn_id, self.path), self.settings.time_format == "integer"
+        self.marks = Marks(run, sources, self.endpoint.owner, are_integers, self.asked.lookback)
+        self._learnt = Learnt()
+        run.is_whole = not (self.asked.since or self.asked.until)
+
+    def plan(self) -> Span:
+        """The range that the next read is to ask for."""
+        run, asked, started = self.run, self.asked, datetime.now(UTC)
+        self._refuse_misfit()
+        if asked.since or asked.until:
+            return Span(asked.since or asked.beginning(started), asked.until, started)
+        everything, stored = Span(asked.beginning(started), None, started, is_routine=True), self.marks.to_resume()
+        self._learnt = Learnt()
+        if stored is None:
+            return everything
+        last = stored.bookmark
+        if last.is_doubted:
+            run.notes.append(
+                "None of the last read's newest records came back, so the API's filter is not trusted: "
+                "everything is read, and nothing is deleted"
+            )
+            return replace(everything, expected_keys=last.recent_keys, is_doubted=True)
+        every = asked.full_read_every
+        # A run may start a little earlier in the day than the last full read did.
+        if every is not None and (
+            not last.full_read_at or started - last.full_read_at >= every - min(every / 10, _JITTER)
+        ):
+            return everything
+        self._learnt.first_page = last.first_page
+        since = self.marks.behind(stored.version)
+        return Span(since, None, started, stored.version, is_routine=True, expected_keys=last.recent_keys)
+
+    def load(self, records: Records | None = None) -> None:
+        with suppress(TableReset, FilterDoubted):
+            return self._load_span(self.plan(), records)
+        # The table lost rows during that read, or the filter failed, so this one takes everything.
+        with self.run.locked():
+            span = self.plan()
+        return self._load_span(span, records)
+
+    @contextmanager
+    def progress(self, span: Span) -> Iterator[Progress]:
+        """What a load of the span moves. A doubt about the filter is kept, since the load is rolled back."""
+        run = self.run
+        try:
+            if span.is_routine:
+                deletes = bool(run.options.snapshot) and span.is_full_read and not span.is_doubted
+                yield Watermark(run, run.falling_versions, deletes, marks=self.marks, span=span, learnt=self._learnt)
+            else:
+                yield Unmarked(run)
+        except (FilterDoubted, FilterBroken) as error:
+            self.marks.set_doubt(is_doubted=isinstance(error, FilterDoubted))
+            raise
+
+    def _refuse_misfit(self) -> None:
+        run, asked = self.run, self.asked
+        if not run.table.key:
+            raise keyless(run.table, run.source)
+        if self.marks.are_integers and (asked.since or asked.until or asked.start or self.settings.max_days):
+            raise Refusal('time_format="integer" takes no times; leave out since=, until=, start= and max_days')
+        if run.options.snapshot and asked.start and not self.marks.can_be_kept:
+            raise Refusal(
+                f"snapshot=True would delete the rows from before start=, as {run.table.name} has no version by which "
+                "to tell them; give it a version column, or leave out one of the two"
+            )
+
+    def _load_span(self, span: Span, records: Records | None) -> None:
+        run, load = self.run, Load(self.run, self.run.source)
+        with load.failures_recorded(), self.progress(span) as progress:
+            if span.until and not (records or self.marks.can_be_kept or self.endpoint.takes_until):
+                raise Refusal(
+                    f"until= cannot be applied to {run.source}; set until_param, or give the table a version column"
+                )
+            log.info("Reading %s from %s to %s", run.source, span.since or "the start", span.until or "now")
+            with closing(self._pages(load, span, records)) as pages:
+                _load_pages(load, pages, record_rules(self.settings), progress, span)
+
+    def _pages(self, load: Load, span: Span, records: Records | None) -> Generator[list[Any], None, None]:
+        pager = replace(pager_for(self.client, self.settings, _key_reader(load)), learnt=self._learnt)
+        for window in self._windows(span):
+            if records:
+                own = records(RecordsClient(self.client), window.start, window.end or span.started)
+                yield from _in_pages(own, self.run.source)
+            else:
+                yield from RangeReader(pager, self.endpoint).read(window)
+
+    def _windows(self, span: Span) -> Iterator[Window]:
+        start, end = span.since, min(span.until or span.started, span.started)
+        is_endless = span.is_routine and not self.marks.can_be_kept and not self.endpoint.needs_bounds
+        if isinstance(start, int) or self.marks.are_integers or is_endless:
+            yield Window(start, None)
+        else:
+            if start and not span.is_routine and not self.endpoint.takes_until:
+                start -= OVERLAP  # The API may leave out the bound itself. Windows and the lookback allow for that.
+            yield Window(start, max(end, start or end))
+        if self.run.options.snapshot and span.is_full_read and is_versioned_by_time(self.run.table, self.run.options):
+            # A record that was edited during the read may have left every window, and would be taken for deleted.
+            yield Window(self.marks.behind(span.started), datetime.now(UTC))
 
 
 def load_records(run: FeedRun, records: Iterable[Any]) -> None:
+    """Records already in hand."""
     load = Load(run, run.source)
     with load.failures_recorded():
-        try:
-            pages = chunks(map(as_json_record, records), 100)
-            _load_pages(load, pages, LIVE_RECORDS, Unmarked(run, run.falling_versions))
-        except RecursionError:
-            raise too_deep(run.source) from None
+        progress = Unmarked(run, run.falling_versions, are_all=bool(run.options.snapshot))
+        _load_pages(load, _in_pages(records, run.source), LIVE_RECORDS, progress)
 
 
-def progress_of(run: FeedRun, api: Api, span: Span) -> Progress:
-    if not span.is_routine:
-        return Unmarked(run)
-    return Watermark(run, run.falling_versions, server=api.server, started=span.started, resumed_at=span.resumed_at)
+def _in_pages(records: Iterable[Any], source: str) -> Iterator[list[Any]]:
+    try:
+        yield from chunks(map(as_json_record, records), 100)
+    except RecursionError:
+        raise too_deep(source) from None
 
 
-def unwanted_versions(span: Span) -> list[tuple[datetime, datetime]]:
+def _unwanted_versions(span: Span) -> list[tuple[datetime, datetime]]:
     """The API may send these, as it is asked for a little more than the span, or cannot be given its end."""
     unwanted = [(span.until, _FAR_FUTURE)] if span.until else []
-    if span.since and not span.is_routine:
+    if isinstance(span.since, datetime) and not span.is_routine:
         unwanted.append((span.since - OVERLAP, span.since))
     return unwanted
 
 
 def record_rules(settings: ApiSettings) -> FormatRules:
-    return replace(LIVE_RECORDS, time_unit="s" if settings.time_format == "unix" else None)
+    return replace(LIVE_RECORDS, time_unit={"unix": "s", "unix_ms": "ms"}.get(settings.time_format))
 
 
-def _load_span(run: FeedRun, client: Client, endpoint: str, span: Span) -> None:
-    settings = client.api.settings
-    load = Load(run, run.source)
-    with load.failures_recorded():
-        url = httpx.URL(client.api.url(endpoint))
-        is_versioned = is_versioned_by_time(run.table, run.options)
-        if not is_versioned and span.until and not settings.until_param:
-            raise Refusal(
-                f"until= cannot be applied to {run.source}; set until_param, or give the table a version column"
-            )
-        log.info("Reading %s from %s to %s", run.source, span.since or "the start", span.until or "now")
-        window = Window(None, None) if span.is_routine and not is_versioned else _window(span, settings)
-        with closing(read_range(PAGERS[settings.paging](client, _key_reader(load)), url, window)) as pages:
-            progress = progress_of(run, client.api, span)
-            _load_pages(load, pages, record_rules(settings), progress, unwanted_versions(span))
-
-
-def _window(span: Span, settings: ApiSettings) -> Window:
-    start, end = span.since, min(span.until or span.started, span.started)
-    if start and not span.is_routine and not settings.until_param:
-        start -= OVERLAP  # The API may leave out the bound itself. Windows and the lookback allow for that already.
-    return Window(start, max(end, start or end))
+def within(source: Source, span: Span) -> Source:
+    """The source, with what its span says of the records that it should and should not hold."""
+    return replace(source, unwanted=_unwanted_versions(span), expected_keys=span.expected_keys)
 
 
 def _load_pages(
@@ -117,22 +196,22 @@ def _load_pages(
     pages: Iterable[list[Any]],
     rules: FormatRules,
     progress: Progress,
-    unwanted: Sequence[tuple[datetime, datetime]] = (),
+    span: Span | None = None,
 ) -> None:
     with Spool[Batch]() as batches:
-        source = Source(load.source_name, lambda context: iter(batches), unwanted=unwanted)
-        read = 0
+        source = Source(load.source_name, lambda context: iter(batches))
+        read, deleted_path = 0, load.run.options.deleted_path
         with load.run.disconnected():
             for records in _regrouped(pages, load.run.options.batch_rows):
                 load.run.warehouse.stop_if_cancelled()
                 rows = np.arange(read + 1, read + len(records) + 1)
                 for batch in to_batches(records, rows, source=source.name, names=load.context.names, rules=rules):
                     # A wrong table should not cost the whole read.
-                    if not batches and not load.mapper.plan(batch, source).key:
+                    if not batches and not load.mapper.plan(mark_deletions(batch, deleted_path, source), source).key:
                         raise keyless(load.run.table, source.name)
                     batches.append(batch)
                 read += len(records)
-        load.load(source, progress)
+        load.load(within(source, span) if span else source, progress)
 
 
 def _regrouped(pages: Iterable[list[Any]], size: int) -> Iterator[list[Any]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,7 +13,7 @@ from pathlib import PurePath
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bookshop_ingest.batches import Batch, Cells, ReadContext, Rows, matches
+from bookshop_ingest.batches import Batch, Cells, ReadContext, Rows, Source, matches
 from bookshop_ingest.contract.mapping import DEFAULT_VERSION
 from bookshop_ingest.contract.table import Column, ColumnType
 from bookshop_ingest.contract.values.columns import Converters
@@ -67,6 +67,25 @@ def describe(file: StoredFile, options: Options, table: str | None = None, patte
         fetcher.offer(file.name, [file])
         source = fetcher.fetch(file.name).source
         batches = list(_first_rows(source.read(context)))
+    stem = snake_case(PurePath(file.name).name.split(".")[0])
+    return table_file(source, batches, options, spellings(table)[-1] if table else ["raw", stem]).sql
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """:param key: the column that looks like the key, and its type"""
+
+    sql: str
+    name: str
+    key: tuple[str, str] | None
+    columns: Mapping[str, str]
+
+
+def table_file(
+    source: Source, batches: Sequence[Batch], options: Options, table: Sequence[str], parent: Suggestion | None = None
+) -> Suggestion:
+    """:param parent: the table whose children these rows are"""
+    context = ReadContext()
     new_converters = partial(Converters, source, options, context, batches[0].rules)
     rows, samples = sum(len(batch.rows) for batch in batches), dict[str, _Sample]()
     for batch in batches:
@@ -76,7 +95,7 @@ def describe(file: StoredFile, options: Options, table: str | None = None, patte
     lines, key, taken = [], None, {"_load_id", "ctid", "xmin", "xmax", "cmin", "cmax", "tableoid"}
     headers = list(map(normalise, samples))
     for header, sample in samples.items():
-        name = _snake_case(header)
+        name = snake_case(header)
         if len(name.encode()) > 63 or name in taken or headers.count(normalise(header)) > 1:
             name = header if header not in taken and len(header.encode()) <= 63 else f"column_{len(taken)}"
         taken.add(name)
@@ -86,28 +105,38 @@ def describe(file: StoredFile, options: Options, table: str | None = None, patte
         values = sample.values
         if name == DEFAULT_VERSION:
             remarks.append("the version: its highest value wins, and a row without one is rejected")
-        if key is None and re.search(r"(^|_)(id|isbn\d*|sku|key)$", name) and 0 < rows == len(values.unique()):
-            key, kind = name, f"{kind} primary key"
+        if not (key or parent) and re.search(r"(^|_)(id|isbn\d*|sku|key)$", name) and 0 < rows == len(values.unique()):
+            key, kind = (name, kind), f"{kind} primary key"
         lines.append((_identifier(name), kind, "; ".join(remarks)))
+    types = {name: kind for name, kind, _ in lines}
+    if parent and parent.key:
+        link = f"{parent.key[1]} not null references {parent.name}"
+        lines = [("parent_id", link, ""), ("_position", "integer not null", "its place in the list, from 1"), *lines]
     lines.append(("_load_id", "bigint", "names each row's load, so that a corrected file can replace its rows"))
 
-    *schema, stem = spellings(table)[-1] if table else ("raw", _snake_case(PurePath(file.name).name.split(".")[0]))
-    width = max(len(name) for name, _, _ in lines)
+    if parent:
+        lines.append(("primary key (parent_id, _position)", "", ""))
+    schema, qualified = table[:-1], ".".join(map(_identifier, table))
+    width = max(len(name) for name, kind, _ in lines if kind)
     body = [
-        f"    {name:<{width}} {kind}{',' if n < len(lines) else ''}{f'  -- {remark}' if remark else ''}"
+        f"    {f'{name:<{width}} {kind}'.rstrip()}{',' if n < len(lines) else ''}{f'  -- {remark}' if remark else ''}"
         for n, (name, kind, remark) in enumerate(lines, 1)
     ]
-    return "\n".join(
+    keyless = (
+        "Its rows are replaced with their parent." if parent else "With no primary key, each file's rows are appended."
+    )
+    sql = "\n".join(
         [
             f"-- A guess from {rows:,} rows. Check the types, and add `not null` where a value is required.",
-            "-- Rows merge on the primary key." if key else "-- With no primary key, each file's rows are appended.",
+            "-- Rows merge on the primary key." if key else f"-- {keyless}",
             *(f"create schema if not exists {_identifier(name)};" for name in schema),
             "",
-            f"create table if not exists {'.'.join(map(_identifier, [*schema, stem]))} (",
+            f"create table if not exists {qualified} (",
             *body,
             ");",
         ]
     )
+    return Suggestion(sql, qualified, key, types)
 
 
 def _first_rows(batches: Iterator[Batch]) -> Iterator[Batch]:
@@ -163,7 +192,7 @@ def _numeric(values: pa.Array) -> str:
     return "numeric(18, 2)" if 0 < scale <= 2 and pc.max(pc.utf8_length(values)).as_py() < 16 else "numeric"
 
 
-def _snake_case(header: str) -> str:
+def snake_case(header: str) -> str:
     spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", unicodedata.normalize("NFKC", header))
     words = re.sub(r"[\W_]+", "_", spaced).strip("_").lower()
     return "_" * header.startswith("_") + words if words else header

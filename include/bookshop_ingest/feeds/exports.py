@@ -12,16 +12,16 @@ from datetime import timedelta
 from typing import Any
 
 from bookshop_ingest.batches import LIVE_RECORDS, Batch, FormatRules, ReadContext, Source
-from bookshop_ingest.errors import EmptyFile, LoadError, Refusal, room_on_disk
-from bookshop_ingest.feeds.api import plan_span, progress_of, record_rules, unwanted_versions
+from bookshop_ingest.errors import EmptyFile, LoadError, Outage, Refusal, room_on_disk
+from bookshop_ingest.feeds.api import ApiFeed, record_rules, within
+from bookshop_ingest.feeds.watermark import FilterDoubted
 from bookshop_ingest.load.attempt import Load
-from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.options import Options
 from bookshop_ingest.records import to_records
 from bookshop_ingest.sources.api import exports
 from bookshop_ingest.sources.api.client import Client
 from bookshop_ingest.sources.api.exports import Ticket
-from bookshop_ingest.sources.api.span import Range, Span
+from bookshop_ingest.sources.api.span import Span
 from bookshop_ingest.sources.files.name_values import NameValues
 from bookshop_ingest.sources.files.parts import FileParts
 from bookshop_ingest.sources.files.shelf import Shelf, Shelved
@@ -31,15 +31,14 @@ from bookshop_ingest.sources.files.shelf import Shelf, Shelved
 class ExportOrder:
     """What a task asks of the API.
 
-    :param conn_id: with `api`, lets another process cancel the job
+    :param conn_id: with `api` and `warehouse_conn_id`, lets another process cancel the job
     :param round: tells a cleared task, which starts a new job, from a retry, which takes up the old one
     """
 
-    endpoint: str
-    asked: Range
     timeout: timedelta
     conn_id: str
     api: dict[str, Any]
+    warehouse_conn_id: str
     round: int | None
 
 
@@ -47,16 +46,24 @@ class ExportOrder:
 class ExportFeed:
     """One task's dealings with its job. A wait that fails is in the ledger, and leaves no job behind."""
 
-    run: FeedRun
-    client: Client
+    feed: ApiFeed
     job_id: str | None = None
+
+    def __post_init__(self) -> None:
+        self.run, self.client = self.feed.run, self.feed.client
 
     def claim(self, order: ExportOrder, stored: Ticket | None, save: Callable[[Ticket], None]) -> Ticket:
         """The job of an earlier try if it is still of use, and otherwise a new one."""
         with Load(self.run, self.run.source).failures_recorded():
-            span = plan_span(self.run, self.client.api, order.asked)
+            span, asked = self.feed.plan(), self.feed.asked
             # A job that took up from a watermark is of no use once the table has lost that.
-            request = [self.run.source, order.asked.since, order.asked.until, order.round, span.since is None]
+            request = [
+                self.run.source,
+                asked.since,
+                asked.until,
+                order.round,
+                span.is_full_read if span.is_routine else not span.since,
+            ]
             wanted = Ticket(
                 request=str(request),
                 key=str(uuid.uuid4()),
@@ -64,9 +71,10 @@ class ExportFeed:
                 deadline=time.time() + order.timeout.total_seconds(),
                 conn_id=order.conn_id,
                 api=order.api,
-                endpoint=order.endpoint,
+                endpoint=self.feed.path.partition("?")[0],
+                warehouse_conn_id=order.warehouse_conn_id,
             )
-            ticket = exports.claim(self.client, wanted, stored, save)
+            ticket = exports.claim(self.client, self.feed.path, wanted, stored, save)
         self.job_id = ticket.job_id
         return ticket
 
@@ -74,7 +82,7 @@ class ExportFeed:
         with self._waiting(), self.run.disconnected():
             exports.wait(self.client, str(self.job_id), poll_interval=poll_seconds, deadline=ticket.deadline)
 
-    def resume(self, event: dict[str, Any], ticket: Ticket | None, asked: Range) -> Span:
+    def resume(self, event: dict[str, Any], ticket: Ticket | None) -> Span:
         """Take the triggerer's word on how the wait ended, and return the span that the job covers."""
         self.job_id, reason = event["job_id"], event.get("reason", "")
         with self._waiting():
@@ -82,7 +90,7 @@ class ExportFeed:
                 raise Refusal(reason)
             exports.Job(event["job_id"], exports.Status(event["status"]), reason).raise_unless_ready()
         # Only the ticket knows when the job began, and so how far the watermark may move.
-        return ticket.span if ticket else replace(plan_span(self.run, self.client.api, asked), is_routine=False)
+        return ticket.span if ticket else replace(self.feed.plan(), is_routine=False)
 
     def load(self, span: Span) -> None:
         run, api = self.run, self.client.api
@@ -93,8 +101,14 @@ class ExportFeed:
                 result = _result(self.client, str(self.job_id), run.source, load.context, run.options, rules)
                 source = downloaded.enter_context(result)
             load.context.note(f"Export {self.job_id}")
-            progress = progress_of(run, api, span)
-            load.load(replace(source, unwanted=unwanted_versions(span)), progress)
+            try:
+                with self.feed.progress(span) as progress:
+                    load.load(within(source, span), progress)
+            except FilterDoubted:
+                raise Outage(
+                    f"The export of {run.source} lacks the last read's newest records, so its filter is not trusted; "
+                    "try again, which exports everything"
+                ) from None
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from itertools import chain
@@ -14,6 +14,8 @@ from typing import Any
 import psycopg
 
 from bookshop_ingest.batches import FormatRules, Source
+from bookshop_ingest.contract.children import ChildRows
+from bookshop_ingest.contract.deletions import with_deletions
 from bookshop_ingest.contract.mapping import Mapper, keyless
 from bookshop_ingest.contract.rejects import Rejects
 from bookshop_ingest.contract.rows import RowChecker
@@ -48,10 +50,11 @@ class Load:
         self._started_at, self._clock = datetime.now(UTC), time.monotonic()
         self._rejects = Rejects()
         self._checker: RowChecker | None = None
+        self._spools = ExitStack()
 
     @contextmanager
     def failures_recorded(self) -> Iterator[None]:
-        with self._rejects, sparing_collections():
+        with self._rejects, self._spools, sparing_collections():
             try:
                 with translated_errors(self.run.table.name), room_on_disk(self.source_name):
                     yield
@@ -65,7 +68,7 @@ class Load:
             with self.run.locked() as connection:
                 if progress.is_done(connection):
                     raise NotYet("Already loaded")
-                receipt = self._load(connection, source, progress)
+                receipt = self._load(connection, with_deletions(source, self.run.options.deleted_path), progress)
                 self.run.warehouse.stop_if_cancelled()
         except NotYet as reason:
             self.run.notes.append(str(reason))
@@ -74,6 +77,7 @@ class Load:
 
     def stage_aside(self, connection: Connection, source: Source, stage: str) -> None:
         """Put a source's keyed rows into a stage of their own, only to be compared with."""
+        source = with_deletions(source, self.run.options.deleted_path)
         converters = Converters(source, replace(self.run.options, max_rejected=float("inf")), self.context)
         with self._rejects:
             while True:
@@ -117,7 +121,10 @@ class Load:
             )
         entry |= progress.advance(connection, load_id, result, self._checker)
         if watermark := entry.get("watermark"):
-            receipt = replace(receipt, watermark=watermark.astimezone(UTC).isoformat())
+            number = entry["bookmark"]["number"]
+            receipt = replace(
+                receipt, watermark=watermark.astimezone(UTC).isoformat() if number is None else str(number)
+            )
         self._record(connection, receipt, entry)
         return receipt
 
@@ -126,6 +133,7 @@ class Load:
     ) -> tuple[Changes, dict[str, Any]]:
         """The changes, and values for the load's row in the ledger."""
         converters = Converters(source, self.run.options, self.context)
+        children = [self._spools.enter_context(ChildRows(child, converters)) for child in self.run.children]
         may_copy_directly = True
         while True:
             batches = source.read(self.context)
@@ -135,10 +143,18 @@ class Load:
             plan = self.mapper.plan(first, source)
             mode = progress.mode(connection, plan, self.mapper, first)
             self._rejects.clear()
+            for child in children:
+                child.clear()
             self._checker = RowChecker(
-                plan, first.rules, self.mapper, converters, self._rejects, keeps_rejected_keys=mode.deletes_missing_keys
+                plan,
+                first.rules,
+                self.mapper,
+                converters,
+                self._rejects,
+                keeps_rejected_keys=mode.needs_rejected_keys,
+                lists=children,
             )
-            writer = self._writer(connection, self._checker, load_id)
+            writer = self._writer(connection, self._checker, load_id, children)
             wanted = (batch for batch in chain([first], batches) if batch.part not in mode.left_out)
             is_direct = (
                 may_copy_directly
@@ -160,6 +176,8 @@ class Load:
                 may_copy_directly = False  # The stage can tell which rows are at fault.
                 continue
             self.mapper.add_notes(self.context)
+            for child in children:
+                child.add_notes()
             return changes, self._remember(connection, writer, mode, changes)
 
     def _refuse_renamed_field(self, rules: FormatRules) -> None:
@@ -167,7 +185,9 @@ class Load:
         if self._checker and self._checker.steady is not None and not rules.has_fixed_fields:
             self.mapper.refuse_renamed(self.source_name, known.steady_columns or (), known.other_names)
 
-    def _writer(self, connection: Connection, checker: RowChecker, load_id: int) -> Writer:
+    def _writer(
+        self, connection: Connection, checker: RowChecker, load_id: int, children: Sequence[ChildRows] = ()
+    ) -> Writer:
         run = self.run
         return Writer(
             connection,
@@ -176,6 +196,7 @@ class Load:
             run.foreign_columns,
             run.warehouse.stop_if_cancelled,
             run.destination.is_dry_run,
+            children,
         )
 
     def _remember(self, connection: Connection, writer: Writer, mode: Mode, changes: Changes) -> dict[str, Any]:
@@ -215,6 +236,7 @@ class Load:
             unchanged=changes.unchanged,
             superseded=changes.superseded,
             deleted=changes.deleted,
+            children=changes.children,
             rejected=self._rejects.count,
             encoding=self.context.encoding,
             notes=tuple(self.context.notes),
@@ -232,6 +254,7 @@ class Load:
             "started_at": self._started_at,
             "etag": self._etag,
             "notes": list(receipt.notes),
+            "children": receipt.children or None,
             "reject_causes": self._rejects.summary(),
             **{name: getattr(receipt, name) for name in (*COUNTS, "source", "encoding")},
             **entry,

@@ -43,6 +43,7 @@ class Changes:
     deleted: int = 0
     places: Sequence[str] | None = None
     overwrote_newer: bool = False
+    children: dict[str, dict[str, int]] = field(default_factory=dict)
 
     @property
     def are_none(self) -> bool:
@@ -54,6 +55,7 @@ class Mode(ABC):
     """:param left_out: the parts of the source that are not to load"""
 
     deletes_missing_keys: ClassVar[bool] = False
+    needs_rejected_keys: ClassVar[bool] = False
     left_out: Collection[int] = ()
 
     def can_copy_directly(self, writer: Writer, *, is_empty: bool) -> bool:
@@ -144,6 +146,7 @@ class Merge(Mode):
         updated = stage.update_changed() if found["changed"] or found["in doubt"] else Written()
         deleted = stage.delete_gone() if stage.has_deletions and (found["gone"] or found["in doubt"]) else 0
         inserted = stage.insert_new() if found["new"] else Written()
+        stage.replace_children()
         if stage.version and writer.table.has_triggers and precedence.by_version and stage.has_lost_versions():
             raise Refusal(
                 f"A trigger on {writer.table.name} overwrites {stage.version}, so later changes would lose to it; "
@@ -159,6 +162,7 @@ class Merge(Mode):
             superseded=superseded + found["stale"],
             places=inserted.places or updated.places,
             overwrote_newer=bool(found["in doubt"]),
+            children={child.table.name: dict(child.counts) for child in writer.children.values()},
         )
 
     def _shares_only_the_version(self, stage: Stage) -> bool:
@@ -180,6 +184,7 @@ class Snapshot(Merge):
     """
 
     deletes_missing_keys: ClassVar[bool] = True
+    needs_rejected_keys: ClassVar[bool] = True
     precedence: Precedence = field(default_factory=lambda: Precedence(by_version=False))
     stage_rival: Callable[[str], str | None] | None = None
     must_end_with_line_end: bool = False
@@ -230,3 +235,50 @@ class Snapshot(Merge):
                 "ask for the file again, or end its last line"
             )
         return stage.delete_missing()
+
+
+@dataclass(kw_only=True)
+class FullRead(Merge):
+    """Merges all that an API lists, and sees what the routine reads cannot.
+
+    :param deletes: the rows that it no longer lists are to go
+    :param started: a row with a later version came from another read
+    :param seen_before: the routine reads should have brought every record below this version
+    """
+
+    needs_rejected_keys: ClassVar[bool] = True
+    deletes: bool = False
+    started: datetime | None = None
+    seen_before: datetime | int | None = None
+
+    def write(self, writer: Writer, batches: Iterable[Batch]) -> Changes:
+        stage, note = writer.stage(batches), writer.checker.context.note
+        deleted = self._delete_unlisted(writer, stage) if self.deletes else 0
+        if not self.deletes and not self.columns_of_others and (unlisted := stage.count_missing()[0]):
+            note(f"The API no longer lists {unlisted:,} of the table's rows")
+        if writer.checker.rejects.count:
+            writer.staged -= stage.drop_placeholders()
+        changes = self._merge(writer, stage)
+        if self.seen_before is not None and stage.version and (missed := stage.count_changes_before(self.seen_before)):
+            note(f"The routine reads had missed {missed:,} rows")
+        return replace(changes, deleted=changes.deleted + deleted)
+
+    def _delete_unlisted(self, writer: Writer, stage: Stage) -> int:
+        """APIs hide old records, so only rows among the versions that were returned can be told to be gone."""
+        checker, within = writer.checker, stage.among_versions(self.started)
+        if checker.has_unreadable_key:
+            checker.context.note("Nothing was deleted, as a rejected row has no readable key")
+            return 0
+        (unlisted, total), (gone, _) = stage.count_missing(), stage.count_missing(within=within)
+        if unlisted:
+            spared = f", of which {unlisted - gone:,} lie outside the versions that it returned, and stay"
+            checker.context.note(
+                f"The API no longer lists {unlisted:,} of the table's rows{spared * (gone < unlisted)}"
+            )
+        if gone > checker.options.deletions_allowed(total):
+            checker.refuse_bad_source()  # That is the likelier cause.
+            raise Refusal(
+                f"{writer.source.name} would delete {gone:,} of the {total:,} rows in {writer.table.name}, past "
+                f"max_deleted={checker.options.max_deleted:g}; check that the API lists them all, or raise max_deleted="
+            )
+        return stage.delete_missing(within) if gone else 0

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import psycopg
 
+from bookshop_ingest.contract.children import ChildTable
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.errors import LoadError, Outage, Refusal
 from bookshop_ingest.load.agreement import look_closer
 from bookshop_ingest.masking import mask_secrets
 from bookshop_ingest.options import Options
 from bookshop_ingest.postgres import ddl, witnesses
-from bookshop_ingest.postgres.catalogue import hold_definition, read_table
+from bookshop_ingest.postgres.catalogue import foreign_key, hold_definition, is_empty, read_table
 from bookshop_ingest.postgres.database import Connection, Warehouse, locked_transaction, translated_errors
 from bookshop_ingest.postgres.ledger import feeds, rejects, tables
 from bookshop_ingest.postgres.ledger.entries import Feed, Task
@@ -34,6 +36,7 @@ class Destination:
 
     :param target: a table's name, or the file that makes it
     :param is_dry_run: do all that a load does, and then roll it back
+    :param folders: where the files of child tables are sought
     """
 
     warehouse: Warehouse
@@ -41,6 +44,7 @@ class Destination:
     options: Options = field(default_factory=Options)
     task: Task = field(default_factory=Task)
     is_dry_run: bool = False
+    folders: Sequence[Path] = ()
 
 
 class FeedRun:
@@ -65,7 +69,8 @@ class FeedRun:
         self.closer_looks = 0
         self.falling_versions: FallingVersions | None = None
         self.is_deferred = False
-        self._is_whole = is_whole
+        self.is_whole = is_whole
+        self.children: list[ChildTable] = []
         self._connection = ExitStack()
 
     @property
@@ -93,6 +98,7 @@ class FeedRun:
                 self._record_failure(error)
                 raise
             if not self.is_deferred:
+                self._note_children()
                 self._finish("success")
 
     @contextmanager
@@ -127,6 +133,31 @@ class FeedRun:
             with self.locked(is_start=True):
                 if self.options.reload:
                     self.falling_versions = FallingVersions(self.id, self.state.next_transaction)
+        if self.options.children:
+            self._prepare_children()
+
+    def _prepare_children(self) -> None:
+        with self.warehouse.connect() as connection:
+            for path, written in (self.options.children or {}).items():
+                table = prepare_table(connection, ddl.resolve_table(written, self.destination.folders))
+                self.children.append(ChildTable(path, table, foreign_key(connection, table, self.table)))
+                had_rows = self.known.children.get(table.name)
+                lacks_rows = had_rows is None or (had_rows and is_empty(connection, table))
+                if lacks_rows and self.is_whole and not self.state.is_empty:
+                    self.notes.append(
+                        f"{table.name} is new to this feed or has been emptied, so its parents load again"
+                    )
+                    self.options = replace(self.options, reload=True)
+        if len({child.table.oid for child in self.children}) < len(self.children):
+            raise Refusal(
+                "children= gives two lists the same table, where each would replace the other; give each its own"
+            )
+
+    def _note_children(self) -> None:
+        if self.is_whole and (self.children or self.known.children):
+            with self.warehouse.connect() as connection:
+                have_rows = {child.table.name: not is_empty(connection, child.table) for child in self.children}
+                feeds.note_children(connection, self.known.feed_id, have_rows)
 
     def _read_table(self, connection: Connection, table: Table) -> None:
         if table.may_hide_rows:
@@ -145,7 +176,7 @@ class FeedRun:
         with self.warehouse.connect() as connection:
             feeds.finish_run(connection, self.id, outcome, self.receipt if hasattr(self, "table") else None, error)
             if has_seen_all:
-                feeds.end_problems(connection, self.known.feed_id, self.id, None if self._is_whole else self.source)
+                feeds.end_problems(connection, self.known.feed_id, self.id, None if self.is_whole else self.source)
             rejects.prune(connection)
 
     def _record_failure(self, error: BaseException) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -10,11 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from bookshop_ingest.batches import Batch
+from bookshop_ingest.contract.children import ChildRows
 from bookshop_ingest.contract.rejects import Reject
 from bookshop_ingest.contract.rows import Accepted, RowChecker
 from bookshop_ingest.contract.table import LOAD_ID, Column
 from bookshop_ingest.pipeline import read_ahead
 from bookshop_ingest.postgres import wire
+from bookshop_ingest.postgres.child_stage import ChildStage
 from bookshop_ingest.postgres.copying import check_constraints, copy_rows
 from bookshop_ingest.postgres.database import Connection
 from bookshop_ingest.postgres.rare_types import cast_rare_types
@@ -35,10 +37,12 @@ class Writer:
     foreign_columns: Collection[str]
     stop_if_cancelled: Callable[[], None]
     reads_to_the_end: bool = False
+    child_rows: Sequence[ChildRows] = ()
 
     def __post_init__(self) -> None:
         self.plan, self.table, self.source = self.checker.plan, self.checker.mapper.table, self.checker.source
         self.staged = 0
+        self.children: dict[str, ChildStage] = {}
         self._may_repeat = False
 
     @property
@@ -94,6 +98,7 @@ class Writer:
             self.staged = self._copy(name, [*marks, ROW], encoded())
             self._may_repeat = bool(plan.key) and (not is_hashable or hashes.may_repeat())
         cast_rare_types(self.connection, self.table, plan.columns, name)
+        self.children = {rows.path: self._stage_children(rows) for rows in self.child_rows}
         mapper = self.checker.mapper
         extra_fields = list(mapper.unknown) if mapper.extra and not self.checker.rules.is_whole_state else None
         return Stage(
@@ -106,11 +111,36 @@ class Writer:
             self.load_id,
             extra_fields,
             has_deletions=plan.has_deletions,
+            children=list(self.children.values()),
+        )
+
+    def _stage_children(self, rows: ChildRows) -> ChildStage:
+        table, link, flag = rows.child.table, rows.child.link, self.plan.list_flags[rows.path]
+        name = f"{STAGE}{flag}"
+        columns = rows.checker.plan.columns if rows.checker else [table.columns[column] for column in link]
+        marks = rows.checker.plan.marks if rows.checker else {}
+        create_stage(self.connection, columns, marks.values(), name)
+        names = [*(column.name for column in columns), *marks.values()]
+        types = [*(column.type.name for column in columns), *["bool"] * len(marks)]
+        encoded = (
+            wire.encode([*zip(types, map(each.values.get, names), strict=True), ("int8", pa.array(each.rows))])
+            for each in rows
+            if len(each.rows)
+        )
+        copy_rows(self.connection, name, [*names, ROW], encoded, self.stop_if_cancelled)
+        cast_rare_types(self.connection, table, columns, name)
+        # A column that fills itself, and that no child has, is no difference between two children.
+        supplied = rows.checker.mapper.supplied if rows.checker else set()
+        compared = [column for column in columns if column.name in supplied or column.name not in marks]
+        return ChildStage(
+            self.connection, table, compared, marks, [], None, self.load_id, name=name, link=link, flag=flag
         )
 
     def remove_faults(self, stage: Stage) -> int:
         """Take out the rows that break a CHECK or repeat a key. Returns how many of them are merely superseded."""
         superseded = 0
+        for path, child in self.children.items():
+            self._reject_parents(stage, path, child.faults())
         if stage.checks or self._may_repeat:
             stage.create_fault_list()
             if self._may_repeat and self.checker.rules.absent_is_unchanged:
@@ -133,6 +163,14 @@ class Writer:
     def _copy(self, table: str, more_columns: list[str], encoded: Iterable[pa.Buffer]) -> int:
         names = [*(column.name for column in self.plan.columns), *more_columns]
         return copy_rows(self.connection, table, names, encoded, self.stop_if_cancelled)
+
+    def _reject_parents(self, stage: Stage, path: str, reasons: dict[int, str]) -> None:
+        rows = np.array(sorted(stage.remove_rows(reasons) if reasons else ()), np.int64)
+        self.staged -= len(rows)
+        for batch in self.source.read(self.checker.context) if len(rows) else ():
+            if len(indices := np.flatnonzero(np.isin(batch.rows, rows))):
+                found = zip(batch.rows[indices].tolist(), batch.raw(indices), strict=True)
+                self.checker.rejects.add([Reject(row, path, raw.get(path), reasons[row], raw) for row, raw in found])
 
     def _reject_faults(self, stage: Stage, faults: int) -> None:
         """The stage holds converted values, so the raw ones take a second look at the source."""

@@ -179,3 +179,24 @@ def is_empty(connection: Connection, table: Table) -> bool:
 def hold_definition(connection: Connection, table: Table) -> None:
     """Keep the table from being altered or emptied until the transaction ends. Readers and writers go on."""
     connection.execute(f"lock table {table.name} in row exclusive mode".encode())
+
+
+def foreign_key(connection: Connection, child: Table, parent: Table) -> dict[str, str]:
+    """For each column by which a child names its parent's key, the parent's column."""
+    found = connection.execute(
+        """
+        select json_object_agg(own.attname, theirs.attname) from pg_constraint
+        cross join unnest(conkey, confkey) as pair (own, theirs)
+        join pg_attribute as own on (own.attrelid, own.attnum) = (conrelid, pair.own)
+        join pg_attribute as theirs on (theirs.attrelid, theirs.attnum) = (confrelid, pair.theirs)
+        where contype = 'f' and conrelid = %s and confrelid = %s group by pg_constraint.oid
+        """,
+        [child.oid, parent.oid],
+    )
+    links: list[dict[str, str]] = [link for (link,) in found if set(link.values()) == set(parent.key)]
+    if len(links) != 1 or child.oid == parent.oid:
+        raise Refusal(
+            f"{child.name} needs exactly one foreign key to the primary key of {parent.name}, which says whose "
+            f"children its rows are; add one, as in `parent_id bigint not null references {parent.name}`"
+        )
+    return links[0]

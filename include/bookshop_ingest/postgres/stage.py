@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from datetime import datetime
+from typing import Any, Protocol
 
 import psycopg
 from psycopg import sql
@@ -81,6 +82,19 @@ class Fault:
     earlier_row: int | None
 
 
+class Children(Protocol):
+    """What the parents' stage needs of a child table's."""
+
+    def differing(self) -> str:
+        """Make a table of the staged parents whose children differ from those stored, and return its name."""
+
+    def delete_with(self, parents: str, condition: str) -> None:
+        """Delete the children of the rows `t` among `parents` for which the condition holds."""
+
+    def replace(self, chosen: str) -> None:
+        """Replace the children of the staged parents that this SQL lists."""
+
+
 @dataclass(frozen=True)
 class Stage:
     """A load's checked rows in a temporary table.
@@ -101,6 +115,8 @@ class Stage:
     extra_fields: Sequence[str] | None = None
     keeps_highest_version: bool = False
     has_deletions: bool = False
+    name: str = STAGE
+    children: Sequence[Children] = ()
 
     @property
     def checks(self) -> list[Constraint]:
@@ -108,17 +124,38 @@ class Stage:
         required = [column.name for column in self.columns if column.is_required and column.name in self.marks]
         return [*self.table.checks, *(Constraint(f"({quote(name)} IS NOT NULL)", [name]) for name in required)]
 
-    def count_missing(self, among: str | None = None) -> tuple[int, int]:
+    def count_missing(self, among: str | None = None, within: str = "true") -> tuple[int, int]:
         """The rows that the stage lacks, and all rows, of the table or of another stage."""
         [(missing, total)] = self._run(f"""
-            select count(*) filter (where s.{ROW} is null), count(*) from {among or self.table.name} t
+            select count(*) filter (where s.{ROW} is null and {within}), count(*) from {among or self.table.name} t
             left join (select {self._keys("s")}, 1 as {ROW} from {STAGE} s group by {self._keys("s")}) s
             on {self._same_key} where {"true" if among else self._is_live}
         """)
         return missing, total
 
-    def delete_missing(self) -> int:
-        return self._delete(None, f"not exists (select from {STAGE} s where {self._same_key})")
+    def delete_missing(self, within: str = "true") -> int:
+        return self._delete(None, f"not exists (select from {STAGE} s where {self._same_key}) and {within}")
+
+    def among_versions(self, latest: datetime | None) -> str:
+        """SQL for the table's rows that are no older than the oldest staged one, and no newer than `latest`."""
+        if not self.version:
+            return "true"
+        version = quote(self.version)
+        bound = f" and t.{version} <= {sql.quote(latest)}" if latest else ""
+        return f"t.{version} >= (select min({version}) from {STAGE} where {ROW} > 0){bound}"
+
+    def count_changes_before(self, version: datetime | int) -> int:
+        older = f"{quote(self.version or '')} < {sql.quote(version)}"
+        [(count,)] = self._run(f"select count(*) from {_CHANGES} where _bookshop_change <> 'stale' and {older}")
+        return int(count)
+
+    def replace_children(self) -> None:
+        for child in self.children:
+            child.replace(f"select {ROW} from {_CHANGES} where _bookshop_change <> 'stale'")
+
+    def remove_rows(self, rows: Iterable[int]) -> list[int]:
+        """Returns those that were still there."""
+        return [row for (row,) in self._run(f"delete from {STAGE} where {ROW} = any({_array(rows)}) returning {ROW}")]
 
     def drop_placeholders(self) -> int:
         return self._run(f"delete from {STAGE} where {ROW} < 0").rowcount
@@ -131,7 +168,7 @@ class Stage:
 
     def count_present(self, table_id: int) -> int:
         """How many staged rows the table holds already, from loads that the ledger does not know."""
-        values = ", ".join(_comparable(column, quote(column.name)) for column in self.columns)
+        values = ", ".join(comparable(column, quote(column.name)) for column in self.columns)
         known_loads = f"select load_id from bookshop_meta.loads where table_id = {table_id}"
         unknown = f"where {LOAD_ID} is null or {LOAD_ID} not in ({known_loads})" if self._stamp else ""
         [(present,)] = self._run(f"""
@@ -148,8 +185,8 @@ class Stage:
     def remove_failed_checks(self) -> int:
         if not self.checks:
             return 0
-        verdicts = ", ".join(f"case when not {_condition(check)} then {n} end" for n, check in enumerate(self.checks))
-        any_fails = " or ".join(f"not {_condition(check)}" for check in self.checks)
+        verdicts = ", ".join(f"case when not {condition_of(check)} then {n} end" for n, check in enumerate(self.checks))
+        any_fails = " or ".join(f"not {condition_of(check)}" for check in self.checks)
         return self._remove(f"""
             select {ROW}, array_remove(array[{verdicts}], null), null from ({self._rows_as_stored}) r where {any_fails}
         """)
@@ -172,7 +209,7 @@ class Stage:
         version = [f"s.{quote(self.version)}"] if self.version else []
         order = ", ".join([*(f"{column} desc" for column in version), f"{ROW} {'desc' if later_wins else 'asc'}"])
         # One value for the whole row, since a query can select only 1,664.
-        content = ", ".join(_comparable(column, f"s.{quote(column.name)}") for column in self.columns)
+        content = ", ".join(comparable(column, f"s.{quote(column.name)}") for column in self.columns)
         content += f", {self._is_gone}"
         differs = "false" if later_wins else "_bookshop_all is distinct from first_value(_bookshop_all) over rivals"
         [(removed, faults)] = self._run(f"""
@@ -219,16 +256,18 @@ class Stage:
         verdicts.append("else 'changed'" if precedence.others_are_older else "else 'in doubt'")
         is_new = f"t.{quote(self.key[0])} is null"
         differences = [
-            f"{_comparable(c, self._updated(c))} is distinct from {_comparable(c, f't.{quote(c.name)}')}"
+            f"{comparable(c, self._updated(c))} is distinct from {comparable(c, f't.{quote(c.name)}')}"
             for c in self._values
         ]
         differences += [f"not {self._is_live}"] * self.table.marks_deletions
+        differences += [f"d{n}.{ROW} is not null" for n in range(len(self.children))]
+        joins = [f"left join {child.differing()} d{n} on d{n}.{ROW} = s.{ROW}" for n, child in enumerate(self.children)]
         is_deleted = f"not {is_new} and {self._is_live}"
         differs = " or ".join([is_new, *differences])
         self._run(f"""
             create temporary table {_CHANGES} on commit drop as
             select s.*, case when {is_new} then 'new' {" ".join(verdicts)} end as _bookshop_change
-            from {STAGE} s left join {self.table.name} t on {self._same_key}
+            from {STAGE} s left join {self.table.name} t on {self._same_key} {" ".join(joins)}
             where {f"case when s.{GONE} then {is_deleted} else {differs} end" if self.has_deletions else differs}
         """)
         kind = f"case when {self._is_gone} and _bookshop_change = 'changed' then 'gone' else _bookshop_change end"
@@ -243,6 +282,8 @@ class Stage:
 
     def _delete(self, using: str | None, condition: str, more_marks: Mapping[str, str] | None = None) -> int:
         if not self.table.marks_deletions:
+            for child in self.children:
+                child.delete_with(", ".join(filter(None, [f"{self.table.name} t", using])), condition)
             joined = f"using {using}" if using else ""
             return self._run(f"delete from {self.table.name} t {joined} where {condition}").rowcount
         marks = {DELETED_AT: "now()", **self._stamp, **(more_marks or {})}
@@ -262,6 +303,8 @@ class Stage:
     def update_changed(self) -> Written:
         assignments = {quote(column.name): self._updated(column) for column in self._values} | self._stamp
         assignments |= {DELETED_AT: "null"} if self.table.marks_deletions else {}
+        # A row that has nothing but its key can still differ in its children.
+        assignments = assignments or {quote(self.key[0]): f"s.{quote(self.key[0])}"}
         return self._write(f"""
             update {self.table.name} t set {", ".join(f"{name} = {value}" for name, value in assignments.items())}
             from {_CHANGES} s
@@ -360,7 +403,9 @@ class Stage:
         # PostgreSQL drops the join when no value comes from it.
         join = f"left join {self.table.name} t on {self._same_key}" if self.key else ""
         generated = "".join(f", {column.default} as {quote(column.name)}" for column in derived)
-        return f"select *{generated} from (select s.{ROW}{values} from {STAGE} s {join} where not {self._is_gone}) r"
+        return (
+            f"select *{generated} from (select s.{ROW}{values} from {self.name} s {join} where not {self._is_gone}) r"
+        )
 
     def _as_stored(self, column: Column) -> str:
         default = None if column.generated else _plain_default(column)
@@ -384,13 +429,13 @@ def _plain_default(column: Column) -> str | None:
     return column.default if column.default and "nextval(" not in column.default else None
 
 
-def _comparable(column: Column, value: str) -> str:
+def comparable(column: Column, value: str) -> str:
     """Some types, such as json, have no equality. Some, such as citext, overlook a change, as a collation can."""
     is_exact = wire.is_native(column.type.name) and column.type.name != "json" and not column.loose_collation
     return value if is_exact else f'({value})::text collate "C"'
 
 
-def _condition(check: Constraint) -> str:
+def condition_of(check: Constraint) -> str:
     if check.of_domain:
         return f"(select {check.condition} from (select r.{quote(check.columns[0])} as value) v)"
     return f"({check.condition})"

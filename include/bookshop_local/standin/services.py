@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import logging
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from socketserver import BaseServer
 
 from aiosmtpd.controller import Controller
 
@@ -17,7 +15,7 @@ from bookshop_local.standin.api import ShopApi
 from bookshop_local.standin.catchers import Catchers
 from bookshop_local.standin.console import respond_as_console
 from bookshop_local.standin.storage import Storage
-from bookshop_local.standin.web import Request, Response, Server
+from bookshop_local.standin.web import Request, Response, Server, serving
 
 
 @dataclass(frozen=True)
@@ -26,16 +24,6 @@ class StandIns:
     storage: Storage
     catchers: Catchers
     ports: Ports
-
-
-@contextmanager
-def serving(server: BaseServer) -> Iterator[None]:
-    threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-    try:
-        yield
-    finally:
-        server.shutdown()
-        server.server_close()
 
 
 @contextmanager

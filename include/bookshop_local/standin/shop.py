@@ -94,8 +94,15 @@ def _orders_placed_on(day: date) -> list[_Order]:
         fields |= pick_sale(chance) | {"channel": chance.choice(("web", "app"))}
         returned = settled + timedelta(seconds=chance.randrange(2 * 86_400, 20 * 86_400)), chance.choice(_REASONS)
         comes_back = status == "shipped" and chance.random() < 0.06
+        fields["lines"] = _lines(fields, is_gift=number % 4 == 0)
         orders.append(_Order(fields, ((placed, "placed"), (settled, status)), returned if comes_back else None))
     return orders
+
+
+def _lines(order: dict[str, Any], *, is_gift: bool) -> list[dict[str, Any]]:
+    """What the customer is billed for: the book, and any extras."""
+    book = {"kind": "book", "quantity": order["quantity"], "unit_price": order["unit_price"]}
+    return [book, *[{"kind": "gift wrap", "quantity": 1, "unit_price": Decimal("2.50")}] * is_gift]
 
 
 def _history(now: datetime) -> Iterator[_Order]:

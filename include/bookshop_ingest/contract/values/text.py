@@ -9,11 +9,7 @@ import pyarrow.compute as pc
 
 from bookshop_ingest.batches import Cells, Rows, mask, matches, present
 from bookshop_ingest.contract.values.converted import ROUNDED, Converted
-
-_BOOLEANS = {
-    **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
-    **dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False),
-}
+from bookshop_ingest.paths import BOOLEANS
 
 
 def to_text(cells: Cells, rows: Rows, *, length: int | None = None) -> Converted:
@@ -37,8 +33,8 @@ def to_enum(cells: Cells, rows: Rows, *, labels: Sequence[str]) -> Converted:
 
 
 def to_boolean(cells: Cells, rows: Rows) -> Converted:
-    positions = pc.index_in(pc.ascii_lower(cells.text), pa.array(list(_BOOLEANS)))
-    values = pa.array(list(_BOOLEANS.values())).take(positions)
+    positions = pc.index_in(pc.ascii_lower(cells.text), pa.array(list(BOOLEANS)))
+    values = pa.array(list(BOOLEANS.values())).take(positions)
     return Converted(values).rejecting(present(cells.text) & ~present(values), "is not true or false")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass, replace
 
 from psycopg.rows import class_row
@@ -25,6 +25,7 @@ class KnownFeed:
     :param steady_columns: those that every one of its rows has had, or None before the first row
     :param other_names: the names that it has had which fit no column
     :param has_markers: a folder of it has had a `_SUCCESS` file
+    :param children: the child tables that it has filled from the start, and whether each had rows after its last run
     """
 
     feed_id: int
@@ -32,6 +33,7 @@ class KnownFeed:
     steady_columns: Sequence[str] | None
     other_names: Sequence[str]
     has_markers: bool
+    children: Mapping[str, bool]
 
     def having_seen(self, columns: Iterable[str], steady: set[str] | None, other_names: Iterable[str]) -> KnownFeed:
         if steady is not None:
@@ -60,7 +62,7 @@ def identify(connection: Connection, table_id: int, feed: Feed) -> tuple[KnownFe
     )
     own, *others = connection.cursor(row_factory=class_row(KnownFeed)).execute(
         """
-        select feed_id, columns, steady_columns, other_names, has_markers from bookshop_meta.feeds
+        select feed_id, columns, steady_columns, other_names, has_markers, children from bookshop_meta.feeds
         where table_id = %(table_id)s order by digest <> %(digest)s
         """,
         parameters,
@@ -81,6 +83,10 @@ def remember(connection: Connection, known: KnownFeed) -> None:
 
 def note_markers(connection: Connection, feed_id: int) -> None:
     connection.execute("update bookshop_meta.feeds set has_markers = true where feed_id = %s", [feed_id])
+
+
+def note_children(connection: Connection, feed_id: int, have_rows: Mapping[str, bool]) -> None:
+    connection.execute("update bookshop_meta.feeds set children = %s where feed_id = %s", [Jsonb(have_rows), feed_id])
 
 
 def start_run(connection: Connection, feed_id: int, source: str, task: Task) -> int:
@@ -112,7 +118,7 @@ def unreported_receipts(connection: Connection, feed_id: int, task: Task) -> lis
     found = connection.execute(
         f"""
         with tries as (select * from bookshop_meta.feed_runs where {_SAME_TASK} and feed_id = %(feed_id)s)
-        select table_name, source, load_id, encoding, notes, {", ".join(COUNTS)} from bookshop_meta.live_loads
+        select table_name, source, load_id, encoding, notes, children, {", ".join(COUNTS)} from bookshop_meta.live_loads
         where feed_run_id = any(array(
             select feed_run_id from tries
             where feed_run_id > all(select feed_run_id from tries where outcome in ('success', 'refused'))
@@ -128,9 +134,10 @@ def unreported_receipts(connection: Connection, feed_id: int, task: Task) -> lis
             load_ids=(load_id,),
             encoding=encoding,
             notes=tuple(notes),
+            children=children or {},
             **dict(zip(COUNTS, counts, strict=True)),
         )
-        for table, source, load_id, encoding, notes, *counts in found
+        for table, source, load_id, encoding, notes, children, *counts in found
     ]
 
 

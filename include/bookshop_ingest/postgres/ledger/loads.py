@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
 
+import msgspec
 from psycopg.types.json import Jsonb
 
 from bookshop_ingest.postgres.database import Connection
@@ -14,7 +15,7 @@ from bookshop_ingest.postgres.ledger.entries import Task
 from bookshop_ingest.postgres.witnesses import Witness
 
 CHART_DAYS = 30
-_JSON_COLUMNS = ("reject_causes", "witness", "newest_keys")
+_JSON_COLUMNS = ("reject_causes", "witness", "bookmark", "children")
 _SEQUENCE = "pg_get_serial_sequence('bookshop_meta.loads', 'load_id')"
 
 
@@ -86,29 +87,58 @@ def standing(connection: Connection, table_id: int) -> list[PastLoad]:
     ]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Bookmark:
+    """What one read leaves for the next, beside its watermark. Keys are kept as text. Version 1 kept none of it.
+
+    :param number: the watermark, if versions are integers
+    :param newest_key: that of the newest record which went into the table
+    :param recent_keys: those of the last records within the lookback, of which one must come back
+    :param is_doubted: none of them did, so everything is to be read
+    :param filter_missed: this read found them only by reading everything
+    :param first_page: the number of the API's first page
+    """
+
+    number: int | None = None
+    newest_key: tuple[str, ...] | None = None
+    recent_keys: tuple[tuple[str, ...], ...] = ()
+    is_doubted: bool = False
+    filter_missed: bool = False
+    full_read_at: datetime | None = None
+    first_page: int | None = None
+
+
 @dataclass(frozen=True)
 class StoredWatermark:
-    """:param newest_keys: the keys of the newest records so far, as text. Version 1 kept none."""
-
+    load_id: int
     moment: datetime
-    newest_keys: Sequence[Sequence[str]] | None
+    bookmark: Bookmark
+
+    @property
+    def version(self) -> datetime | int:
+        return self.moment if self.bookmark.number is None else self.bookmark.number
 
 
-def watermark(connection: Connection, table_id: int, source: str, server: str) -> StoredWatermark | None:
-    """None if the connection has since been pointed at another server. An API load's `etag` names its own."""
+def watermark(connection: Connection, table_id: int, sources: Sequence[str], owner: str) -> StoredWatermark | None:
+    """The last for this endpoint, under any of its names. An API load's `etag` says whose it is."""
     found = connection.execute(
         """
-        select last.* from bookshop_meta.tables as known, lateral (
-            select watermark, newest_keys, etag from bookshop_meta.live_loads
-            where table_name = known.name and source = %(source)s and load_id > known.reset_at
-              and table_id = known.table_id and watermark is not null
+        select last.* from bookshop_meta.tables as known, unnest(%(sources)s::text[]) as name (source), lateral (
+            select load_id, watermark, coalesce(bookmark, '{}') from bookshop_meta.live_loads as loads
+            where table_name = known.name and loads.source = name.source and load_id > known.reset_at
+              and table_id = known.table_id and watermark is not null and coalesce(etag = %(owner)s, true)
             order by load_id desc limit 1
         ) as last
-        where known.table_id = %(table)s
+        where known.table_id = %(table)s order by load_id desc limit 1
         """,
-        {"table": table_id, "source": source},
+        {"table": table_id, "sources": list(sources), "owner": owner},
     ).fetchone()
-    return StoredWatermark(found[0], found[1]) if found and found[2] in (None, server) else None
+    return StoredWatermark(found[0], found[1], msgspec.convert(found[2], Bookmark)) if found else None
+
+
+def set_doubt(connection: Connection, load_id: int, *, is_doubted: bool) -> None:
+    query = "update bookshop_meta.loads set bookmark = bookmark || %s where load_id = %s"
+    connection.execute(query, [Jsonb({"is_doubted": is_doubted}), load_id])
 
 
 def sources_of_other_feeds(connection: Connection, table_id: int, feed_id: int) -> list[tuple[str, str]]:

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import logging
+import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
-from functools import cache
-from ssl import SSLContext
+from functools import partial
 from typing import IO, Any, TypeVar
 
 import httpx
@@ -20,30 +17,42 @@ import tenacity
 
 from bookshop_ingest import limits
 from bookshop_ingest.errors import Outage, Refusal, shown
-from bookshop_ingest.json_text import decode_as_sent, too_deep
+from bookshop_ingest.json_text import decode_as_sent, encode_json, too_deep
 from bookshop_ingest.masking import mask_secrets
+from bookshop_ingest.paths import search
+from bookshop_ingest.sources.api.auth import Auth
+from bookshop_ingest.sources.api.failures import (
+    DENIED,
+    THROTTLED,
+    HttpRefusal,
+    Transient,
+    describe,
+    network_errors,
+    ssl_context,
+)
 from bookshop_ingest.sources.api.settings import Api
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 ATTEMPTS = 9
-DENIED = (401, 403)
 LONGEST_RETRY_AFTER = 300
+_MOST_THROTTLED_ATTEMPTS = 30
+_NO_CONTENT = (204, 304)
+_SHORTEST_KEY = 6
+_THROTTLING = re.compile(r"throttl|rate.?limit|too many requests", re.IGNORECASE)
+_PUBLIC_HEADERS = ("host", "accept", "accept-encoding", "connection", "user-agent", "content-type", "content-length")
 BACKOFF = tenacity.wait_exponential(multiplier=0.1, max=30) + tenacity.wait_random(0, 0.1)
 
 
-class HttpRefusal(Refusal):
-    def __init__(self, status: int, headline: str, *details: str) -> None:
-        super().__init__(headline, *details)
-        self.status = status
+def _without_queries(record: logging.LogRecord) -> bool:
+    if isinstance(record.args, tuple):
+        record.args = tuple(describe(each) if isinstance(each, httpx.URL) else each for each in record.args)
+    return True
 
 
-class Transient(Outage):
-    """One request failed in a way that the next may not."""
-
-    retry_after: float = 0
-    status: int | None = None
+# httpx logs each URL that it asks for, and a query may hold a key.
+logging.getLogger("httpx").addFilter(_without_queries)
 
 
 @dataclass(frozen=True)
@@ -55,16 +64,9 @@ class Reply:
     document: Any
     start: bytes
 
-
-def describe(url: httpx.URL | str) -> str:
-    """A URL without its query, which may be signed."""
-    return str(httpx.URL(url).copy_with(query=None, fragment=None, username=None, password=None))
-
-
-@cache
-def ssl_context() -> SSLContext:
-    """Shared, as loading the certificates takes tens of milliseconds."""
-    return httpx.create_ssl_context()
+    @property
+    def is_empty(self) -> bool:
+        return self.status in _NO_CONTENT or self.document == {}
 
 
 class Requests:
@@ -72,48 +74,56 @@ class Requests:
 
     def __init__(self, api: Api) -> None:
         self.api = api
-        self._credentials = api.credentials
-        self._base = httpx.URL(api.base_url)
+        self.auth = Auth(api)
 
     @property
     def client_options(self) -> dict[str, Any]:
         settings = self.api.settings
         version = {"X-Api-Version": settings.api_version} if settings.api_version else {}
+        # A header with a bound in it is sent only by the requests that can fill it.
+        own = {name: value for name, value in settings.headers.items() if not re.search(r"\{(since|until)\}", value)}
         return {
-            "base_url": self._base,
-            "headers": {"Accept": "application/json", **version, **self._credentials},
+            "base_url": self.api.base_url,
+            "headers": httpx.Headers({"Accept": "application/json", **version} | own | self.auth.lasting),
+            "auth": self.auth,
             "timeout": settings.timeout,
             "follow_redirects": True,
         }
 
     def guard_token(self, request: httpx.Request) -> None:
         """Run for each request and redirect. httpx would send a custom header anywhere."""
-        if not self._is_home(request.url):
-            for name in self._credentials:
-                request.headers.pop(name, None)
-
-    def _is_home(self, url: httpx.URL) -> bool:
-        return (url.scheme, url.host, url.port) == (self._base.scheme, self._base.host, self._base.port)
+        if not self.auth.is_home(request.url):
+            for name in [name for name in request.headers if name not in _PUBLIC_HEADERS]:
+                del request.headers[name]
 
     def excerpt(self, body: bytes, url: httpx.URL) -> str:
         """The start of a reply, which may repeat the request's secrets."""
         text = body[:2000].decode(errors="replace")
-        for name, value in url.params.multi_items():
-            if value and mask_secrets(pair := f"?{name}={value}") != pair:
+        for _, value in url.params.multi_items():
+            if len(value) >= _SHORTEST_KEY:
                 text = text.replace(value, "***")
-        return f"The reply starts {shown(mask_secrets(self.masked(text)).strip(), 300)}"
+        return f"The reply starts {shown(self.masked(text).strip(), 300)}"
 
     def masked(self, text: str) -> str:
-        # With no password, the login is the key.
-        for secret in filter(None, [*self._credentials.values(), self.api.token or self.api.login]):
+        for secret in sorted(self.auth.secrets, key=len, reverse=True):
             text = text.replace(secret, "***")
-        return text
+        return mask_secrets(text)
+
+    def raise_for_errors(self, reply: Reply, error_path: str) -> None:
+        """Some APIs report a failure in a 200, beside a list that is empty or cut short."""
+        if errors := search(error_path, reply.document, "error_path"):
+            is_throttled = _THROTTLING.search(str(errors))
+            problem = "says that it is throttling" if is_throttled else f"has an error at error_path={error_path!r}"
+            excerpt = self.excerpt(encode_json(errors), reply.url).replace("The reply", "The error", 1)
+            error = Transient(f"The reply from {describe(reply.url)} {problem}", excerpt)
+            error.status = THROTTLED if is_throttled else None
+            raise error
 
     def reply(self, response: httpx.Response, body: bytes) -> Reply:
         self.raise_for_status(response, body)
         where = describe(response.url)
         try:
-            has_content = response.status_code != 204 and response.request.method != "DELETE"
+            has_content = response.status_code not in _NO_CONTENT and response.request.method != "DELETE"
             document = decode_as_sent(body.removeprefix(b"\xef\xbb\xbf")) if has_content else None
         except RecursionError:
             raise too_deep(where) from None
@@ -135,28 +145,16 @@ class Requests:
 
     def raise_for_status(self, response: httpx.Response, body: bytes) -> None:
         status = response.status_code
-        if response.is_success:
+        if response.is_success or status in _NO_CONTENT:
             return
         problem = f"{describe(response.url)} answered {status} {httpx.codes.get_reason_phrase(status)}".strip()
-        if status in (408, 429) or status >= 500:
-            error = Transient(problem, self.excerpt(body, response.url))
-            error.retry_after = _seconds(response.headers.get("Retry-After", ""))
-            error.status = status
-            raise error
+        if status in (408, THROTTLED) or status >= 500 or (status == 403 and "Retry-After" in response.headers):
+            raise Transient.of(response, problem, self.excerpt(body, response.url))
         remedy = "check the endpoint and its parameters"
         if status in DENIED:
             elsewhere = "it got no token, as its scheme, host or port is not the connection's"
-            remedy = "check the connection's token" if self._is_home(response.url) else elsewhere
+            remedy = "check the connection's token" if self.auth.is_home(response.url) else elsewhere
         raise HttpRefusal(status, f"{problem}; {remedy}", self.excerpt(body, response.url))
-
-    @contextmanager
-    def network_errors(self, url: httpx.URL | str) -> Iterator[None]:
-        try:
-            yield
-        except (httpx.TooManyRedirects, httpx.UnsupportedProtocol, httpx.LocalProtocolError) as error:
-            raise Refusal(f"{describe(url)} cannot be requested ({type(error).__name__}); check the base URL") from None
-        except httpx.RequestError as error:
-            raise Transient(f"No whole reply from {describe(url)} ({type(error).__name__})", str(error)) from None
 
 
 class Client(Requests):
@@ -178,10 +176,17 @@ class Client(Requests):
         json: Any = None,
         headers: Mapping[str, str] | None = None,
         attempts: int | None = None,
+        error_path: str = "",
     ) -> Reply:
+        content = None if json is None else encode_json(json)
+        headers = {**({} if json is None else {"Content-Type": "application/json"}), **(headers or {})}
+
         def attempt() -> Reply:
-            with self.http.stream(method, url, json=json, headers=headers) as response:
-                return self.reply(response, self._body(response))
+            with self.http.stream(method, url, content=content, headers=headers) as response:
+                reply = self.reply(response, self._body(response))
+            if error_path:
+                self.raise_for_errors(reply, error_path)
+            return reply
 
         return self._retried(attempt, url, attempts)
 
@@ -223,14 +228,14 @@ class Client(Requests):
             self.pause(0)
             while (delay := self._not_before - time.monotonic()) > 0:
                 self.pause(delay)
-            with self.network_errors(url):
+            with network_errors(url):
                 return attempt()
 
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(
                 lambda error: isinstance(error, Transient) and error.retry_after <= LONGEST_RETRY_AFTER
             ),
-            stop=tenacity.stop_after_attempt(attempts or ATTEMPTS),
+            stop=partial(_has_tried_enough, attempts=attempts),
             wait=self._delay,
             sleep=self.pause,
             reraise=True,
@@ -244,18 +249,22 @@ class Client(Requests):
             raise last from None
 
     def _delay(self, state: tenacity.RetryCallState) -> float:
-        error = state.outcome.exception() if state.outcome else None
-        assert isinstance(error, Transient)
+        error = _last_error(state)
         delay = max(BACKOFF(state), error.retry_after)
-        if error.status == 429 and not state.retry_object.stop(state):
+        if error.status == THROTTLED and not state.retry_object.stop(state):
             self._not_before = max(self._not_before, time.monotonic() + delay)
         log.info("%s on attempt %d", error.headline, state.attempt_number)
         return delay
 
 
-def _seconds(retry_after: str) -> float:
-    with suppress(ValueError):
-        return max(0.0, float(retry_after))
-    with suppress(ValueError, TypeError):
-        return max(0.0, (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds())
-    return 0
+def _last_error(state: tenacity.RetryCallState) -> Transient:
+    error = state.outcome.exception() if state.outcome else None
+    assert isinstance(error, Transient)
+    return error
+
+
+def _has_tried_enough(state: tenacity.RetryCallState, attempts: int | None) -> bool:
+    """Throttling is waited out for longer than a fault, as a quota may come back only after minutes."""
+    if attempts or _last_error(state).status != THROTTLED:
+        return state.attempt_number >= (attempts or ATTEMPTS)
+    return state.idle_for >= LONGEST_RETRY_AFTER or state.attempt_number >= _MOST_THROTTLED_ATTEMPTS

@@ -6,22 +6,15 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 import httpx
 import tenacity
 
 from bookshop_ingest.errors import Outage, Refusal
 from bookshop_ingest.sources.api import exports
-from bookshop_ingest.sources.api.client import (
-    BACKOFF,
-    DENIED,
-    LONGEST_RETRY_AFTER,
-    HttpRefusal,
-    Reply,
-    Requests,
-    Transient,
-    ssl_context,
-)
+from bookshop_ingest.sources.api.client import BACKOFF, LONGEST_RETRY_AFTER, Reply, Requests
+from bookshop_ingest.sources.api.failures import DENIED, THROTTLED, HttpRefusal, Transient, network_errors, ssl_context
 from bookshop_ingest.sources.api.settings import Api
 
 log = logging.getLogger(__name__)
@@ -37,6 +30,7 @@ class ExportWatcher:
         self._read_api = read_api
         self._reading = asyncio.Lock()
         self._api: Api | None = None
+        self._requests: Requests | None = None
         self._turns: dict[tuple[str, int], asyncio.Semaphore] = {}
         self._read_at = self._not_before = 0.0
 
@@ -46,7 +40,7 @@ class ExportWatcher:
             api, reply = await self._request("GET", job_id)
         except HttpRefusal as error:
             return exports.lost(job_id, error)
-        return exports.read_job(Requests(api), job_id, reply)
+        return exports.read_job(self._requests_for(api), job_id, reply)
 
     async def cancel(self, job_id: str) -> None:
         async for attempt in tenacity.AsyncRetrying(
@@ -85,22 +79,28 @@ class ExportWatcher:
                     log.warning("The connection cannot be read again (%s), so it stays as it was", type(error).__name__)
             return self._api
 
+    def _requests_for(self, api: Api) -> Requests:
+        """They are kept while the connection stays the same, and with them any token from OAuth."""
+        if self._requests is None or self._requests.api != api:
+            self._requests = Requests(replace(api, read_again=None))
+        return self._requests
+
     async def _send(self, api: Api, method: str, job_id: str) -> Reply:
         if method == "GET" and time.monotonic() < self._not_before:
             raise Outage("The API has asked for a pause")
-        requests, url = Requests(api), exports.job_url(api, job_id)
+        requests, url = self._requests_for(api), exports.job_url(api, job_id)
 
         async def guard_token(request: httpx.Request) -> None:
             requests.guard_token(request)
 
         options = requests.client_options | {"event_hooks": {"request": [guard_token]}}
-        with requests.network_errors(url):
+        with network_errors(url):
             async with httpx.AsyncClient(**options, verify=await asyncio.to_thread(ssl_context)) as http:
                 response = await http.request(method, url)
         try:
             return requests.reply(response, response.content)
         except Transient as error:
-            if error.status == 429:
+            if error.status == THROTTLED:
                 pause = min(max(error.retry_after, _SHORTEST_PAUSE), LONGEST_RETRY_AFTER)
                 self._not_before = max(self._not_before, time.monotonic() + pause)
             raise

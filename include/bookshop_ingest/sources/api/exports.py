@@ -15,16 +15,8 @@ from urllib.parse import quote
 import msgspec
 
 from bookshop_ingest.errors import LoadError, Outage, Refusal
-from bookshop_ingest.sources.api.client import (
-    DENIED,
-    LONGEST_RETRY_AFTER,
-    Client,
-    HttpRefusal,
-    Reply,
-    Requests,
-    Transient,
-    describe,
-)
+from bookshop_ingest.sources.api.client import LONGEST_RETRY_AFTER, Client, Reply, Requests
+from bookshop_ingest.sources.api.failures import DENIED, HttpRefusal, Transient, describe
 from bookshop_ingest.sources.api.settings import Api, check_endpoint
 from bookshop_ingest.sources.api.span import Span
 
@@ -64,11 +56,12 @@ def job_url(api: Api, job_id: str) -> str:
     return api.url(f"exports/{quote(str(job_id), safe='')}")
 
 
-def start(client: Client, endpoint: str, since: datetime | None, until: datetime | None, key: str) -> str:
+def start(client: Client, endpoint: str, since: datetime | int | None, until: datetime | None, key: str) -> str:
     """:param key: the same key gives the same job, so that a repeated request starts no second one"""
     check_endpoint(endpoint)
-    spell = client.api.settings.spell_time
-    body = {"endpoint": endpoint} | {name: spell(at) for name, at in (("since", since), ("until", until)) if at}
+    body = {"endpoint": endpoint} | {
+        name: str(client.api.spell(at)) for name, at in (("since", since), ("until", until)) if at
+    }
     reply = client.request("POST", client.api.url("exports"), json=body, headers={"Idempotency-Key": key})
     job_id = _fields(reply).get("id")
     if job_id in (None, ""):
@@ -163,6 +156,7 @@ class Ticket:
     :param request: what was asked for, and in which round of tries. A clear begins a new round.
     :param key: the idempotency key, which is stored before the job is asked for
     :param deadline: in seconds since 1970, so that it outlives a restart
+    :param endpoint: without its query, which may hold a key
     """
 
     request: str
@@ -173,6 +167,7 @@ class Ticket:
     api: dict[str, Any]
     endpoint: str
     job_id: str | None = None
+    warehouse_conn_id: str | None = None
 
     def to_json(self) -> Any:
         return msgspec.to_builtins(self)
@@ -181,16 +176,22 @@ class Ticket:
     def from_json(cls, stored: Any) -> Ticket:
         return msgspec.convert(stored, cls)
 
-    def job(self, client: Client) -> str:
+    def job(self, client: Client, whole_endpoint: str | None = None) -> str:
         """The job's id. If the reply that had it was lost, asking again with the same key gives it."""
-        return self.job_id or start(client, self.endpoint, self.span.since, self.span.until, self.key)
+        return self.job_id or start(client, whole_endpoint or self.endpoint, self.span.since, self.span.until, self.key)
 
 
-def claim(client: Client, wanted: Ticket, stored: Ticket | None, save: Callable[[Ticket], None]) -> Ticket:
+def claim(
+    client: Client, endpoint: str, wanted: Ticket, stored: Ticket | None, save: Callable[[Ticket], None]
+) -> Ticket:
     """The stored job if it is still of use, and otherwise a new one."""
     if stored:
         try:
-            save(stored := replace(stored, job_id=stored.job(client)))
+            save(
+                stored := replace(
+                    stored, job_id=stored.job(client, endpoint if stored.request == wanted.request else None)
+                )
+            )
         except HttpRefusal as error:
             if error.status in DENIED:  # Otherwise the API refuses the request itself, which so has no job.
                 raise
@@ -201,5 +202,5 @@ def claim(client: Client, wanted: Ticket, stored: Ticket | None, save: Callable[
                 return stored
         cancel(client, stored.job_id)
     save(wanted)
-    save(started := replace(wanted, job_id=wanted.job(client)))
+    save(started := replace(wanted, job_id=wanted.job(client, endpoint)))
     return started

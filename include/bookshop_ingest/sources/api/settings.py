@@ -5,18 +5,31 @@ from __future__ import annotations
 import base64
 import hashlib
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, date, datetime, time
 from typing import Any, Self
 from urllib.parse import unquote, urlsplit
+from zoneinfo import ZoneInfo
 
 import httpx
 
 from bookshop_ingest.errors import Refusal, listed
-from bookshop_ingest.masking import mask_secrets
+from bookshop_ingest.json_text import decode_json, encode_json
+from bookshop_ingest.masking import is_harmless, mask_labelled_secrets, mask_secrets
+from bookshop_ingest.tokens import Vault
 
-_CHOICES = {"paging": ("cursor", "link", "page", "offset"), "time_format": ("iso", "iso_no_zone", "unix")}
+_CHOICES = {
+    "paging": ("cursor", "link", "page", "offset", "none"),
+    "time_format": ("iso", "iso_ms", "iso_no_zone", "local", "unix", "unix_ms", "integer"),
+    "token_auth": ("basic", "body"),
+}
+_NUMBERS = {"timeout": float, "max_concurrency": int, "max_days": float, "max_results": int}
+_LARGEST = {"timeout": 86_400, "max_concurrency": 1_000, "max_days": 100_000, "max_results": 10**9}
+# The UI's form saves a blank field as "". Only for these does blank mean something of its own.
+_MAY_BE_BLANK = ("data_path", "api_version", "since_param", "error_path")
+_HEADER_NAME = re.compile(r"[\w-]+", re.ASCII)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,72 +38,134 @@ class ApiSettings:
 
     api_version: str = "v2"
     timeout: float = 30
+    max_concurrency: int = 8
+    console_url: str = ""
+
     auth_header: str = ""
+    token_url: str = ""
+    token_auth: str = "basic"
+    scope: str = ""
+    refresh_token: str = field(default="", repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    body: Any = field(default=None, repr=False)
+
     data_path: str = "data"
-    paging: str = "cursor"
-    next_path: str = "next_cursor"
+    error_path: str = "errors || error"
+    paging: str = ""
+    next_path: str = ""
+    more_path: str = ""
     page_param: str = ""
+    first_page: int | None = None
     total_path: str = ""
+
     since_param: str = "since"
     until_param: str = ""
     time_format: str = "iso"
-    max_concurrency: int = 8
-    console_url: str = ""
+    max_days: float = 0
+    max_results: int = 0
 
     @classmethod
     def parse(cls, extras: Mapping[str, Any], overrides: Mapping[str, Any]) -> Self:
         """Extras may hold keys for other tools, but an unknown override is a typo."""
-        known = [each.name for each in fields(cls)]
+        known = {each.name for each in fields(cls)}
+        given = {name: value for name, value in extras.items() if name in known and value is not None}
+        return cls()._with(given).overridden(overrides)
+
+    def overridden(self, overrides: Mapping[str, Any]) -> Self:
+        """A blank puts a setting back to its default. `headers` are added to those that there are."""
+        known = [each.name for each in fields(self)]
         if unknown := [name for name in overrides if name not in known]:
             raise Refusal(f"api= has no setting {listed(unknown)}; it takes {', '.join(known)}")
-        given = {name: value for name, value in extras.items() if name in known and value is not None}
-        given |= {name: "" if value is None else value for name, value in overrides.items()}
-        # The UI's form saves a blank field as "". Only for these does blank mean something of its own.
-        values: dict[str, Any] = {
-            name: str(value)
-            for name, value in given.items()
-            if value != "" or name in ("data_path", "api_version", "since_param")
-        }
-        for name, number in (("timeout", float), ("max_concurrency", int)):
-            if name in values:
-                try:
-                    values[name] = number(values[name])
-                except ValueError:
-                    values[name] = 0
-                if not 0 < values[name] <= 86_400:
-                    raise Refusal(f"The API setting {name} must be a number above 0, and at most 86400")
-        for name, choices in _CHOICES.items():
-            if values.get(name, choices[0]) not in choices:
-                raise Refusal(f"The API setting {name} must be one of {', '.join(choices)}")
-        if not re.fullmatch(r"[\w-]*", values.get("auth_header", ""), re.ASCII):
-            raise Refusal("The API setting auth_header must be a header's name alone, such as X-Api-Key")
-        return cls(**values)
+        if overrides.get("refresh_token"):
+            raise Refusal(
+                "refresh_token is a secret, and api= is stored with the task; put it in the connection's extras"
+            )
+        changed = self._with({name: "" if value is None else value for name, value in overrides.items()})
+        return replace(changed, headers={**self.headers, **changed.headers})
 
-    def spell_time(self, moment: datetime) -> str:
-        if self.time_format == "unix":
-            return str(int(moment.timestamp()))
-        return moment.astimezone(UTC).isoformat().replace("+00:00", "Z" if self.time_format == "iso" else "")
+    def _with(self, given: Mapping[str, Any]) -> Self:
+        defaults = ApiSettings()
+        values = {
+            name: getattr(defaults, name) if value == "" and name not in _MAY_BE_BLANK else _parsed(name, value)
+            for name, value in given.items()
+        }
+        return replace(self, **values)
+
+
+def _parsed(name: str, value: Any) -> Any:
+    """A URI's extras all arrive as text."""
+    if name in _NUMBERS:
+        with suppress(ValueError):
+            if 0 < (number := _NUMBERS[name](str(value))) <= _LARGEST[name]:
+                return number
+        raise Refusal(f"The API setting {name} must be a number above 0, and at most {_LARGEST[name]}")
+    if name == "first_page":
+        if str(value) not in ("0", "1"):
+            raise Refusal("The API setting first_page must be 0 or 1")
+        return int(value)
+    if name in ("headers", "body"):
+        return _parsed_json(name, value)
+    if name in _CHOICES and value not in _CHOICES[name]:
+        raise Refusal(f"The API setting {name} must be one of {', '.join(_CHOICES[name])}")
+    if name == "auth_header" and not _HEADER_NAME.fullmatch(str(value)):
+        raise Refusal("The API setting auth_header must be a header's name alone, such as X-Api-Key")
+    return str(value).strip()
+
+
+def _parsed_json(name: str, value: Any) -> Any:
+    with suppress(ValueError, TypeError):
+        parsed = decode_json(value if isinstance(value, str) else encode_json(value))
+        if name == "body" and isinstance(parsed, dict | list):
+            return parsed
+        if name == "headers" and isinstance(parsed, dict):
+            headers = {header: str(text).strip() for header, text in parsed.items()}
+            if all(
+                _HEADER_NAME.fullmatch(each) and text.isascii() and text.isprintable() for each, text in headers.items()
+            ):
+                return headers
+    raise Refusal(
+        f'The API setting {name} must be a JSON object, as in {{"name": "value"}}'
+        + " in plain ASCII" * (name == "headers")
+    )
 
 
 @dataclass(frozen=True)
 class Api:
-    """One API: where it is, who we are to it, and how it behaves."""
+    """One API: where it is, who we are to it, and how it behaves.
+
+    :param timezone: the clock that `time_format="local"` sends
+    :param read_again: reads the connection afresh, in case its token has been changed
+    :param vault: where a refresh token's successors are kept
+    """
 
     base_url: str
     settings: ApiSettings
-    login: str | None = None
+    login: str | None = field(default=None, repr=False)
     token: str | None = field(default=None, repr=False)
+    timezone: str = "UTC"
+    read_again: Callable[[], Api] | None = field(default=None, compare=False)
+    vault: Callable[[], Vault] | None = field(default=None, compare=False)
 
     @property
     def credentials(self) -> dict[str, str]:
+        """The headers that the login and the password make by themselves."""
         token = (self.token or "").strip()
         if self.login:
             return {"Authorization": "Basic " + base64.b64encode(f"{self.login}:{token}".encode()).decode()}
+        return self.bearing(token) if token else {}
+
+    def bearing(self, token: str) -> dict[str, str]:
         if not (token.isascii() and token.isprintable()):
             raise Refusal("The API token has characters that a header cannot carry; paste it again")
-        if not token:
-            return {}
         return {self.settings.auth_header: token} if self.settings.auth_header else {"Authorization": f"Bearer {token}"}
+
+    @property
+    def secrets(self) -> list[str]:
+        """With no password, the login is the key. Any header may hold one."""
+        key = (self.token or self.login or "").strip()
+        encoded = self.credentials["Authorization"].removeprefix("Basic ") if self.login else ""
+        headers = [value for value in self.settings.headers.values() if not is_harmless(value)]
+        return list(filter(None, [key, encoded, self.settings.refresh_token, *headers]))
 
     @property
     def server(self) -> str:
@@ -101,6 +176,17 @@ class Api:
     def url(self, endpoint: str) -> str:
         check_endpoint(endpoint)
         return f"{self.base_url.rstrip('/')}/{endpoint.lstrip('/')}"
+
+    def spell(self, bound: datetime | int) -> str | int:
+        """One end of a range, as `time_format` has it."""
+        time_format = self.settings.time_format
+        if isinstance(bound, int):
+            return bound
+        if time_format in ("unix", "unix_ms"):
+            return int(bound.timestamp() * (1_000 if time_format == "unix_ms" else 1))
+        clock = bound.astimezone(ZoneInfo(self.timezone) if time_format == "local" else UTC).replace(tzinfo=None)
+        spelt = clock.isoformat(timespec="milliseconds" if time_format == "iso_ms" else "auto")
+        return spelt if time_format in ("local", "iso_no_zone") else f"{spelt}Z"
 
 
 def base_url(host: str | None, port: int | None = None, path: str | None = None) -> str:
@@ -126,9 +212,18 @@ def check_endpoint(endpoint: str) -> None:
 
 
 def source_name(conn_id: str, endpoint: str) -> str:
-    """What the ledger calls an endpoint. A key in its query is left out."""
+    """What the ledger calls an endpoint. Whatever in its query could be a key is left out."""
+    return _masked_name(conn_id, endpoint, lambda path: mask_secrets(path.replace(" ", "%20")))
+
+
+def source_names(conn_id: str, endpoint: str) -> list[str]:
+    """An endpoint's name, and the one under which version 1 of the ledger has its watermark."""
+    return [source_name(conn_id, endpoint), _masked_name(conn_id, endpoint, mask_labelled_secrets)]
+
+
+def _masked_name(conn_id: str, endpoint: str, mask: Callable[[str], str]) -> str:
     path = endpoint.lstrip("/")
-    if (masked := mask_secrets(path)) != path:  # Each value still needs a watermark of its own.
+    if (masked := mask(path)) != path:  # Each value still needs a watermark of its own.
         return f"{conn_id}:{masked} #{hashlib.sha256(path.encode()).hexdigest()[:8]}"
     return f"{conn_id}:{path}"
 

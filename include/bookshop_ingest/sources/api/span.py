@@ -10,26 +10,43 @@ from bookshop_ingest.errors import Refusal
 
 @dataclass(frozen=True)
 class Range:
-    """What a user asks for. With neither bound, the read starts `lookback` before the watermark."""
+    """What a user asks for. With neither bound, the read starts `lookback` before the watermark.
+
+    :param start: where a full read begins, as a time or as a distance from now
+    """
 
     since: datetime | None = None
     until: datetime | None = None
     lookback: timedelta = timedelta(hours=1)
+    start: datetime | timedelta | None = None
+    full_read_every: timedelta | None = None
 
     def __post_init__(self) -> None:
         if self.since and self.until and self.since >= self.until:
             raise Refusal("since= must come before until=, which is exclusive")
 
+    def beginning(self, now: datetime) -> datetime | None:
+        return (now - self.start).replace(microsecond=0) if isinstance(self.start, timedelta) else self.start
+
 
 @dataclass(frozen=True)
 class Span:
     """
+    :param since: a time, or a version if those are integers
     :param resumed_at: the watermark, if `since` came from it
     :param is_routine: the user gave no bounds, so the read may move the watermark
+    :param expected_keys: those of the last read's newest records, of which one must come back
+    :param is_doubted: none did, which is why everything is read
     """
 
-    since: datetime | None
+    since: datetime | int | None
     until: datetime | None
     started: datetime
-    resumed_at: datetime | None = None
+    resumed_at: datetime | int | None = None
     is_routine: bool = False
+    expected_keys: tuple[tuple[str, ...], ...] = ()
+    is_doubted: bool = False
+
+    @property
+    def is_full_read(self) -> bool:
+        return self.is_routine and self.resumed_at is None

@@ -110,20 +110,20 @@ def test_an_api_that_ignores_the_paging_parameter_is_refused(shop, paging, total
 )
 def test_page_one_is_never_taken_for_the_whole(shop, fields, headers):
     shop.respond = lambda request: json_response({"data": [{"id": 1}], **fields}, headers=headers)
-    with pytest.raises(Refusal, match=r"shows more.*paging="):
+    with pytest.raises(Refusal, match=r"(shows more|only its first page).*paging="):
         shop.fetch()
 
 
 @pytest.mark.parametrize(
     ("fields", "settings"),
     [
-        ({"nextSyncToken": "x"}, {}),
+        ({"nextSyncToken": "x"}, {"paging": "none"}),
         ({"cursor": "0", "next_cursor": None}, {}),
-        ({"count": 1, "total_pages": 1}, {}),
-        ({"shop": {"total": 9, "next_payout": "Friday"}}, {}),
-        ({"count": 10, "total": 1, "rate_limit_info": {"total": 99}}, {}),
+        ({"count": 1, "total_pages": 1}, {"paging": "cursor"}),
+        ({"shop": {"total": 9, "next_payout": "Friday"}}, {"paging": "cursor"}),
+        ({"count": 10, "total": 1, "rate_limit_info": {"total": 99}}, {"paging": "cursor"}),
         ({"paging": {"cursors": {"after": "x"}}}, {"next_path": "paging.next"}),
-        ({"total": 99_999}, {"total_path": "none"}),
+        ({"total": 99_999}, {"total_path": "none", "paging": "none"}),
     ],
 )
 def test_a_field_that_shows_no_more_records_is_no_refusal(shop, fields, settings):
@@ -166,14 +166,14 @@ def test_an_api_may_object_to_a_page_past_the_one_that_it_called_the_last(shop, 
 
 @pytest.mark.parametrize("paging", ["page", "offset"])
 @pytest.mark.parametrize("fields", [{}, {"count": 3}, {"total": 3}, {"total": 12, "total_pages": 10}])
-def test_an_api_that_stops_serving_deep_pages_is_refused(shop, paging, fields):
+def test_an_api_that_stops_serving_deep_pages_is_an_outage(shop, paging, fields):
     def respond(request):
         start = start_of(request, 3)
         page = {"data": [{"id": n} for n in range(start, start + 3)], **fields}
         return Response(status=400) if start > 9 else json_response(page)
 
     shop.respond = respond
-    with pytest.raises(Refusal, match="400"):
+    with pytest.raises(Outage, match="400"):
         shop.fetch(paging=paging)
 
 
@@ -281,7 +281,7 @@ def test_offsets_that_count_from_one_lose_no_record(shop):
 def test_paging_fields_beside_nested_records_are_seen(shop):
     shop.respond = lambda request: json_response({"result": {"items": [{"id": 1}], "has_more": True}})
     with pytest.raises(Refusal, match="shows more"):
-        shop.fetch(data_path="result.items")
+        shop.fetch(data_path="result.items", paging="cursor")
 
 
 @pytest.mark.parametrize("second", [Response(b"null"), Response(status=204)])

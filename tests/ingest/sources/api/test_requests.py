@@ -150,7 +150,7 @@ def test_a_host_that_is_no_url_is_refused(host):
 
 def test_settings_arrive_as_text_and_a_typo_is_refused():
     settings = ApiSettings.parse({"timeout": "5", "paging": "", "data_path": "", "other": 1}, {"max_concurrency": 2})
-    assert (settings.timeout, settings.paging, settings.data_path, settings.max_concurrency) == (5, "cursor", "", 2)
+    assert (settings.timeout, settings.paging, settings.data_path, settings.max_concurrency) == (5, "", "", 2)
     for wrong in (
         {"pagin": "link"},
         {"paging": "pages"},

@@ -35,6 +35,8 @@ create table bookshop_meta.feeds (
     other_names  text[] not null default '{}',
     -- Whether a folder of the feed has had a _SUCCESS file.
     has_markers  boolean not null default false,
+    -- The child tables that it has filled from the start, and whether each had rows after its last run.
+    children     jsonb not null default '{}',
     unique (table_id, digest)
 );
 
@@ -126,6 +128,13 @@ create table bookshop_meta.reloaded_keys (
     primary key (feed_run_id, key_hash)
 );
 
+-- The successors of refresh tokens that rotate, encrypted with a key that only the API's connection has.
+create table bookshop_meta.tokens (
+    token_id  text primary key,
+    sealed    bytea not null,
+    stored_at timestamptz not null default now()
+);
+
 alter table bookshop_meta.loads
     add table_id           integer,
     add feed_id            integer,
@@ -135,8 +144,10 @@ alter table bookshop_meta.loads
     add columns            text[],
     -- Hashes of a few rows that it wrote, by which they can be found after a restore.
     add witness            jsonb,
-    -- The keys of the newest records, beside a watermark.
-    add newest_keys        jsonb,
+    -- What the next read needs to know beside the watermark, such as the keys that must come back.
+    add bookmark           jsonb,
+    -- For each child table, the rows that it inserted and deleted.
+    add children           jsonb,
     add ends_with_line_end boolean,
     -- A refusal that only repeats an earlier one shares that load's rejects.
     add rejects_load_id    bigint,

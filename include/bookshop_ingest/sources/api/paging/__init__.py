@@ -1,13 +1,19 @@
-"""Reading every page of a URL, in each style of paging. Page one is never taken for the whole."""
+"""Reading every page of a query, in the style that the settings declare. Page one is never taken for the whole."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from bookshop_ingest.sources.api.client import Client
 from bookshop_ingest.sources.api.paging.numbers import NumberPager
 from bookshop_ingest.sources.api.paging.offsets import OffsetPager
 from bookshop_ingest.sources.api.paging.pager import Pager
 from bookshop_ingest.sources.api.paging.pointers import PointerPager
+from bookshop_ingest.sources.api.settings import ApiSettings
 
-PAGERS: dict[str, type[Pager]] = {
-    "cursor": PointerPager,
-    "link": PointerPager,
-    "page": NumberPager,
-    "offset": OffsetPager,
-}
+
+def pager_for(client: Client, settings: ApiSettings, identity: Callable[[Any], Any]) -> Pager:
+    """:param identity: what tells one record from another, however it changes"""
+    styles: dict[str, type[Pager]] = {"page": NumberPager, "offset": OffsetPager}
+    return styles.get(settings.paging, PointerPager)(client, settings, identity)

@@ -7,90 +7,96 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
-import httpx
 import numpy as np
 
-from bookshop_ingest.sources.api.paging.pager import MOST_EMPTY_PAGES, PositionPager, fingerprint
-from bookshop_ingest.sources.api.paging.pages import Page, get_page
+from bookshop_ingest.sources.api.paging.pager import MOST_EMPTY_PAGES, MOST_PAGES_ALIKE, PositionPager, fingerprint
+from bookshop_ingest.sources.api.paging.pages import Page
+from bookshop_ingest.sources.api.queries import Query
 
 _MOST_PASSES = 6
 
 
-def _repeats_any(fingerprints: array[int]) -> bool:
-    return len(np.unique(fingerprints)) < len(fingerprints)
-
-
 class NumberPager(PositionPager):
-    def first_page(self, url: httpx.URL) -> Page:
-        return get_page(self.client, self._at(url, 1))
+    def first_page(self, query: Query) -> Page:
+        if self._is_first_known:
+            return self._get(query, self._first)
+        for _ in range(_MOST_PASSES):
+            one, zero = self._get(query, 1), self._page_if_any(query, 0)
+            on_zero = set(self.identities(zero)) if zero else set()
+            if not (one.items or on_zero):
+                return one  # With no records, nothing can be learnt.
+            # An API that counts from 1 objects to page 0, or gives nothing, or gives page 1 again.
+            if not on_zero or on_zero == set(self.identities(one)):
+                # Page 1's records would also be on page 0 if a whole page before them had just been deleted.
+                if self._has_changed(query, 1, one):
+                    continue
+                self.learnt.first_page = 1
+                return one
+            # Otherwise page 0 is a page of its own, unless records shifted between the two requests.
+            if zero and not self._has_changed(query, 1, one) and (one.items or not self._get(query, 1).items):
+                self.learnt.first_page = 0
+                return zero
+        raise self._keeps_shifting(query)
+
+    @property
+    def _is_first_known(self) -> bool:
+        return self.settings.first_page is not None or self.learnt.first_page is not None
+
+    @property
+    def _first(self) -> int:
+        return next(each for each in (self.settings.first_page, self.learnt.first_page, 1) if each is not None)
 
     def _second_position(self, first: Page) -> int:
-        return 2
+        return self._first + 1
 
-    def _read(self, url: httpx.URL, page: Page) -> Iterator[list[Any]]:
+    def _read(self, query: Query, page: Page) -> Iterator[list[Any]]:
         """Rows that shift between pages are skipped, so a pass counts only if none did."""
         last_pass = None
         for attempt in range(_MOST_PASSES):
             if attempt:
                 self.on_reread()
-                page = self.first_page(url)
+                page = self.first_page(query)
             identities, contents, totals = array("q"), array("q"), set()
             previous, has_moved_up = None, False
-            for number_before, each in enumerate(self._numbered_pages(url, page)):
+            for number, each in enumerate(self._numbered_pages(query, page), self._first):
                 yield each.records
-                if previous and (has_moved_up := self._has_moved_up(self._at(url, number_before), previous)):
+                if previous and (has_moved_up := self._has_changed(query, number - 1, previous)):
                     break
                 previous = each
                 identities.extend(self.identities(each))
-                contents.extend(map(fingerprint, each.records))
-                totals |= {each.total} if each.total is not None and (each.records or each is page) else set()
+                contents.extend(map(fingerprint, each.items))
+                totals |= {each.total} if each.total is not None and (each.items or each is page) else set()
             # Records that share a key in two equal passes have not moved: the API has both.
-            has_moved_down = _repeats_any(identities) and (contents != last_pass or _repeats_any(contents))
+            has_moved_down = len(np.unique(identities)) < len(identities) and contents != last_pass
             last_pass = contents
             if has_moved_up or has_moved_down or (page.is_total_sure and len(totals) > 1):
                 continue
             read, total = len(identities), min(totals, default=0)
-            if read < total and self.first_page(url).total != page.total:
-                continue
-            if (read < total or not page.is_total_sure) and (before := self._page_zero(url, page)):
-                yield before
-                read += len(before)
-                if self._has_changed(self._at(url, 1), page):
-                    continue
-            if read < total:
-                raise self._falls_short(url, total, read)
-            return
-        raise self._keeps_shifting(url)
+            if read >= total or (previous and previous.has_more is False and self.settings.more_path):
+                return
+            if self.first_page(query).total == page.total:
+                raise self._falls_short(query, total, read)
+        raise self._keeps_shifting(query)
 
-    def _has_moved_up(self, url: httpx.URL, page: Page) -> bool:
+    def _has_changed(self, query: Query, number: int, page: Page) -> bool:
         """Ask for a page again, after the next. If a record has gone meanwhile, one from the next is on it now."""
-        # Nothing joins a range that has ended, so there a total shows it. Elsewhere a new record can mask it.
-        return not (page.is_total_sure and self._settings.until_param in url.params) and self._has_changed(url, page)
+        again = self.identities(self._get(query, number)) if page.items else []
+        return set(again[: len(page.items)]) != set(self.identities(page))
 
-    def _has_changed(self, url: httpx.URL, page: Page) -> bool:
-        again = self.identities(get_page(self.client, url)) if page.records else []
-        return set(again[: len(page.records)]) != set(self.identities(page))
-
-    def _numbered_pages(self, url: httpx.URL, page: Page) -> Iterator[Page]:
-        first, read, empty_pages = page, 0, 0
-        for number in count(2):
+    def _numbered_pages(self, query: Query, page: Page) -> Iterator[Page]:
+        first, read, empty_pages, pages_alike = page, 0, 0, 0
+        for pages_read in count(1):
             yield page
-            read += len(page.records)
-            empty_pages = 0 if page.records else empty_pages + 1
-            is_complete = page.has_reached_total(read) or (not page.records and number > (page.page_count or 0))
-            if page.has_more is False or (is_complete and not page.promises_more):
+            read += len(page.items)
+            empty_pages = 0 if page.items else empty_pages + 1
+            is_complete = page.has_reached_total(read) or (not page.items and pages_read >= (page.page_count or 0))
+            if page.has_more is False or (is_complete and not page.promises_more and not pages_alike):
                 return
-            if (following := self._after(first, page, self._at(url, number), read, number - 1)) is None:
+            following = self._after(first, page, query, self._first + pages_read, read, pages_read)
+            if following is None and not pages_alike:
                 return
-            is_same = page.records and self.identities(following) == self.identities(page)
-            # Rows that shift by a whole page look the same, but then the page before has changed.
-            if (is_same and not self._has_changed(self._at(url, number - 1), page)) or empty_pages > MOST_EMPTY_PAGES:
-                raise self._repeats(url)
+            is_alike = following is None or (page.items and self.identities(following) == self.identities(page))
+            pages_alike = pages_alike + 1 if is_alike else 0
+            if following is None or pages_alike > MOST_PAGES_ALIKE or empty_pages > MOST_EMPTY_PAGES:
+                raise self._repeats(query)
             page = following
-
-    def _page_zero(self, url: httpx.URL, first: Page) -> list[Any]:
-        """The records before page 1, of an API that counts from 0. Others repeat page 1, or object."""
-        if (zero := self._page_if_any(self._at(url, 0))) is None:
-            return []
-        on_zero = set(self.identities(zero))
-        return [] if 2 * len(on_zero.intersection(self.identities(first))) > len(on_zero) else zero.records

@@ -4,22 +4,35 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
-
-import httpx
 
 from bookshop_ingest.errors import Outage, Refusal
 from bookshop_ingest.json_text import encode_json
-from bookshop_ingest.sources.api.client import Client, Transient, describe
+from bookshop_ingest.sources.api.client import Client
+from bookshop_ingest.sources.api.failures import DENIED, HttpRefusal, Transient, describe
 from bookshop_ingest.sources.api.paging.pages import Page, get_page
+from bookshop_ingest.sources.api.queries import Query
 from bookshop_ingest.sources.api.settings import ApiSettings
 
 MOST_EMPTY_PAGES = 1_000
+# Records may be identical, but this many pages with nothing new mean that the API ignores the position.
+MOST_PAGES_ALIKE = 20
+
+
+class TooManyResults(Refusal):
+    """A read has reached `max_results`, past which the API gives no more."""
 
 
 def fingerprint(value: Any) -> int:
     return hash(encode_json(value))
+
+
+@dataclass
+class Learnt:
+    """:param first_page: 0 or 1, once a read has shown which"""
+
+    first_page: int | None = None
 
 
 @dataclass(frozen=True)
@@ -30,57 +43,74 @@ class Pager(ABC):
     """
 
     client: Client
+    settings: ApiSettings
     identity: Callable[[Any], Any]
     on_reread: Callable[[], object] = lambda: None
+    learnt: Learnt = field(default_factory=Learnt)
 
     @abstractmethod
-    def first_page(self, url: httpx.URL) -> Page: ...
+    def first_page(self, query: Query) -> Page: ...
 
     @abstractmethod
-    def may_go_on(self, url: httpx.URL, first: Page) -> bool: ...
+    def may_go_on(self, query: Query, first: Page) -> bool: ...
 
     @abstractmethod
-    def _read(self, url: httpx.URL, page: Page) -> Iterator[list[Any]]:
+    def _read(self, query: Query, page: Page) -> Iterator[list[Any]]:
         """The records of this page, which is the first, and of all after it."""
 
-    def pages(self, url: httpx.URL, first: Page | None = None) -> Iterator[list[Any]]:
+    def pages(self, query: Query, first: Page | None = None) -> Iterator[list[Any]]:
         """Lazy, so that even the first request is made on the reading thread.
 
         :param first: the first page, if it has been read already
         """
-        yield from filter(None, self._read(url, first or self.first_page(url)))
+        first = first or self.first_page(query)
+        self._refuse_too_many(query, first.total or 0)
+        try:
+            yield from filter(None, self._read(query, first))
+        except HttpRefusal as error:
+            if error.status in DENIED:
+                raise
+            problem = error.headline.partition(";")[0]
+            remedy = "try again, or set max_results if the API serves only so many"
+            raise Outage(
+                f"{problem} for a later page, perhaps as its cursor has expired; {remedy}", *error.details
+            ) from None
 
     def identities(self, page: Page) -> list[int]:
         if self.identity not in page.identities:
-            page.identities[self.identity] = [fingerprint(self.identity(record)) for record in page.records]
+            page.identities[self.identity] = [fingerprint(self.identity(item)) for item in page.items]
         return page.identities[self.identity]
 
     @property
-    def _settings(self) -> ApiSettings:
-        return self.client.api.settings
-
-    @property
     def _parameter(self) -> str:
-        return self._settings.page_param or self._settings.paging
+        return self.settings.page_param or self.settings.paging or "cursor"
 
-    def _at(self, url: httpx.URL, position: Any) -> httpx.URL:
-        return url.copy_set_param(self._parameter, str(position))
+    def _get(self, query: Query, position: Any = None, *, attempts: int | None = None) -> Page:
+        query = query if position is None else query.at(self._parameter, position)
+        return get_page(self.client, self.settings, query, attempts=attempts)
 
-    def _repeats(self, url: httpx.URL) -> Refusal:
+    def _refuse_too_many(self, query: Query, count: int) -> None:
+        if 0 < self.settings.max_results <= count:
+            raise TooManyResults(
+                f"{describe(query.url)} has max_results={self.settings.max_results:,} records or more in a range that "
+                "cannot be cut smaller; set until_param or put {until} in the request, or narrow the request"
+            )
+
+    def _repeats(self, query: Query) -> Refusal:
         return Refusal(
-            f"{describe(url)} repeats a page or a cursor, so paging would never end; "
-            f"check paging={self._settings.paging!r} and page_param={self._parameter!r}"
+            f"{describe(query.url)} repeats a page or a cursor, so paging would never end; check paging and "
+            f"page_param={self._parameter!r}, or set more_path if a field says when the read is over"
         )
 
-    def _ends_early(self, url: httpx.URL, sign: str) -> Refusal:
+    def _ends_early(self, query: Query, sign: str) -> Refusal:
         return Refusal(
-            f"Paging of {describe(url)} ended, but the reply shows more ({sign}); "
-            f"check paging={self._settings.paging!r}, and next_path, page_param and total_path"
+            f"Paging of {describe(query.url)} ended, but the reply shows more ({sign}); "
+            f"check paging={self.settings.paging or 'cursor'!r}, and next_path, page_param, more_path and total_path"
         )
 
-    def _falls_short(self, url: httpx.URL, total: int, read: int) -> Refusal:
+    def _falls_short(self, query: Query, total: int, read: int) -> Refusal:
         sign = f"a total of {total:,} against {read:,} read; if that counts something else, set total_path='none'"
-        return self._ends_early(url, sign)
+        return self._ends_early(query, sign)
 
 
 class PositionPager(Pager):
@@ -89,36 +119,39 @@ class PositionPager(Pager):
     @abstractmethod
     def _second_position(self, first: Page) -> int: ...
 
-    def may_go_on(self, url: httpx.URL, first: Page) -> bool:
-        if first.has_reached_total(len(first.records)):
+    def may_go_on(self, query: Query, first: Page) -> bool:
+        if first.has_reached_total(len(first.items)) or first.has_more is False:
             return False
-        if first.promises_more or (first.total or 0) > len(first.records):
+        if first.promises_more or (first.total or 0) > len(first.items):
             return True
-        if not first.records or first.has_more is False:
-            return False
-        second = self._after(first, first, self._at(url, self._second_position(first)), len(first.records), 1)
-        return bool(second and second.records)
+        second = first.items and self._after(first, first, query, self._second_position(first), len(first.items), 1)
+        return bool(second and second.items)
 
-    def _after(self, first: Page, page: Page, url: httpx.URL, read: int, pages_read: int) -> Page | None:
+    def _after(self, first: Page, page: Page, query: Query, position: int, read: int, pages_read: int) -> Page | None:
         """The next page. Past one that calls itself the last, an API may also object, or give an earlier one."""
-        has_more = page.promises_more or pages_read < (page.page_count or 0)
-        if has_more or not (page.points_nowhere or read == page.total or pages_read == page.page_count):
-            return get_page(self.client, url)
-        following = self._page_if_any(url)
-        is_earlier = following and self.identities(following) in map(self.identities, (page, first))
+        self._refuse_too_many(query, read)
+        has_more = page.promises_more or page.signs.next_field or pages_read < (page.page_count or 0)
+        calls_itself_last = page.signs.has_empty_next_field or read == page.total or pages_read == page.page_count
+        if has_more or not calls_itself_last:
+            return self._get(query, position)
+        following = self._page_if_any(query, position)
+        is_earlier = following and following.items and self.identities(following) in map(self.identities, (page, first))
         return None if is_earlier else following
 
-    def _page_if_any(self, url: httpx.URL) -> Page | None:
+    def _page_if_any(self, query: Query, position: int) -> Page | None:
         """A page that likely does not exist. An outage is no proof of that."""
         try:
-            return get_page(self.client, url, attempts=3)
-        except Refusal:
+            return self._get(query, position, attempts=3)
+        except Refusal as refusal:
+            if isinstance(refusal, HttpRefusal) and refusal.status in DENIED:
+                raise
             return None
         except Transient as error:
-            return None if error.status == 500 else get_page(self.client, url)  # 500: an unchecked index.
+            # A 500 is how some APIs meet an index that they did not check.
+            return None if error.status == 500 else self._get(query, position)
 
-    def _keeps_shifting(self, url: httpx.URL) -> Outage:
+    def _keeps_shifting(self, query: Query) -> Outage:
         return Outage(
-            f"The records of {describe(url)} kept moving between pages; "
+            f"The records of {describe(query.url)} kept moving between pages; "
             "sort them by id in the endpoint's query, or set until_param"
         )

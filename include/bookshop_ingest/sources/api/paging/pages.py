@@ -1,134 +1,140 @@
-"""One page of a reply: its records, and what it says about the rest."""
+"""One page of a reply: its records, and what the settings say it tells of the rest."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import httpx
-import jmespath
-
 from bookshop_ingest.errors import Refusal
 from bookshop_ingest.names import normalise
-from bookshop_ingest.sources.api.client import Client, Reply, describe
+from bookshop_ingest.paths import as_boolean, before_projection, search
+from bookshop_ingest.sources.api.client import Client, Reply
+from bookshop_ingest.sources.api.failures import describe
+from bookshop_ingest.sources.api.paging.signs import Signs, as_count
+from bookshop_ingest.sources.api.queries import Query
 from bookshop_ingest.sources.api.settings import ApiSettings
 
-_HOLDER = re.compile(r"meta|pag(e|in)|link|cursor|^(result_?)?info$")
-_MORE_FIELDS = ("hasmore", "hasnext", "hasnextpage", "more", "moreresults", "morerecords")
-_TOTAL_FIELD = re.compile(r"total(count|size|entries|results|items|records|elements|rows)?")
-_PAGE_COUNT_FIELDS = ("totalpages", "pagecount", "lastpage", "pages", "numpages")
-# Without "next" in its name, such a field may only repeat the request.
-_CURSOR_FIELDS = ("cursor", "endcursor", "after", "continuation", "continuationtoken", "scrollid")
-_TOTAL_HEADERS = ("X-Total-Count", "X-WP-Total", "X-Total")
-_PAGE_COUNT_HEADERS = ("X-Total-Pages", "X-WP-TotalPages")
 _NO_TOTAL = "none"
+_DEFAULT_MORE_PATH = "has_more"
 
 
 @dataclass
 class Page:
     """
-    :param has_more: the reply's own word, if it gives one
+    :param items: what the API pages by, which `data_path` may go on to filter or to flatten
+    :param has_more: what `more_path` says, if it gives an answer
     :param total: the total that the reply seems to state. A read that falls short of it is refused.
-    :param is_total_sure: a header or `total_path` gave it. A field named `total` may count something else.
-    :param pointer: the name of a field or header that points to a next page
-    :param points_nowhere: the reply has a field for that, and it is empty
+    :param is_total_sure: a header or `total_path` gave it
     :param identities: those that have been worked out, by the function that gave them
     """
 
     reply: Reply
+    items: list[Any]
     records: list[Any]
+    signs: Signs
     has_more: bool | None = None
     total: int | None = None
     is_total_sure: bool = False
     page_count: int | None = None
-    pointer: str | None = None
-    points_nowhere: bool = False
     identities: dict[object, list[int]] = field(default_factory=dict)
 
     @property
     def promises_more(self) -> bool:
-        return bool(self.pointer) if self.has_more is None else self.has_more
+        return bool(self.reply.next_link or self.signs.more_field) if self.has_more is None else self.has_more
 
     def has_reached_total(self, read: int) -> bool:
         """Only a sure total can end a read."""
         return self.is_total_sure and self.total is not None and read >= self.total
 
+    def records_of(self, items: list[Any], settings: ApiSettings) -> list[Any]:
+        """The records that some of the page's items give."""
+        if self.items is self.records or len(items) == len(self.items):
+            return items if self.items is self.records else self.records
+        all_items, self.items[:] = list(self.items), items  # This list is part of the reply.
+        records = search(settings.data_path, self.reply.document, "data_path")
+        self.items[:] = all_items
+        return list(records or ())
 
-def get_page(client: Client, url: httpx.URL, *, attempts: int | None = None) -> Page:
-    settings = client.api.settings
-    reply = client.request("GET", url, attempts=attempts)
-    records = [] if reply.status == 204 else search(settings.data_path, reply.document, "data_path")
-    if not isinstance(records, list):
-        raise Refusal(
-            f"The reply from {describe(url)} has no list at data_path={settings.data_path!r}; "
-            "set data_path to where its records are",
-            client.excerpt(reply.start, url),
-        )
-    page = Page(reply, records)
-    _read_fields(page, settings, url)
-    _read_headers(page)
+
+def get_page(client: Client, settings: ApiSettings, query: Query, *, attempts: int | None = None) -> Page:
+    method = "GET" if query.body is None else "POST"
+    reply = client.request(
+        method, query.url, json=query.body, headers=query.headers, attempts=attempts, error_path=settings.error_path
+    )
+    records = _records(client, settings, reply)
+    items = before_projection(settings.data_path, reply.document)
+    items = items if isinstance(items, list) else records
+    holders = frozenset(map(normalise, re.findall(r"\w+", settings.data_path)))
+    page = Page(reply, items, records, Signs(reply, holders, len(items)), _has_more(settings, reply))
     if settings.total_path == _NO_TOTAL:
-        page.total, page.is_total_sure, page.page_count = None, False, None
-    elif settings.total_path:
-        page.total, page.is_total_sure = _count(search(settings.total_path, reply.document, "total_path")), True
-        if records and page.total is None:
+        return page
+    page.page_count = page.signs.page_count
+    if settings.total_path:
+        page.total, page.is_total_sure = as_count(search(settings.total_path, reply.document, "total_path")), True
+        if items and page.total is None:
             raise Refusal(
-                f"The reply from {describe(url)} has no count at total_path={settings.total_path!r}; correct it"
+                f"The reply from {describe(reply.url)} has no count at total_path={settings.total_path!r}; correct it"
             )
+    else:
+        page.is_total_sure = page.signs.total_in_header is not None
+        page.total = page.signs.total_in_header if page.is_total_sure else page.signs.total
     return page
 
 
-def _read_fields(page: Page, settings: ApiSettings, url: httpx.URL) -> None:
-    cursor, plain_count = None, 0
-    for name, value in _envelope(page.reply.document, set(map(normalise, settings.data_path.split(".")))):
-        plain = normalise(name).lstrip("_")
-        if value is page.records:
-            continue
-        if plain in _MORE_FIELDS and str(value).lower() in ("true", "false", "1", "0"):
-            page.has_more = str(value).lower() in ("true", "1")
-        elif _TOTAL_FIELD.fullmatch(plain) and (count := _count(value)) is not None:
-            page.total = max(count, page.total or 0)
-        elif plain == "count":
-            plain_count = _count(value) or 0
-        elif plain in _PAGE_COUNT_FIELDS and (count := _count(value)) is not None:
-            page.page_count = count
-        elif (plain.startswith("next") or plain.endswith("nextlink")) and "sync" not in plain:
-            page.pointer = f"field {name}" if value else page.pointer
-            page.points_nowhere |= not value
-        elif plain in _CURSOR_FIELDS and value and isinstance(value, str) and value not in url.params.values():
-            cursor = f"field {name}"
-    if page.total is None and plain_count > len(page.records):  # Otherwise it likely counts this page.
-        page.total = plain_count
-    is_unconfigured = (settings.paging, settings.next_path) == (ApiSettings.paging, ApiSettings.next_path)
-    if is_unconfigured and page.records and not page.points_nowhere and "cursor" not in url.params:
-        page.pointer = page.pointer or cursor
+def _records(client: Client, settings: ApiSettings, reply: Reply) -> list[Any]:
+    found = search(settings.data_path, reply.document, "data_path")
+    if isinstance(found, list):
+        return found
+    if reply.is_empty or (found is None and _holds_nothing_at(settings.data_path, reply.document)) or found == {}:
+        return []
+    # An object of nothing but objects and lists is an envelope, not a record.
+    is_record = isinstance(found, Mapping) and not all(isinstance(each, Mapping | list) for each in found.values())
+    if is_record and not (settings.data_path == ApiSettings.data_path and likely_data_path(found)):
+        return [found]
+    likely = likely_data_path(reply.document)
+    raise Refusal(
+        f"The reply from {describe(reply.url)} has no list at data_path={settings.data_path!r}; "
+        "set data_path to where its records are",
+        client.excerpt(reply.start, reply.url),
+        *([f"They seem to be at data_path={likely!r}"] if likely is not None else []),
+    )
 
 
-def _read_headers(page: Page) -> None:
-    headers = page.reply.headers
-    if page.reply.next_link or headers.get("X-Next-Page"):
-        page.pointer = "Link header" if page.reply.next_link else "X-Next-Page header"
-    if (total := _count(next(filter(None, map(headers.get, _TOTAL_HEADERS)), None))) is not None:
-        page.total, page.is_total_sure = total, True
-    page.page_count = _count(next(filter(None, map(headers.get, _PAGE_COUNT_HEADERS)), page.page_count))
+def _holds_nothing_at(path: str, document: Any) -> bool:
+    """Whether the way to the records ends at a null or an empty object, and not at a name that the reply lacks."""
+    for name in re.split(r"[\[|]", path)[0].strip().split("."):
+        if document == {}:
+            return True
+        if not isinstance(document, Mapping) or name.strip('"') not in document:
+            return False
+        document = document[name.strip('"')]
+    return document is None
 
 
-def _count(value: Any) -> int | None:
-    return int(value) if type(value) in (int, str) and re.fullmatch(r"[0-9]{1,18}", str(value)) else None
+def likely_data_path(document: Any) -> str | None:
+    """The path of the longest list of objects, as a suggestion."""
+    if isinstance(document, list):
+        return ""
+    found: dict[str, int] = {}
+    waiting = [("", document)]
+    while waiting:
+        above, holder = waiting.pop(0)
+        for name, value in holder.items() if isinstance(holder, Mapping) else ():
+            path = above + (name if name.isidentifier() else f'"{name}"')
+            waiting.append((f"{path}.", value))
+            if isinstance(value, list) and value and isinstance(value[0], Mapping):
+                found[path + "[].node" * ("node" in value[0])] = len(value)
+    return max(found, key=found.__getitem__, default=None)
 
 
-def search(path: str, document: Any, setting: str) -> Any:
+def _has_more(settings: ApiSettings, reply: Reply) -> bool | None:
+    answer = search(settings.more_path or _DEFAULT_MORE_PATH, reply.document, "more_path")
     try:
-        return jmespath.search(path, document) if path else document
-    except jmespath.exceptions.JMESPathError as error:
-        raise Refusal(f"{setting}={path!r} is not a JMESPath that fits the reply; correct it", str(error)) from None
-
-
-def _envelope(document: Any, holders: set[str], depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """The fields around the records, where APIs keep their paging."""
-    for name, value in document.items() if isinstance(document, Mapping) and depth < 5 else ():
-        yield name, value
-        if normalise(name) in holders or _HOLDER.search(name.lower()):
-            yield from _envelope(value, holders, depth + 1)
+        return None if reply.is_empty else as_boolean(answer)
+    except ValueError:
+        raise Refusal(
+            f"more_path={settings.more_path or _DEFAULT_MORE_PATH!r} gives neither true nor false in the reply "
+            f"from {describe(reply.url)}; correct it, as in \"status == 'more'\""
+        ) from None

@@ -1,67 +1,128 @@
-"""Paging by a cursor, a next URL or the `Link` header."""
+"""Paging by a cursor, a next URL or the `Link` header, and replies that are not paged."""
 
 from __future__ import annotations
 
+import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import httpx
 
 from bookshop_ingest.errors import Refusal
-from bookshop_ingest.sources.api.client import describe
+from bookshop_ingest.paths import search
+from bookshop_ingest.sources.api.failures import describe
 from bookshop_ingest.sources.api.paging.pager import MOST_EMPTY_PAGES, Pager, fingerprint
-from bookshop_ingest.sources.api.paging.pages import Page, get_page, search
+from bookshop_ingest.sources.api.paging.pages import Page
+from bookshop_ingest.sources.api.queries import Query
 
+_DEFAULT_NEXT_PATH = "next_cursor"
 _URL = re.compile(r"https?://|[\w./~-]*\?\S*=")
 
 
 class PointerPager(Pager):
-    def first_page(self, url: httpx.URL) -> Page:
-        return get_page(self.client, url)
+    def first_page(self, query: Query) -> Page:
+        page = self._get(query)
+        self._refuse_undeclared(query, page)
+        return page
 
-    def may_go_on(self, url: httpx.URL, first: Page) -> bool:
-        return self._next_url(url, first) is not None
+    def may_go_on(self, query: Query, first: Page) -> bool:
+        return self._next(query, first) is not None
 
-    def _read(self, url: httpx.URL, page: Page) -> Iterator[list[Any]]:
+    def _read(self, query: Query, page: Page) -> Iterator[list[Any]]:
         seen: set[int] = set()
         read = empty_pages = 0
-        first, lowest_total = page, page.total
+        first, asked, lowest_total = page, query, page.total
         while True:
             yield page.records
-            read += len(page.records)
-            empty_pages = 0 if page.records else empty_pages + 1
+            read += len(page.items)
+            empty_pages = 0 if page.items else empty_pages + 1
             if page.total is not None:
                 # Records that come or go during the read move the total.
                 lowest_total = min(page.total, lowest_total or page.total)
-            if (next_url := self._next_url(url, page)) is None:
+            self._refuse_too_many(query, read)
+            following = self._next(query, page)
+            # Some APIs end with an empty page that points to itself.
+            if following is None or (following == asked and not page.items):
                 break
-            marks = {hash(str(next_url))} | (
-                {fingerprint(page.records[:3] + page.records[-3:])} if page.records else set()
-            )
+            marks = {following.fingerprint, *([fingerprint(page.items[:3] + page.items[-3:])] if page.items else [])}
             if marks & seen or empty_pages > MOST_EMPTY_PAGES:
-                raise self._repeats(url)
+                raise self._repeats(query)
             seen |= marks
-            was_promised, page = page.has_more, get_page(self.client, next_url)
-            if was_promised and page.reply.status == 204:
-                raise self._ends_early(url, "has_more")
-        if page.promises_more:
-            raise self._ends_early(url, "has_more" if page.has_more else f"the {page.pointer}")
-        if lowest_total is not None and read < lowest_total:
-            raise self._falls_short(url, lowest_total, read)
-        if page is first and (page.page_count or 0) > 1:
-            raise self._ends_early(url, f"{page.page_count:,} pages")
+            was_promised, asked, page = page.has_more, following, self._get(following)
+            if was_promised and page.reply.is_empty:
+                raise self._ends_early(query, "more_path")
+        if page.has_more is False and self.settings.more_path:
+            return
+        if sign := self._sign_of_more(page, has_followed=page is not first):
+            raise self._ends_early(query, sign)
+        if lowest_total is not None and read < lowest_total and page.has_more is not False:
+            raise self._falls_short(query, lowest_total, read)
 
-    def _next_url(self, url: httpx.URL, page: Page) -> httpx.URL | None:
-        if page.has_more is False:
+    def _sign_of_more(self, last: Page, *, has_followed: bool) -> str | None:
+        if last.has_more is not None:
+            return "more_path" if last.has_more else None
+        if last.promises_more:
+            return "the Link header" if last.reply.next_link else f"the field {last.signs.more_field}"
+        if has_followed:
+            return None
+        if (last.page_count or 0) > 1:
+            return f"{last.page_count:,} pages"
+        # The path has never matched, so it may be mistyped.
+        is_unnamed = self.settings.paging == "cursor" and not self.settings.next_path and last.items
+        field = last.signs.next_field or (last.signs.cursor_field if is_unnamed else None)
+        return (
+            f"the field {field}" if field and self.settings.paging != "none" and not self.settings.more_path else None
+        )
+
+    def _refuse_undeclared(self, query: Query, first: Page) -> None:
+        """With no paging declared, only a reply that holds nothing but its records is surely the whole."""
+        settings, document = self.settings, first.reply.document
+        if (
+            settings.paging
+            or settings.next_path
+            or settings.more_path
+            or first.reply.is_empty
+            or first.has_more is False
+        ):
+            return
+        if isinstance(document, Mapping) and _DEFAULT_NEXT_PATH in document:
+            return
+        if not _holds_only(document, first.items) or first.signs.paging_header:
+            likely = first.signs.suggestion()
+            raise Refusal(
+                f"The reply from {describe(query.url)} may be only its first page, as no paging is declared; "
+                'set paging or next_path, or paging="none" if it is the whole',
+                self.client.excerpt(first.reply.start, query.url),
+                *([f"It looks like api={likely}"] if likely else []),
+            )
+
+    def _next(self, query: Query, page: Page) -> Query | None:
+        if page.has_more is False or self.settings.paging == "none":
             return None
         pointer: Any = page.reply.next_link
-        if self._settings.paging == "cursor":
-            pointer = search(self._settings.next_path, page.reply.document, "next_path")
+        if self.settings.paging != "link":
+            pointer = search(self.settings.next_path or _DEFAULT_NEXT_PATH, page.reply.document, "next_path")
         if pointer is None or pointer is False or pointer == "":
             return None
-        is_url = self._settings.paging == "link" or _URL.match(str(pointer)) or str(pointer).startswith(url.path + "/")
+        if not (self.settings.paging == "link" or _is_address(str(pointer), query.url)):
+            return query.at(self._parameter, pointer)
         try:
-            return page.reply.url.join(str(pointer)) if is_url else self._at(url, pointer)
+            return replace(query, url=page.reply.url.join(str(pointer)))
         except httpx.InvalidURL:
-            raise Refusal(f"{describe(url)} gave a next page that is no URL; check next_path") from None
+            raise Refusal(f"{describe(query.url)} gave a next page that is no URL; check next_path") from None
+
+
+def _is_address(pointer: str, url: httpx.URL) -> bool:
+    """A path counts only if it lies beside the endpoint's, since a cursor in base64 may start with a slash too."""
+    folder = posixpath.dirname(url.path.rstrip("/"))
+    return bool(_URL.match(pointer)) or pointer.startswith(f"{folder if folder != '/' else url.path.rstrip('/')}/")
+
+
+def _holds_only(document: Any, items: list[Any]) -> bool:
+    while isinstance(document, Mapping) and len(document) == 1:
+        [document] = document.values()
+        if document is items or [document] == items or (not document and not items):
+            return True
+    return False

@@ -1,0 +1,91 @@
+"""Settings and table files for an endpoint, guessed from its first page."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bookshop_ingest.batches import LIVE_RECORDS, Source
+from bookshop_ingest.contract.mapping import DEFAULT_VERSION
+from bookshop_ingest.errors import Refusal
+from bookshop_ingest.feeds.describe import Suggestion, snake_case, table_file
+from bookshop_ingest.json_text import encode_json
+from bookshop_ingest.names import normalise
+from bookshop_ingest.options import Options
+from bookshop_ingest.paths import search
+from bookshop_ingest.postgres.identifiers import spellings
+from bookshop_ingest.records import to_batches
+from bookshop_ingest.sources.api.client import Client
+from bookshop_ingest.sources.api.paging.pages import likely_data_path
+from bookshop_ingest.sources.api.paging.signs import Signs
+from bookshop_ingest.sources.api.queries import Endpoint
+
+
+def describe_endpoint(client: Client, endpoint: str, options: Options, table: str | None) -> str:
+    records, api = _first_page(client, endpoint)
+    stem = snake_case(endpoint.partition("?")[0].strip("/").rpartition("/")[2].partition(".")[0])
+    *schema, stem = spellings(table)[-1] if table else ("raw", stem)
+    parent = _suggest(records, options, [*schema, stem])
+    lists = _lists_in(records) if parent.key else {}
+    if lists:
+        rest = [{name: value for name, value in record.items() if name not in lists} for record in records]
+        parent = _suggest(rest, options, [*schema, stem])
+
+    files, children = {f"load_{stem}.sql": parent}, {}
+    for name, path in lists.items():
+        child = f"{stem}_{snake_case(name)}"
+        rows = [row for record in records for row in search(path, record, "children") or ()]
+        children[path] = f"load_{child}.sql"
+        files[children[path]] = _suggest(rows, options, [*schema, child], parent)
+
+    versions = [name for name in parent.columns if "updated" in name or "modified" in name]
+    version = versions[0] if versions and DEFAULT_VERSION not in versions else None
+    arguments = {"table": f"load_{stem}.sql", "api": api, "children": children, "version_column": version}
+    return "\n".join(
+        [
+            "-- For the operator. Look up since_param in the API's manual, as a reply cannot show it.",
+            *(f"--     {name}={encode_json(value).decode()}," for name, value in arguments.items() if value),
+            *(f"\n-- dags/sql/{name}\n{suggestion.sql}" for name, suggestion in files.items()),
+        ]
+    )
+
+
+def _first_page(client: Client, endpoint: str) -> tuple[list[Any], dict[str, str]]:
+    """Its records, and the settings that it seems to need beyond those that it has."""
+    settings, query = client.api.settings, Endpoint(client.api, endpoint).query(None, None)
+    method = "GET" if query.body is None else "POST"
+    reply = client.request(method, query.url, json=query.body, headers=query.headers, error_path=settings.error_path)
+    path: str | None = settings.data_path
+    if not isinstance(search(settings.data_path, reply.document, "data_path"), list):
+        path = likely_data_path(reply.document)
+    records = [] if path is None else search(path, reply.document, "data_path")
+    if path is None or not (records := [record for record in records if isinstance(record, Mapping)]):
+        raise Refusal(
+            "The first page has no records to go by; set data_path, or ask for a range that has some",
+            client.excerpt(reply.start, reply.url),
+        )
+    api = {} if path == settings.data_path else {"data_path": path}
+    if not (settings.paging or settings.next_path or settings.more_path):
+        holders = frozenset(map(normalise, path.replace("[]", "").split(".")))
+        api |= Signs(reply, holders, len(records)).suggestion()
+    return records, api
+
+
+def _lists_in(records: Sequence[Any]) -> dict[str, str]:
+    """The fields that hold lists of objects, each with its list's path."""
+    found = {}
+    for record in records:
+        for name, value in record.items():
+            if name not in found and (path := likely_data_path({name: value})):
+                found[name] = path
+    return found
+
+
+def _suggest(
+    records: Sequence[Any], options: Options, table: list[str], parent: Suggestion | None = None
+) -> Suggestion:
+    rows = np.arange(1, len(records) + 1)
+    batches = list(to_batches(records, rows, source=table[-1], names=(), rules=LIVE_RECORDS))
+    return table_file(Source(table[-1], lambda context: iter(batches)), batches, options, table, parent)

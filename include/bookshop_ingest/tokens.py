@@ -1,0 +1,26 @@
+"""OAuth tokens, and what can keep them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """:param renew_at: in seconds since 1970"""
+
+    access: str = field(repr=False)
+    refresh: str | None = field(repr=False)
+    renew_at: float | None
+
+    @property
+    def is_fresh(self) -> bool:
+        return self.renew_at is None or time.time() < self.renew_at
+
+
+class Vault(Protocol):
+    def update(self, pasted: str, renew: Callable[[Tokens | None], Tokens]) -> Tokens:
+        """Replace the tokens that descend from a pasted refresh token, while no one else can."""
