@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 
@@ -14,10 +14,12 @@ class Part:
 
     :param name: its sheet or member, or "" if it is the whole file
     :param digest: of its unpacked content, and of the values that its name supplies
+    :param bare_digest: of its content alone
     """
 
     name: str
     digest: str
+    bare_digest: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,15 @@ class Content:
 
     @property
     def digest(self) -> str:
-        return self.parts[0].digest if len(self.parts) == 1 else digest_of(sorted(part.digest for part in self.parts))
+        return _as_one([part.digest for part in self.parts])
+
+    @property
+    def bare_digest(self) -> str:
+        return _as_one([part.bare_digest for part in self.parts])
+
+
+def _as_one(digests: Sequence[str]) -> str:
+    return digests[0] if len(digests) == 1 else digest_of(sorted(digests))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from posixpath import dirname
 _YEAR = r"(?:19|20)\d\d"
 # A year with a month, in either order and however it is punctuated, and any day and time that go with it.
 _DATE = re.compile(
-    rf"(?<!\d)(?:{_YEAR}(?:(?:[-_./T: ]|/\w+=)?\d\d?){{1,6}}"
+    rf"(?<!\d)(?:{_YEAR}(?:(?:[-_./T: ]|/(?i:month|mo?n?|mm|day|dd?|hour|hr?|hh)=)?\d\d?){{1,6}}"
     rf"|(?:\d\d?[-_.]?){{1,2}}{_YEAR}|\d\d[-_.]\d\d[-_.]\d\d)(?!\d)"
 )
 _NUMBER = re.compile(r"\d+")

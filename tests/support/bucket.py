@@ -22,7 +22,8 @@ class Folder:
     """A prefix of the test's own in the stand-in bucket. Each file is newer than the one before."""
 
     def __init__(self, stack):
-        self.prefix = f"tests/x{uuid.uuid4().hex}/"
+        # Letters only, as random digits may read as a date.
+        self.prefix = f"tests/{uuid.uuid4().hex.translate(str.maketrans('0123456789', 'ghijklmnop'))}/"
         self.storage = stack.standins.storage
         self.bucket = Bucket(s3_client(stack.standins.ports.s3), BUCKET)
         self.start_at(datetime(2026, 1, 1, tzinfo=UTC))

@@ -95,6 +95,11 @@ class Mapper:
         """What a header may call the columns."""
         return frozenset(self._exact)
 
+    @property
+    def filled(self) -> set[str]:
+        """The columns that the source has had values for so far, `_extra` included."""
+        return self.supplied | ({self.extra.name} if self.extra and self.unknown else set())
+
     def context(self) -> ReadContext:
         return ReadContext(self.names, self.type_for, self.column_for)
 

@@ -85,7 +85,8 @@ class _FileFeed:
     _problems: list[LoadError] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._fetcher = Fetcher(self.scope, Mapper(self.run.table, self.run.options).context(), self.run.options)
+        self._mapper = Mapper(self.run.table, self.run.options)
+        self._fetcher = Fetcher(self.scope, self._mapper.context(), self.run.options)
         covers = self.scope.covers if self.is_listed else lambda name: name.startswith(self.run.feed.location)
         self._history = FileHistory(self.run, self._still_holds, covers)
 
@@ -114,7 +115,7 @@ class _FileFeed:
                 file.name: self._fetcher.offer(file.name, [file]) for file in files if self._is_still([file])
             }
             return
-        for folder in self._whole_folders(group_in_folders(files, self.listing)):
+        for folder in self._whole_folders(group_in_folders(files, self.listing, self._mapper.column_for)):
             if not self._is_still(folder.files):
                 continue
             self._offers[folder.name] = self._fetcher.offer(folder.name, folder.files)

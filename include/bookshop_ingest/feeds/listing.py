@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
+from bookshop_ingest.errors import Refusal
 from bookshop_ingest.file_names import ends_with_date, file_name
 from bookshop_ingest.sources.files.patterns import Pattern
 from bookshop_ingest.sources.files.stores import StoredFile
@@ -20,6 +21,7 @@ _NOT_DATA = re.compile(
     r"(^|/)(\.|~\$|_temporary/|_(SUCCESS|metadata|common_metadata|started_\d+|committed_\d+)$)|\.(filepart|part|tmp|crc)$",
     re.IGNORECASE,
 )
+_DIGIT = re.compile(r"\d")
 _TEMPLATE = re.compile(r"\{\{.*?\}\}|\{%.*%\}", re.DOTALL)
 
 
@@ -84,16 +86,39 @@ class Folder:
         return None if self.has_marker or moment <= datetime.now(UTC) else moment
 
 
-def group_in_folders(files: Sequence[StoredFile], all_names: Collection[str]) -> list[Folder]:
+def group_in_folders(
+    files: Sequence[StoredFile], all_names: Collection[str], is_column: Callable[[str], object]
+) -> list[Folder]:
     grouped = defaultdict(list)
     for file in sorted(files, key=lambda file: file.name):
-        grouped[_snapshot_folder(file.name)].append(file)
-    return [Folder(name, parts, name + SUCCESS_MARKER in all_names) for name, parts in grouped.items()]
+        grouped[_snapshot_folder(file.name, all_names, is_column)].append(file)
+    folders = [Folder(name, parts, name + SUCCESS_MARKER in all_names) for name, parts in grouped.items()]
+    # Spark writes an empty part for a task that had no rows. Only the marker shows that it is no broken upload.
+    return [
+        replace(folder, files=[file for file in folder.files if file.size] or folder.files)
+        if folder.has_marker
+        else folder
+        for folder in folders
+    ]
 
 
-def _snapshot_folder(name: str) -> str:
-    """A file's folder, above any that only partition one snapshot, as `region=uk/` does."""
+def _snapshot_folder(name: str, all_names: Collection[str], is_column: Callable[[str], object]) -> str:
+    """The nearest folder that has a marker or a date. With neither, the one above any such as `region=uk/`."""
     *folders, _ = name.split("/")
-    while len(folders) > 1 and "=" in folders[-1] and not ends_with_date("/".join(folders)):
-        folders.pop()
+    may_be_a_part = True
+    for depth in range(len(folders), 0, -1):
+        path = "/".join(folders[:depth])
+        if f"{path}/{SUCCESS_MARKER}" in all_names or (may_be_a_part and ends_with_date(path)):
+            return path + "/"
+        if ends_with_date(path):
+            break
+        # A numbered folder, such as `run-2/`, is one of a series even under a date.
+        may_be_a_part &= "=" in folders[depth - 1] or not _DIGIT.search(folders[depth - 1])
+    while len(folders) > 1 and "=" in folders[-1]:
+        key, _, value = folders.pop().partition("=")
+        if _DIGIT.search(value) and not is_column(key):
+            raise Refusal(
+                f"{name} is in a folder that may be a whole snapshot or a part of one; put a {SUCCESS_MARKER} file in "
+                "each snapshot's top folder, or name that folder by its date"
+            )
     return "/".join(folders) + "/"

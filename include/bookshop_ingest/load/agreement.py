@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, takewhile
 
-from bookshop_ingest.contract.table import Table
+from bookshop_ingest.contract.table import LOAD_ID, Table
 from bookshop_ingest.errors import Refusal
 from bookshop_ingest.postgres import witnesses
 from bookshop_ingest.postgres.database import Connection
@@ -90,16 +90,22 @@ def _by_count(table: Table, past: Sequence[PastLoad], present: dict[int, bool], 
     """Appended rows may be alike, so a restore must also leave just as many as the table once had."""
     writers = [load for load in past if load.wrote_rows]
     expected = sum(load.inserted - load.deleted for load in past)
-    if rows >= expected or not writers or writers[0].load_id not in present:
+    if not writers or not writers[0].witness:
         return _Finding()
+    has_newest = present.get(writers[0].load_id)
     missing_by_load = list(accumulate(load.inserted - load.deleted for load in past))
-    if expected - rows in missing_by_load:
+    if rows >= expected:
+        # Rows may be edited. But if none names its load either, they are others than those that were loaded.
+        if LOAD_ID not in table.columns or not present or any(present.values()):
+            return _Finding()
+    elif expected - rows in missing_by_load:
         count = missing_by_load.index(expected - rows) + 1
-        kept = [present.get(load.load_id, True) for load in past[count:] if load.wrote_rows]
         # After a purge of as many rows, the newest load would be there and the oldest would not.
-        if not present[writers[0].load_id] or all(kept):
+        if has_newest is not None and all(present.get(load.load_id, True) for load in past[count:] if load.wrote_rows):
             return _settle(list(past[:count]), [])
-    if present[writers[0].load_id]:
+    elif has_newest is None:
+        return _Finding()
+    if has_newest:
         return _Finding()
     raise Refusal(
         f"{table.name} lacks the rows of its last load, and has no _load_id by which to tell what else is missing; "
@@ -116,6 +122,16 @@ def _settle(gone: list[PastLoad], doubted: list[PastLoad]) -> _Finding:
 
 def _present(connection: Connection, table: Table, past: Sequence[PastLoad]) -> dict[int, bool]:
     """For each load that has a witness, whether the table holds it."""
-    usable = {load.load_id: load.witness for load in past if load.witness and load.witness.still_applies(table)}
+    usable = {
+        load.load_id: load.witness
+        for load in past
+        if load.witness and all(name in table.columns for name, _ in load.witness.types)
+    }
     found = witnesses.find(connection, table, usable)
-    return {load_id: load_id in found for load_id in usable}
+    # A change of type may or may not change the hashes. If one witness is found, the others of its kind would be too.
+    proven = {str(usable[load_id].types) for load_id in found}
+    return {
+        load_id: load_id in found
+        for load_id, witness in usable.items()
+        if witness.still_applies(table) or str(witness.types) in proven
+    }

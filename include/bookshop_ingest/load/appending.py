@@ -68,7 +68,7 @@ class AppendDecision:
         if LOAD_ID not in table.columns and all(each.state == State.DUE for each in making_way):
             making_way = []  # Their rows are lost, so none need be found.
         is_from_unknown_past = state.unknown_before is not None and self.arrival.arrived_at <= state.unknown_before
-        may_be_there = is_from_unknown_past and not again and not self.previous and self._options.on_repeat != "load"
+        may_be_there = is_from_unknown_past and not again and not self.previous
         return Append(
             left_out=self.left_out,
             replaces=self.ledger.appended_rows([each.delivery_id for each in making_way]) if making_way else None,

@@ -202,16 +202,14 @@ class Load:
     def _remember(self, connection: Connection, writer: Writer, mode: Mode, changes: Changes) -> dict[str, Any]:
         """Keep what later loads need to know of this one: its columns, and how to find its rows again."""
         run, plan, columns = self.run, writer.plan, writer.columns
-        filled = self.mapper.supplied | (
-            {self.mapper.extra.name} if self.mapper.extra and self.mapper.unknown else set()
-        )
-        known = run.known.having_seen(filled, writer.checker.steady, self.mapper.unknown)
+        known = run.known.having_seen(self.mapper.filled, writer.checker.steady, self.mapper.unknown)
         if known != run.known:
             feeds.remember(connection, known)
             run.known = known
         entry: dict[str, Any] = {
             "outcome": "success",
             "columns": [column.name for column in columns],
+            "is_partial": plan.has_deletions or writer.checker.rules.absent_is_unchanged,
             "ends_with_line_end": self.context.ends_with_line_end,
         }
         if changes.places or (changes.places is None and changes.inserted):

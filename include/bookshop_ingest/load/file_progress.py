@@ -10,7 +10,8 @@ from typing import Any
 from bookshop_ingest.batches import Batch, ReadContext, matches
 from bookshop_ingest.contract.mapping import Mapper, Plan, keyless
 from bookshop_ingest.contract.rows import RowChecker
-from bookshop_ingest.contract.table import LOAD_ID, TIME_TYPES
+from bookshop_ingest.contract.table import EXTRA, LOAD_ID, TIME_TYPES
+from bookshop_ingest.contract.values.conventions import Reread
 from bookshop_ingest.errors import Refusal
 from bookshop_ingest.load.appending import AppendDecision, Copy, doubtful_repeat, unknown_sheet
 from bookshop_ingest.load.history import Arrival, FileHistory
@@ -52,6 +53,7 @@ class FileProgress(Progress):
     _previous: KnownFile | None = None
     _append: AppendDecision | None = None
     _twin: KnownDelivery | None = None
+    _planned_for: tuple[Mapper, set[str]] | None = None
     _overlapping: list[int] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -84,6 +86,8 @@ class FileProgress(Progress):
         return self._snapshot(ledger) if self._options.snapshot else self._merge(ledger, plan, mapper)
 
     def approve(self, changes: Changes) -> None:
+        if self._planned_for and self._planned_for[0].filled != self._planned_for[1]:
+            raise Reread  # Later records had more fields, which newer deliveries may have too.
         if not self._twin or self._options.on_repeat == "load":
             return
         if changes.are_none:
@@ -149,12 +153,19 @@ class FileProgress(Progress):
     def _merge(self, ledger: Deliveries, plan: Plan, mapper: Mapper) -> Merge:
         """A file that loads after a newer one must leave what loading them in order would."""
         history = self.history
-        own = {column.name for column in plan.columns} - {*plan.key, plan.version}
-        if mapper.extra and not mapper.unknown:
-            own.discard(mapper.extra.name)
+        own = mapper.filled - {*plan.key, plan.version}
         standing = [each for each in history.standing_after(ledger, self.arrival) if not self._is_own(each)]
-        overlapping = [each for each in standing if each.columns is None or own.intersection(each.columns)]
-        covering = [each.load_id for each in overlapping if each.columns is None or own.issubset(each.columns)]
+        overlapping = [
+            each for each in standing if each.columns is None or each.is_partial or own.intersection(each.columns)
+        ]
+        # Each load changes only its own fields of `_extra`, so none covers another's.
+        covering = [
+            each.load_id
+            for each in overlapping
+            if not each.is_partial and (each.columns is None or own.issubset(set(each.columns) - {EXTRA}))
+        ]
+        filled_before = {name for feed in (self._run.known, *self._run.other_feeds) for name in feed.columns}
+        self._planned_for = (mapper, mapper.filled) if standing else None
         self._overlapping = [each.delivery_id for each in overlapping]
 
         # A row that a newer file confirmed without changing it, or that another load has updated since, hides that.
@@ -171,6 +182,9 @@ class FileProgress(Progress):
                 newer_loads=covering,
                 others_are_older=is_traceable,
             ),
+            newer_may_delete=any(each.is_partial for each in overlapping),
+            unheard_of=own - filled_before if filled_before and overlapping else (),
+            columns_of_newer={name for each in overlapping for name in each.columns or own},
             newer_can_load_again=history.available.issuperset(self._overlapping),
             columns_of_others=[other.columns for other in self._run.other_feeds],
             has_sequel=self.arrival.offer is not history.last_offer,

@@ -96,6 +96,7 @@ class FileHistory:
                     arrivals.append(Arrival(offer, own.delivery.arrived_at, own.delivery))
                 else:
                     unmatched.append(offer)
+            unmatched = [offer for offer in unmatched if not self._is_half_moved(ledger, offer, offers)]
             gone = self._gone(ledger, unmatched)
             unmatched.sort(key=lambda offer: offer.modified)
             arrivals += [self._identify(ledger, offer, known.get(offer.name, []), gone) for offer in unmatched]
@@ -169,6 +170,7 @@ class FileHistory:
             "name": arrival.age[1],
             "selector": self.selector,
             "digest": content.digest if content else None,
+            "bare_digest": content.bare_digest if content else None,
             "etag": arrival.offer.etag,
             "state": state.value,
         }
@@ -214,6 +216,18 @@ class FileHistory:
                     return Arrival(offer, delivery.arrived_at, delivery)
         return Arrival(offer, max(offer.modified, own.delivery.arrived_at) if own else offer.modified)
 
+    def _is_half_moved(self, ledger: Deliveries, offer: Offer, offers: Sequence[Offer]) -> bool:
+        """Whether a folder has only some parts of a known snapshot, while a folder of the same name has others."""
+        folder = offer.name.endswith("/") and file_name(offer.name[:-1])
+        namesakes = [each.name for each in offers if file_name(each.name[:-1]) == folder] if folder else []
+        if all(name == offer.name or are_numbered_apart(name, offer.name) for name in namesakes):
+            return False
+        digests = {part.digest for part in content.parts} if (content := _readable_content(offer)) else set()
+        holders = {delivery.delivery_id for _, delivery in ledger.with_parts(digests) if delivery.name in namesakes}
+        if is_half := any(digests < {part.digest for part in ledger.parts(each)} for each in holders):
+            self.run.notes.append(f"{offer.name} holds part of a snapshot that is being moved, and is passed over")
+        return is_half
+
     def _has_same_sheets(self, ledger: Deliveries, delivery: KnownDelivery, offer: Offer) -> bool:
         """Whether another `sheet=` or `member=` chose the very parts that this feed does."""
         if delivery.selector is None:
@@ -257,7 +271,8 @@ def _readable_content(offer: Offer) -> Content | None:
 
 def _holds(offer: Offer, content: Content, delivery: KnownDelivery) -> bool:
     if delivery.digest:
-        return delivery.digest == content.digest
+        # A name may gain or lose its values, as by a new pattern or a move. With other values, it is other content.
+        return delivery.digest in (content.digest, content.bare_digest) or delivery.bare_digest == content.digest
     return delivery.etag == offer.etag or (
         delivery.packed_digest is not None and delivery.packed_digest == content.packed_digest()
     )

@@ -98,7 +98,7 @@ class Append(Mode):
             remedy = 'pass on_repeat="skip"' if is_whole else "list it in skip="
             raise Refusal(
                 f"{present:,} of the {writer.staged:,} rows of {name} are in {table} already, from no load that the "
-                f'ledger knows; {remedy} if the file has been loaded, or on_repeat="load" if its rows are new'
+                f"ledger knows; {remedy} if the file has been loaded, or have it sent again if its rows are new"
             )
 
     def _make_way(self, writer: Writer, stage: Stage, earlier: AppendedRows) -> int:
@@ -121,33 +121,48 @@ class Merge(Mode):
     :param newer_can_load_again: rows in doubt may be overwritten, as the newer deliveries will follow
     :param columns_of_others: for each of the table's other feeds, the columns that it has filled
     :param has_sequel: further deliveries of the same reload follow
+    :param newer_may_delete: a key that the table lacks may be one that a newer delivery has deleted
+    :param unheard_of: columns that a late delivery is the first to fill
+    :param columns_of_newer: those that newer deliveries have filled
     """
 
     precedence: Precedence = field(default_factory=Precedence)
     newer_can_load_again: bool = False
     columns_of_others: Sequence[Collection[str]] = ()
     has_sequel: bool = False
+    newer_may_delete: bool = False
+    unheard_of: Collection[str] = ()
+    columns_of_newer: Collection[str] = ()
 
     def write(self, writer: Writer, batches: Iterable[Batch]) -> Changes:
         return self._merge(writer, writer.stage(batches))
 
     def _merge(self, writer: Writer, stage: Stage) -> Changes:
         superseded, precedence = writer.remove_faults(stage), self.precedence
-        if self._shares_only_the_version(stage):
-            writer.checker.context.note(f"Another feed sets {stage.version} for other columns, so it decides nothing")
-            stage, precedence = replace(stage, keeps_highest_version=True), replace(precedence, by_version=False)
+        if precedence.by_version and (unversioned := self._beyond_the_version(stage)):
+            note = f"The stored {stage.version} may be for other columns, so it does not decide on"
+            writer.checker.context.note(f"{note} {', '.join(sorted(unversioned))}")
+            stage = replace(stage, unversioned=unversioned)
+            precedence = replace(precedence, by_version=unversioned.isdisjoint(self.columns_of_newer))
         found = stage.find_changes(precedence)
-        if found["in doubt"] and not self.newer_can_load_again:
+        in_doubt = found["in doubt"] + found["new"] * self.newer_may_delete
+        if in_doubt and not self.newer_can_load_again:
             raise Refusal(
                 f"{writer.source.name} is older than a file already merged into {writer.table.name}, and would "
-                f"overwrite {found['in doubt']:,} rows that may be newer; list it in skip=, "
+                f"overwrite {in_doubt:,} rows that may be newer; list it in skip=, "
                 "or send it again if it should win"
             )
         updated = stage.update_changed() if found["changed"] or found["in doubt"] else Written()
         deleted = stage.delete_gone() if stage.has_deletions and (found["gone"] or found["in doubt"]) else 0
         inserted = stage.insert_new() if found["new"] else Written()
         stage.replace_children()
-        if stage.version and writer.table.has_triggers and precedence.by_version and stage.has_lost_versions():
+        if (
+            stage.version
+            and writer.table.has_triggers
+            and precedence.by_version
+            and not stage.unversioned
+            and stage.has_lost_versions()
+        ):
             raise Refusal(
                 f"A trigger on {writer.table.name} overwrites {stage.version}, so later changes would lose to it; "
                 "drop the trigger, or pass version_column=False"
@@ -161,17 +176,17 @@ class Merge(Mode):
             unchanged=writer.staged - found.total(),
             superseded=superseded + found["stale"],
             places=inserted.places or updated.places,
-            overwrote_newer=bool(found["in doubt"]),
+            overwrote_newer=bool(in_doubt),
             children={child.table.name: dict(child.counts) for child in writer.children.values()},
         )
 
-    def _shares_only_the_version(self, stage: Stage) -> bool:
-        """If so, the stored version may be the other feed's, which says nothing about this one's columns."""
+    def _beyond_the_version(self, stage: Stage) -> set[str]:
+        """The columns about which the stored version may say nothing, as what set it does not have them."""
         own = {column.name for column in stage.columns} - set(stage.key)
-        return len(own) > 1 and any(
-            own.intersection(theirs) == {stage.version} and len(set(theirs) - set(stage.key)) > 1
-            for theirs in self.columns_of_others
-        )
+        if stage.version not in own:
+            return set()
+        rivals = [set(theirs) - set(stage.key) for theirs in self.columns_of_others if stage.version in theirs]
+        return own.intersection(self.unheard_of).union(*(own - theirs for theirs in rivals if theirs - own))
 
 
 @dataclass(kw_only=True)

@@ -7,7 +7,7 @@ Statements are built from quoted identifiers and the catalogue's own text, and h
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Protocol
@@ -102,7 +102,7 @@ class Stage:
     :param columns: the staged columns that the source has a say in
     :param marks: as in the plan
     :param extra_fields: the fields of `_extra` that the source has a say in, or None for all of them
-    :param keeps_highest_version: an update may raise a row's version, but not lower it
+    :param unversioned: if there are any, only these columns take the values of a row with a lower version
     """
 
     connection: Connection
@@ -113,7 +113,7 @@ class Stage:
     version: str | None
     load_id: int
     extra_fields: Sequence[str] | None = None
-    keeps_highest_version: bool = False
+    unversioned: Collection[str] = ()
     has_deletions: bool = False
     name: str = STAGE
     children: Sequence[Children] = ()
@@ -248,7 +248,8 @@ class Stage:
         verdicts = []
         if self.version and precedence.by_version:
             staged, stored = f"s.{quote(self.version)}", f"t.{quote(self.version)}"
-            verdicts.append(f"when {staged} < {stored} and not {self._may_fall(precedence.falling)} then 'stale'")
+            older = "changed" if self.unversioned else "stale"
+            verdicts.append(f"when {staged} < {stored} and not {self._may_fall(precedence.falling)} then '{older}'")
             verdicts.append(f"when {staged} > {stored} then 'changed'")
         if precedence.newer_loads and self._stamp:
             verdicts.append(f"when t.{LOAD_ID} = any({_array(precedence.newer_loads)}) then 'stale'")
@@ -377,9 +378,13 @@ class Stage:
         return self._staged_or(column, f"({column.default or 'null'})::{column.type.sql}")
 
     def _updated(self, column: Column) -> str:
+        if not (self.version and self.unversioned) or column.name in self.unversioned:
+            return self._merged(column)
+        is_older = f"s.{quote(self.version)} < t.{quote(self.version)}"
+        return f"(case when {is_older} then t.{quote(column.name)} else {self._merged(column)} end)"
+
+    def _merged(self, column: Column) -> str:
         staged, stored = f"s.{quote(column.name)}", f"t.{quote(column.name)}"
-        if column.name == self.version and self.keeps_highest_version:
-            return f"greatest({staged}, {stored})"
         if column.name == EXTRA and self.extra_fields is not None:
             kept = f"{stored}::jsonb - {sql.quote(list(self.extra_fields), self.connection)}::text[]"
             return f"""case

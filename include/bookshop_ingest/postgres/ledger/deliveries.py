@@ -38,6 +38,7 @@ class KnownDelivery:
     name: str
     selector: str | None
     digest: str | None
+    bare_digest: str | None
     etag: str | None
     packed_digest: str | None
     state: str
@@ -72,6 +73,7 @@ class NewerDelivery:
     load_id: int
     columns: Sequence[str] | None
     unchanged: int
+    is_partial: bool
 
 
 @dataclass(frozen=True)
@@ -163,7 +165,7 @@ class Deliveries:
 
     def newer_than(self, arrived_at: datetime, name: str, *, after_load: int) -> list[NewerDelivery]:
         query = """
-            select d.delivery_id, arrived_at, name, load_id, columns, unchanged
+            select d.delivery_id, arrived_at, name, load_id, columns, unchanged, is_partial
             from bookshop_meta.deliveries d join bookshop_meta.loads using (load_id)
             where d.table_id = %(table)s and state in ('loaded', 'doubted') and arrived_at >= %(at)s
               and (arrived_at > %(at)s or name > %(name)s) and d.load_id > %(load)s

@@ -79,15 +79,19 @@ def _refuse_swallowed_rows(batch: Batch, layout: _Layout, source: str) -> None:
     """A quote that opens one cell by chance and closes another further down makes one cell of all between."""
     separators = len(layout.names) - 1
     for position, cells in enumerate(batch.columns.values()):
-        if not separators or b"\n" not in text_bytes(cells.text).to_pybytes():
+        content = text_bytes(cells.text).to_pybytes()
+        if not separators or (b"\n" not in content and b"\r" not in content):
             continue
-        breaks, within = (pc.count_substring(cells.text, each).to_numpy() for each in ("\n", layout.separator))
+        breaks = pc.count_substring_regex(cells.text, r"[\r\n]+").to_numpy()
+        within = pc.count_substring(cells.text, layout.separator).to_numpy()
         suspects = np.flatnonzero((breaks > 0) & (within == breaks * separators))
         for row, raw in zip(batch.rows[suspects], batch.raw(suspects), strict=True):
-            lines = [line.split(layout.separator) for line in layout.separator.join(raw.values()).split("\n")]
-            # The second line of an address may have a comma too, but it does not start as the rows do.
+            lines = [line.split(layout.separator) for line in re.split(r"[\r\n]+", layout.separator.join(raw.values()))]
+            # The second line of an address may have a comma too, but it is not shaped as the rows are.
             starts = {any(map(str.isdigit, line[0])) for line in lines}
-            if all(len(line) == len(layout.names) for line in lines) and (len(starts) == 1 or not position):
+            shapes = {tuple(bool(re.fullmatch(r"[-\d.,]+", cell)) for cell in line) for line in lines}
+            are_alike = len(starts) == 1 or not position or (len(shapes) == 1 and any(*shapes))
+            if all(len(line) == len(layout.names) for line in lines) and are_alike:
                 raise Refusal(
                     f"{source}, row {row} has a quoted cell whose lines look like whole rows; pass quoting=False "
                     "if quotes are plain text in this feed, or quoting=True if the cell is right"

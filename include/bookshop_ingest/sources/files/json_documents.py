@@ -90,7 +90,8 @@ def _list_of_records(pieces: Iterator[str], context: ReadContext, source: str) -
         )
     empty = [number for number in lists if number not in first_items]
     has_other_records = any(first_items.get(number) for number in lists)
-    return next(iter(fitting or ([] if own_score or has_other_records else empty)), None)
+    is_error = bool(document.get("error"))
+    return next(iter(fitting or ([] if own_score or has_other_records or is_error else empty)), None)
 
 
 def _lists_in(outline: Mapping[str, Any], path: str) -> Iterator[tuple[str, int]]:

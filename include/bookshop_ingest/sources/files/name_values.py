@@ -11,7 +11,7 @@ import pyarrow as pa
 from bookshop_ingest.batches import Batch, Cells, ReadContext
 from bookshop_ingest.errors import Refusal
 
-_MONTH = re.compile(r"(\d{4})[-_.]?(0[1-9]|1[0-2])")
+_MONTH = re.compile(r"((?:19|20)\d\d)[-_.]?(0[1-9]|1[0-2])")
 _DAY = re.compile(r"(\d{1,4})_(\d\d)_(\d{1,4})")
 _TIME_TYPES = ("date", "timestamp", "timestamptz")
 _SHAPES = {

@@ -6,13 +6,13 @@ import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from gzip import BadGzipFile
 from typing import TYPE_CHECKING
 
-from bookshop_ingest.batches import Batch, ReadContext, Source
+from bookshop_ingest.batches import Batch, ReadContext, Source, matches
 from bookshop_ingest.deliveries import Content, Part, digest_of
 from bookshop_ingest.errors import LoadError, NoTable, Refusal, listed, room_on_disk
 from bookshop_ingest.options import Options
@@ -67,7 +67,7 @@ class FileParts:
 
     def content(self) -> Content:
         with reader_errors(self.source):
-            parts = [Part(part.name, self._digest(part)) for part in self._chosen]
+            parts = list(map(self._digested, self._chosen))
         return Content(parts, self._opener.digest, self._has_other_sheets)
 
     def read(self, context: ReadContext, first_part: int = 0) -> Iterator[Batch]:
@@ -84,9 +84,9 @@ class FileParts:
     def as_source(self) -> Source:
         return Source(self.source, self.read, self.names)
 
-    def _digest(self, part: _Candidate) -> str:
-        values = part.values.identity(self._context)
-        return digest_of([part.digest(), *values]) if values else part.digest()
+    def _digested(self, part: _Candidate) -> Part:
+        bare, values = part.digest(), part.values.identity(self._context)
+        return Part(part.name, digest_of([bare, *values]) if values else bare, bare)
 
     def _has_other_sheets(self) -> bool:
         with reader_errors(self.source):
@@ -112,7 +112,9 @@ class FileParts:
 
         unpacked = {", ".join(member.path): member.without_gzip() for member in members}
         by_name = [
-            _Candidate(name, partial(self._read_first_part, member), str, NameValues())
+            _Candidate(
+                name, partial(self._read_first_part, member), str, NameValues(), partial(self._has_rows_of, member)
+            )
             for name, member in unpacked.items()
         ]
         return self._parts_in(unpacked[self._only_fit(by_name, "files", "member").name], None)
@@ -165,6 +167,16 @@ class FileParts:
         candidates = self._candidates(member, None)
         return (self._fitting(candidates) or candidates)[0].read(context)
 
+    def _has_rows_of(self, member: Member, width: int) -> bool:
+        """Whether a file with no header is a table of this width, with numbers in it."""
+        options = replace(self._options, header=[f"column {number}" for number in range(width)])
+        with suppress(Refusal):
+            if member.kind is Kind.OTHER and width > 1:
+                first = next(read_member(member, ReadContext(), options=options))
+                has_numbers = any(matches(cells.text, r"[\d.,]+").all() for cells in first.columns.values())
+                return bool(len(first.rows)) and has_numbers and not first.broken
+        return False
+
     def _matched(self, pattern: Pattern, name: str) -> Mapping[str, str]:
         return pattern.values(name, partial(could_fill, self._context))
 
@@ -197,7 +209,8 @@ class FileParts:
     def _fitting(self, candidates: Sequence[_Candidate]) -> list[_Candidate]:
         """A part that lacks a column or two still holds data, which must not be passed over in silence."""
         scores = list(map(self._score, candidates))
-        return [each for each, score in zip(candidates, scores, strict=True) if 2 * score > max(scores)]
+        enough = min(max(scores) // 2 + 1, max((max(scores) + 1) // 2, 2))  # Half will do, if that is two or more.
+        return [each for each, score in zip(candidates, scores, strict=True) if score >= enough]
 
     def _score(self, candidate: _Candidate) -> int:
         """How many of the table's columns a part names."""

@@ -48,6 +48,9 @@ def _unicode_in(block: bytes) -> str | None:
 
     start = next(_NOT_ASCII.finditer(block)).start()
     sample = block[max(start - 1, 0) : start + _SAMPLE_BYTES]
+    as_utf8 = sample.decode(errors="replace")
+    if b"\0" not in sample and len(as_utf8) - len(as_utf8.encode("ascii", "ignore")) > 2 * as_utf8.count("\ufffd"):
+        return "utf-8"  # Most of it is, so a stray byte is damage, and no reason to garble the rest by a code page.
     # Any bytes are Latin-1, so here it stands for every code page. No library can tell those apart.
     found = chardet.detect(sample, include_encodings=[*_UNICODE, "latin-1"], no_match_encoding="latin-1")["encoding"]
     return found.lower().removesuffix("-sig") if found and found.lower() in _UNICODE else None

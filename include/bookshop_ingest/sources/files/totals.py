@@ -40,6 +40,10 @@ class _Labelled:
     is_whole: bool
 
     @property
+    def label(self) -> str:
+        return next(filter(None, map(str.strip, self.cells)))
+
+    @property
     def has_no_other_text(self) -> bool:
         others = [cell for cell in self.cells if cell.strip()][1:]
         return not self.group and not any(map(_LETTER.search, others))
@@ -47,6 +51,12 @@ class _Labelled:
 
 def is_labelled_total(cells: Iterable[str]) -> bool:
     return _label(0, list(cells), is_whole=True) is not None
+
+
+def is_bare_total(cells: Iterable[str]) -> bool:
+    """Whether a row has a total's plain label, and otherwise only numbers."""
+    total = _label(0, list(cells), is_whole=True)
+    return bool(total and total.has_no_other_text)
 
 
 def _label(row: int, cells: Sequence[str], *, is_whole: bool) -> _Labelled | None:
@@ -66,9 +76,20 @@ class _Sums:
         self._starts: deque[tuple[np.ndarray, int]] = deque(maxlen=_GROUPS_REMEMBERED)
         self._openings: deque[set[str]] = deque([set()], maxlen=_GROUPS_REMEMBERED)
         self._rows_in_group = 0
+        # The sums and the count of the rows that start with each text, wherever they lie.
+        self._by_first_cell: dict[str, tuple[np.ndarray, int]] = {}
 
-    def add(self, batch: Batch, numbers: np.ndarray, units: np.ndarray, start: int, end: int) -> None:
-        """Take in some of a batch's rows, given the numbers in all of them."""
+    def add(
+        self, batch: Batch, first_cells: pa.Array, numbers: np.ndarray, units: np.ndarray, start: int, end: int
+    ) -> None:
+        """Take in some of a batch's rows, given the first cells and the numbers of all of them."""
+        encoded = first_cells[start:end].dictionary_encode()
+        if len(encoded.dictionary) <= _GROUPS_REMEMBERED and len(self._by_first_cell) < 10 * _GROUPS_REMEMBERED:
+            groups = encoded.indices.to_numpy()
+            for group, text in enumerate(encoded.dictionary.to_pylist()):
+                own = np.nansum(numbers[:, :, start:end][:, :, groups == group], axis=2)
+                sums, rows = self._by_first_cell.get(text.casefold(), (np.zeros_like(own), 0))
+                self._by_first_cell[text.casefold()] = sums + own, rows + int((groups == group).sum())
         self._sums += np.nansum(numbers[:, :, start:end], axis=2)
         self._units = np.minimum(self._units, units[:, :, start:end].min(axis=2, initial=1))
         opening = range(start, min(end, start + _FIRST_ROWS_OF_A_GROUP - self._rows_in_group))
@@ -79,7 +100,7 @@ class _Sums:
 
     def confirm(self, total: _Labelled) -> bool:
         """Whether a row holds a sum of the rows above. If so, a new group begins beneath it."""
-        if total.group and not any(total.group in opening for opening in self._openings):
+        if total.group and not any(total.group in seen for seen in (self._by_first_cell, *self._openings)):
             return False
         if not self.matches(total, zero_counts=False):
             return False
@@ -90,9 +111,15 @@ class _Sums:
 
     def matches(self, total: _Labelled, *, zero_counts: bool) -> bool:
         numbers, units = _numbers(pa.array(total.cells, pa.string()))
+        zero_counts &= not np.nan_to_num(numbers).any()
         starts = [(np.zeros_like(self._sums), 0), *self._starts]
-        sums = self._sums - np.stack([sums for sums, _ in starts])
-        rows = self.rows - np.array([rows for _, rows in starts])[:, None, None]
+        groups = [(self._sums - sums, self.rows - rows) for sums, rows in starts]
+        groups += [self._by_first_cell[total.group]] if total.group in self._by_first_cell else []
+        sums, rows = np.stack([sums for sums, _ in groups]), np.array([rows for _, rows in groups])[:, None, None]
+        # One row is its own sum, so any next row may share a number with it. Then all of the total must fit.
+        texts = [cell.strip().casefold() for cell in total.cells if _LETTER.search(cell)][1:]
+        fits_whole = np.full(len(groups), all(any(text in seen for seen in self._openings) for text in texts))
+        fits_once = np.zeros(len(groups), bool)
         # Each row may have been rounded for show, and such errors grow with the root of their count.
         slack = np.where(self._units < 1, np.minimum(self._units, 0.01) * (0.5 + np.sqrt(rows)), 0) + 1e-9 * abs(sums)
         for position in np.flatnonzero(~np.isnan(numbers).all(axis=0)):
@@ -101,14 +128,15 @@ class _Sums:
             number, unit = numbers[:, position, None], units[:, position, None]
             rounding = np.where(unit > self._units[:, columns], unit / 2, 0)
             is_close = abs(sums[:, :, columns] - number) <= slack[:, :, columns] + rounding
-            if (is_close & ((number != 0) | zero_counts)).any():
-                return True
-        return False
+            fits_once |= (is_close & ((number != 0) | zero_counts)).any(axis=(1, 2))
+            fits_whole &= is_close.any(axis=(1, 2))
+        return bool((fits_once & (fits_whole | (rows[:, 0, 0] > 1))).any())
 
 
 def _numbers(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """Each cell as a number under a decimal point and a decimal comma, or NaN, and the worth of its last digit."""
     text = pc.replace_substring_regex(text, r"[\s\x{a0}\x{202f}'’$€£¥₹]", "")
+    text = pc.replace_substring_regex(text, r"^([(+−-]?)([.,]\d)", r"\10\2")
     text = pc.replace_substring_regex(text, r"^\((.*)\)$|^(.*)-$|^−(.*)$", r"-\1\2\3")
     numbers, units = [], []
     for mark, group in ((".", ","), (",", ".")):
@@ -152,6 +180,8 @@ def without_totals(
         if ending:
             beneath = batch.between(ending.total.row + 1, None)
             lone = _rows_of_one_cell(beneath) if beneath.size <= _LONGEST_FOOTER else []
+            if not ending.is_believable and beneath.size <= _LONGEST_FOOTER:
+                lone = list({*lone, *_rows_without_numbers(beneath)})  # Nor do these make a wrong total data.
             ending.footer += lone
             if len(lone) < beneath.size or len(ending.footer) > _LONGEST_FOOTER:
                 ending = None
@@ -165,7 +195,7 @@ def without_totals(
         if not ending.is_believable:
             raise Refusal(
                 f"{source}, row {ending.total.row} is a total that matches no column's sum, so rows are missing or "
-                'doubled; ask for the file again, or pass ignore_rows=["Total"] if it is no sum'
+                f'doubled; ask for the file again, or pass ignore_rows=["{ending.total.label}"] if it is no sum'
             )
         totals.append(ending.total.row)
     _note(context, totals, ending.footer if ending else [])
@@ -180,12 +210,13 @@ def _sum_up(sums: _Sums, batch: Batch, labelled: Sequence[_Labelled]) -> tuple[l
     """The labelled rows that are totals, and how the file would end if the last of them were its end."""
     parsed = [_numbers(cells.text) for cells in batch.columns.values()]
     numbers, units = (np.stack(each, axis=1) for each in zip(*parsed, strict=True))
+    first_cells = batch.first_cells().fill_null("")
     labelled_rows = {total.row for total in labelled}
     sums.has_ragged_rows |= any(row.row not in labelled_rows and not row.has_one_cell for row in batch.broken)
     confirmed, ending, start = [], None, 0
     for total in labelled:
         end = int(batch.rows.searchsorted(total.row))
-        sums.add(batch, numbers, units, start, end)
+        sums.add(batch, first_cells, numbers, units, start, end)
         start, ending = end, None
         if sums.confirm(total):
             confirmed.append(total.row)
@@ -195,7 +226,7 @@ def _sum_up(sums: _Sums, batch: Batch, labelled: Sequence[_Labelled]) -> tuple[l
             has_no_number = not any(character.isdigit() for cell in total.cells for character in cell)
             is_believable = has_no_number or sums.has_ragged_rows or sums.matches(total, zero_counts=True)
             ending = _Ending(total, False, is_believable)
-    sums.add(batch, numbers, units, start, len(batch.rows))
+    sums.add(batch, first_cells, numbers, units, start, len(batch.rows))
     return confirmed, ending
 
 
@@ -214,6 +245,13 @@ def _labelled_rows(batch: Batch) -> list[_Labelled]:
 def _rows_of_one_cell(batch: Batch) -> list[int]:
     lone = batch.rows[batch.filled_cells() == 1].tolist()
     return [*lone, *(row.row for row in batch.broken if row.has_one_cell)]
+
+
+def _rows_without_numbers(batch: Batch) -> list[int]:
+    has_number = np.logical_or.reduce(
+        [~np.isnan(_numbers(cells.text)[0]).all(axis=0) for cells in batch.columns.values()]
+    )
+    return [int(row) for row in batch.rows[~has_number]]
 
 
 def _with_footer_as_rejects(batch: Batch) -> Batch:

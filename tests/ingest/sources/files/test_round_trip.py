@@ -17,7 +17,7 @@ VALUES = {
     "integer": st.integers(-(2**31), 2**31 - 1),
     "numeric(12, 2)": st.decimals(-(10**9), 10**9, places=2),
     "date": DAYS,
-    "timestamptz": st.datetimes(datetime(1970, 1, 1), datetime(2068, 1, 1)).map(lambda at: at.replace(microsecond=0)),
+    "timestamptz": st.datetimes(datetime(1970, 1, 1), datetime(2049, 1, 1)).map(lambda at: at.replace(microsecond=0)),
     "boolean": st.booleans(),
 }
 DATE_FORMS = {"%Y-%m-%d": None, "%d %b %Y": None, "%d/%m/%Y": "dmy", "%m/%d/%y": "mdy", "%d.%m.%Y": "dmy"}

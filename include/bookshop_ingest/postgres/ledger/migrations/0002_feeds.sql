@@ -72,6 +72,8 @@ create table bookshop_meta.deliveries (
     -- The sheet= and member= that chose its parts. Version 1 recorded neither these nor the digest.
     selector      text,
     digest        text,
+    -- That of the content alone, without the values from its name.
+    bare_digest   text,
     etag          text,
     packed_digest text,
     -- loaded:    its rows are in the table
@@ -149,6 +151,8 @@ alter table bookshop_meta.loads
     -- For each child table, the rows that it inserted and deleted.
     add children           jsonb,
     add ends_with_line_end boolean,
+    -- Its records could delete rows or change parts of them, so the table does not show all that they said.
+    add is_partial         boolean not null default false,
     -- A refusal that only repeats an earlier one shares that load's rejects.
     add rejects_load_id    bigint,
     -- The run by which a refusal or a failure was over.

@@ -20,7 +20,7 @@ from bookshop_ingest.errors import Refusal
 from bookshop_ingest.options import Options
 from bookshop_ingest.records import chunks_by_size
 from bookshop_ingest.sources.files.header import Header, best_header, check_surroundings, column_names, two_row_header
-from bookshop_ingest.sources.files.totals import is_labelled_total
+from bookshop_ingest.sources.files.totals import is_bare_total, is_labelled_total
 from bookshop_ingest.sources.files.workbook.details import Area, Place, SheetDetails, shown_with
 
 T = TypeVar("T")
@@ -132,7 +132,9 @@ class Sheet:
         for number, row in enumerate(rows, 1):
             spanning = {index: (value, last) for index, (value, last) in spanning.items() if last >= number}
             # A row that holds nothing of its own only makes the one above it taller.
-            has_own_cells = any(cell != "" for index, cell in enumerate(row) if index not in spanning)
+            own = [str(cell) for index, cell in enumerate(row) if index not in spanning] if spanning else []
+            # A total is known by its first filled cell, which a value from above would hide.
+            has_own_cells = any(own) and not is_bare_total(own)
             for index, (value, _) in spanning.items():
                 row[index] = value if has_own_cells else ""
                 if has_own_cells and value != "":
