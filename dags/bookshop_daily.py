@@ -23,13 +23,13 @@ from bookshop_plugins.calendar import BookshopTradingCalendar
 from bookshop_plugins.notifiers import BookshopSlackNotifier
 
 ENDPOINTS: dict[str, dict[str, Any]] = {
-    "orders": {"children": {"lines": "load_order_lines.sql"}},
-    "returns": {},
+    "orders": {"children": {"lines": "load_order_lines.sql"}, "expect_every": timedelta(days=4)},
+    "returns": {"expect_every": timedelta(days=14)},
 }
 FEEDS: dict[str, dict[str, Any]] = {
-    "catalogue": {"max_rejected": 0.01},
-    "stock": {"snapshot": True},
-    "till_sales": {"on_change": "replace"},
+    "catalogue": {"max_rejected": 0.01, "expect_every": timedelta(days=8)},
+    "stock": {"snapshot": True, "expect_every": timedelta(days=4)},
+    "till_sales": {"on_change": "replace", "expect_every": timedelta(days=4)},
 }
 MARTS = ["daily_web_sales", "daily_sales", "bestsellers", "reorders"]
 

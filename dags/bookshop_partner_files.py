@@ -22,9 +22,15 @@ FEEDS: list[dict[str, Any]] = [
         "table": "load_supplier_prices.sql",
         "max_rejected": 0.01,
         "encoding": "cp1252",
+        "expect_every": timedelta(days=8),
     },
-    {"prefix": "partners/reviews/", "table": "load_reviews.sql", "columns": {"book.isbn": "isbn"}},
-    {"prefix": "partners/publisher_titles/", "table": "load_publisher_titles.sql"},
+    {
+        "prefix": "partners/reviews/",
+        "table": "load_reviews.sql",
+        "columns": {"book.isbn": "isbn"},
+        "expect_every": timedelta(days=8),
+    },
+    {"prefix": "partners/publisher_titles/", "table": "load_publisher_titles.sql", "expect_every": timedelta(days=35)},
 ]
 
 with DAG(

@@ -267,6 +267,14 @@ class BookshopStorageHook(BaseHook):
             )
         yield Bucket(self._client, name), key
 
+    @classmethod
+    def is_stored(cls, conn_id: str, url: str, etag: str) -> bool:
+        """Whether a file that was loaded is still there, unchanged."""
+        from bookshop_ingest.feeds.files import is_stored
+
+        with cls(conn_id).open(url) as (store, _):
+            return is_stored(store, url, etag)
+
     def _sftp_server(self) -> SftpServer:
         from airflow.providers.sftp.hooks.sftp import SFTPHook
 
@@ -325,8 +333,26 @@ class BookshopWarehouseHook(PostgresHook):
         """Run a table's `.sql` file as a load would: only if it has changed, or the table is missing."""
         from bookshop_ingest.postgres.table_files import prepare_table
 
+        notes: list[str] = []
         with self.warehouse.connect() as connection:
-            prepare_table(connection, ddl.resolve_table(table_file, sql_folders()))
+            prepare_table(connection, ddl.resolve_table(table_file, sql_folders()), notes)
+        for note in notes:
+            self.log.info("%s", note)
+
+    @_task_errors()
+    def undo(self, load_id: int, *, dry_run: bool = False) -> str:
+        """Put a table back as it was before a load, and return what was done."""
+        from bookshop_ingest.load.undo import undo
+
+        task = self.destination("", Options()).task
+        return undo(self.warehouse, load_id, BookshopStorageHook.is_stored, is_dry_run=dry_run, task=task)
+
+    @_task_errors()
+    def accept(self, load_id: int, *, skip: bool = False, dry_run: bool = False) -> str:
+        """Let a delivery past the guard that refused it, or set it aside, and return what the next run will do."""
+        from bookshop_ingest.postgres.ledger.verdicts import accept
+
+        return accept(self.warehouse, load_id, skip=skip, is_dry_run=dry_run)
 
     @_task_errors()
     def copy_into(
@@ -442,6 +468,8 @@ class BookshopLoadOperator(BookshopTableOperator):
         deleted_path: str | None = None,
         snapshot: bool | Literal["folder"] = False,
         max_deleted: float = Options.max_deleted,
+        expect_every: timedelta | None = None,
+        min_rows: float = Options.min_rows,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -458,6 +486,8 @@ class BookshopLoadOperator(BookshopTableOperator):
         self.deleted_path = deleted_path
         self.snapshot = snapshot
         self.max_deleted = max_deleted
+        self.expect_every = expect_every
+        self.min_rows = min_rows
         self._warehouse: Warehouse | None = None
 
     def _link_facts(self) -> dict[str, Any]:

@@ -80,6 +80,12 @@ class Cells:
         )
 
 
+class RawRow(dict[str, Any]):
+    """A row's cells as text, with what else it takes to read them again: which are `literal`, `absent` or `whole`."""
+
+    kinds: Mapping[str, Sequence[str]]
+
+
 @dataclass(frozen=True)
 class BrokenRow:
     """A row whose cells could not be matched to the header."""
@@ -158,11 +164,22 @@ class Batch:
         filled = [present(_filled(cells.text)) for cells in self.columns.values()]
         return np.asarray(np.sum(filled, axis=0, dtype=np.int64))
 
-    def raw(self, indices: Sequence[int] | Rows) -> list[dict[str, Any]]:
+    def raw(self, indices: Sequence[int] | Rows) -> list[RawRow]:
         """Whole rows as the source gave them."""
         taken = [cells.text.take(indices).to_pylist() for cells in self.columns.values()]
         rows = zip(*taken, strict=True) if taken else [() for _ in indices]
-        return [dict(zip(self.columns, row, strict=True)) for row in rows]
+        raws = [RawRow(zip(self.columns, row, strict=True)) for row in rows]
+        literal = {name: cells.literal for name, cells in self.columns.items() if cells.literal is not None}
+        absent = {name: cells.absent for name, cells in self.columns.items() if cells.absent is not None}
+        whole = [name for name, cells in self.columns.items() if cells.json_strings]
+        for raw, index in zip(raws, indices, strict=True):
+            raw.kinds = {
+                "literal": [name for name, flags in literal.items() if flags[index]],
+                "absent": [name for name, flags in absent.items() if flags[index]],
+                "whole": whole,
+                "deleted": ["*"] * bool(self.deleted is not None and self.deleted[index]),
+            }
+        return raws
 
 
 @dataclass
@@ -174,6 +191,8 @@ class ReadContext:
     :param is_trial: only the names of the first batch are wanted, to see whether a part fits
     :param may_unwrap: a lone JSON object may be a wrapper around the records, and not a record itself
     :param ends_with_line_end: None unless the source is plain text, in which a cut does not show otherwise
+    :param accepted: the guards that a person has lifted for this delivery
+    :param conventions: how columns write their numbers or dates, if an earlier pass has settled that
     """
 
     names: frozenset[str] = frozenset()
@@ -184,6 +203,8 @@ class ReadContext:
     encoding: str | None = None
     ends_with_line_end: bool | None = None
     notes: list[str] = field(default_factory=list)
+    accepted: Collection[str] = ()
+    conventions: Mapping[str, str] = field(default_factory=dict)
 
     def score(self, names: Iterable[str]) -> int:
         """How many of the table's columns these name. With no table to go by, any names score 1."""

@@ -15,6 +15,7 @@ from __future__ import annotations
 import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from enum import StrEnum
 
 from bookshop_ingest import limits
 
@@ -31,9 +32,35 @@ class LoadError(Exception):
         self.load_id: int | None = None  # Set once the ledger has the failure.
         super().__init__("\n".join([self.headline, *details]))
 
+    def name_load(self, load_id: int) -> None:
+        self.load_id = load_id
+
 
 class Refusal(LoadError):
     """The load was refused, and the table is as it was."""
+
+
+class Guard(StrEnum):
+    """The reasons for which a delivery is refused though it may be right."""
+
+    TOO_SHORT = "too short"
+    MAYBE_CUT = "perhaps cut"
+    MAYBE_A_PART = "perhaps a part"
+    REPEAT = "a repeat"
+    DELETIONS = "too many deletions"
+
+
+class Doubt(Refusal):
+    """A refusal that a person may overrule with `accept`."""
+
+    def __init__(self, guard: Guard, headline: str, *details: str) -> None:
+        super().__init__(headline, *details)
+        self.guard = guard
+
+    def name_load(self, load_id: int) -> None:
+        super().name_load(load_id)
+        self.headline += f". If it is right, `accept {load_id}` lets it past"
+        self.args = ("\n".join([self.headline, *self.details]),)
 
 
 class NoTable(Refusal):

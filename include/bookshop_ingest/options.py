@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from datetime import timedelta
 from typing import IO, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -26,6 +27,8 @@ class Options:
     deleted_path: str | None = None
     snapshot: bool | Literal["folder"] = False
     max_deleted: float = 0.25
+    expect_every: timedelta | None = None
+    min_rows: float = 0
 
     # Files only.
     encoding: str | None = None
@@ -43,7 +46,7 @@ class Options:
         for name, choices in _CHOICES.items():
             if getattr(self, name) not in (None, *choices):
                 raise Refusal(f"{name}= must be {' or '.join(map(repr, choices))}")
-        for name in ("max_rejected", "max_deleted"):
+        for name in ("max_rejected", "max_deleted", "min_rows"):
             limit = getattr(self, name)
             if not isinstance(limit, int | float) or not limit >= 0:
                 raise Refusal(f"{name}= must be a number, 0 or more")
@@ -51,6 +54,10 @@ class Options:
             raise Refusal("batch_rows= must be a whole number, 1 or more")
         if not isinstance(self.columns, Mapping | None):
             raise Refusal('columns= must map names to columns, as in {"Qty": "quantity"}')
+        if self.expect_every is not None and not (
+            isinstance(self.expect_every, timedelta) and self.expect_every > timedelta()
+        ):
+            raise Refusal("expect_every= must be a timedelta above 0, as in timedelta(days=8)")
         children = self.children or {}
         if not isinstance(children, Mapping) or not all(
             isinstance(each, str) for each in (*children, *children.values())
@@ -87,6 +94,13 @@ class Options:
         """Which parts of a file are read, as one text. It is empty for whichever part fits."""
         chosen = {"member": self.member, "sheet": self.sheet}
         return " ".join(f"{name}={pattern!r}" for name, pattern in chosen.items() if pattern is not None)
+
+    @property
+    def for_values(self) -> str:
+        """Those that decide whether a row is rejected, as one text."""
+        mappings = [sorted((each or {}).items()) for each in (self.columns, self.children)]
+        rest = [self.version_column, self.decimal, self.date_order, self.timezone, self.deleted_path]
+        return repr([*mappings, list(self.null_values), *rest])
 
     def of_child(self, path: str) -> Self:
         """For the records in one of the lists, whose names `columns=` gives after the list's path."""

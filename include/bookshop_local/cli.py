@@ -60,6 +60,10 @@ def _run(arguments: argparse.Namespace, rest: list[str]) -> None:
         from bookshop_local import demo
 
         {"demo": demo.demo, "up": demo.up}[arguments.command](project)
+    elif arguments.command in ("status", "undo", "accept"):
+        from bookshop_local import repair_commands
+
+        getattr(repair_commands, arguments.command)(project, arguments)
     else:
         from bookshop_local import file_commands as files
 
@@ -76,6 +80,9 @@ def _parser() -> argparse.ArgumentParser:
     load = commands.add_parser("load", help="load one local file, or an endpoint, into a table")
     describe = commands.add_parser("describe", help="print a first CREATE TABLE for a file or an endpoint")
     rejects = commands.add_parser("rejects", help="write a load's rejected rows as CSV")
+    status = commands.add_parser("status", help="show how each feed stands; exits 1 if one needs attention")
+    undo = commands.add_parser("undo", help="put a table back as it was before a load")
+    accept = commands.add_parser("accept", help="let a refused delivery past its guard, or set it aside")
     commands.add_parser("test", help="run the tests; other arguments go to pytest", add_help=False)
     commands.add_parser("bench", help="run the benchmarks, beside the peers", add_help=False)
     commands.add_parser("setup", help="only install what is missing")
@@ -162,9 +169,13 @@ def _parser() -> argparse.ArgumentParser:
     load.add_argument("--reload", action="store_true", help="load the file even if it is loaded already")
     load.add_argument("--dry-run", action="store_true", help="report what would happen, and write nothing")
     load.add_argument("--json", action="store_true", help="print the receipt as JSON")
-    rejects.add_argument("load_id", type=int, metavar="LOAD_ID")
+    load.add_argument("--min-rows", type=float, metavar="N", help="refuse fewer rows: a count, or a share of the usual")
+    for command in (rejects, undo, accept):
+        command.add_argument("load_id", type=int, metavar="LOAD_ID")
+    undo.add_argument("--yes", action="store_true", help="do not ask first")
+    accept.add_argument("--skip", action="store_true", help="set it aside")
     rejects.add_argument("--output", "-o", type=Path, help="the file to write, or - (default: rejects-LOAD_ID.csv)")
-    for command in (load, describe, rejects):
+    for command in (load, describe, rejects, status, undo, accept):
         command.add_argument(
             "--conn", default=WAREHOUSE_CONN_ID, help="a warehouse connection in .env.local (default: %(default)s)"
         )

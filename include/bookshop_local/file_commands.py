@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 import json
-import os
 import sys
-import tempfile
 from argparse import Namespace
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
-from dataclasses import replace
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from bookshop_ingest.errors import LoadError
 from bookshop_ingest.feeds.describe import describe
@@ -20,26 +15,22 @@ from bookshop_ingest.feeds.files import load_file
 from bookshop_ingest.load.run import Destination, FeedRun
 from bookshop_ingest.options import Options
 from bookshop_ingest.postgres import ddl
-from bookshop_ingest.postgres.database import Warehouse, translated_errors
+from bookshop_ingest.postgres.database import translated_errors
 from bookshop_ingest.postgres.ledger.entries import Feed
 from bookshop_ingest.postgres.ledger.reject_report import rejects_csv
 from bookshop_ingest.receipt import Receipt
-from bookshop_ingest.sources.api.settings import Api, ApiSettings, parse_moment, source_name
+from bookshop_ingest.sources.api.settings import parse_moment, source_name
 from bookshop_ingest.sources.api.span import Range
 from bookshop_ingest.sources.files.stores import LocalFiles
+from bookshop_local.connections import open_client, open_warehouse
 from bookshop_local.errors import CommandError
-from bookshop_local.postgres import Postgres
-from bookshop_local.project import API_CONN_ID, PROGRAM, WAREHOUSE_CONN_ID, Project
-from bookshop_local.stack import libpq_settings, local_settings
-
-if TYPE_CHECKING:
-    from bookshop_ingest.sources.api.client import Client
+from bookshop_local.project import PROGRAM, WAREHOUSE_CONN_ID, Project
 
 
 def load(project: Project, arguments: Namespace) -> None:
     folders = [Path.cwd(), project.root / "dags/sql"]
     options, target = Options.of(arguments), ddl.resolve_table(arguments.table, folders)
-    with _warehouse(project, arguments.conn) as warehouse:
+    with open_warehouse(project, arguments.conn) as warehouse:
         try:
             destination = Destination(warehouse, target, options, is_dry_run=arguments.dry_run, folders=folders)
             if arguments.endpoint:
@@ -68,7 +59,7 @@ def _load_endpoint(project: Project, arguments: Namespace, destination: Destinat
     from bookshop_ingest.feeds.api import ApiFeed
 
     feed = Feed(arguments.api_conn, source_name(arguments.api_conn, arguments.endpoint))
-    with _client(project, arguments, lambda: destination.warehouse) as client:
+    with open_client(project, arguments, lambda: destination.warehouse) as client:
         # A dry run's transaction may hold the ledger's lock, which keeping the first token would wait for.
         client.auth.headers()
         with FeedRun(destination, feed).recorded() as run:
@@ -85,8 +76,8 @@ def describe_source(project: Project, arguments: Namespace) -> None:
         from bookshop_ingest.feeds.describe_endpoint import describe_endpoint
 
         with ExitStack() as started:
-            warehouse = cache(lambda: started.enter_context(_warehouse(project, arguments.conn)))
-            with _client(project, arguments, warehouse) as client:
+            warehouse = cache(lambda: started.enter_context(open_warehouse(project, arguments.conn)))
+            with open_client(project, arguments, warehouse) as client:
                 print(describe_endpoint(client, arguments.endpoint, options, arguments.table))
     except LoadError as error:
         raise CommandError(as_flags(error)) from None
@@ -94,7 +85,7 @@ def describe_source(project: Project, arguments: Namespace) -> None:
 
 def rejects(project: Project, arguments: Namespace) -> None:
     with (
-        _warehouse(project, arguments.conn) as warehouse,
+        open_warehouse(project, arguments.conn) as warehouse,
         warehouse.connect() as connection,
         translated_errors("The ledger"),
     ):
@@ -142,58 +133,3 @@ def as_flags(error: LoadError) -> str:
 def _rejects_command(arguments: Namespace, load_id: int | None) -> str:
     conn = f" --conn {arguments.conn}" if arguments.conn != WAREHOUSE_CONN_ID else ""
     return f"{PROGRAM} rejects {load_id}{conn}"
-
-
-@contextmanager
-def _client(project: Project, arguments: Namespace, warehouse: Callable[[], Warehouse]) -> Iterator[Client]:
-    """For one of the user's own connections, or else for the stand-in shop, started for the purpose."""
-    from bookshop_ingest.postgres.ledger.vault import WarehouseVault
-    from bookshop_ingest.sources.api.client import Client
-    from bookshop_local.standin.api import TOKEN, ShopApi
-    from bookshop_local.standin.web import Server, serving
-
-    with ExitStack() as started:
-        if _is_personal(project, arguments.api_conn, API_CONN_ID):
-            with _airflow():
-                from bookshop import BookshopApiHook
-
-                api = BookshopApiHook(arguments.api_conn, api=arguments.api).api
-        else:
-            server = Server("127.0.0.1", 0, ShopApi().respond)
-            started.enter_context(serving(server))
-            api = Api(f"{server.url}/api", ApiSettings.parse({}, arguments.api), token=TOKEN)
-        timezone = Options.of(arguments).timezone
-        client = Client(replace(api, timezone=timezone, read_again=None, vault=lambda: WarehouseVault(warehouse())))
-        with client.http:
-            yield client
-
-
-@contextmanager
-def _warehouse(project: Project, conn_id: str) -> Iterator[Warehouse]:
-    """One of the user's own connections, or else the local warehouse, started if need be."""
-    if _is_personal(project, conn_id, WAREHOUSE_CONN_ID):
-        with _airflow():
-            from bookshop import BookshopWarehouseHook
-
-            warehouse = BookshopWarehouseHook(conn_id).warehouse
-        yield warehouse
-        return
-    with Postgres(project.state / "postgres", 5544) as postgres:
-        yield Warehouse(libpq_settings(local_settings(project, postgres)["connections"][conn_id]))
-
-
-def _is_personal(project: Project, conn_id: str, local_conn_id: str) -> bool:
-    personal, name = project.personal_settings(), f"AIRFLOW_CONN_{conn_id.upper()}"
-    if name in personal:
-        os.environ.update(personal)
-    elif conn_id != local_conn_id:
-        raise CommandError(f"There is no connection {conn_id}. Add {name} to .env.local.")
-    return name in personal
-
-
-@contextmanager
-def _airflow() -> Iterator[None]:
-    """Only within this is Airflow imported, to read a connection just as a task would."""
-    with tempfile.TemporaryDirectory() as home, redirect_stdout(sys.stderr):
-        os.environ |= {"AIRFLOW_HOME": home, "AIRFLOW__LOGGING__LOGGING_LEVEL": "ERROR"}
-        yield

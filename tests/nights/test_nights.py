@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
 from bookshop_ingest.errors import Refusal
+from bookshop_ingest.postgres.ddl import parse_ddl
 from tests.nights.model import Delivery, File, Model
 from tests.support.bucket import Folder
 from tests.support.files import as_csv, as_zip
@@ -59,7 +60,8 @@ class Nights(RuleBasedStateMachine):
         self.options = {"snapshot": mode == "snapshot", "max_deleted": 1, "on_change": "replace"}
         self.skip, self.dump, self.is_ordinary = [], None, True
         key, stamp = "" if mode == "append" else " primary key", ", _load_id bigint" * has_load_id
-        db.run(f"create table {self.table} (id integer{key}, value integer, day date{stamp})")
+        self.columns = f"id integer{key}, value integer check (value < 9), day date{stamp}"
+        db.run(f"create table {self.table} ({self.columns})")
 
     def teardown(self):
         self.db.run(f"drop table if exists {self.table}, dump")
@@ -109,7 +111,7 @@ class Nights(RuleBasedStateMachine):
         if (name := self.pick(which)) and (name in self.model.last_seen or not self.model.files[name].delivery.age):
             self.put(name, Delivery(rows))
 
-    @rule(which=PICK, choice=st.sampled_from(["skip", "load"]))
+    @rule(which=PICK, choice=st.sampled_from(["skip", "load", "accept"]))
     def repeat_under_a_new_name(self, which, choice):
         self.run()
         name = self.pick(which)
@@ -121,9 +123,11 @@ class Nights(RuleBasedStateMachine):
         twin.age = self.model.files[copy].modified, copy
         changes = self.model.table(self.model.standing | {twin}) != self.model.table()
         if changes and self.model.mode != "append":
-            with pytest.raises(Refusal, match="on_repeat="):
+            with pytest.raises(Refusal, match="on_repeat=") as caught:
                 self.load()
-            self.load(on_repeat=choice)
+            if choice == "accept":
+                self.db.accept(caught.value.load_id)
+            self.load(on_repeat=None if choice == "accept" else choice)
         if self.model.mode == "append" or (changes and choice == "skip"):
             self.model.files[copy].delivery = original
         self.run()
@@ -139,6 +143,47 @@ class Nights(RuleBasedStateMachine):
     @rule(option=st.sampled_from([{"pattern": "*.csv"}, {"pattern": "f*"}, {"decimal": ","}, {"max_rejected": 3}]))
     def change_an_option(self, option):
         self.options |= option
+
+    @rule()
+    def edit_the_table_file(self):
+        self.run()
+        self.columns += f", added_{next(self.numbers)} text"
+        self.dump = None
+        self.run()
+
+    @rule(rows=ROWS)
+    def reject_a_row_and_then_relax_the_check(self, rows):
+        self.run()
+        limit = int(re.search(r"value < (\d+)", self.columns)[1])
+        self.send((*rows, (5, limit)), bytes)
+        assert self.load(max_rejected=1).rejected == 1
+        self.columns, self.dump = self.columns.replace(f"< {limit}", f"< {limit + 1}"), None
+        self.tally["retries"] += 1
+        self.run()
+
+    @precondition(lambda self: self.has_load_id)
+    @rule(wrong=ROWS, later=st.lists(ROWS, max_size=2), statements=st.integers(0, 30))
+    def undo_a_wrong_file(self, wrong, later, statements):
+        self.run()
+        before = self.rows()
+        self.put(name := f"f{next(self.numbers)}.csv", Delivery(wrong))
+        [load_id] = self.load().load_ids
+        for rows in later:
+            self.send(rows, bytes)
+            self.load()
+        after, is_undone = self.rows(), False
+        with killed_after(statements):
+            self.db.undo(load_id)
+            is_undone = True
+        if not is_undone:
+            assert self.rows() == after
+            self.db.undo(load_id)
+        assert self.rows() == before
+        # The file stays in the store, where the model no longer sees it.
+        del self.model.files[name]
+        self.tally["undos"] += 1
+        self.run()
+        self.s3.delete(name)
 
     @rule()
     def rename_the_table(self):
@@ -217,7 +262,8 @@ class Nights(RuleBasedStateMachine):
         self.load()
 
     def load(self, **options):
-        self.s3.load(self.db, table=self.table, skip=self.skip, **self.options | options)
+        table = parse_ddl("t.sql", f"create table if not exists {self.table} ({self.columns})")
+        return self.s3.load(self.db, table=table, skip=self.skip, **self.options | options)
 
     def rows(self):
         return self.db.run(f"select id, value from {self.table} order by 1, 2")

@@ -32,7 +32,7 @@ def test_every_wait_has_a_timeout_of_at_most_a_day(dags):
 def test_every_table_file_is_found_and_has_one_table(project, dags):
     tables = [task.table for dag in dags.values() for task in dag.tasks if isinstance(task, BookshopTableOperator)]
     assert [table for table in tables if table.endswith(".sql")] == []
-    assert all(parse_ddl(file.name, file.read_text()).columns for file in (project.root / "dags/sql").iterdir())
+    assert all(parse_ddl(file.name, file.read_text()).definition for file in (project.root / "dags/sql").iterdir())
 
 
 @pytest.mark.parametrize(

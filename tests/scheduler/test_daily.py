@@ -148,3 +148,12 @@ def test_airflows_own_api_pages_by_offset_up_to_its_total(airflow):
     fetched = [dag["dag_id"] for dag in fetch(client, "dags?limit=3&order_by=dag_id", None)]
     assert len(fetched) > 9
     assert sorted(fetched) == sorted(dag_id for (dag_id,) in airflow.query("select dag_id from dag where not is_stale"))
+
+
+def test_the_repair_form_shows_what_it_would_do_and_then_undoes_a_load(airflow, warehouse):
+    warehouse.run("drop table if exists repaired; create table repaired (id integer primary key, _load_id bigint)")
+    [load_id] = warehouse.load_records([{"id": 1}], "repaired").load_ids
+    for form, rows in (({}, 1), ({"apply": True}, 0)):
+        run = airflow.finish(airflow.trigger("bookshop_repair", load_id=load_id, **form))
+        assert f"before load {load_id}" in airflow.xcom(run, "repair")
+        assert warehouse.one("select count(*) from repaired") == rows

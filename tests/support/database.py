@@ -8,10 +8,12 @@ from bookshop_ingest.errors import Refusal
 from bookshop_ingest.feeds.api import load_records
 from bookshop_ingest.feeds.files import load_file
 from bookshop_ingest.load.run import Destination, FeedRun
+from bookshop_ingest.load.undo import undo
 from bookshop_ingest.options import Options
 from bookshop_ingest.postgres.database import Warehouse
 from bookshop_ingest.postgres.ledger import schema
 from bookshop_ingest.postgres.ledger.entries import Feed, Task
+from bookshop_ingest.postgres.ledger.verdicts import accept
 from bookshop_ingest.receipt import COUNTS
 from bookshop_ingest.sources.files.stores import LocalFiles
 
@@ -73,6 +75,12 @@ class Database:
         with FeedRun(self.destination(table, **options), Feed("shop", "records")).recorded() as run:
             load_records(run, records)
         return run.receipt
+
+    def undo(self, load_id, is_stored=lambda *_: True, *, dry_run=False):
+        return undo(Warehouse(self.parameters), load_id, is_stored, is_dry_run=dry_run)
+
+    def accept(self, load_id, *, skip=False):
+        return accept(Warehouse(self.parameters), load_id, skip=skip)
 
     def refusal(self, content, **options):
         """The refusal of a file, which must leave `t` as it was."""

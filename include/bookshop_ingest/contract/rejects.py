@@ -24,6 +24,8 @@ class Reject:
     :param reason: holds no value, so that rejects group by it
     :param detail: what is particular to this row
     :param raw: the row's cells by name or, if they fit no header, in order
+    :param identity: its key and then its version, as text
+    :param may_come_back: a change to the table or the options could let it load
     """
 
     row: int
@@ -32,6 +34,8 @@ class Reject:
     reason: str
     raw: Any
     detail: str = ""
+    identity: Sequence[str | None] | None = None
+    may_come_back: bool = True
 
     def describe(self, source: Source) -> str:
         where = f"{source.name}, {source.row_name(self.row)}"

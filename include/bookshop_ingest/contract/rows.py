@@ -137,7 +137,7 @@ class RowChecker:
         self.read += int(wanted.sum())
         live = np.ones(len(batch.rows), bool) if batch.deleted is None else ~batch.deleted
         good = self._reject(batch, converted, assigned, wanted, live, rejects)
-        flags = self._check_lists(batch, assigned, good, live)
+        flags = self._check_lists(batch, converted, assigned, good, live)
         if live.any():
             always = {name for name in assigned if not (_absent(batch, assigned[name]) & live).any()}
             self.steady = always if self.steady is None else self.steady & always
@@ -158,7 +158,9 @@ class RowChecker:
         keep = pa.array(good)
         return Accepted(rows[good], {name: array.filter(keep) for name, array in values.items()})
 
-    def _check_lists(self, batch: Batch, assigned: dict[str, str], good: Mask, live: Mask) -> dict[str, pa.Array]:
+    def _check_lists(
+        self, batch: Batch, converted: dict[str, Converted], assigned: dict[str, str], good: Mask, live: Mask
+    ) -> dict[str, pa.Array]:
         """Take the parents of bad children out of `good`, and return the flags of the rows that have each list."""
         flags = {}
         for each in self._lists:
@@ -171,11 +173,27 @@ class RowChecker:
             raws = batch.raw(indices) if rows else []
             self.rejects.add(
                 [
-                    Reject(row, each.path, raw.get(each.path), faults[row][0], raw, faults[row][1])
-                    for row, raw in zip(rows, raws, strict=True)
+                    Reject(
+                        row,
+                        each.path,
+                        raw.get(each.path),
+                        faults[row][0],
+                        raw,
+                        faults[row][1],
+                        self._identity(converted, index),
+                    )
+                    for row, index, raw in zip(rows, indices.tolist(), raws, strict=True)
                 ]
             )
         return flags
+
+    def _identity(self, converted: dict[str, Converted], index: int) -> list[str | None] | None:
+        if not self.plan.key:
+            return None
+        values = [
+            converted[name].values[index].as_py() if name else None for name in (*self.plan.key, self.plan.version)
+        ]
+        return [None if value is None else str(value) for value in values]
 
     def _key_cells(self, batch: Batch, column: str, name: str | None) -> Cells:
         cells = batch.columns[name] if name else Cells(pa.nulls(len(batch.rows), pa.string()))
@@ -227,7 +245,17 @@ class RowChecker:
                 and sum(bool(cell and cell.strip()) for cell in raw.values()) == 1
             ):
                 detail += _FOOTER_HINT
-            rejects.append(Reject(int(batch.rows[index]), name, raw.get(assigned.get(name, "")), reason, raw, detail))
+            rejects.append(
+                Reject(
+                    int(batch.rows[index]),
+                    name,
+                    raw.get(assigned.get(name, "")),
+                    reason,
+                    raw,
+                    detail,
+                    self._identity(converted, index),
+                )
+            )
         self.rejects.add(rejects)
         good = wanted.copy()
         good[indices] = False

@@ -25,7 +25,9 @@ from bookshop_ingest.json_text import as_json_record, too_deep
 from bookshop_ingest.limits import MIB
 from bookshop_ingest.load.attempt import Load
 from bookshop_ingest.load.progress import Progress
+from bookshop_ingest.load.retrying import retry_rejects
 from bookshop_ingest.load.run import FeedRun
+from bookshop_ingest.load.silence import note_changes
 from bookshop_ingest.pipeline import Spool
 from bookshop_ingest.records import chunks, dig, to_batches
 from bookshop_ingest.sources.api.client import Client
@@ -92,6 +94,15 @@ class ApiFeed:
         return Span(since, None, started, stored.version, is_routine=True, expected_keys=last.recent_keys)
 
     def load(self, records: Records | None = None) -> None:
+        self._read_and_load(records)
+        self.finish()
+
+    def finish(self) -> None:
+        """What follows a load of pages or of an export."""
+        retry_rejects(self.run)
+        note_changes(self.run)
+
+    def _read_and_load(self, records: Records | None) -> None:
         with suppress(TableReset, FilterDoubted):
             return self._load_span(self.plan(), records)
         # The table lost rows during that read, or the filter failed, so this one takes everything.
@@ -106,7 +117,15 @@ class ApiFeed:
         try:
             if span.is_routine:
                 deletes = bool(run.options.snapshot) and span.is_full_read and not span.is_doubted
-                yield Watermark(run, run.falling_versions, deletes, marks=self.marks, span=span, learnt=self._learnt)
+                yield Watermark(
+                    run,
+                    run.falling_versions,
+                    deletes,
+                    span.is_full_read,
+                    marks=self.marks,
+                    span=span,
+                    learnt=self._learnt,
+                )
             else:
                 yield Unmarked(run)
         except (FilterDoubted, FilterBroken) as error:
@@ -163,8 +182,10 @@ def load_records(run: FeedRun, records: Iterable[Any]) -> None:
     """Records already in hand."""
     load = Load(run, run.source)
     with load.failures_recorded():
-        progress = Unmarked(run, run.falling_versions, are_all=bool(run.options.snapshot))
+        progress = Unmarked(run, run.falling_versions, bool(run.options.snapshot), is_whole=True)
         _load_pages(load, _in_pages(records, run.source), LIVE_RECORDS, progress)
+    retry_rejects(run)
+    note_changes(run)
 
 
 def _in_pages(records: Iterable[Any], source: str) -> Iterator[list[Any]]:

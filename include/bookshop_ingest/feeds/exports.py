@@ -109,6 +109,7 @@ class ExportFeed:
                     f"The export of {run.source} lacks the last read's newest records, so its filter is not trusted; "
                     "try again, which exports everything"
                 ) from None
+        self.feed.finish()
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
@@ -17,7 +18,9 @@ from bookshop_ingest.feeds.listing import Folder, Scope, group_in_folders
 from bookshop_ingest.load.attempt import Load
 from bookshop_ingest.load.file_progress import OUTDATED_NOTE, FileProgress
 from bookshop_ingest.load.history import Arrival, FileHistory
+from bookshop_ingest.load.retrying import retry_rejects
 from bookshop_ingest.load.run import Destination, FeedRun
+from bookshop_ingest.load.silence import note_arrival
 from bookshop_ingest.postgres.ledger import feeds
 from bookshop_ingest.postgres.ledger.deliveries import State
 from bookshop_ingest.postgres.ledger.entries import Feed
@@ -91,11 +94,16 @@ class _FileFeed:
         self._history = FileHistory(self.run, self._still_holds, covers)
 
     def load(self, files: Sequence[StoredFile]) -> None:
+        newest = max((file.modified for file in files), default=None)
         with self._fetcher:
             self._offer(files)
+            self._drop_set_aside()
             for _ in range(_MOST_ROUNDS):
                 looks_before, self._problems = self.run.closer_looks, []
                 self._load_snapshot() if self.run.options.snapshot else self._load_in_order()
+                if retry_rejects(self.run, self._history):
+                    self._problems = []
+                    self._load_in_order()
                 # Otherwise the table was changed during the run, and files that were passed by may be needed.
                 if self.run.closer_looks == looks_before:
                     break
@@ -107,7 +115,10 @@ class _FileFeed:
         except Refusal as refusal:
             self._problems.append(refusal)
         if self._problems:
+            with suppress(Refusal):  # A refused file is the more pressing news.
+                note_arrival(self.run, newest)
             raise _as_one(self._problems) if self.is_listed else self._problems[0]
+        note_arrival(self.run, newest)
 
     def _offer(self, files: Sequence[StoredFile]) -> None:
         if self.run.options.snapshot != "folder":
@@ -120,6 +131,12 @@ class _FileFeed:
                 continue
             self._offers[folder.name] = self._fetcher.offer(folder.name, folder.files)
             self._settles_at[folder.name] = folder.settles_at
+
+    def _drop_set_aside(self) -> None:
+        for verdict in self.run.verdicts:
+            if verdict.is_set_aside and (offer := self._offers.get(verdict.source)) and offer.etag == verdict.etag:
+                self.run.notes.append(f"{offer.name} was set aside, and is passed over")
+                del self._offers[offer.name]
 
     def _is_still(self, files: Sequence[StoredFile]) -> bool:
         growing = [file.name for file in files if file.may_be_growing]
@@ -174,6 +191,7 @@ class _FileFeed:
         name, receipts_before = arrival.offer.name, len(self.run.receipts)
         self._history.coming.discard(arrival.delivery.delivery_id if arrival.delivery else 0)
         load = Load(self.run, name, arrival.offer.etag)
+        load.arrived_at = arrival.arrived_at
         try:
             with load.failures_recorded():
                 source = self._fetcher.fetch(name).source
@@ -197,23 +215,29 @@ class _FileFeed:
     def _still_holds(self, name: str, etag: str) -> bool:
         if seen := self._offers.get(name) or self.listing.get(name):
             return seen.etag == etag
-        if (key := self.store.key(name)) is None:
+        if self.store.key(name) is None:
             return True  # It lies in another store, so it cannot be seen to have gone.
         if self.is_listed and name.startswith(self.scope.base) and not name.endswith("/"):
             return False
-        try:
-            found = self.store.files(key).values()
-        except NotFound:
-            return False
-        return any(name.endswith("/") or (file.name, file.etag) == (name, etag) for file in found)
+        return is_stored(self.store, name, etag)
 
 
 def _as_one(problems: Sequence[LoadError]) -> LoadError:
     """A full disk comes first, since a retry may get past it."""
     first, *others = sorted(problems, key=lambda problem: isinstance(problem, Refusal))
     more = f" ({len(others)} more refused)" if others else ""
-    advice = ["A refused file fails this task until it is replaced, removed or listed in skip="]
+    advice = ["A refused file fails this task until it is replaced, removed, listed in skip=, or set aside"]
+    advice += [f"`accept {first.load_id} --skip` sets the first one aside"] * bool(first.load_id)
     kind = Refusal if isinstance(first, Refusal) else Outage
     error = kind(first.headline + more, *first.details, *map(str, others[:20]), *advice * (kind is Refusal))
     error.load_id = first.load_id
     return error
+
+
+def is_stored(store: Store, name: str, etag: str) -> bool:
+    """Whether a file is there with this ETag, or a snapshot's folder at all."""
+    try:
+        found = store.files(store.key(name) or name).values()
+    except NotFound:
+        return False
+    return any(name.endswith("/") or (file.name, file.etag) == (name, etag) for file in found)

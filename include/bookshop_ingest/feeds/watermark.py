@@ -102,11 +102,17 @@ class Unmarked(Progress):
 
     :param falling: lets the records lower versions
     :param are_all: they are all that there are, so the table's other rows are to go
+    :param is_whole: they are a full read, or all that a caller has
     """
 
     run: FeedRun
     falling: FallingVersions | None = None
     are_all: bool = False
+    is_whole: bool = False
+
+    @property
+    def is_sized(self) -> bool:
+        return self.is_whole
 
     def is_done(self, connection: Connection) -> bool:
         return False

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from bookshop_ingest.contract.table import LOAD_ID
 from bookshop_ingest.deliveries import Part
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.errors import Doubt, Guard, Refusal
 from bookshop_ingest.file_names import hold_different_dates, lie_side_by_side
 from bookshop_ingest.load.history import Arrival, FileHistory
 from bookshop_ingest.load.modes import Append, NotNew
@@ -23,9 +23,10 @@ class Copy(NotNew):
 
 
 def doubtful_repeat(name: str, original: KnownDelivery) -> Refusal:
-    return Refusal(
+    return Doubt(
+        Guard.REPEAT,
         f"{name} has the same content as {original.name}, so it may be a resend or a new delivery; "
-        'pass on_repeat="skip" or "load", or tell such files apart by their names, as in pattern="sales_{day}.csv"'
+        'pass on_repeat="skip" or "load", or tell such files apart by their names, as in pattern="sales_{day}.csv"',
     )
 
 
@@ -41,6 +42,7 @@ class AppendDecision:
     arrival: Arrival
     previous: KnownFile | None
     rows_carry_dates: bool
+    on_repeat: str | None
     notes: list[str] = field(default_factory=list)
     left_out: set[int] = field(default_factory=set)
     replaced: list[KnownDelivery] = field(default_factory=list)
@@ -143,17 +145,18 @@ class AppendDecision:
                 return delivery
 
         elsewhere = [delivery for _, delivery in candidates if delivery.name != name and delivery.state != State.DUE]
-        if not elsewhere or self._options.on_repeat == "load" or self._has_no_rows(elsewhere[0]):
+        if not elsewhere or self.on_repeat == "load" or self._has_no_rows(elsewhere[0]):
             return None
         standing = [delivery for delivery in elsewhere if delivery.state in STANDING]
         if self.replaced and not was_here_last:
             if not standing:
                 return None
-            raise Refusal(
+            raise Doubt(
+                Guard.REPEAT,
                 f"{name} now has the same content as {standing[0].name}, and so cannot be its own correction; "
-                'ask for the file again, list it in skip=, or pass on_repeat="load" if it is right'
+                'ask for the file again, list it in skip=, or pass on_repeat="load" if it is right',
             )
-        if self._options.on_repeat == "skip":
+        if self.on_repeat == "skip":
             return (standing or elsewhere)[0]
         if resent := next(filter(self._is_resent, standing), None):
             return resent

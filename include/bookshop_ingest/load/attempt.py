@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -21,15 +22,17 @@ from bookshop_ingest.contract.rejects import Rejects
 from bookshop_ingest.contract.rows import RowChecker
 from bookshop_ingest.contract.values.columns import Converters
 from bookshop_ingest.contract.values.conventions import Reread
-from bookshop_ingest.errors import LoadError, Outage, Refusal, room_on_disk
+from bookshop_ingest.errors import Doubt, LoadError, Outage, Refusal, room_on_disk
 from bookshop_ingest.load.modes import Changes, Mode, NotNew, NotYet
 from bookshop_ingest.load.progress import Progress
 from bookshop_ingest.load.run import FeedRun
+from bookshop_ingest.load.silence import check_size
 from bookshop_ingest.load.writer import Writer
-from bookshop_ingest.pipeline import sparing_collections
+from bookshop_ingest.options import Options
 from bookshop_ingest.postgres import witnesses
 from bookshop_ingest.postgres.database import Connection, translated_errors
-from bookshop_ingest.postgres.ledger import feeds, loads, rejects
+from bookshop_ingest.postgres.ledger import feeds, loads, rejects, verdicts
+from bookshop_ingest.postgres.stage import Stage
 from bookshop_ingest.postgres.witnesses import Witness
 from bookshop_ingest.receipt import COUNTS, Receipt
 
@@ -40,21 +43,31 @@ class Load:
     """A load from its start, which comes before its source is fetched, to its ledger entry.
 
     :param etag: tells one version of the source from another, where that is known beforehand
+    :param options: in place of the run's
     """
 
-    def __init__(self, run: FeedRun, source_name: str, etag: str | None = None) -> None:
-        self.run, self.source_name = run, source_name
-        self.mapper = Mapper(run.table, run.options)
+    def __init__(self, run: FeedRun, source_name: str, etag: str | None = None, options: Options | None = None) -> None:
+        self.run, self.source_name, self.options = run, source_name, options or run.options
+        self.mapper = Mapper(run.table, self.options)
         self.context = self.mapper.context()
+        self._verdicts = [verdict for verdict in run.verdicts_on(source_name, etag) if verdict.guard]
+        self.context.accepted = {str(verdict.guard) for verdict in self._verdicts}
         self._etag = etag
+        # Its rows close the rejects of deliveries that came no later than this, or of all if it is None.
+        self.arrived_at: datetime | None = None
         self._started_at, self._clock = datetime.now(UTC), time.monotonic()
         self._rejects = Rejects()
         self._checker: RowChecker | None = None
         self._spools = ExitStack()
 
     @contextmanager
+    def resources(self) -> Iterator[None]:
+        with self._rejects, self._spools:
+            yield
+
+    @contextmanager
     def failures_recorded(self) -> Iterator[None]:
-        with self._rejects, self._spools, sparing_collections():
+        with self.resources():
             try:
                 with translated_errors(self.run.table.name), room_on_disk(self.source_name):
                     yield
@@ -100,7 +113,7 @@ class Load:
 
     def _load(self, connection: Connection, source: Source, progress: Progress) -> Receipt:
         if self.mapper.table is not self.run.table:
-            self.mapper = Mapper(self.run.table, self.run.options)
+            self.mapper = Mapper(self.run.table, self.options)
             self.context.names = self.mapper.names
             self.context.type_for, self.context.column_for = self.mapper.type_for, self.mapper.column_for
         load_id = loads.next_load_id(connection)
@@ -126,19 +139,22 @@ class Load:
                 receipt, watermark=watermark.astimezone(UTC).isoformat() if number is None else str(number)
             )
         self._record(connection, receipt, entry)
+        if self._verdicts:
+            verdicts.use_up(connection, [verdict.load_id for verdict in self._verdicts])
         return receipt
 
     def _write(
         self, connection: Connection, source: Source, progress: Progress, load_id: int
     ) -> tuple[Changes, dict[str, Any]]:
         """The changes, and values for the load's row in the ledger."""
-        converters = Converters(source, self.run.options, self.context)
+        converters = Converters(source, self.options, self.context)
         children = [self._spools.enter_context(ChildRows(child, converters)) for child in self.run.children]
         may_copy_directly = True
         while True:
             batches = source.read(self.context)
             first = next(batches, None)
             if first is None:
+                self._check_size(connection, progress, 0)
                 return Changes(), {"outcome": "success"}
             plan = self.mapper.plan(first, source)
             mode = progress.mode(connection, plan, self.mapper, first)
@@ -168,6 +184,7 @@ class Load:
                     )
                     self._refuse_renamed_field(first.rules)
                     progress.approve(changes)
+                    self._check_size(connection, progress, self._checker.read)
             except Reread:
                 continue
             except psycopg.IntegrityError:
@@ -178,7 +195,14 @@ class Load:
             self.mapper.add_notes(self.context)
             for child in children:
                 child.add_notes()
-            return changes, self._remember(connection, writer, mode, changes)
+            entry = self._remember(connection, writer, mode, changes)
+            if self._rejects.count:
+                entry["reading"] = {"rules": asdict(converters.rules), "conventions": converters.settled}
+            return changes, entry | {"is_sized": progress.is_sized}
+
+    def _check_size(self, connection: Connection, progress: Progress, rows: int) -> None:
+        if progress.is_sized:
+            check_size(connection, self.run, self.source_name, rows, self.context)
 
     def _refuse_renamed_field(self, rules: FormatRules) -> None:
         known = self.run.known
@@ -197,7 +221,11 @@ class Load:
             run.warehouse.stop_if_cancelled,
             run.destination.is_dry_run,
             children,
+            partial(self._close_rejects, connection) if run.has_open_rejects and load_id else None,
         )
+
+    def _close_rejects(self, connection: Connection, stage: Stage) -> None:
+        stage.close_rejects(rejects.open_loads_before(connection, self.run.known.feed_id, self.arrived_at))
 
     def _remember(self, connection: Connection, writer: Writer, mode: Mode, changes: Changes) -> dict[str, Any]:
         """Keep what later loads need to know of this one: its columns, and how to find its rows again."""
@@ -251,6 +279,8 @@ class Load:
             "feed_run_id": self.run.id,
             "started_at": self._started_at,
             "etag": self._etag,
+            "settings": self.run.settings,
+            "comes_again": self.run.is_whole,
             "notes": list(receipt.notes),
             "children": receipt.children or None,
             "reject_causes": self._rejects.summary(),
@@ -262,6 +292,10 @@ class Load:
             entry |= {"rejects_load_id": holder, "has_rejects": not holder}
             if not holder:
                 rejects.store(connection, load_id, self._rejects, self._checker.source.parts)
+            if entry["outcome"] == "success":
+                if self.run.has_open_rejects:
+                    rejects.close_repeated(connection, load_id, self.run.known.feed_id, self.arrived_at)
+                self.run.has_open_rejects = True
         loads.record(connection, self.run.destination.task, entry)
 
     def _record_failure(self, error: LoadError) -> None:
@@ -271,8 +305,10 @@ class Load:
         try:
             with self.run.warehouse.connect() as connection, connection.transaction():
                 receipt = self._receipt(loads.next_load_id(connection), Changes())
-                self._record(connection, receipt, {"outcome": outcome, "error": str(error).replace("\0", "")})
+                error.name_load(receipt.load_ids[0])
+                guard = error.guard.value if isinstance(error, Doubt) else None
+                self._record(
+                    connection, receipt, {"outcome": outcome, "error": str(error).replace("\0", ""), "guard": guard}
+                )
         except (psycopg.Error, Outage):
             log.warning("The ledger could not be told of this failure")
-        else:
-            error.load_id = receipt.load_ids[0]

@@ -10,12 +10,13 @@ from typing import Any
 from bookshop_ingest.batches import Batch, ReadContext, matches
 from bookshop_ingest.contract.mapping import Mapper, Plan, keyless
 from bookshop_ingest.contract.rows import RowChecker
-from bookshop_ingest.contract.table import EXTRA, LOAD_ID, TIME_TYPES
+from bookshop_ingest.contract.table import TIME_TYPES
 from bookshop_ingest.contract.values.conventions import Reread
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.errors import Guard, Refusal
 from bookshop_ingest.load.appending import AppendDecision, Copy, doubtful_repeat, unknown_sheet
 from bookshop_ingest.load.history import Arrival, FileHistory
 from bookshop_ingest.load.modes import AlreadyInTable, Changes, Merge, Mode, NotNew, Snapshot
+from bookshop_ingest.load.ordering import merge_in_order
 from bookshop_ingest.load.progress import Progress
 from bookshop_ingest.postgres.database import Connection
 from bookshop_ingest.postgres.ledger import loads
@@ -28,7 +29,6 @@ from bookshop_ingest.postgres.ledger.deliveries import (
     NewerDelivery,
     State,
 )
-from bookshop_ingest.postgres.stage import Precedence
 
 OUTDATED_NOTE = "A newer snapshot is already loaded"
 
@@ -59,6 +59,11 @@ class FileProgress(Progress):
     def __post_init__(self) -> None:
         self._run, self._options, self._offer = self.history.run, self.history.run.options, self.arrival.offer
         self._content = self._offer.content()
+        self._on_repeat = "load" if Guard.REPEAT in self.context.accepted else self._options.on_repeat
+
+    @property
+    def is_sized(self) -> bool:
+        return True
 
     def is_done(self, connection: Connection) -> bool:
         self._known = self._ledger(connection).files([self._offer.name]).get(self._offer.name, [])
@@ -77,7 +82,7 @@ class FileProgress(Progress):
             if self._options.snapshot:
                 raise keyless(self._run.table, self._offer.name, need="a snapshot cannot tell which rows are gone")
             dated = _carries_dates(mapper, first)
-            self._append = AppendDecision(self.history, ledger, self.arrival, self._previous, dated)
+            self._append = AppendDecision(self.history, ledger, self.arrival, self._previous, dated, self._on_repeat)
             mode = self._append.mode()
             for note in self._append.notes:
                 self.context.note(note)
@@ -88,11 +93,11 @@ class FileProgress(Progress):
     def approve(self, changes: Changes) -> None:
         if self._planned_for and self._planned_for[0].filled != self._planned_for[1]:
             raise Reread  # Later records had more fields, which newer deliveries may have too.
-        if not self._twin or self._options.on_repeat == "load":
+        if not self._twin or self._on_repeat == "load":
             return
         if changes.are_none:
             self.context.note(f"{self._offer.name} has the same content as {self._twin.name}, and changes nothing")
-        elif self._options.on_repeat == "skip":
+        elif self._on_repeat == "skip":
             raise Copy(self._offer.name, self._twin)
         else:
             raise doubtful_repeat(self._offer.name, self._twin)
@@ -147,48 +152,17 @@ class FileProgress(Progress):
         if self.history.has_undigested:
             undigested = ledger.undigested_like(self._offer.etag, self._content.packed_digest())
             alike += [each for each in undigested if not self.history.sheet_is_unknown(each, self._offer)]
-        known = (State.LOADED, State.DOUBTED, State.PASSED)
+        known = (State.LOADED, State.DOUBTED, State.PASSED, State.UNDONE)
         return next((each for each in alike if each.state in known and each != again), None)
 
     def _merge(self, ledger: Deliveries, plan: Plan, mapper: Mapper) -> Merge:
-        """A file that loads after a newer one must leave what loading them in order would."""
-        history = self.history
-        own = mapper.filled - {*plan.key, plan.version}
-        standing = [each for each in history.standing_after(ledger, self.arrival) if not self._is_own(each)]
-        overlapping = [
-            each for each in standing if each.columns is None or each.is_partial or own.intersection(each.columns)
-        ]
-        # Each load changes only its own fields of `_extra`, so none covers another's.
-        covering = [
-            each.load_id
-            for each in overlapping
-            if not each.is_partial and (each.columns is None or own.issubset(set(each.columns) - {EXTRA}))
-        ]
-        filled_before = {name for feed in (self._run.known, *self._run.other_feeds) for name in feed.columns}
+        standing = [each for each in self.history.standing_after(ledger, self.arrival) if not self._is_own(each)]
         self._planned_for = (mapper, mapper.filled) if standing else None
-        self._overlapping = [each.delivery_id for each in overlapping]
-
-        # A row that a newer file confirmed without changing it, or that another load has updated since, hides that.
-        is_traceable = not overlapping or (
-            LOAD_ID in self._run.table.columns
-            and len(covering) == len(overlapping)
-            and not any(each.unchanged for each in overlapping)
-            and not loads.have_others_written(ledger.connection, ledger.table_id, since=min(covering), but_for=covering)
-        )
-        may_fall = bool(plan.version and self._options.reload) and not overlapping and self._lost_to_no_other(ledger)
-        return Merge(
-            precedence=Precedence(
-                falling=self._run.falling_versions if may_fall else None,
-                newer_loads=covering,
-                others_are_older=is_traceable,
-            ),
-            newer_may_delete=any(each.is_partial for each in overlapping),
-            unheard_of=own - filled_before if filled_before and overlapping else (),
-            columns_of_newer={name for each in overlapping for name in each.columns or own},
-            newer_can_load_again=history.available.issuperset(self._overlapping),
-            columns_of_others=[other.columns for other in self._run.other_feeds],
-            has_sequel=self.arrival.offer is not history.last_offer,
-        )
+        merge, self._overlapping = merge_in_order(self.history, ledger, standing, plan, mapper)
+        if plan.version and self._options.reload and not self._overlapping and self._lost_to_no_other(ledger):
+            merge.precedence = replace(merge.precedence, falling=self._run.falling_versions)
+        merge.has_sequel = self.arrival.offer is not self.history.last_offer
+        return merge
 
     def _is_own(self, newer: NewerDelivery) -> bool:
         """A file that was moved here may have had a name that sorts later."""

@@ -115,7 +115,9 @@ class FileHistory:
         return arrival.delivery is None or arrival.delivery.delivery_id in self.coming
 
     def must_load_again(self, delivery: KnownDelivery) -> bool:
-        return delivery.state in TO_LOAD_AGAIN or (self.run.options.reload and delivery.state != State.REPLACED)
+        return delivery.state in TO_LOAD_AGAIN or (
+            self.run.options.reload and delivery.state not in (State.REPLACED, State.UNDONE)
+        )
 
     def standing_after(self, ledger: Deliveries, arrival: Arrival) -> list[NewerDelivery]:
         """The newer deliveries that this run will not load again.

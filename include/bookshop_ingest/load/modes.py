@@ -10,7 +10,7 @@ from typing import ClassVar
 
 from bookshop_ingest.batches import Batch
 from bookshop_ingest.contract.table import LOAD_ID
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.errors import Doubt, Guard, Refusal
 from bookshop_ingest.load.writer import Writer
 from bookshop_ingest.postgres.ledger.deliveries import AppendedRows
 from bookshop_ingest.postgres.stage import OTHER_STAGE, Precedence, Stage, Written
@@ -94,11 +94,12 @@ class Append(Mode):
         name, table, is_whole = writer.source.name, writer.table.name, present == writer.staged
         if present and is_whole and writer.checker.options.on_repeat == "skip":
             raise AlreadyInTable(f"The rows of {name} are in the table already")
-        if present:
+        if present and Guard.REPEAT not in writer.checker.context.accepted:
             remedy = 'pass on_repeat="skip"' if is_whole else "list it in skip="
-            raise Refusal(
+            raise Doubt(
+                Guard.REPEAT,
                 f"{present:,} of the {writer.staged:,} rows of {name} are in {table} already, from no load that the "
-                f"ledger knows; {remedy} if the file has been loaded, or have it sent again if its rows are new"
+                f"ledger knows; {remedy} if the file has been loaded",
             )
 
     def _make_way(self, writer: Writer, stage: Stage, earlier: AppendedRows) -> int:
@@ -152,6 +153,10 @@ class Merge(Mode):
                 f"overwrite {in_doubt:,} rows that may be newer; list it in skip=, "
                 "or send it again if it should win"
             )
+        if writer.close_rejects:
+            writer.close_rejects(stage)
+        if found["changed"] or found["in doubt"] or found["gone"]:
+            stage.keep_changing_rows()
         updated = stage.update_changed() if found["changed"] or found["in doubt"] else Written()
         deleted = stage.delete_gone() if stage.has_deletions and (found["gone"] or found["in doubt"]) else 0
         inserted = stage.insert_new() if found["new"] else Written()
@@ -224,11 +229,15 @@ class Snapshot(Merge):
     def _refuse_another_part(self, writer: Writer, stage: Stage) -> None:
         rival = self.stage_rival and self.stage_rival(OTHER_STAGE)
         missing, total = stage.count_missing(among=OTHER_STAGE) if rival else (0, 0)
-        if missing > writer.checker.options.deletions_allowed(total):
+        if (
+            missing > writer.checker.options.deletions_allowed(total)
+            and Guard.MAYBE_A_PART not in writer.checker.context.accepted
+        ):
             writer.checker.refuse_bad_source()  # That is the likelier cause.
-            raise Refusal(
+            raise Doubt(
+                Guard.MAYBE_A_PART,
                 f"{rival} is new too, and has {missing:,} keys that {writer.source.name} lacks, so they may be parts "
-                'of one snapshot; if so, pass snapshot="folder", and if not, list the older file in skip='
+                'of one snapshot; if so, pass snapshot="folder", and if not, list the older file in skip=',
             )
 
     def _delete_missing(self, writer: Writer, stage: Stage) -> int:
@@ -240,14 +249,21 @@ class Snapshot(Merge):
             raise NotYet(f"{name} waits until {self.settles_at:%H:%M:%S} UTC, as more of its parts may come")
         writer.checker.refuse_bad_source()  # That is a likelier cause than those below.
         loss = f"{name} would delete {missing:,} of the {total:,} rows in {writer.table.name}"
-        if missing > options.deletions_allowed(total):
-            raise Refusal(
-                f"{loss}, past max_deleted={options.max_deleted:g}; check that the file is whole, or raise max_deleted="
+        context = writer.checker.context
+        if missing > options.deletions_allowed(total) and Guard.DELETIONS not in context.accepted:
+            raise Doubt(
+                Guard.DELETIONS,
+                f"{loss}, past max_deleted={options.max_deleted:g}; check that it is whole, or raise max_deleted=",
             )
-        if self.must_end_with_line_end and writer.checker.context.ends_with_line_end is False:
-            raise Refusal(
+        if (
+            self.must_end_with_line_end
+            and context.ends_with_line_end is False
+            and Guard.MAYBE_CUT not in context.accepted
+        ):
+            raise Doubt(
+                Guard.MAYBE_CUT,
                 f"{loss}, and ends within a line, as the last snapshot did not, so it may be cut short; "
-                "ask for the file again, or end its last line"
+                "ask for the file again, or end its last line",
             )
         return stage.delete_missing()
 
@@ -290,10 +306,11 @@ class FullRead(Merge):
             checker.context.note(
                 f"The API no longer lists {unlisted:,} of the table's rows{spared * (gone < unlisted)}"
             )
-        if gone > checker.options.deletions_allowed(total):
+        if gone > checker.options.deletions_allowed(total) and Guard.DELETIONS not in checker.context.accepted:
             checker.refuse_bad_source()  # That is the likelier cause.
-            raise Refusal(
+            raise Doubt(
+                Guard.DELETIONS,
                 f"{writer.source.name} would delete {gone:,} of the {total:,} rows in {writer.table.name}, past "
-                f"max_deleted={checker.options.max_deleted:g}; check that the API lists them all, or raise max_deleted="
+                f"max_deleted={checker.options.max_deleted:g}; check that it lists them all, or raise max_deleted=",
             )
         return stage.delete_missing(within) if gone else 0

@@ -23,6 +23,11 @@ class Progress(ABC):
     def mode(self, connection: Connection, plan: Plan, mapper: Mapper, first: Batch) -> Mode:
         """How the rows are to meet the table. It may refuse them, or raise `NotNew`."""
 
+    @property
+    def is_sized(self) -> bool:
+        """Whether the source is a whole file or a full read, of which `min_rows` can be asked."""
+        return False
+
     def approve(self, changes: Changes) -> None:  # noqa: B027
         """Called while the changes can still be rolled back. It may refuse them, or raise `NotNew`."""
 

@@ -12,16 +12,19 @@ import psycopg
 
 from bookshop_ingest.contract.children import ChildTable
 from bookshop_ingest.contract.table import Table
+from bookshop_ingest.deliveries import digest_of
 from bookshop_ingest.errors import LoadError, Outage, Refusal
 from bookshop_ingest.load.agreement import look_closer
 from bookshop_ingest.masking import mask_secrets
 from bookshop_ingest.options import Options
+from bookshop_ingest.pipeline import sparing_collections
 from bookshop_ingest.postgres import ddl, witnesses
 from bookshop_ingest.postgres.catalogue import foreign_key, hold_definition, is_empty, read_table
 from bookshop_ingest.postgres.database import Connection, Warehouse, locked_transaction, translated_errors
-from bookshop_ingest.postgres.ledger import feeds, rejects, tables
+from bookshop_ingest.postgres.ledger import expiry, feeds, rejects, tables, verdicts
 from bookshop_ingest.postgres.ledger.entries import Feed, Task
 from bookshop_ingest.postgres.ledger.feeds import KnownFeed
+from bookshop_ingest.postgres.ledger.verdicts import Verdict
 from bookshop_ingest.postgres.stage import FallingVersions
 from bookshop_ingest.postgres.table_files import prepare_table
 from bookshop_ingest.postgres.witnesses import TableState
@@ -69,6 +72,9 @@ class FeedRun:
         self.closer_looks = 0
         self.falling_versions: FallingVersions | None = None
         self.is_deferred = False
+        self.verdicts: list[Verdict] = []
+        self.usual_size: tuple[float, int] | None = None
+        self.has_open_rejects = False
         self.is_whole = is_whole
         self.children: list[ChildTable] = []
         self._connection = ExitStack()
@@ -82,9 +88,22 @@ class FeedRun:
     def foreign_columns(self) -> set[str]:
         return {name for other in self.other_feeds for name in other.columns} - set(self.known.columns)
 
+    @property
+    def settings(self) -> str:
+        """Changes whenever a row that was rejected might now load."""
+        fingerprints = [table.fingerprint for table in (self.table, *(child.table for child in self.children))]
+        return digest_of([*fingerprints, self.options.for_values])[:16]
+
+    def verdicts_on(self, source: str, etag: str | None) -> list[Verdict]:
+        return [each for each in self.verdicts if (each.source, each.etag) == (source, etag)]
+
     @contextmanager
     def recorded(self) -> Iterator[FeedRun]:
-        with translated_errors(ddl.table_name(self.destination.target)), ExitStack() as whole_run:
+        with (
+            translated_errors(ddl.table_name(self.destination.target)),
+            sparing_collections(),
+            ExitStack() as whole_run,
+        ):
             whole_run.push(self._connection)
             if self.destination.is_dry_run:
                 connection = whole_run.enter_context(self.warehouse.connect())
@@ -125,8 +144,10 @@ class FeedRun:
 
     def _start(self) -> None:
         with self.warehouse.connect() as connection:
-            self._read_table(connection, prepare_table(connection, self.destination.target))
+            self._read_table(connection, prepare_table(connection, self.destination.target, self.notes))
             self._open_entry(connection, self.table_id)
+            self.verdicts = verdicts.standing(connection, self.known.feed_id)
+            self.has_open_rejects = rejects.are_any_open(connection, self.known.feed_id)
             self.receipts += feeds.unreported_receipts(connection, self.known.feed_id, self.destination.task)
         if self.options.reload or not self.state.agrees:
             # Under the lock no load is under way, so every later one has a higher transaction id.
@@ -139,7 +160,7 @@ class FeedRun:
     def _prepare_children(self) -> None:
         with self.warehouse.connect() as connection:
             for path, written in (self.options.children or {}).items():
-                table = prepare_table(connection, ddl.resolve_table(written, self.destination.folders))
+                table = prepare_table(connection, ddl.resolve_table(written, self.destination.folders), self.notes)
                 self.children.append(ChildTable(path, table, foreign_key(connection, table, self.table)))
                 had_rows = self.known.children.get(table.name)
                 lacks_rows = had_rows is None or (had_rows and is_empty(connection, table))
@@ -177,7 +198,7 @@ class FeedRun:
             feeds.finish_run(connection, self.id, outcome, self.receipt if hasattr(self, "table") else None, error)
             if has_seen_all:
                 feeds.end_problems(connection, self.known.feed_id, self.id, None if self.is_whole else self.source)
-            rejects.prune(connection)
+            expiry.prune(connection)
 
     def _record_failure(self, error: BaseException) -> None:
         text = str(error) if isinstance(error, LoadError) else mask_secrets(f"{type(error).__name__}: {error}")[:500]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from bookshop_ingest.batches import Batch
+from bookshop_ingest.batches import Batch, RawRow
 from bookshop_ingest.contract.children import ChildRows
 from bookshop_ingest.contract.rejects import Reject
 from bookshop_ingest.contract.rows import Accepted, RowChecker
@@ -29,6 +29,7 @@ class Writer:
     """One attempt at writing.
 
     :param foreign_columns: those that only the table's other feeds have ever filled
+    :param close_rejects: closes the feed's open rejects that these rows outdate, if it has any
     """
 
     connection: Connection
@@ -38,6 +39,7 @@ class Writer:
     stop_if_cancelled: Callable[[], None]
     reads_to_the_end: bool = False
     child_rows: Sequence[ChildRows] = ()
+    close_rejects: Callable[[Stage], None] | None = None
 
     def __post_init__(self) -> None:
         self.plan, self.table, self.source = self.checker.plan, self.checker.mapper.table, self.checker.source
@@ -49,6 +51,7 @@ class Writer:
     def can_copy_directly(self) -> bool:
         """Whether rows need nothing from SQL on their way into the table."""
         needs_sql = self.plan.flags or self.table.has_row_security or (self.plan.version and self.table.has_triggers)
+        needs_sql = needs_sql or (self.close_rejects and self.plan.key)
         return not needs_sql and all(wire.is_native(column.type.name) for column in self.plan.columns)
 
     @property
@@ -133,7 +136,17 @@ class Writer:
         supplied = rows.checker.mapper.supplied if rows.checker else set()
         compared = [column for column in columns if column.name in supplied or column.name not in marks]
         return ChildStage(
-            self.connection, table, compared, marks, [], None, self.load_id, name=name, link=link, flag=flag
+            self.connection,
+            table,
+            compared,
+            marks,
+            [],
+            None,
+            self.load_id,
+            name=name,
+            link=link,
+            flag=flag,
+            keeps_rows=LOAD_ID in self.table.columns,
         )
 
     def remove_faults(self, stage: Stage) -> int:
@@ -165,12 +178,15 @@ class Writer:
         return copy_rows(self.connection, table, names, encoded, self.stop_if_cancelled)
 
     def _reject_parents(self, stage: Stage, path: str, reasons: dict[int, str]) -> None:
-        rows = np.array(sorted(stage.remove_rows(reasons) if reasons else ()), np.int64)
+        removed = stage.remove_rows(reasons) if reasons else {}
+        rows = np.array(sorted(removed), np.int64)
         self.staged -= len(rows)
         for batch in self.source.read(self.checker.context) if len(rows) else ():
             if len(indices := np.flatnonzero(np.isin(batch.rows, rows))):
                 found = zip(batch.rows[indices].tolist(), batch.raw(indices), strict=True)
-                self.checker.rejects.add([Reject(row, path, raw.get(path), reasons[row], raw) for row, raw in found])
+                self.checker.rejects.add(
+                    [Reject(row, path, raw.get(path), reasons[row], raw, "", removed[row]) for row, raw in found]
+                )
 
     def _reject_faults(self, stage: Stage, faults: int) -> None:
         """The stage holds converted values, so the raw ones take a second look at the source."""
@@ -183,14 +199,14 @@ class Writer:
             if not faults:
                 break
 
-    def _reject(self, fault: Fault, raw: dict[str, str]) -> Reject:
+    def _reject(self, fault: Fault, raw: RawRow) -> Reject:
         columns = fault.checks[0].columns if fault.checks else self.plan.key
         by_column = {self.checker.mapper.column_for(name): value for name, value in raw.items()}
         value = ", ".join(by_column.get(column) or "" for column in columns)
         if fault.checks:
             reason, *others = (f"fails the check {check.condition}" for check in fault.checks)
             detail = "".join(f"; it also {other}" for other in others)
-            return Reject(fault.row, ", ".join(columns) or None, value, reason, raw, detail)
+            return Reject(fault.row, ", ".join(columns) or None, value, reason, raw, detail, fault.identity)
         reason = "repeats the key of an earlier row, with other values"
         earlier = self.source.row_name(fault.earlier_row or 0)
-        return Reject(fault.row, ", ".join(columns), value, reason, raw, f" ({earlier})")
+        return Reject(fault.row, ", ".join(columns), value, reason, raw, f" ({earlier})", may_come_back=False)

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from bookshop_ingest.postgres.identifiers import quote
+from bookshop_ingest.postgres.ledger import kept_rows
 from bookshop_ingest.postgres.stage import ROW, STAGE, Stage, comparable, condition_of
 
 
@@ -18,10 +19,12 @@ class ChildStage(Stage):
     """
     :param link: for each column of the foreign key, the parent's column
     :param flag: the column of the parents' stage that marks those which have the list
+    :param keeps_rows: the parents name their load, so it can be undone
     """
 
     link: Mapping[str, str]
     flag: str
+    keeps_rows: bool
     counts: Counter[str] = field(default_factory=lambda: Counter(inserted=0, deleted=0))
 
     def faults(self) -> dict[int, str]:
@@ -55,17 +58,28 @@ class ChildStage(Stage):
         return self._differing
 
     def delete_with(self, parents: str, condition: str) -> None:
-        statement = f"delete from {self.table.name} c using {parents} where {self._is_of('t')} and {condition}"
+        chosen = f"{self._is_of('t')} and {condition}"
+        if self.keeps_rows:
+            self._keep_of(parents, condition)
+        statement = f"delete from {self.table.name} c using {parents} where {chosen}"
         self.counts["deleted"] += self._run(statement).rowcount
 
     def replace(self, chosen: str) -> None:
         rows = f"{ROW} in ({chosen} intersect select {ROW} from {self._differing})"
+        if self.keeps_rows:
+            # An undo replaces all the children of the parents that it restores, so those that stay are kept too.
+            staying = f"t.{ROW} in ({chosen} except select {ROW} from {self._differing})"
+            self._keep_of(f"{STAGE} t", staying)
         self.delete_with(f"{STAGE} t", f"t.{rows}")
         values = {quote(column.name): self._inserted(column) for column in self.columns} | self._stamp
         self.counts["inserted"] += self._run(f"""
             insert into {self.table.name} ({", ".join(values)}) overriding system value
             select {", ".join(values.values())} from {self.name} s where s.{rows}
         """).rowcount
+
+    def _keep_of(self, parents: str, condition: str) -> None:
+        rows = f"select c.* from {self.table.name} c, {parents} where {self._is_of('t')} and {condition}"
+        kept_rows.keep(self.connection, self.load_id, rows, are_deleted=True, child=self.table.name)
 
     @property
     def _differing(self) -> str:

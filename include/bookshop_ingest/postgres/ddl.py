@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -12,7 +12,6 @@ from pathlib import Path
 from bookshop_ingest.errors import Refusal, listed
 from bookshop_ingest.postgres.identifiers import unquote
 
-_NOT_COLUMNS = {"constraint", "primary", "unique", "check", "foreign", "exclude", "like"}
 _LETTER = r"[A-Za-z_\x80-\U0010ffff]"
 # PostgreSQL's own rules. sqlparse takes a backslash for an escape in any string, and lets no comment nest.
 _TOKEN = re.compile(
@@ -32,13 +31,13 @@ _COMMENT_MARK = re.compile(r"/\*|\*/")
 class DdlFile:
     """
     :param table: the target of the file's one CREATE TABLE
-    :param columns: each column's definition, by its name
+    :param definition: what follows the name in that statement
     """
 
     name: str
     sql: str
     table: str
-    columns: Mapping[str, str]
+    definition: str
 
     @property
     def digest(self) -> str:
@@ -53,14 +52,7 @@ def parse_ddl(name: str, sql: str) -> DdlFile:
         raise Refusal(f"{name} has {len(creates)} CREATE TABLE statements; it needs exactly one")
     [words] = creates
     end = next((n for n, word in enumerate(words) if word in (" ", "(")), len(words))
-    parts = "".join(words[:end])
-    body = _stripped(words[end:])
-    columns = {}
-    if body[:1] == ["("]:
-        for definition in _split(next(_split(body[1:], ")")), ","):
-            if definition and definition[0].lower() not in _NOT_COLUMNS:
-                columns[unquote(definition[0])] = "".join(definition)
-    return DdlFile(name, sql, parts, columns)
+    return DdlFile(name, sql, "".join(words[:end]), "".join(_stripped(words[end:])))
 
 
 def _words(sql: str) -> list[str]:

@@ -20,6 +20,7 @@ from bookshop_ingest.contract.table import DELETED_AT, EXTRA, LOAD_ID, Column, C
 from bookshop_ingest.postgres import wire
 from bookshop_ingest.postgres.database import Connection
 from bookshop_ingest.postgres.identifiers import quote
+from bookshop_ingest.postgres.ledger import kept_rows
 from bookshop_ingest.postgres.witnesses import row_hash
 
 STAGE = "pg_temp.bookshop_stage"
@@ -80,6 +81,7 @@ class Fault:
     row: int
     checks: Sequence[Constraint]
     earlier_row: int | None
+    identity: Sequence[str | None] | None
 
 
 class Children(Protocol):
@@ -134,7 +136,10 @@ class Stage:
         return missing, total
 
     def delete_missing(self, within: str = "true") -> int:
-        return self._delete(None, f"not exists (select from {STAGE} s where {self._same_key}) and {within}")
+        missing = f"not exists (select from {STAGE} s where {self._same_key}) and {within}"
+        if self.table.marks_deletions:
+            self._keep(None, f"{missing} and {self._is_live}", are_deleted=False)
+        return self._delete(None, missing)
 
     def among_versions(self, latest: datetime | None) -> str:
         """SQL for the table's rows that are no older than the oldest staged one, and no newer than `latest`."""
@@ -151,17 +156,58 @@ class Stage:
 
     def replace_children(self) -> None:
         for child in self.children:
-            child.replace(f"select {ROW} from {_CHANGES} where _bookshop_change <> 'stale'")
+            child.replace(f"select {ROW} from {_CHANGES} s where _bookshop_change <> 'stale' and not {self._is_gone}")
 
-    def remove_rows(self, rows: Iterable[int]) -> list[int]:
-        """Returns those that were still there."""
-        return [row for (row,) in self._run(f"delete from {STAGE} where {ROW} = any({_array(rows)}) returning {ROW}")]
+    def remove_rows(self, rows: Iterable[int]) -> dict[int, list[str | None]]:
+        """Returns the identity of each that was still there."""
+        return dict(
+            self._run(f"delete from {STAGE} s where {ROW} = any({_array(rows)}) returning {ROW}, {self._identity}")
+        )
+
+    def close_rejects(self, load_ids: Sequence[int]) -> None:
+        """Close the rejects of these loads whose rows, or newer versions of them, are staged."""
+        conditions = [f"s.{quote(name)}::text = r.identity[{number}]" for number, name in enumerate(self.key, 1)]
+        if self.version:
+            theirs = f"r.identity[{len(self.key) + 1}]::{self.table.columns[self.version].type.sql}"
+            conditions.append(f"coalesce(s.{quote(self.version)} >= {theirs}, true)")
+        self._run(f"""
+            update bookshop_meta.rejects r set closed_by = {self.load_id} from {STAGE} s
+            where r.load_id = any({_array(load_ids)}) and r.closed_by is null and {" and ".join(conditions)}
+        """)
+
+    @property
+    def _identity(self) -> str:
+        """As a reject has it."""
+        version = f"s.{quote(self.version)}::text" if self.version else "null"
+        return (
+            f"array[{', '.join(f's.{quote(name)}::text' for name in self.key)}, {version}]"
+            if self.key
+            else "null::text[]"
+        )
+
+    def keep_changing_rows(self) -> None:
+        """Keep the rows that are about to be updated or marked, for `undo`."""
+        stays = "true" if self.table.marks_deletions else f"not {self._is_gone}"
+        self._keep(
+            f"{_CHANGES} s",
+            f"{self._same_key} and _bookshop_change in ('changed', 'in doubt') and {stays}",
+            are_deleted=False,
+        )
+
+    def _keep(self, using: str | None, condition: str, *, are_deleted: bool) -> None:
+        if self._stamp:
+            tables = ", ".join(filter(None, [f"{self.table.name} t", using]))
+            kept_rows.keep(
+                self.connection, self.load_id, f"select t.* from {tables} where {condition}", are_deleted=are_deleted
+            )
 
     def drop_placeholders(self) -> int:
         return self._run(f"delete from {STAGE} where {ROW} < 0").rowcount
 
     def delete_loads(self, load_ids: Sequence[int]) -> int:
-        return self._run(f"delete from {self.table.name} where {LOAD_ID} = any({_array(load_ids)})").rowcount
+        chosen = f"t.{LOAD_ID} = any({_array(load_ids)})"
+        self._keep(None, chosen, are_deleted=True)
+        return self._run(f"delete from {self.table.name} t where {chosen}").rowcount
 
     def has_untraced_rows(self) -> bool:
         return bool(self._run(f"select 1 from {self.table.name} where {LOAD_ID} is null limit 1").fetchone())
@@ -179,7 +225,7 @@ class Stage:
         return int(present)
 
     def create_fault_list(self) -> None:
-        columns = f"{ROW} bigint primary key, broken integer[], earlier bigint"
+        columns = f"{ROW} bigint primary key, broken integer[], earlier bigint, identity text[]"
         self._run(f"create temporary table {_FAULTS} ({columns}) on commit drop")
 
     def remove_failed_checks(self) -> int:
@@ -188,7 +234,7 @@ class Stage:
         verdicts = ", ".join(f"case when not {condition_of(check)} then {n} end" for n, check in enumerate(self.checks))
         any_fails = " or ".join(f"not {condition_of(check)}" for check in self.checks)
         return self._remove(f"""
-            select {ROW}, array_remove(array[{verdicts}], null), null from ({self._rows_as_stored}) r where {any_fails}
+            select {ROW}, array_remove(array[{verdicts}], null) from ({self._rows_as_stored}) r where {any_fails}
         """)
 
     def fill_from_earlier_rows(self) -> None:
@@ -237,7 +283,10 @@ class Stage:
 
     def faults_between(self, first_row: int, last_row: int) -> list[Fault]:
         found = self._run(f"select * from {_FAULTS} where {ROW} between {first_row} and {last_row} order by 1")
-        return [Fault(row, [self.checks[n] for n in broken or ()], earlier) for row, broken, earlier in found]
+        return [
+            Fault(row, [self.checks[n] for n in broken or ()], earlier, identity)
+            for row, broken, earlier, identity in found
+        ]
 
     def find_changes(self, precedence: Precedence) -> Counter[str]:
         """Set apart the staged rows that differ from the table, and count each kind.
@@ -283,6 +332,7 @@ class Stage:
 
     def _delete(self, using: str | None, condition: str, more_marks: Mapping[str, str] | None = None) -> int:
         if not self.table.marks_deletions:
+            self._keep(using, condition, are_deleted=True)
             for child in self.children:
                 child.delete_with(", ".join(filter(None, [f"{self.table.name} t", using])), condition)
             joined = f"using {using}" if using else ""
@@ -421,8 +471,12 @@ class Stage:
 
     def _remove(self, faults: str) -> int:
         return self._run(f"""
-            with faults as (insert into {_FAULTS} {faults} returning {ROW})
-            delete from {STAGE} where {ROW} in (select {ROW} from faults)
+            with faults ({ROW}, broken) as materialized ({faults}),
+            removed as (
+                delete from {STAGE} s where {ROW} in (select {ROW} from faults)
+                returning {ROW}, {self._identity} as identity
+            )
+            insert into {_FAULTS} select {ROW}, broken, null, identity from faults join removed using ({ROW})
         """).rowcount
 
     def _run(self, statement: str) -> psycopg.Cursor[tuple[Any, ...]]:

@@ -11,8 +11,8 @@ from typing import Any
 import jinja2
 from fastapi.responses import HTMLResponse
 
+from bookshop_ingest.postgres.ledger.expiry import KEPT_DAYS
 from bookshop_ingest.postgres.ledger.loads import CHART_DAYS
-from bookshop_ingest.postgres.ledger.rejects import KEPT_DAYS
 from bookshop_ingest.receipt import COUNTS
 from bookshop_plugins import urls
 from bookshop_plugins.page.queries import MOST_COUNTED, OUTCOME_FILTERS, PAGE_SIZE

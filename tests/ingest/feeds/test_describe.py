@@ -21,12 +21,12 @@ ROWS = [
 def test_the_described_table_takes_its_file(db, content):
     path = db.write(content, "Acme Prices.dat")
     table = parse_ddl("acme.sql", describe(LocalFiles().file(path), Options()))
-    assert (table.table, list(table.columns.values())) == (
+    assert (table.table, table.definition[1:-1].strip().replace("18, 2", "18,2").split(", ")) == (
         "raw.acme_prices",
         [
             "isbn bookshop_meta.isbn primary key",
             "book_title text",
-            "unit_price numeric(18, 2)",
+            "unit_price numeric(18,2)",
             '"order" bigint',
             "postcode text",
             "sold_on date",

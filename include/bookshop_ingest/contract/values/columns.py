@@ -139,7 +139,15 @@ class Converters:
 
     def _convention(self, name: str, option: str, ways: list[str]) -> Convention:
         self._conventions.append(Convention(self.source, name, option, ways, getattr(self.options, option)))
-        return self._conventions[-1]
+        convention = self._conventions[-1]
+        if not convention.declared and (way := self.context.conventions.get(f"{option} {name}")):
+            convention.ways = [way]
+        return convention
+
+    @property
+    def settled(self) -> dict[str, str]:
+        """As `ReadContext.conventions` takes them."""
+        return {f"{each.option} {each.column}": each.way for each in self._conventions if not each.is_open}
 
 
 def _digits(modifier: int) -> tuple[int, int]:

@@ -22,6 +22,7 @@ class State(StrEnum):
     FORGOTTEN = "forgotten"
     REPLACED = "replaced"
     PASSED = "passed"
+    UNDONE = "undone"
 
 
 STANDING = (State.LOADED, State.DOUBTED, State.DUE)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass, replace
+from datetime import datetime, timedelta
 
 from psycopg.rows import class_row
 from psycopg.types.json import Jsonb
@@ -172,3 +173,22 @@ def end_problems(connection: Connection, feed_id: int, feed_run_id: int, only_so
         """,
         {"feed": feed_id, "run": feed_run_id, "source": only_source},
     )
+
+
+def note_arrival(
+    connection: Connection, feed_id: int, arrived_at: datetime | None, every: timedelta | None, *, sets_limit: bool
+) -> tuple[datetime | None, datetime]:
+    """Returns when something last arrived, and when the feed first ran.
+
+    :param sets_limit: this run speaks for the feed's schedule, as a backfill does not
+    """
+    [(last, first_run)] = connection.execute(
+        """
+        update bookshop_meta.feeds
+        set last_arrival_at = greatest(last_arrival_at, %s::timestamptz),
+            expect_every = case when %s then %s::interval else expect_every end
+        where feed_id = %s returning last_arrival_at, first_run_at
+        """,
+        [arrived_at, sets_limit or bool(every), every, feed_id],
+    )
+    return last, first_run

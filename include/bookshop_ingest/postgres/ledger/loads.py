@@ -15,7 +15,7 @@ from bookshop_ingest.postgres.ledger.entries import Task
 from bookshop_ingest.postgres.witnesses import Witness
 
 CHART_DAYS = 30
-_JSON_COLUMNS = ("reject_causes", "witness", "bookmark", "children")
+_JSON_COLUMNS = ("reject_causes", "witness", "bookmark", "children", "reading")
 _SEQUENCE = "pg_get_serial_sequence('bookshop_meta.loads', 'load_id')"
 
 
@@ -38,7 +38,8 @@ def record(connection: Connection, task: Task, entry: dict[str, Any]) -> None:
     connection.execute(
         f"""
         with load as (
-            insert into bookshop_meta.loads ({", ".join(entry)}) values ({placeholders})
+            insert into bookshop_meta.loads ({", ".join(entry)}, writers)
+            values ({placeholders}, (select sign_writers from bookshop_meta.tables where table_id = %(table_id)s))
             returning *, (finished_at at time zone 'UTC')::date as day
         )
         insert into bookshop_meta.table_status as status
@@ -157,7 +158,8 @@ def have_others_written(connection: Connection, table_id: int, *, since: int, bu
     """Whether any load after the one given has updated rows, apart from these."""
     query = """
         select 1 from bookshop_meta.live_loads
-        where table_id = %s and load_id > %s and updated > 0 and load_id <> all(%s::bigint[]) limit 1
+        where table_id = %s and load_id > %s and (updated > 0 or (retry_of is not null and inserted > 0))
+          and load_id <> all(%s::bigint[]) limit 1
     """
     return bool(connection.execute(query, [table_id, since, list(but_for)]).fetchone())
 
@@ -198,3 +200,15 @@ def same_refusal(connection: Connection, entry: dict[str, Any]) -> int | None:
         entry | {"causes": Jsonb(entry["reject_causes"])},
     ).fetchone()
     return found[0] if found else None
+
+
+def usual_size(connection: Connection, feed_id: int) -> tuple[float, int]:
+    """The median of the rows in the feed's last ten files or full reads, and how many of those there are."""
+    query = """
+        select coalesce(percentile_cont(0.5) within group (order by read), 0), count(*) from (
+            select read from bookshop_meta.loads where feed_id = %s and is_sized and undone_by is null
+            order by load_id desc limit 10
+        ) as last
+    """
+    [(rows, count)] = connection.execute(query, [feed_id])
+    return rows, count

@@ -83,7 +83,7 @@ def forget_loads(connection: Connection, table_id: int) -> None:
         ),
         forgotten as (
             update bookshop_meta.deliveries set state = 'forgotten'
-            where table_id = %(id)s and state not in ('forgotten', 'replaced')
+            where table_id = %(id)s and state not in ('forgotten', 'replaced', 'undone')
         )
         update bookshop_meta.tables
         set other_rows = 0, unknown_before = null, sign_places = '{}', sign_writers = '{}',

@@ -105,7 +105,9 @@ def _find_layout(
     if any(len(line) > limits.ROW_BYTES for line in lines):
         raise row_too_long(source)
     found = []
-    for separator in separators:
+    # The separators that do not occur all give the same rows, so one of them stands for the rest.
+    absent = [separator for separator in separators if separator not in head]
+    for separator in (each for each in separators if each not in absent[1:]):
         rows = list(csv.reader(lines, **_dialect(separator, options.quoting)))
         if header := best_header(rows, context.names, options.header):
             below = [row for row in rows[header.index + 1 :] if any(row)]

@@ -37,6 +37,8 @@ create table bookshop_meta.feeds (
     has_markers  boolean not null default false,
     -- The child tables that it has filled from the start, and whether each had rows after its last run.
     children     jsonb not null default '{}',
+    last_arrival_at timestamptz,
+    expect_every interval,
     unique (table_id, digest)
 );
 
@@ -59,6 +61,7 @@ create table bookshop_meta.feed_runs (
 );
 
 create index feed_runs_by_feed on bookshop_meta.feed_runs (feed_id, feed_run_id);
+create index feed_runs_with_values on bookshop_meta.feed_runs (started_at) where strpos(error, E'\n') > 0;
 create index feed_runs_by_task on bookshop_meta.feed_runs (dag_id, run_id, task_id, map_index, feed_run_id);
 
 -- Files that landed together. Content that comes again under the same name, or is moved, is no new delivery.
@@ -82,7 +85,8 @@ create table bookshop_meta.deliveries (
     -- forgotten: the table was emptied, so it loads again if its file is still there
     -- replaced:  a correction took its place
     -- passed:    it was passed over, as an older snapshot is
-    state         text not null check (state in ('loaded', 'doubted', 'due', 'forgotten', 'replaced', 'passed')),
+    -- undone:    its load was taken back, and it stays out
+    state         text not null check (state in ('loaded', 'doubted', 'due', 'forgotten', 'replaced', 'passed', 'undone')),
     replaced_by   bigint,
     load_id       bigint
 );
@@ -156,12 +160,51 @@ alter table bookshop_meta.loads
     -- A refusal that only repeats an earlier one shares that load's rejects.
     add rejects_load_id    bigint,
     -- The run by which a refusal or a failure was over.
-    add ended_by           bigint;
+    add ended_by           bigint,
+    -- The guard that refused it, and what a person has decided: accepted, set aside, or used up.
+    add guard              text,
+    add verdict            text,
+    -- It was a whole file or a full read, so its size says what is usual.
+    add is_sized           boolean not null default false,
+    -- For trying its rejects again: a hash of the table and the options, and how its source wrote its values.
+    add settings           text,
+    add reading            jsonb,
+    add retry_of           bigint,
+    -- For undo: the transactions that wrote its rows, and whether its feed's next run would do it again.
+    add writers            text[],
+    add comes_again        boolean not null default false,
+    add undone_by          bigint,
+    -- Until this is false, its rejects, error and bookmark may hold cell values.
+    add has_values         boolean not null default true;
+
+-- Rows as they were before a load updated or deleted them, many to a row here.
+create table bookshop_meta.kept_rows (
+    load_id     bigint not null,
+    kept_at     timestamptz not null default now(),
+    -- The child table that they are from, or null for the load's own.
+    child       text,
+    are_deleted boolean not null,
+    rows        json not null,
+    id          bigint generated always as identity primary key
+);
+
+-- Compressing them would cost a merge more than writing them does.
+alter table bookshop_meta.kept_rows alter rows set storage external;
+create index kept_rows_by_load on bookshop_meta.kept_rows (load_id);
+create index kept_rows_by_age on bookshop_meta.kept_rows (kept_at);
+
+-- What the file's CREATE TABLE said when it last ran.
+alter table bookshop_meta.ddl_files add shape jsonb;
 
 create or replace view bookshop_meta.live_loads as
 select * from bookshop_meta.loads where outcome in ('success', 'skipped') and not voided;
 
-alter table bookshop_meta.rejects add part text, add part_number integer not null default 0;
+alter table bookshop_meta.rejects add part text, add part_number integer not null default 0,
+    -- Which cells were typed or absent. It is null for a reject that cannot be tried again.
+    add cells jsonb,
+    -- Its key and then its version, as text, and the load by which it stopped being open.
+    add identity text[],
+    add closed_by bigint;
 drop index bookshop_meta.rejects_by_cause;
 create index rejects_by_cause on bookshop_meta.rejects (load_id, cause, part_number, row_number);
 -- Under a publication for all tables, nothing can be deleted from a table that has no identity.
@@ -220,8 +263,23 @@ select distinct on (loads.table_id, source) loads.table_id, source, '', loads.et
 from bookshop_meta.loads join bookshop_meta.deliveries using (delivery_id)
 order by loads.table_id, source, loads.load_id desc;
 
-drop index bookshop_meta.live_loads_by_digest, bookshop_meta.file_loads_by_age;
+drop index bookshop_meta.loads_to_prune, bookshop_meta.live_loads_by_digest, bookshop_meta.file_loads_by_age;
 create index loads_by_table on bookshop_meta.loads (table_id, load_id);
+create index loads_with_values on bookshop_meta.loads (finished_at) where has_values;
+create index loads_with_verdicts on bookshop_meta.loads (feed_id) where verdict in ('accepted', 'set aside');
+create index loads_by_size on bookshop_meta.loads (feed_id, load_id) where is_sized;
+create index loads_with_rejects_by_feed on bookshop_meta.loads (feed_id) where has_rejects;
+
+-- Rejects of a load that still stands, whose rows have not loaded since.
+create view bookshop_meta.open_rejects as
+select loads.feed_id, loads.table_id, rejects.*
+from bookshop_meta.live_loads as loads
+left join bookshop_meta.deliveries as delivery using (delivery_id)
+join bookshop_meta.rejects on rejects.load_id = loads.load_id
+where has_rejects and closed_by is null and (
+    delivery_id is null or (state in ('loaded', 'doubted') and delivery.load_id = coalesce(retry_of, loads.load_id))
+);
+
 create index loads_by_run on bookshop_meta.loads (feed_run_id) where feed_run_id is not null;
 create index loads_by_delivery on bookshop_meta.loads (delivery_id) where delivery_id is not null;
 create index open_problems on bookshop_meta.loads (feed_id, source, load_id)

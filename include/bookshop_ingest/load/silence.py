@@ -1,0 +1,45 @@
+"""A feed that sends too little, or nothing."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+
+from bookshop_ingest.batches import ReadContext
+from bookshop_ingest.errors import Doubt, Guard, Refusal
+from bookshop_ingest.load.run import FeedRun
+from bookshop_ingest.postgres.database import Connection
+from bookshop_ingest.postgres.ledger import feeds, loads
+
+_LOADS_THAT_MAKE_A_HABIT = 3
+
+
+def note_changes(run: FeedRun) -> None:
+    """For records, an arrival is a change to the table."""
+    receipt = run.receipt
+    note_arrival(run, datetime.now(UTC) if receipt.inserted or receipt.updated or receipt.deleted else None)
+
+
+def note_arrival(run: FeedRun, arrived_at: datetime | None) -> None:
+    """Keep when the feed last had something, and refuse if that is longer ago than `expect_every`."""
+    every = run.options.expect_every
+    with run.warehouse.connect() as connection:
+        last, first_run = feeds.note_arrival(connection, run.known.feed_id, arrived_at, every, sets_limit=run.is_whole)
+    if every and datetime.now(UTC) - (last or first_run) > every:
+        since = f"{(last or first_run).astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+        raise Refusal(
+            f"Nothing has come from {run.source} since {since if last else f'its first run, at {since}'}, which is "
+            f"past expect_every ({every}); ask the sender, and check the feed's prefix, pattern or endpoint"
+        )
+
+
+def check_size(connection: Connection, run: FeedRun, source: str, rows: int, context: ReadContext) -> None:
+    least = run.options.min_rows
+    # A note is not worth a query for each of a run's files.
+    if run.usual_size is None or 0 < least < 1:
+        run.usual_size = loads.usual_size(connection, run.known.feed_id)
+    usual, loads_seen = run.usual_size
+    size = f"{source} has {rows:,} rows" + (f", where {usual:,.0f} is usual" if loads_seen else "")
+    if rows < (least * usual if least < 1 else least) and Guard.TOO_SHORT not in context.accepted:
+        raise Doubt(Guard.TOO_SHORT, f"{size}, which is under min_rows={least:g}; check that it is whole")
+    if not least and loads_seen >= _LOADS_THAT_MAKE_A_HABIT and 2 * rows < usual:
+        context.note(size)

@@ -1,0 +1,101 @@
+"""Rows as they were before a load, and putting them back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from psycopg import sql
+
+from bookshop_ingest.contract.table import DELETED_AT, LOAD_ID, Table
+from bookshop_ingest.postgres.database import Connection
+from bookshop_ingest.postgres.identifiers import quote
+
+# So many rows of the largest size still fit into one value.
+_ROWS_TOGETHER = 50
+
+
+class Edited(Exception):
+    """The table is not as its loads left it."""
+
+
+def keep(connection: Connection, load_id: int, rows: str, *, are_deleted: bool, child: str | None = None) -> None:
+    """:param rows: a query for whole rows of the table"""
+    statement = f"""
+        insert into bookshop_meta.kept_rows (load_id, child, are_deleted, rows)
+        select {load_id}, {sql.quote(child)}, {are_deleted}, json_agg(kept)
+        from (select kept, row_number() over () / {_ROWS_TOGETHER} as bundle from ({rows}) as kept) as numbered
+        group by bundle
+    """
+    connection.execute(statement.encode())
+
+
+def has_edits(connection: Connection, table: Table, load_ids: Sequence[int], table_id: int) -> bool:
+    """Whether a row that names one of these loads was last written by another transaction than theirs, or an undo's."""
+    query = f"""
+        select from {table.name} where {LOAD_ID} = any({sql.quote(list(load_ids))}::bigint[]) and xmin::text not in (
+            select unnest(writers) from bookshop_meta.loads where table_id = {table_id} and load_id >= {min(load_ids)}
+            union select xmin::text from bookshop_meta.kept_rows where load_id >= {min(load_ids)}
+        )
+        limit 1
+    """
+    return bool(connection.execute(query.encode()).fetchall())
+
+
+def put_back(
+    connection: Connection,
+    table: Table,
+    load_id: int,
+    inserted: int,
+    children: Sequence[tuple[Table, Mapping[str, str]]],
+) -> None:
+    """Take back one load, which must be the table's last.
+
+    :param inserted: how many rows it added
+    :param children: each child table that it wrote to, with the columns of its foreign key
+    """
+
+    def run(statement: str) -> int:
+        return connection.execute(statement.encode()).rowcount
+
+    for child, link in children:
+        is_of = " and ".join(f"c.{quote(own)} = t.{quote(theirs)}" for own, theirs in link.items())
+        # A row that was only marked as deleted has kept its children in place.
+        is_untouched = f"t.{DELETED_AT} is not null" if table.marks_deletions else "false"
+        run(
+            f"delete from {child.name} c using {table.name} t "
+            f"where {is_of} and t.{LOAD_ID} = {load_id} and not ({is_untouched})"
+        )
+
+    updated, columns = _kept(connection, table, load_id, None, are_deleted=False)
+    if columns:
+        values = [name for name in columns if name not in table.key]
+        same_key = " and ".join(f"t.{quote(name)} = k.{quote(name)}" for name in table.key)
+        restored = run(f"""
+            update {table.name} t set {", ".join(f"{quote(name)} = k.{quote(name)}" for name in values)}
+            from ({updated}) k where {same_key} and t.{LOAD_ID} = {load_id}
+        """)
+        if connection.execute(f"select count(*) from ({updated}) k".encode()).fetchone() != (restored,):
+            raise Edited
+    if run(f"delete from {table.name} where {LOAD_ID} = {load_id}") != inserted:
+        raise Edited
+    for each, name in [(table, None), *((child, child.name) for child, _ in children)]:
+        deleted, columns = _kept(connection, each, load_id, name, are_deleted=True)
+        if columns:
+            names = ", ".join(map(quote, columns))
+            run(f"insert into {each.name} ({names}) overriding system value select {names} from ({deleted}) k")
+    run(f"delete from bookshop_meta.kept_rows where load_id = {load_id}")
+
+
+def _kept(
+    connection: Connection, table: Table, load_id: int, child: str | None, *, are_deleted: bool
+) -> tuple[str, list[str]]:
+    """A query for the kept rows, and those of their columns that can be written. With no rows, there are none."""
+    chosen = f"load_id = {load_id} and child is not distinct from {sql.quote(child)} and are_deleted = {are_deleted}"
+    found = connection.execute(
+        f"select json_object_keys((select rows -> 0 from bookshop_meta.kept_rows where {chosen} limit 1))".encode()
+    )
+    columns = [name for (name,) in found if name in table.columns and not table.columns[name].generated]
+    rows = (
+        f"select r.* from bookshop_meta.kept_rows, json_populate_recordset(null::{table.name}, rows) r where {chosen}"
+    )
+    return rows, columns

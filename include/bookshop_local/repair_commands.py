@@ -1,0 +1,64 @@
+"""`bookshop status`, `undo` and `accept`."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+from datetime import UTC
+from functools import partial
+
+from bookshop_ingest.load import undo as undoing
+from bookshop_ingest.postgres.database import translated_errors
+from bookshop_ingest.postgres.ledger import schema, verdicts
+from bookshop_ingest.postgres.ledger.status import of_feeds
+from bookshop_local.connections import is_personal, open_warehouse, with_airflow
+from bookshop_local.errors import CommandError
+from bookshop_local.project import Project
+
+
+def status(project: Project, arguments: Namespace) -> None:
+    with (
+        open_warehouse(project, arguments.conn) as warehouse,
+        warehouse.connect() as connection,
+        translated_errors("The ledger"),
+    ):
+        schema.upgrade(connection)
+        feeds = of_feeds(connection)
+    rows = [("Table", "Feed", "State", "Last delivery (UTC)", "Last load", "Open rejects")]
+    for feed in feeds:
+        arrived = f"{feed.last_arrival_at.astimezone(UTC):%Y-%m-%d %H:%M}" if feed.last_arrival_at else "never"
+        rows.append((feed.table, feed.source, feed.state, arrived, str(feed.load_id or ""), f"{feed.open_rejects:,}"))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    if troubled := [feed for feed in feeds if feed.needs_attention]:
+        raise CommandError(
+            "\n".join(f"{feed.table}: {feed.error or f'{feed.source} is {feed.state}'}" for feed in troubled)
+        )
+
+
+def undo(project: Project, arguments: Namespace) -> None:
+    with open_warehouse(project, arguments.conn) as warehouse:
+        attempt = partial(undoing.undo, warehouse, arguments.load_id, partial(_is_stored, project))
+        if arguments.yes:
+            print(attempt(is_dry_run=False))
+        else:
+            print(attempt(is_dry_run=True), "Undo? [y/N] ", sep="\n", end="", flush=True)
+            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+                raise CommandError("Nothing was changed.")
+            attempt(is_dry_run=False)
+    print("Undone.")
+
+
+def accept(project: Project, arguments: Namespace) -> None:
+    with open_warehouse(project, arguments.conn) as warehouse:
+        print(verdicts.accept(warehouse, arguments.load_id, skip=arguments.skip))
+
+
+def _is_stored(project: Project, conn_id: str, url: str, etag: str) -> bool:
+    """The store is asked through the user's own connection, so with none, this says to add one."""
+    is_personal(project, conn_id, None)
+    with with_airflow():
+        from bookshop import BookshopStorageHook
+
+        return BookshopStorageHook.is_stored(conn_id, url, etag)

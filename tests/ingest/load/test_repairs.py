@@ -1,0 +1,179 @@
+"""Rejects come back, loads are undone or accepted, and silence fails."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from bookshop_ingest.errors import Refusal
+from tests.support.database import counts
+from tests.support.shop import ITEMS, item
+
+RELAX = "alter table t drop constraint t_n_check"
+
+
+def open_rejects(db):
+    return db.one("select count(*) from bookshop_meta.open_rejects")
+
+
+def refused(call):
+    with pytest.raises(Refusal) as caught:
+        call()
+    return caught.value
+
+
+class TestRejects:
+    def test_they_come_back_as_their_file_wrote_them_though_it_is_gone(self, db, s3):
+        db.create("id integer primary key, n numeric check (n < 100), day date")
+        s3.put("1.csv", "id;n;day\n1;1,5;13/01/2026\n2;2.000;03/04/2026\n3;x;\n")
+        s3.load(db, max_rejected=2)
+        s3.delete("1.csv")
+        assert s3.load(db).read == 0
+        db.run(RELAX)
+        assert counts(s3.load(db)) == {"inserted": 1, "rejected": 1}
+        assert db.rows("id, n, day::text")[1] == (2, 2000, "2026-04-03")
+        assert (s3.load(db).read, s3.load(db, null_values=["x"]).inserted, open_rejects(db)) == (0, 1, 0)
+
+    @pytest.mark.parametrize("is_late", [False, True])
+    def test_one_never_overwrites_a_newer_row(self, db, s3, is_late):
+        db.create("id integer primary key, n integer check (n < 100)")
+        s3.put("1.csv", "id,n\n1,500\n2,500\n")
+        s3.put("2.csv", "id,n\n1,7\n")
+        s3.load(db, max_rejected=2, skip=["1.csv"] * is_late)
+        s3.load(db, max_rejected=2)
+        assert open_rejects(db) == 1 + is_late
+        db.run(RELAX)
+        s3.load(db)
+        assert db.rows() == [(1, 7), (2, 500)]
+
+    def test_the_watermark_loses_none(self, db, shop):
+        db.create(f"{ITEMS}, constraint t_n_check check (value < 100)")
+        shop.stock([item(1, 500), item(9), item(10, 500)])
+        for _ in range(2):
+            shop.load(db, max_rejected=2)
+        assert open_rejects(db) == 2
+        db.run(RELAX)
+        assert (shop.load(db).inserted, open_rejects(db)) == (2, 0)
+
+    def test_with_no_key_they_wait_for_accept_after_a_later_load(self, db, s3):
+        db.create("n integer check (n < 100)")
+        s3.put("1.csv", "n\n500\n")
+        s3.put("2.csv", "n\n1\n")
+        first = s3.load(db, max_rejected=1).load_ids[0]
+        db.run(RELAX)
+        assert f"accept {first}" in str(s3.load(db))
+        db.accept(first)
+        assert [s3.load(db).inserted for _ in range(2)] == [1, 0]
+
+
+class TestUndo:
+    def test_a_wrong_file_stays_out_until_it_changes_and_later_ones_load_again(self, db, s3):
+        db.create("id integer primary key, n integer, _load_id bigint")
+        for name, rows in (("1.csv", "1,1\n2,1"), ("2.csv", "1,9\n2,9\n3,9"), ("3.csv", "2,3")):
+            s3.put(name, f"id,n\n{rows}\n")
+        wrong = s3.load(db).load_ids[1]
+        assert "file is gone" in str(refused(lambda: db.undo(wrong, lambda *_: False)))
+        assert "Also taken back" in db.undo(wrong, dry_run=True)
+        db.undo(wrong)
+        assert db.rows("id, n") == [(1, 1), (2, 1)]
+        s3.load(db, reload=True)
+        assert db.rows("id, n") == [(1, 1), (2, 3)]
+        s3.put("2.csv", "id,n\n4,4\n")
+        assert s3.load(db).inserted == 1
+
+    @pytest.mark.parametrize("marks", ["", ", _deleted_at timestamptz"])
+    def test_children_deletions_and_the_watermark_go_back(self, db, shop, marks):
+        db.create(f"{ITEMS}, _load_id bigint{marks}")
+        db.run("create table lines (id integer references t, sku text)")
+        options = {"children": {"lines": "lines"}, "deleted_path": "gone"}
+        shop.stock(item(number) | {"lines": [{"sku": "a"}]} for number in (1, 2, 3))
+        shop.load(db, **options)
+        before = db.rows(), db.rows("*", "lines")
+        for number, change in ((1, {"lines": []}), (2, {"gone": True}), (3, {}), (4, {"lines": [{"sku": "b"}]})):
+            shop.items.put(item(number, 1, item(50 + 5 * number)["updated_at"]) | change)
+        db.undo(*shop.load(db, **options).load_ids)
+        assert (db.rows(), db.rows("*", "lines")) == before
+        assert shop.load(db, **options).read == 4
+
+    @pytest.mark.parametrize(
+        "edit", ["update t set n = 0", "delete from t where id = 1", "delete from bookshop_meta.kept_rows"]
+    )
+    def test_it_is_refused_after_an_edit_by_hand(self, db, edit):
+        db.create("id integer primary key, n integer, _load_id bigint")
+        db.load("id,n\n1,1\n")
+        [wrong] = db.load("id,n\n1,2\n2,2\n").load_ids
+        db.run(edit)
+        assert "corrected file" in str(refused(lambda: db.undo(wrong)))
+
+    def test_it_is_refused_beneath_a_hooks_rows_which_can_be_undone_first(self, db):
+        db.create("id integer primary key, n integer, _load_id bigint")
+        [first], [second] = db.load("id,n\n1,1\n").load_ids, db.load("id,n\n1,2\n").load_ids
+        assert "no scheduled run" in str(refused(lambda: db.undo(first)))
+        db.undo(second)
+        db.undo(first)
+        assert db.rows() == []
+
+
+class TestGuards:
+    def test_one_snapshot_is_let_past_each_guard(self, db, s3):
+        db.create("id integer primary key")
+        s3.put("1.csv", "id\n1\n2\n3\n4\n")
+        s3.load(db, snapshot=True)
+        s3.put("2.csv", "id\n1\n")
+        for guard in ("max_deleted", "min_rows"):
+            refusal = refused(lambda: s3.load(db, snapshot=True, min_rows=0.5))
+            assert guard in refusal.headline
+            assert f"accept {refusal.load_id}" in refusal.headline
+            db.accept(refusal.load_id)
+        assert s3.load(db, snapshot=True, min_rows=0.5).deleted == 3
+        s3.put("3.csv", "id\n9\n")
+        refused(lambda: s3.load(db, snapshot=True))
+
+    def test_a_bad_file_cannot_be_accepted_but_can_be_set_aside(self, db, s3):
+        db.create("id integer")
+        s3.put("1.csv", "id\nx\n")
+        load_id = refused(lambda: s3.load(db)).load_id
+        refused(lambda: db.accept(load_id))
+        db.accept(load_id, skip=True)
+        assert "set aside" in str(s3.load(db))
+        s3.put("1.csv", "id\n1\n")
+        assert s3.load(db).inserted == 1
+
+    def test_a_small_file_gets_a_note(self, db, s3):
+        db.create("id integer primary key")
+        for number in range(3):
+            s3.put(f"{number}.csv", f"id\n1\n2\n3{number}\n")
+        s3.load(db)
+        s3.put("small.csv", "id\n7\n")
+        assert "where 3 is usual" in str(s3.load(db))
+
+    def test_silence_fails_and_a_repeat_counts(self, db, s3):
+        db.create("id integer primary key")
+        week = {"expect_every": timedelta(days=8)}
+        s3.load(db, **week)
+        db.run("update bookshop_meta.feeds set first_run_at = now() - interval '9 days'")
+        assert "its first run" in str(refused(lambda: s3.load(db, **week)))
+        s3.put("1.csv", "id\n1\n", datetime(2026, 1, 1, tzinfo=UTC))
+        assert "since 2026-01-01 00:00" in str(refused(lambda: s3.load(db, **week)))
+        s3.put("1.csv", "id\n1\n", datetime.now(UTC))
+        assert (s3.load(db, **week).read, db.rows()) == (0, [(1,)])
+
+    def test_an_api_is_silent_until_a_record_changes(self, db, shop):
+        db.create(ITEMS)
+        shop.stock([item(1)])
+        shop.load(db)
+        db.run("update bookshop_meta.feeds set last_arrival_at = now() - interval '2 days'")
+        refused(lambda: shop.load(db, expect_every=timedelta(days=1)))
+        shop.items.put(item(2))
+        assert shop.load(db, expect_every=timedelta(days=1)).inserted == 1
+
+
+def test_cell_values_expire(db):
+    db.create("id integer primary key, name varchar(6), _load_id bigint")
+    db.load("id,name\n1,secret\n")
+    db.load("id,name\n1,x\n")
+    db.refusal("id,name\n2,secretive\n")
+    for table, column in (("loads", "finished_at"), ("feed_runs", "started_at"), ("kept_rows", "kept_at")):
+        db.run(f"update bookshop_meta.{table} set {column} = now() - interval '91 days'")
+    db.load("id,name\n3,x\n")
+    tables = db.run("select tablename from pg_tables where schemaname = 'bookshop_meta'")
+    assert [name for (name,) in tables if "secret" in str(db.run(f"table bookshop_meta.{name}"))] == []
