@@ -51,8 +51,10 @@ class Writer:
     def can_copy_directly(self) -> bool:
         """Whether rows need nothing from SQL on their way into the table."""
         needs_sql = self.plan.flags or self.table.has_row_security or (self.plan.version and self.table.has_triggers)
-        needs_sql = needs_sql or (self.close_rejects and self.plan.key)
-        return not needs_sql and all(wire.is_native(column.type.name) for column in self.plan.columns)
+        may_close_rejects = self.close_rejects and self.plan.key
+        return not (needs_sql or may_close_rejects) and all(
+            wire.is_native(column.type.name) for column in self.plan.columns
+        )
 
     @property
     def columns(self) -> list[Column]:

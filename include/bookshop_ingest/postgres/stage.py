@@ -188,17 +188,19 @@ class Stage:
     def keep_changing_rows(self) -> None:
         """Keep the rows that are about to be updated or marked, for `undo`."""
         stays = "true" if self.table.marks_deletions else f"not {self._is_gone}"
-        self._keep(
-            f"{_CHANGES} s",
-            f"{self._same_key} and _bookshop_change in ('changed', 'in doubt') and {stays}",
-            are_deleted=False,
-        )
+        changing = f"_bookshop_change in ('changed', 'in doubt') and {stays}"
+        if self._stamp:
+            rows = f"select _bookshop_before from {_CHANGES} s where {changing}"
+            kept_rows.keep(self.connection, self.load_id, rows, are_deleted=False)
 
     def _keep(self, using: str | None, condition: str, *, are_deleted: bool) -> None:
         if self._stamp:
             tables = ", ".join(filter(None, [f"{self.table.name} t", using]))
             kept_rows.keep(
-                self.connection, self.load_id, f"select t.* from {tables} where {condition}", are_deleted=are_deleted
+                self.connection,
+                self.load_id,
+                f"select row_to_json(t.*) from {tables} where {condition}",
+                are_deleted=are_deleted,
             )
 
     def drop_placeholders(self) -> int:
@@ -316,7 +318,8 @@ class Stage:
         differs = " or ".join([is_new, *differences])
         self._run(f"""
             create temporary table {_CHANGES} on commit drop as
-            select s.*, case when {is_new} then 'new' {" ".join(verdicts)} end as _bookshop_change
+            select s.*, case when {is_new} then 'new' {" ".join(verdicts)} end as _bookshop_change,
+                   {"row_to_json(t.*)" if self._stamp else "null"} as _bookshop_before
             from {STAGE} s left join {self.table.name} t on {self._same_key} {" ".join(joins)}
             where {f"case when s.{GONE} then {is_deleted} else {differs} end" if self.has_deletions else differs}
         """)

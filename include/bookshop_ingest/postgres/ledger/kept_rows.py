@@ -19,11 +19,11 @@ class Edited(Exception):
 
 
 def keep(connection: Connection, load_id: int, rows: str, *, are_deleted: bool, child: str | None = None) -> None:
-    """:param rows: a query for whole rows of the table"""
+    """:param rows: a query for whole rows of the table, each as one JSON object"""
     statement = f"""
         insert into bookshop_meta.kept_rows (load_id, child, are_deleted, rows)
         select {load_id}, {sql.quote(child)}, {are_deleted}, json_agg(kept)
-        from (select kept, row_number() over () / {_ROWS_TOGETHER} as bundle from ({rows}) as kept) as numbered
+        from (select kept, row_number() over () / {_ROWS_TOGETHER} as bundle from ({rows}) as chosen (kept)) as numbered
         group by bundle
     """
     connection.execute(statement.encode())
