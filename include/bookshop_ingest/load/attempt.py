@@ -32,7 +32,7 @@ from bookshop_ingest.options import Options
 from bookshop_ingest.postgres import witnesses
 from bookshop_ingest.postgres.database import Connection, translated_errors
 from bookshop_ingest.postgres.ledger import feeds, loads, rejects, verdicts
-from bookshop_ingest.postgres.stage import Stage
+from bookshop_ingest.postgres.stage import STAGE, Stage
 from bookshop_ingest.postgres.witnesses import Witness
 from bookshop_ingest.receipt import COUNTS, Receipt
 
@@ -59,6 +59,7 @@ class Load:
         self._rejects = Rejects()
         self._checker: RowChecker | None = None
         self._spools = ExitStack()
+        self._loaded: Stage | None = None
 
     @contextmanager
     def resources(self) -> Iterator[None]:
@@ -196,6 +197,10 @@ class Load:
             for child in children:
                 child.add_notes()
             entry = self._remember(connection, writer, mode, changes)
+            if plan.key and not first.rules.later_wins:
+                # After a direct COPY, the table holds just what a stage would.
+                name = self.run.table.name if is_direct else STAGE
+                self._loaded = Stage(connection, self.run.table, [], {}, plan.key, plan.version, load_id, name=name)
             if self._rejects.count:
                 entry["reading"] = {"rules": asdict(converters.rules), "conventions": converters.settled}
             return changes, entry | {"is_sized": progress.is_sized}
@@ -293,6 +298,8 @@ class Load:
             if not holder:
                 rejects.store(connection, load_id, self._rejects, self._checker.source.parts)
             if entry["outcome"] == "success":
+                if self._loaded:  # A reject whose key has loaded from another row of the source is a repeated key.
+                    self._loaded.close_rejects([load_id])
                 if self.run.has_open_rejects:
                     rejects.close_repeated(connection, load_id, self.run.known.feed_id, self.arrived_at)
                 self.run.has_open_rejects = True

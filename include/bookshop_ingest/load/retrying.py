@@ -12,6 +12,7 @@ import pyarrow as pa
 from bookshop_ingest.batches import Batch, Cells, FormatRules, Source
 from bookshop_ingest.contract.mapping import Mapper, Plan
 from bookshop_ingest.contract.rows import RowChecker
+from bookshop_ingest.contract.table import LOAD_ID
 from bookshop_ingest.errors import Refusal
 from bookshop_ingest.load.attempt import Load
 from bookshop_ingest.load.history import FileHistory
@@ -21,7 +22,7 @@ from bookshop_ingest.load.progress import Progress
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.pipeline import Spool
 from bookshop_ingest.postgres.database import Connection, translated_errors
-from bookshop_ingest.postgres.ledger import rejects
+from bookshop_ingest.postgres.ledger import loads, rejects
 from bookshop_ingest.postgres.ledger.deliveries import Deliveries
 from bookshop_ingest.postgres.ledger.rejects import Waiting
 from bookshop_ingest.postgres.stage import Precedence
@@ -29,7 +30,8 @@ from bookshop_ingest.postgres.stage import Precedence
 
 def retry_rejects(run: FeedRun, history: FileHistory | None = None) -> bool:
     """Returns whether newer deliveries must now load again. Rejects that still cannot load fail no task."""
-    if not run.has_open_rejects:
+    # A dry run is one transaction, which has room for one load's temporary tables.
+    if not run.has_open_rejects or (run.destination.is_dry_run and run.receipts):
         return False
     with run.warehouse.connect() as connection:
         retries = [_Retry(run, history, each) for each in rejects.waiting(connection, run.known.feed_id, run.settings)]
@@ -79,6 +81,17 @@ class _Retry(Progress):
                     f"`accept {waiting.load_id}` tries them, and `accept {waiting.load_id} --skip` gives them up"
                 )
             return Append()
+        merge = self._merge(connection, plan, mapper)
+        # Records from elsewhere have no place among the deliveries, so the order of the loads decides.
+        if others := loads.of_other_records(connection, self.run.table_id, self.run.known.feed_id, waiting.first_id):
+            is_traceable = LOAD_ID in self.run.table.columns and merge.precedence.others_are_older
+            newer_loads = [*merge.precedence.newer_loads, *others]
+            merge.precedence = replace(merge.precedence, newer_loads=newer_loads, others_are_older=is_traceable)
+            merge.newer_can_load_again = False
+        return merge
+
+    def _merge(self, connection: Connection, plan: Plan, mapper: Mapper) -> Merge:
+        waiting = self.waiting
         if not (self.history and waiting.arrived_at):
             return Merge(columns_of_others=[other.columns for other in self.run.other_feeds])
         if self.run.options.snapshot:

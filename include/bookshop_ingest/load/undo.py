@@ -34,7 +34,7 @@ def undo(warehouse: Warehouse, load_id: int, is_stored: IsStored, *, is_dry_run:
             hold_definition(connection, table)
             done = undoing.loads_from(connection, table_id, load_id)
             _refuse_impossible(table, load_id, done, is_stored)
-            _put_back(connection, table, table_id, done)
+            _put_back(connection, table, done)
             report = _report(table, done)
             _record(connection, table, table_id, done, report, task or Task())
     return "\n".join(report)
@@ -66,9 +66,9 @@ def _refuse_impossible(table: Table, load_id: int, done: Sequence[DoneLoad], is_
             )
 
 
-def _put_back(connection: Connection, table: Table, table_id: int, done: Sequence[DoneLoad]) -> None:
+def _put_back(connection: Connection, table: Table, done: Sequence[DoneLoad]) -> None:
     try:
-        if kept_rows.has_edits(connection, table, [load.load_id for load in done], table_id):
+        if kept_rows.has_edits(connection, table, [load.load_id for load in done]):
             raise kept_rows.Edited
         for load in done:
             children = [read_table(connection, name) for name in load.children or ()]
@@ -87,7 +87,11 @@ def _report(table: Table, done: Sequence[DoneLoad]) -> list[str]:
         return f"load {load.load_id} of {load.source} ({counts})"
 
     *later, first = done
-    fate = "The file stays out until it changes" if first.state and not first.is_retry else "Its watermark goes with it"
+    fate = "The file stays out until it changes" if first.state else "Any watermark goes back too"
+    if first.is_retry:
+        fate = "Its rejects are open again"
+    elif first.earlier_id:
+        fate = f"It was a reload, and the rows of load {first.earlier_id} stay; undo that one to be rid of the file"
     return [
         f"{table.name} goes back to before {line(first)}. {fate}.",
         *(f"Also taken back, until the next run: {line(load)}" for load in reversed(later)),

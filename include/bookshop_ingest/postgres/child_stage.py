@@ -78,7 +78,8 @@ class ChildStage(Stage):
         """).rowcount
 
     def _keep_of(self, parents: str, condition: str) -> None:
-        rows = f"select row_to_json(c.*) from {self.table.name} c, {parents} where {self._is_of('t')} and {condition}"
+        whole = kept_rows.as_json(self.table, "c")
+        rows = f"select {whole} from {self.table.name} c, {parents} where {self._is_of('t')} and {condition}"
         kept_rows.keep(self.connection, self.load_id, rows, are_deleted=True, child=self.table.name)
 
     @property

@@ -39,6 +39,10 @@ class Shape:
     key_name: str
     constraints: dict[str, str]
 
+    @property
+    def key_columns(self) -> list[str]:
+        return [name for name in self.columns if re.search(rf'[( ]"?{re.escape(name)}"?[,)]', self.key or "")]
+
 
 @dataclass(frozen=True)
 class Change:
@@ -99,7 +103,7 @@ def of_file(connection: Connection, ddl: DdlFile) -> Shape:
 def changes(table: Shape, wanted: Shape, before: Shape | None) -> Iterator[Change]:
     """What the file's edit asks for. A difference that the file had before comes from an ALTER, and stays.
 
-    :param before: what the file said when it last ran. If that is unknown, nothing is taken away.
+    :param before: what the file said when it last ran. If that is unknown, columns are only added and widened.
     """
     if wanted.key != table.key and (before.key != wanted.key if before else wanted.key):
         clauses = [f"drop constraint {quote(table.key_name)}"] * bool(table.key) + [f"add {wanted.key}"] * bool(
@@ -114,23 +118,31 @@ def changes(table: Shape, wanted: Shape, before: Shape | None) -> Iterator[Chang
             yield Change(f"drop column {quote(name)}", f"no longer has {name}, which may have been renamed")
     for name, column in wanted.columns.items():
         if name in table.columns:
-            yield from _column_changes(table.columns[name], column, before.columns.get(name) if before else None)
+            yield from _column_changes(
+                table.columns[name], column, before.columns.get(name) if before else None, name in wanted.key_columns
+            )
         else:
             fill = column.fill or (column.default and f"default {column.default}")
             words = [f"add column {quote(name)} {column.type}{column.collation}", fill, "not null" * column.not_null]
             yield Change(" ".join(filter(None, words)))
     for definition in wanted.constraints:
-        is_new = definition not in before.constraints if before else not table.constraints
-        if definition not in table.constraints and is_new:
+        if before and definition not in {**before.constraints, **table.constraints}:
             yield Change(f"add {definition}")
 
 
-def _column_changes(column: ColumnShape, wanted: ColumnShape, before: ColumnShape | None) -> Iterator[Change]:
+def _column_changes(
+    column: ColumnShape, wanted: ColumnShape, before: ColumnShape | None, is_key: bool
+) -> Iterator[Change]:
     alter, was = f"alter column {quote(column.name)}", before or wanted
     if (wanted.type, wanted.collation) != (column.type, column.collation):
         clause, is_wider = f"{alter} type {wanted.type}{wanted.collation}", _is_wider(wanted.type, column)
         is_edit = (wanted.type, wanted.collation) != (was.type, was.collation)
-        if is_wider and (is_edit or not before):
+        # As text, a key is matched by its spelling, which the stored numbers have lost: 007 would not find 7.
+        if is_key and is_edit and wanted.type == "text" and not column.base_type.startswith(("character", "text")):
+            yield Change(
+                clause, f"makes the key {column.name} text, so a value such as 007 would no longer find its row"
+            )
+        elif is_wider and (is_edit or not before):
             yield Change(clause, retypes=column.name)
         elif is_edit:
             cast = f"{clause} using {quote(column.name)}::{wanted.type}"

@@ -171,7 +171,7 @@ class Stage:
             theirs = f"r.identity[{len(self.key) + 1}]::{self.table.columns[self.version].type.sql}"
             conditions.append(f"coalesce(s.{quote(self.version)} >= {theirs}, true)")
         self._run(f"""
-            update bookshop_meta.rejects r set closed_by = {self.load_id} from {STAGE} s
+            update bookshop_meta.rejects r set closed_by = {self.load_id} from {self.name} s
             where r.load_id = any({_array(load_ids)}) and r.closed_by is null and {" and ".join(conditions)}
         """)
 
@@ -199,7 +199,7 @@ class Stage:
             kept_rows.keep(
                 self.connection,
                 self.load_id,
-                f"select row_to_json(t.*) from {tables} where {condition}",
+                f"select {kept_rows.as_json(self.table, 't')} from {tables} where {condition}",
                 are_deleted=are_deleted,
             )
 
@@ -319,7 +319,7 @@ class Stage:
         self._run(f"""
             create temporary table {_CHANGES} on commit drop as
             select s.*, case when {is_new} then 'new' {" ".join(verdicts)} end as _bookshop_change,
-                   {"row_to_json(t.*)" if self._stamp else "null"} as _bookshop_before
+                   {kept_rows.as_json(self.table, "t") if self._stamp else "null"} as _bookshop_before
             from {STAGE} s left join {self.table.name} t on {self._same_key} {" ".join(joins)}
             where {f"case when s.{GONE} then {is_deleted} else {differs} end" if self.has_deletions else differs}
         """)

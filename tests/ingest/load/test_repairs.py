@@ -45,6 +45,16 @@ class TestRejects:
         s3.load(db)
         assert db.rows() == [(1, 7), (2, 500)]
 
+    @pytest.mark.parametrize("stamp", ["", ", _load_id bigint"])
+    def test_one_overwrites_neither_a_hooks_row_nor_one_of_its_own_file(self, db, s3, stamp):
+        db.create(f"id integer primary key, n integer check (n < 100){stamp}")
+        s3.put("1.csv", "id,n\n1,500\n2,500\n2,7\n")
+        s3.load(db, max_rejected=2)
+        db.load_records([{"id": 1, "n": 7}])
+        db.run(RELAX)
+        s3.load(db)
+        assert db.rows("id, n") == [(1, 7), (2, 7)]
+
     def test_the_watermark_loses_none(self, db, shop):
         db.create(f"{ITEMS}, constraint t_n_check check (value < 100)")
         shop.stock([item(1, 500), item(9), item(10, 500)])
@@ -103,6 +113,26 @@ class TestUndo:
         [wrong] = db.load("id,n\n1,2\n2,2\n").load_ids
         db.run(edit)
         assert "corrected file" in str(refused(lambda: db.undo(wrong)))
+
+    def test_awkward_columns_come_back_and_a_renamed_one_is_refused(self, db):
+        db.create(
+            "id integer primary key, load_id int, child int, rows int, kept jsonb default 'null', _load_id bigint"
+        )
+        db.load("id,load_id,child,rows\n1,1,1,1\n")
+        before = db.rows("t::text")
+        [wrong] = db.load("id,load_id,child,rows\n1,2,2,2\n").load_ids
+        db.run("alter table t rename child to other")
+        assert "had a column child" in str(refused(lambda: db.undo(wrong)))
+        db.run("alter table t rename other to child")
+        db.undo(wrong)
+        assert db.rows("t::text") == before
+
+    def test_it_is_refused_after_a_child_was_added_by_hand(self, db):
+        db.create("id integer primary key, _load_id bigint")
+        db.run("create table lines (id integer references t, n integer)")
+        [wrong] = db.load_records([{"id": 1, "lines": [{"n": 1}]}], children={"lines": "lines"}).load_ids
+        db.run("insert into lines values (1, 77)")
+        assert "by hand" in str(refused(lambda: db.undo(wrong)))
 
     def test_it_is_refused_beneath_a_hooks_rows_which_can_be_undone_first(self, db):
         db.create("id integer primary key, n integer, _load_id bigint")

@@ -45,6 +45,7 @@ def test_a_safe_edit_is_applied_once(db, old, new, record):
         ),
         (FIRST.replace("n integer", "n smallint"), 'alter column "n" type smallint'),
         (FIRST.replace(", serial_id serial", ""), 'drop column "serial_id"'),
+        (FIRST.replace("id integer", "id text", 1), 'alter column "id" type text'),
         (FIRST.replace("n > 0", "n > 7"), "add CHECK ((n > 7))"),
     ],
 )

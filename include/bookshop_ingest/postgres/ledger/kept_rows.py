@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from psycopg import sql
 
-from bookshop_ingest.contract.table import DELETED_AT, LOAD_ID, Table
+from bookshop_ingest.contract.table import DELETED_AT, LOAD_ID, Column, Table
+from bookshop_ingest.errors import Refusal
 from bookshop_ingest.postgres.database import Connection
 from bookshop_ingest.postgres.identifiers import quote
 
@@ -18,8 +19,20 @@ class Edited(Exception):
     """The table is not as its loads left it."""
 
 
+def as_json(table: Table, alias: str) -> str:
+    """SQL for a whole row as one object. A JSON column goes in as text, or its `null` would come back as NULL."""
+    if not any(map(_is_json, table.columns.values())):
+        return f"row_to_json({alias}.*)"
+    values = [f"{alias}.{quote(name)}{'::text' * _is_json(column)}" for name, column in table.columns.items()]
+    return f"(select row_to_json(whole.*) from (select {', '.join(values)}) as whole)"
+
+
+def _is_json(column: Column) -> bool:
+    return column.type.name in ("json", "jsonb")
+
+
 def keep(connection: Connection, load_id: int, rows: str, *, are_deleted: bool, child: str | None = None) -> None:
-    """:param rows: a query for whole rows of the table, each as one JSON object"""
+    """:param rows: a query for whole rows of the table, each as `as_json` gives it"""
     statement = f"""
         insert into bookshop_meta.kept_rows (load_id, child, are_deleted, rows)
         select {load_id}, {sql.quote(child)}, {are_deleted}, json_agg(kept)
@@ -29,16 +42,18 @@ def keep(connection: Connection, load_id: int, rows: str, *, are_deleted: bool, 
     connection.execute(statement.encode())
 
 
-def has_edits(connection: Connection, table: Table, load_ids: Sequence[int], table_id: int) -> bool:
+def has_edits(connection: Connection, table: Table, load_ids: Sequence[int]) -> bool:
     """Whether a row that names one of these loads was last written by another transaction than theirs, or an undo's."""
-    query = f"""
-        select from {table.name} where {LOAD_ID} = any({sql.quote(list(load_ids))}::bigint[]) and xmin::text not in (
-            select unnest(writers) from bookshop_meta.loads where table_id = {table_id} and load_id >= {min(load_ids)}
-            union select xmin::text from bookshop_meta.kept_rows where load_id >= {min(load_ids)}
-        )
-        limit 1
+    chosen = f"{LOAD_ID} = any({sql.quote(list(load_ids))}::bigint[]) and xmin::text not in ({_writers(min(load_ids))})"
+    return bool(connection.execute(f"select from {table.name} where {chosen} limit 1".encode()).fetchall())
+
+
+def _writers(load_id: int) -> str:
+    """A query for the transactions in which loads and undos have written rows, from this load on."""
+    return f"""
+        select unnest(writers) from bookshop_meta.loads where load_id >= {load_id}
+        union select xmin::text from bookshop_meta.kept_rows where load_id >= {load_id}
     """
-    return bool(connection.execute(query.encode()).fetchall())
 
 
 def put_back(
@@ -59,6 +74,9 @@ def put_back(
 
     for child, link in children:
         is_of = " and ".join(f"c.{quote(own)} = t.{quote(theirs)}" for own, theirs in link.items())
+        later = f"t.{LOAD_ID} = {load_id} and age(c.xmin) < age(t.xmin) and c.xmin::text not in ({_writers(load_id)})"
+        if run(f"select from {child.name} c, {table.name} t where {is_of} and {later} limit 1"):
+            raise Edited
         # A row that was only marked as deleted has kept its children in place.
         is_untouched = f"t.{DELETED_AT} is not null" if table.marks_deletions else "false"
         run(
@@ -90,12 +108,22 @@ def _kept(
     connection: Connection, table: Table, load_id: int, child: str | None, *, are_deleted: bool
 ) -> tuple[str, list[str]]:
     """A query for the kept rows, and those of their columns that can be written. With no rows, there are none."""
-    chosen = f"load_id = {load_id} and child is not distinct from {sql.quote(child)} and are_deleted = {are_deleted}"
-    found = connection.execute(
-        f"select json_object_keys((select rows -> 0 from bookshop_meta.kept_rows where {chosen} limit 1))".encode()
+    chosen = (
+        f"k.load_id = {load_id} and k.child is not distinct from {sql.quote(child)} and k.are_deleted = {are_deleted}"
     )
-    columns = [name for (name,) in found if name in table.columns and not table.columns[name].generated]
-    rows = (
-        f"select r.* from bookshop_meta.kept_rows, json_populate_recordset(null::{table.name}, rows) r where {chosen}"
-    )
-    return rows, columns
+    first_row = f"select k.rows -> 0 from bookshop_meta.kept_rows k where {chosen} limit 1"
+    names = [name for (name,) in connection.execute(f"select json_object_keys(({first_row}))".encode())]
+    if gone := [name for name in names if name not in table.columns]:
+        raise Refusal(
+            f"{table.name} had a column {gone[0]} at load {load_id}, whose values an undo would lose; "
+            "give it that name back for the undo, or send a corrected file"
+        )
+    columns = [table.columns[name] for name in names if not table.columns[name].generated]
+    values = [
+        f"(r.{quote(each.name)} #>> '{{}}')::{each.type.sql} as {quote(each.name)}"
+        if _is_json(each)
+        else f"r.{quote(each.name)}"
+        for each in columns
+    ]
+    rows = f"bookshop_meta.kept_rows k, json_populate_recordset(null::{table.name}, k.rows) r"
+    return f"select {', '.join(values)} from {rows} where {chosen}", [each.name for each in columns]

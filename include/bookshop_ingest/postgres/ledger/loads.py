@@ -164,6 +164,15 @@ def have_others_written(connection: Connection, table_id: int, *, since: int, bu
     return bool(connection.execute(query, [table_id, since, list(but_for)]).fetchone())
 
 
+def of_other_records(connection: Connection, table_id: int, feed_id: int, after: int) -> list[int]:
+    """The later loads by which other feeds have written records that are not from files."""
+    query = """
+        select load_id from bookshop_meta.live_loads
+        where table_id = %s and feed_id <> %s and load_id > %s and delivery_id is null and inserted + updated > 0
+    """
+    return [load_id for (load_id,) in connection.execute(query, [table_id, feed_id, after])]
+
+
 def has_rows_from_elsewhere(connection: Connection, table_id: int, delivery_ids: Collection[int]) -> bool:
     """Whether the table has had rows from anything but these deliveries."""
     query = """

@@ -17,6 +17,7 @@ class DoneLoad:
     """
     :param state: that of its delivery
     :param files: the names that held its delivery when last seen, with their ETags
+    :param earlier_id: the first standing load of the same delivery, if that is another
     :param is_kept: its rows from before are still there to be put back
     """
 
@@ -29,6 +30,7 @@ class DoneLoad:
     children: dict[str, Any] | None
     comes_again: bool
     is_retry: bool
+    earlier_id: int | None
     is_kept: bool
     conn_id: str | None
     state: str | None
@@ -47,6 +49,8 @@ def loads_from(connection: Connection, table_id: int, load_id: int) -> list[Done
     query = f"""
         select loads.load_id, source, read, inserted, updated, deleted, loads.children, comes_again, conn_id, state,
                retry_of is not null as is_retry,
+               (select min(load_id) from bookshop_meta.live_loads as own
+                where own.delivery_id = loads.delivery_id and own.load_id < loads.load_id) as earlier_id,
                settings is not null and started_at > now() - interval '{UNDO_DAYS} days'
                  and (updated + deleted = 0 or greatest(updated, deleted) <= (
                      select sum(json_array_length(rows)) from bookshop_meta.kept_rows
