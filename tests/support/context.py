@@ -1,6 +1,8 @@
 from collections import defaultdict
 from types import SimpleNamespace
 
+from pydantic import JsonValue, TypeAdapter
+
 
 class Instance(SimpleNamespace):
     """As much of a task instance as an operator uses."""
@@ -21,7 +23,9 @@ class Instance(SimpleNamespace):
 
 
 class StateStore(dict):
-    set = dict.__setitem__
+    def set(self, key, value):
+        """Like Airflow's, it takes only JSON."""
+        self[key] = TypeAdapter(JsonValue).validate_python(value)
 
 
 def task_context(**more):

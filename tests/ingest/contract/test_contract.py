@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from bookshop_ingest.errors import Refusal
+from bookshop_ingest.postgres import shapes
 from bookshop_ingest.postgres.ddl import parse_ddl
 from tests.support.database import counts
 
@@ -278,13 +279,17 @@ def test_a_ddl_file_runs_only_when_it_changed_or_its_table_is_missing(db):
     assert db.rows() == [(1,), (1,)]
 
 
-def test_a_column_added_to_the_ddl_file_needs_its_alter_table(db):
+def test_a_column_added_to_the_ddl_file_is_added_to_the_table(db):
     db.create(KEYED)
     db.load("id\n1\n", table=parse_ddl("books.sql", DDL.format("")))
     edited = DDL.format(", -- new\n price numeric(10, 2) not null default 0")
-    [alter] = db.refusal("id,price\n1,2\n", table=parse_ddl("books.sql", edited)).details
-    assert alter == "ALTER TABLE raw.books ADD COLUMN IF NOT EXISTS price numeric(10, 2) not null default 0;"
-    assert db.load("id,price\n1,2\n", table=parse_ddl("books.sql", f"{edited};\n{alter}")).updated == 1
+    assert db.load("id,price\n1,2\n", table=parse_ddl("books.sql", edited)).updated == 1
+
+
+def columns_in(db, parsed):
+    db.create(KEYED)
+    with db.connect(autocommit=True) as connection:
+        return list(shapes.of_file(connection, parsed).columns)
 
 
 @pytest.mark.parametrize(
@@ -305,9 +310,9 @@ def test_a_column_added_to_the_ddl_file_needs_its_alter_table(db):
         ),
     ],
 )
-def test_a_ddl_file_names_its_table_and_columns(sql, table, columns):
+def test_a_ddl_file_names_its_table_and_columns(db, sql, table, columns):
     parsed = parse_ddl("t.sql", sql)
-    assert (parsed.table, list(parsed.columns)) == (table, columns)
+    assert (parsed.table, columns_in(db, parsed)) == (table, columns)
 
 
 @pytest.mark.parametrize(
@@ -327,12 +332,14 @@ def test_a_ddl_file_is_read_as_postgresql_reads_it(db, default):
     parsed = parse_ddl("t.sql", f"create table t (a text default {default}, b$1 text default 'b', c text)")
     db.run(parsed.sql)
     in_catalogue = db.run("select attname from pg_attribute where attrelid = 't'::regclass and attnum > 0 order by 1")
-    assert [(name,) for name in parsed.columns] == in_catalogue
+    assert [(name,) for name in columns_in(db, parsed)] == in_catalogue
 
 
-def test_a_partition_is_not_a_second_table_and_only_ascii_is_folded():
-    parsed = parse_ddl("t.sql", "create table t (Übersicht int) partition by list (a); create table p partition of t")
-    assert (parsed.table, list(parsed.columns)) == ("t", ["Übersicht"])
+def test_a_partition_is_not_a_second_table_and_only_ascii_is_folded(db):
+    parsed = parse_ddl(
+        "t.sql", "create table t (Übersicht int) partition by list (Übersicht); create table p partition of t"
+    )
+    assert (parsed.table, columns_in(db, parsed)) == ("t", ["Übersicht"])
 
 
 @pytest.mark.parametrize("sql", ["select 1", "create table a (x int); create table b (x int)"])

@@ -170,7 +170,8 @@ class Ticket:
     warehouse_conn_id: str | None = None
 
     def to_json(self) -> Any:
-        return msgspec.to_builtins(self)
+        """Airflow's store takes nothing but JSON's own types, not even a tuple."""
+        return msgspec.json.decode(msgspec.json.encode(self))
 
     @classmethod
     def from_json(cls, stored: Any) -> Ticket:
