@@ -104,10 +104,12 @@ def _find_layout(
     lines = list(islice(io.StringIO(head, newline=""), 4 * limits.HEADER_ROWS))
     if any(len(line) > limits.ROW_BYTES for line in lines):
         raise row_too_long(source)
-    found = []
+    found: list[tuple[tuple[int, int, int], str, Header, list[list[str]], list[list[str]]]] = []
     # The separators that do not occur all give the same rows, so one of them stands for the rest.
     absent = [separator for separator in separators if separator not in head]
     for separator in (each for each in separators if each not in absent[1:]):
+        if separator in absent and any(score > 1 for (score, _, _), *_ in found):
+            continue  # Its rows have one cell each.
         rows = list(csv.reader(lines, **_dialect(separator, options.quoting)))
         if header := best_header(rows, context.names, options.header):
             below = [row for row in rows[header.index + 1 :] if any(row)]

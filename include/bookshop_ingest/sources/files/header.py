@@ -41,11 +41,12 @@ def best_header(
     :param given: the names of a file that has no header
     """
     wanted = set(map(normalise, names))
-    candidates = [
-        Header(index, row, len(_named(row) & wanted))
-        for index, row in enumerate(rows[: limits.HEADER_ROWS])
-        if any(cell.strip() for cell in row)
-    ]
+    candidates, highest = [], 0
+    for index, row in enumerate(rows[: limits.HEADER_ROWS]):
+        # A row cannot name more columns than it has cells, so most need not be looked at.
+        if len(row) > highest and any(cell.strip() for cell in row):
+            candidates.append(Header(index, row, len(_named(row) & wanted)))
+            highest = max(highest, candidates[-1].score)
     if not candidates:
         return None
     if given:
