@@ -317,5 +317,5 @@ class Load:
                 self._record(
                     connection, receipt, {"outcome": outcome, "error": str(error).replace("\0", ""), "guard": guard}
                 )
-        except (psycopg.Error, Outage):
+        except (psycopg.Error, LoadError):
             log.warning("The ledger could not be told of this failure")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import selectors
 import threading
 from collections.abc import Iterator, Mapping
@@ -26,6 +27,11 @@ set local work_mem = '128MB';
 set local datestyle = 'ISO';
 set local extra_float_digits = 1;
 """
+# libpq gives no SQLSTATE for a connection that fails, so only the server's words tell classes 28 and 3D apart.
+_LOGIN_REFUSED = re.compile(
+    r"no password supplied|FATAL: .*(authentication failed|pg_hba\.conf|does not exist|not permitted|no such"
+    r"|permission denied|requires a valid client certificate)"
+)
 
 
 class Warehouse:
@@ -76,6 +82,11 @@ class Warehouse:
             )
         except psycopg.Error as error:
             where = f"{self._parameters.get('host', 'localhost')}:{self._parameters.get('port', 5432)}"
+            if is_login_refused(error):
+                raise Refusal(
+                    f"The warehouse at {where} refused the login; check the connection's user, password and database",
+                    str(error),
+                ) from None
             raise Outage(
                 f"Cannot connect to the warehouse at {where}; check that it is up, and the connection's settings",
                 str(error),
@@ -95,6 +106,12 @@ def sql_state(error: Exception) -> str | None:
     """The SQLSTATE of an error from psycopg 3, psycopg 2 or Redshift's driver."""
     fields = error.args[0] if error.args and isinstance(error.args[0], dict) else {}
     return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or fields.get("C")
+
+
+def is_login_refused(error: Exception) -> bool:
+    """Whether the server answered, and would not have this user, password or database."""
+    state = sql_state(error) or ""
+    return state.startswith(("28", "3D")) or bool(not state and _LOGIN_REFUSED.search(str(error)))
 
 
 def drain(connection: Connection) -> None:

@@ -7,7 +7,7 @@ from datetime import date, timedelta
 from typing import Any, TypeAlias
 
 from bookshop_ingest.errors import Outage, Refusal
-from bookshop_ingest.postgres.database import sql_state
+from bookshop_ingest.postgres.database import is_login_refused, sql_state
 from bookshop_ingest.postgres.identifiers import quote, spellings
 
 FirstRow: TypeAlias = Callable[[str], Any]
@@ -34,6 +34,9 @@ def _select(first_row: FirstRow, query: str, table: str, after: str) -> Any:
         try:
             return first_row(f"{query} from {quote(*parts)} {after}")
         except Exception as error:
+            if is_login_refused(error):
+                problem = f"Cannot read {table}, as the database refused the login; check the connection's settings"
+                raise Refusal(problem, str(error)) from None
             if sql_state(error) in _NO_SUCH_COLUMN:
                 raise Refusal(f"{table} has no such column of dates; check date_column=", str(error)) from None
             if sql_state(error) not in _NO_SUCH_TABLE:
