@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from airflow.dag_processing.dagbag import DagBag
+from airflow.dag_processing.dagbag import BundleDagBag
 
 
 def test_every_dag_imports():
-    bag = DagBag(Path(__file__).parents[1] / "dags")
+    dags = Path(__file__).parents[1] / "dags"
+    bag = BundleDagBag(dags, bundle_path=dags)
     assert bag.import_errors == {}
     assert bag.dags

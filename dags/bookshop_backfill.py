@@ -52,7 +52,7 @@ with DAG(
         table="load_orders.sql",
         children={"lines": "load_order_lines.sql"},
         max_active_tis_per_dag=2,
-        map_index_template="{{ task.since }}",
+        map_index_template="{{ params.region }}, {{ task.since[:7] }}",
     ).expand_kwargs(plan_slices())
 
     load_orders >> create_missing_tables() >> all_marts_task("refresh_marts")

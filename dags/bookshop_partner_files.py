@@ -1,37 +1,20 @@
 """
 ### Partners' files
 
-Each hour, loads the new files of every feed. A new partner is one entry in `FEEDS` and one file in
-`dags/sql`; `docs/feeds.md` shows how.
+Each hour, loads the new files of the `HOURLY` feeds in `bookshop_feeds.py`. A new partner is one entry
+there and one file in `dags/sql`; `docs/feeds.md` shows how.
 
 A refused file fails its feed, by name, until it is replaced, removed or listed in the feed's `skip`.
 The feed's other files, and the other feeds, still load.
 """
 
 from datetime import datetime, timedelta
-from typing import Any
 
 from airflow.sdk import DAG
 
-from bookshop import BookshopFilesToWarehouseOperator
+from bookshop_feed_tasks import load_tasks
+from bookshop_feeds import HOURLY
 from bookshop_plugins.notifiers import BookshopSlackNotifier
-
-FEEDS: list[dict[str, Any]] = [
-    {
-        "prefix": "partners/supplier_prices/",
-        "table": "load_supplier_prices.sql",
-        "max_rejected": 0.01,
-        "encoding": "cp1252",
-        "expect_every": timedelta(days=8),
-    },
-    {
-        "prefix": "partners/reviews/",
-        "table": "load_reviews.sql",
-        "columns": {"book.isbn": "isbn"},
-        "expect_every": timedelta(days=8),
-    },
-    {"prefix": "partners/publisher_titles/", "table": "load_publisher_titles.sql", "expect_every": timedelta(days=35)},
-]
 
 with DAG(
     "bookshop_partner_files",
@@ -45,6 +28,4 @@ with DAG(
     doc_md=__doc__,
     tags=["bookshop"],
 ):
-    BookshopFilesToWarehouseOperator.partial(task_id="load", map_index_template="{{ task.prefix }}").expand_kwargs(
-        FEEDS
-    )
+    load_tasks(HOURLY)

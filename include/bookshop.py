@@ -261,11 +261,19 @@ class BookshopStorageHook(BaseHook):
 
         if scheme == "s3" and has_scheme:
             name, _, key = rest.partition("/")
-        elif not (name := str(self._connection.extra_dejson.get("bucket") or "").strip()):
-            raise Refusal(
-                f"The connection {self.conn_id} names no bucket; set its extra `bucket`, or give an s3:// URL"
-            )
+        else:
+            name = self._bucket()
         yield Bucket(self._client, name), key
+
+    def _bucket(self) -> str:
+        if name := str(self._connection.extra_dejson.get("bucket") or "").strip():
+            return name
+        raise Refusal(f"The connection {self.conn_id} names no bucket; set its extra `bucket`, or give an s3:// URL")
+
+    @_task_errors()
+    def bucket_name(self) -> str:
+        """The connection's own bucket."""
+        return self._bucket()
 
     @classmethod
     def is_stored(cls, conn_id: str, url: str, etag: str) -> bool:
@@ -441,7 +449,11 @@ class BookshopTableOperator(BaseOperator):
 
     def _announce_target(self, context: Context) -> None:
         """This is pushed early, so that the task's links work while it runs."""
-        _push(context, TARGET_XCOM, {"table": ddl.table_name(self._target), **self._link_facts()})
+        target = {"table": ddl.table_name(self._target), **self._link_facts()}
+        instance: Any = (context or {}).get("ti")
+        if getattr(instance, "map_index", None) not in (None, -1):
+            target["label"] = getattr(instance, "rendered_map_index", None) or getattr(self, "reads", None)
+        _push(context, TARGET_XCOM, target)
 
 
 def _push(context: Context | None, key: str, value: Any) -> None:
@@ -492,6 +504,12 @@ class BookshopLoadOperator(BookshopTableOperator):
 
     def _link_facts(self) -> dict[str, Any]:
         return {"warehouse_conn_id": self.warehouse_conn_id}
+
+    def written_tables(self) -> list[str]:
+        """The names of its table and its child tables, as far as they are known before the task runs."""
+        children = (ddl.resolve_table(each, sql_folders(self.get_dag())) for each in (self.children or {}).values())
+        self.resolve_template_files()
+        return [name for name in map(ddl.table_name, [self._target, *children]) if "{" not in name]
 
     def _feed(self, options: Options) -> tuple[Feed, str]:
         """The feed as the DAG writes it, and what it reads in this run."""
@@ -576,6 +594,11 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
         self.reader = reader
         self._written = str(prefix), str(pattern)
 
+    @property
+    def reads(self) -> str:
+        """What an alert calls the task, if it is mapped and has no `map_index_template`."""
+        return self.prefix if self.pattern == "*" else f"{self.prefix} {self.pattern}"
+
     def execute(self, context: Context) -> int:
         from bookshop_ingest.feeds.files import load_prefix
 
@@ -625,6 +648,11 @@ class BookshopApiToWarehouseOperator(BookshopLoadOperator):
         self.records = records
         self.api = api
         self._written_endpoint = str(endpoint)
+
+    @property
+    def reads(self) -> str:
+        """What an alert calls the task, if it is mapped and has no `map_index_template`."""
+        return self.endpoint.partition("?")[0] + (f" from {self.since}" if self.since else "")
 
     @cached_property
     def hook(self) -> BookshopApiHook:

@@ -34,7 +34,7 @@ with DAG(
     copy = S3ToRedshiftOperator(
         task_id="copy_stock",
         redshift_conn_id="redshift_default",
-        s3_bucket="{{ conn.bookshop_storage_default.extra_dejson.bucket }}",
+        s3_bucket="{{ macros.bookshop.bucket() }}",
         s3_key="partners/stock/stock-{{ dag_run.run_after | ds }}.csv",
         schema="public",
         table="stock",

@@ -23,7 +23,7 @@ with DAG(
     schedule=None,
     default_args={
         "aws_conn_id": "bookshop_storage_default",
-        "bucket_name": "{{ conn.bookshop_storage_default.extra_dejson.bucket }}",
+        "bucket_name": "{{ macros.bookshop.bucket() }}",
     },
     on_failure_callback=SlackNotifier(
         slack_conn_id="slack_api_default", channel="#data-alerts", text="{{ dag.dag_id }} failed"

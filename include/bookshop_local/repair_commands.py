@@ -10,7 +10,7 @@ from functools import partial
 from bookshop_ingest.load import undo as undoing
 from bookshop_ingest.postgres.database import translated_errors
 from bookshop_ingest.postgres.ledger import schema, verdicts
-from bookshop_ingest.postgres.ledger.status import of_feeds
+from bookshop_ingest.postgres.ledger.status import MOST_COUNTED, of_feeds
 from bookshop_local.connections import is_personal, open_warehouse, with_airflow
 from bookshop_local.errors import CommandError
 from bookshop_local.project import Project
@@ -27,7 +27,8 @@ def status(project: Project, arguments: Namespace) -> None:
     rows = [("Table", "Feed", "State", "Last delivery (UTC)", "Last load", "Open rejects")]
     for feed in feeds:
         arrived = f"{feed.last_arrival_at.astimezone(UTC):%Y-%m-%d %H:%M}" if feed.last_arrival_at else "never"
-        rows.append((feed.table, feed.source, feed.state, arrived, str(feed.load_id or ""), f"{feed.open_rejects:,}"))
+        rejects = f"{feed.open_rejects:,}{'+' if feed.open_rejects == MOST_COUNTED else ''}"
+        rows.append((feed.table, feed.source, feed.state, arrived, str(feed.load_id or ""), rejects))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())

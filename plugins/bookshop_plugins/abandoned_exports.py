@@ -9,16 +9,14 @@ import json
 import logging
 from datetime import UTC, datetime, timedelta
 
-from airflow.models.task_state_store import TaskStateStoreModel as Stored
-from airflow.models.taskinstance import TaskInstance
 from airflow.sdk.exceptions import AirflowException
-from airflow.utils.session import create_session
 from sqlalchemy import and_, select
 
 from bookshop import EXPORT_STATE_KEY, WAREHOUSE_CONN_ID, BookshopApiHook
 from bookshop_ingest.errors import Outage, Refusal
 from bookshop_ingest.sources.api import exports
 from bookshop_ingest.sources.api.exports import Ticket
+from bookshop_plugins.airflow_internals import TaskInstance, TaskStateStore, create_session
 from bookshop_plugins.error_text import error_line
 
 log = logging.getLogger(__name__)
@@ -31,14 +29,14 @@ class AbandonedExports:
 
     def cancel(self) -> None:
         same_task = [
-            getattr(TaskInstance, name) == getattr(Stored, name)
+            getattr(TaskInstance, name) == getattr(TaskStateStore, name)
             for name in ("dag_id", "run_id", "task_id", "map_index")
         ]
         query = (
-            select(Stored.value)
+            select(TaskStateStore.value)
             .join(TaskInstance, and_(*same_task))
             .where(
-                Stored.key == EXPORT_STATE_KEY,
+                TaskStateStore.key == EXPORT_STATE_KEY,
                 TaskInstance.state.in_(["success", "failed", "skipped", "upstream_failed", "removed"]),
                 TaskInstance.updated_at > datetime.now(UTC) - _LOOKBACK,
             )

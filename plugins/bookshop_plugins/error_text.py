@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from airflow.sdk._shared.secrets_masker import redact
-
 from bookshop_ingest.masking import mask_secrets
+from bookshop_plugins import airflow_internals as internals
 
 LONGEST = 500
 
 
 def error_line(error: object) -> str:
     # Masked before it is cut, or half a secret would be left.
-    text = str(redact(str(error)[:100_000])).replace("\0", "").encode(errors="replace").decode()
+    text = str(internals.redact(str(error)[:100_000])).replace("\0", "").encode(errors="replace").decode()
     line = next((line.strip() for line in text.splitlines() if line.strip()), "")
     if isinstance(error, BaseException) and not type(error).__name__.startswith("Airflow"):
         line = f"{type(error).__name__}: {line}".removesuffix(": ")

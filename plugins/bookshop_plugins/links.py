@@ -14,6 +14,7 @@ import bookshop
 from bookshop_ingest.errors import Refusal
 from bookshop_ingest.postgres import ddl
 from bookshop_ingest.postgres.identifiers import spellings
+from bookshop_plugins import task_records
 from bookshop_plugins.urls import airflow_path, framed, view_path
 
 if TYPE_CHECKING:
@@ -77,25 +78,7 @@ class BookshopConsoleLink(BaseOperatorLink):
 
 
 def _announced(ti_key: TaskInstanceKey) -> dict[str, str]:
-    """What the task said of itself when it started, with its templates and mapped values filled in."""
-    from airflow.models.xcom import XComModel
-    from airflow.utils.session import create_session
-    from sqlalchemy.exc import SQLAlchemyError
-
-    query = XComModel.get_many(
-        run_id=ti_key.run_id,
-        key=bookshop.TARGET_XCOM,
-        dag_ids=ti_key.dag_id,
-        task_ids=ti_key.task_id,
-        map_indexes=ti_key.map_index,
-    )
-    try:
-        with create_session(scoped=False) as session:
-            row = session.execute(query.with_only_columns(XComModel.value)).first()
-    except SQLAlchemyError:  # As in a unit test, which has no database.
-        return {}
-    value = XComModel.deserialize_value(row) if row else None
-    return value if isinstance(value, dict) else {}
+    return task_records.announced(ti_key.dag_id, ti_key.run_id, ti_key.task_id, ti_key.map_index)
 
 
 def _written(operator: Any, name: str) -> str | None:

@@ -4,6 +4,13 @@ from __future__ import annotations
 
 from datetime import UTC, date, datetime
 
+from bookshop import STORAGE_CONN_ID, BookshopStorageHook
+
+
+def bucket(conn_id: str = STORAGE_CONN_ID) -> str:
+    """The bucket of a storage connection, as the loads read it. A connection without one fails the task."""
+    return BookshopStorageHook(conn_id).bucket_name()
+
 
 def days_since_release(released: date | str, as_of: date | str | None = None) -> int:
     """Days from a release to `as_of`, or to today in UTC. Give `as_of`, so that reruns agree."""

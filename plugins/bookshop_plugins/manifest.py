@@ -11,14 +11,14 @@ from bookshop_plugins import preload
 from bookshop_plugins.audit import listener
 from bookshop_plugins.calendar import BookshopTradingCalendar
 from bookshop_plugins.links import BookshopConsoleLink, BookshopWarehouseLink
-from bookshop_plugins.macros import days_since_release, fiscal_quarter, partition_path
+from bookshop_plugins.macros import bucket, days_since_release, fiscal_quarter, partition_path
 from bookshop_plugins.notifiers import failures
 from bookshop_plugins.urls import airflow_path
 
 
 class BookshopPlugin(AirflowPlugin):
     name = "bookshop"
-    macros = [days_since_release, fiscal_quarter, partition_path]
+    macros = [bucket, days_since_release, fiscal_quarter, partition_path]
     timetables = [BookshopTradingCalendar]
     operator_extra_links = [BookshopWarehouseLink(), BookshopConsoleLink()]
     listeners = [failures, preload]

@@ -42,3 +42,8 @@ def view_path(view: str, warehouse: str = WAREHOUSE_CONN_ID, **query: object) ->
 def framed(path: str) -> str:
     """A view of the Bookshop page, inside Airflow's navigation."""
     return f"plugin/bookshop{airflow_path(path)}"
+
+
+def sign_in_path(address: str) -> str:
+    """Airflow's login, which then leads back to this address of the Bookshop page."""
+    return airflow_path(f"api/v2/auth/login?{urlencode({'next': airflow_url(f'plugin/bookshop{address}')})}")

@@ -5,8 +5,11 @@ import sys
 import pytest
 from airflow.providers.common.sql.operators.sql import SQLExecuteQueryOperator
 from airflow.sdk import BaseHook
+from airflow.sdk.exceptions import AirflowFailException
 
 import bookshop
+from bookshop import BookshopFilesToWarehouseOperator, HasRowsOperator
+from bookshop_plugins import macros
 from tests.support.context import run
 
 
@@ -79,3 +82,26 @@ print(HasRowsOperator is bookshop.HasRowsOperator, HasRowsOperator.__module__,
       {"pyarrow", "numpy", "boto3", "fastapi", "holidays", "bookshop_local"} & set(sys.modules))
 """
     assert python(code) == "True bookshop set()"
+
+
+@pytest.mark.parametrize("wrong", [{"password": "wrong"}, {"password": None}, {"login": "nobody"}, {"schema": "none"}])
+@pytest.mark.parametrize("is_pooled", [False, True])
+def test_a_login_that_the_warehouse_refuses_is_not_retried(stack, db, connections, connect, wrong, is_pooled):
+    pooled = {"port": db.parameters["port"], "schema": "pooled"} if is_pooled else {}
+    connect(
+        "bookshop_warehouse_default", **stack.settings["connections"]["bookshop_warehouse_default"] | pooled | wrong
+    )
+    for task in (
+        BookshopFilesToWarehouseOperator(task_id="t", prefix="x", table="t"),
+        HasRowsOperator(task_id="t", table="t"),
+    ):
+        with pytest.raises(AirflowFailException, match="refused the login"):
+            run(task)
+
+
+def test_the_sensors_bucket_is_that_of_the_loads(connect):
+    connect("spaced", conn_type="bookshop_storage", extra={"bucket": " partners "})
+    connect("blank", conn_type="bookshop_storage", extra={"bucket": None})
+    assert macros.bucket("spaced") == "partners"
+    with pytest.raises(AirflowFailException, match="names no bucket"):
+        macros.bucket("blank")

@@ -1,3 +1,5 @@
+import time
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -5,8 +7,10 @@ from airflow.sdk import DAG, BaseOperator
 
 from bookshop import BookshopApiToWarehouseOperator
 from bookshop_ingest.receipt import Receipt
+from bookshop_local.standin.slack_markup import as_html
+from bookshop_local.standin.web import Response
 from bookshop_plugins.error_text import error_line
-from bookshop_plugins.notifiers import BookshopSlackNotifier
+from bookshop_plugins.notifiers import BookshopSlackNotifier, repeats
 from tests.support.context import Instance
 
 
@@ -16,9 +20,9 @@ def slack(stack, connections):
     return stack.standins.catchers.slack
 
 
-def run_context(reason, states, xcoms):
+def run_context(reason, states, xcoms, **callbacks):
     """A DAG callback's context. `states` has Airflow's keys: a mapped task's has its index."""
-    with DAG("shop") as dag:
+    with DAG("shop", **callbacks) as dag:
         BaseOperator(task_id="a") >> BaseOperator(task_id="cleanup")
         BaseOperator(task_id="b"), BaseOperator(task_id="blocked")
         BookshopApiToWarehouseOperator.partial(task_id="load", table="t").expand(endpoint=["x"])
@@ -94,6 +98,77 @@ def test_a_plain_message_goes_when_the_details_cannot_be_had(slack):
     context["ti"].get_task_states = Mock(side_effect=OSError)
     BookshopSlackNotifier()(context)
     assert "`shop` failed (run `run`)\n*Reason:* `timed_out`\nThe details could not be had" in slack[0]["text"]
+
+
+def test_a_mapped_task_is_named_by_what_it_works_on(slack):
+    xcoms = {
+        ("load", 0, "target"): {"label": "eu, 2026-02"},
+        ("load", 0, "receipt"): receipt(1),
+        ("load", 1, "bookshop_failure"): {"error": "no", "at": 1, "label": "eu, 2026-03"},
+    }
+    BookshopSlackNotifier()(run_context("task_failure", {"load_0": "success", "load_1": "failed"}, xcoms))
+    assert "*Failed first:* `load[eu, 2026-03]`" in slack[0]["text"]
+    assert "(`load[eu, 2026-02]`)" in slack[0]["text"]
+
+
+@pytest.fixture
+def hourly(slack, monkeypatch):
+    """Ends a run of a DAG some hours on, in which the tasks `a` and `b` may have errors. Returns what Slack got."""
+    variables, now = {}, time.time()
+    store = SimpleNamespace(
+        get=lambda key, default: variables.get(key, default),
+        set=lambda key, value, description: variables.update({key: value}),
+        delete=variables.pop,
+    )
+    monkeypatch.setattr(repeats, "Variable", store)
+    on_success = BookshopSlackNotifier("slack_analysts", "#analytics", only_with_rejects=True)
+
+    def end_run(hours, on_success=on_success, **errors):
+        slack.clear()
+        monkeypatch.setattr("bookshop_plugins.notifiers.slack.time", SimpleNamespace(time=lambda: now + hours * 3600))
+        states = {name: "failed" if name in errors else "success" for name in "ab"}
+        xcoms = {(name, -1, "bookshop_failure"): {"error": error, "at": 1} for name, error in errors.items()}
+        context = run_context("task_failure" if errors else "success", states, xcoms, on_success_callback=on_success)
+        (BookshopSlackNotifier() if errors else on_success)(context)
+        assert {message["channel"] for message in slack} <= {"#data-alerts"}
+        return [message["text"] for message in slack]
+
+    return end_run
+
+
+def test_a_failure_is_said_once_repeated_daily_and_then_called_off(hourly):
+    sent = {hour: hourly(hour, a=f"too short. If it is right, accept {hour * 99}") for hour in range(48)}
+    assert [hour for hour, messages in sent.items() if messages] == [0, 23, 46]
+    assert ["*Still failing,* since" in sent[hour][0] for hour in (0, 23)] == [False, True]
+    assert [text.splitlines()[0] for text in hourly(48)] == [":white_check_mark: `a` in `shop` recovered (run `run`)"]
+    assert (hourly(49), len(hourly(50, a="too short. If it is right, accept 1"))) == ([], 1)
+
+
+def test_another_cause_or_task_is_news_and_each_task_recovers_on_its_own(hourly):
+    assert [len(hourly(0, a="x")), len(hourly(1, a="y")), len(hourly(2, a="y", b="y"))] == [1, 1, 1]
+    [recovery] = hourly(3, b="y")
+    assert "`a` in `shop` recovered" in recovery
+
+
+def test_a_dag_that_reports_no_success_has_each_failure_said(hourly):
+    assert [len(hourly(hour, None, a="x")) for hour in (0, 1)] == [1, 1]
+
+
+@pytest.mark.parametrize("status", [429, 500, 502, 504])
+def test_a_message_that_slack_cannot_take_is_sent_again(stack, slack, status):
+    stack.standins.catchers.slack_troubles += [Response(status=status, headers={"Retry-After": "0"})] * 3
+    BookshopSlackNotifier()(run_context("timed_out", {}, {}))
+    assert len(slack) == 1
+
+
+def test_the_stand_ins_console_renders_a_message_and_keeps_its_text_as_text(slack):
+    xcoms = {("a", -1, "bookshop_failure"): {"error": "<b>*x*</b>", "at": 1}}
+    BookshopSlackNotifier()(run_context("task_failure", {"a": "failed"}, xcoms))
+    html = as_html(slack[0]["text"])
+    assert html.startswith("🔴 <code>shop</code> failed")
+    assert "<b>Failed first:</b> <code>a</code>: <code>&lt;b&gt;*x*&lt;/b&gt;</code>" in html
+    assert html.endswith('<a href="http://localhost:8080/dags/shop/runs/run/tasks/a">Log</a>')
+    assert as_html("<javascript:x|y> <img src=x>") == "&lt;javascript:x|y&gt; &lt;img src=x&gt;"
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 import pytest
-from airflow.dag_processing.dagbag import DagBag
+from airflow.dag_processing.dagbag import BundleDagBag
 from airflow.sdk import BaseSensorOperator
 
 from bookshop import BookshopExportToWarehouseOperator, BookshopTableOperator
@@ -12,7 +12,7 @@ from bookshop_ingest.postgres.ddl import parse_ddl
 
 @pytest.fixture(scope="module")
 def dags(project):
-    bag = DagBag(project.root / "dags")
+    bag = BundleDagBag(project.root / "dags", bundle_path=project.root / "dags")
     assert bag.import_errors == {}
     assert len(bag.dags) >= 7
     return bag.dags

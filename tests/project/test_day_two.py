@@ -30,7 +30,7 @@ def test_a_feeds_life(db, s3, connections):
     assert (command(*undo, answer="y\n").returncode, db.rows("price", "prices")) == (0, [(1,)])
     assert s3.load(db, table=after).inserted == 1
     status = command("status")
-    assert (status.returncode, status.stdout.split()[-5], status.stdout.split()[-1]) == (0, "ok", "1")
+    assert (status.returncode, status.stdout.split()[-5], status.stdout.split()[-1]) == (0, "healthy", "1")
 
     db.run(NAMED["erase"])
     assert db.one("select count(*) from bookshop_meta.rejects where raw::text like '%CUSTOMER%'") == 0
@@ -44,7 +44,7 @@ def test_a_feeds_life(db, s3, connections):
     run(dag.tasks[0])
     db.run("update bookshop_meta.feeds set first_run_at = now() - interval '9 days'")
     status = command("status")
-    assert (status.returncode, "silent" in status.stdout) == (1, True)
+    assert (status.returncode, "late" in status.stdout) == (1, True)
 
 
 def test_the_dbt_snapshot_keeps_history(db, tmp_path):

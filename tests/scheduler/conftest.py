@@ -3,8 +3,11 @@
 import json
 from pathlib import Path
 
+import httpx
 import pytest
 
+from bookshop_local import packages
+from bookshop_plugins.urls import view_path
 from tests.support.airflow import Airflow
 from tests.support.database import Database
 
@@ -45,3 +48,28 @@ def warehouse(stack):
 @pytest.fixture
 def catchers(stack):
     return stack.standins.catchers
+
+
+@pytest.fixture
+def visit(airflow):
+    def get(view, user="admin", **query):
+        headers = {"Authorization": f"Bearer {airflow.token(user)}"} if user else {}
+        return httpx.get(f"{airflow.url}/{view_path(view, **query)}", headers=headers, timeout=30)
+
+    return get
+
+
+@pytest.fixture
+def browser(airflow):
+    """A tab that has logged in."""
+    from playwright.sync_api import sync_playwright
+
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=packages.program("chromium"), args=quiet)
+        tab = chromium.new_context(viewport={"width": 1360, "height": 760}).new_page()
+        tab.set_default_timeout(60_000)
+        tab.goto(airflow.url)
+        airflow.sign_in(tab)
+        tab.get_by_role("link", name="Dags").first.wait_for()
+        yield tab

@@ -1,14 +1,11 @@
 """The buttons and the Bookshop page, in a real Airflow and a real browser."""
 
 import csv
-import os
 from pathlib import Path
 
 import httpx
 import pytest
 
-from bookshop_local import packages
-from bookshop_plugins.urls import view_path
 from tests.support.airflow import run_id
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -29,33 +26,6 @@ def failed(airflow, stack):
     return runs
 
 
-@pytest.fixture
-def visit(airflow):
-    def get(view, user="admin", **query):
-        headers = {"Authorization": f"Bearer {airflow.token(user)}"} if user else {}
-        return httpx.get(f"{airflow.url}/{view_path(view, **query)}", headers=headers, timeout=30)
-
-    return get
-
-
-@pytest.fixture
-def browser(airflow):
-    """A tab that has logged in."""
-    from playwright.sync_api import sync_playwright
-
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=packages.program("chromium"), args=quiet)
-        tab = chromium.new_context(viewport={"width": 1360, "height": 760}).new_page()
-        tab.set_default_timeout(60_000)
-        tab.goto(airflow.url)
-        tab.locator("input[name=username]").fill("admin")
-        tab.locator("input[name=password]").fill(airflow.password)
-        tab.locator("button[type=submit]").click()
-        tab.get_by_role("link", name="Dags").first.wait_for()
-        yield tab
-
-
 def load_of(warehouse, dag_id):
     return warehouse.one("select max(load_id) from bookshop_meta.loads where dag_id = %s", [dag_id])
 
@@ -69,7 +39,7 @@ def test_from_a_red_task_to_its_rejected_row_and_the_csv(airflow, failed, browse
     browser.goto(f"{task_url}/details")
     browser.get_by_role("link", name="View in warehouse").click()
     page = browser.frame_locator("iframe")
-    page.get_by_role("link", name=f"Load {load_of(warehouse, 'bad_file')}").click()
+    page.get_by_role("link", name=f"Load {load_of(warehouse, 'bad_file')}").last.click()
     page.get_by_role("cell", name="812971060", exact=True).wait_for()
     page.get_by_role("cell", name=MARKUP, exact=True).wait_for()
 
@@ -87,31 +57,11 @@ def test_from_a_red_task_to_its_rejected_row_and_the_csv(airflow, failed, browse
     assert download() == rows
 
 
-@pytest.mark.parametrize("theme", ["light", "dark"])
-def test_each_view_follows_airflows_theme(airflow, failed, browser, warehouse, theme):
-    """Set SCREENSHOTS to a folder to keep a picture of each."""
-    browser.evaluate("theme => localStorage.setItem('theme', theme)", theme)
-    framed = "plugin/bookshop/bookshop"
-    views = {
-        "overview": "plugin/bookshop",
-        "table": f"{framed}/table?name=raw.supplier_prices",
-        "load": f"{framed}/load?id={load_of(warehouse, 'bad_file')}",
-        "task": f"dags/bad_file/runs/{run_id(failed['bad_file'])}/tasks/load/plugin/bookshop-loads",
-    }
-    for name, path in views.items():
-        browser.goto(f"{airflow.url}/{path}")
-        heading = browser.frame_locator("iframe").locator("h1")
-        assert heading.evaluate("h1 => getComputedStyle(h1).colorScheme") == theme
-        if folder := os.environ.get("SCREENSHOTS"):
-            browser.wait_for_timeout(1_000)
-            browser.screenshot(path=f"{folder}/{name}-{theme}.png")
-
-
 def test_every_route_is_closed_without_the_login(airflow, visit):
     from bookshop_plugins.page.app import create_app
 
     routes = [route.path.lstrip("/") for route in create_app().routes]
-    assert len(routes) == 5
+    assert len(routes) == 8
     assert {visit(route, user=None).status_code for route in routes} == {401}
     for app in ("bookshop", "bookshop-audit"):
         assert {httpx.get(f"{airflow.url}/{app}/{path}").status_code for path in ("docs", "openapi.json")} == {404}
@@ -122,8 +72,8 @@ def test_a_user_sees_only_the_loads_of_dags_that_they_may_read(failed, visit, wa
     views = [
         ("load", {"id": private}),
         ("rejects.csv", {"id": private}),
-        ("table", {"name": "raw.supplier_prices"}),
-        ("table", {"name": "raw.supplier_prices", "dag_id": "private_file"}),
+        ("table", {"name": "public.bad_file"}),
+        ("table", {"name": "public.bad_file", "dag_id": "private_file"}),
         ("task", {"dag_id": "private_file", "run_id": run_id(failed["private_file"]), "task_id": "load"}),
     ]
     for view, query in views:
@@ -135,14 +85,12 @@ def test_a_user_sees_only_the_loads_of_dags_that_they_may_read(failed, visit, wa
 def test_a_tables_loads_are_filtered_and_paged(failed, visit, warehouse):
     warehouse.run(
         "insert into bookshop_meta.loads (table_name, source, outcome, started_at, dag_id) "
-        "select 'raw.supplier_prices', 'old-' || n, 'skipped', now(), 'bad_file' from generate_series(1, 30) n"
+        "select 'public.bad_file', 'old-' || n, 'skipped', now(), 'bad_file' from generate_series(1, 30) n"
     )
-    first = visit("table", name="raw.supplier_prices", outcome="skipped").text
-    second = visit(
-        "table", name="raw.supplier_prices", outcome="skipped", before=load_of(warehouse, "bad_file") - 24
-    ).text
+    first = visit("table", name="public.bad_file", outcome="skipped").text
+    second = visit("table", name="public.bad_file", outcome="skipped", before=load_of(warehouse, "bad_file") - 24).text
     warehouse.run("delete from bookshop_meta.loads where source like 'old-%'")
-    assert [(text.count(">old-"), "Older" in text, "prices.csv" in text) for text in (first, second)] == [
+    assert [(text.count(">old-"), "Older" in text, "prices.csv</a>" in text) for text in (first, second)] == [
         (25, True, False),
         (5, False, False),
     ]
@@ -189,7 +137,7 @@ def test_the_backfills_form_says_that_its_days_are_out_of_order(airflow, browser
 def test_both_plugins_are_listed_with_all_their_parts(airflow):
     plugins = {plugin["name"]: plugin for plugin in airflow.call("GET", "plugins")["plugins"]}
     parts = ("macros", "timetables", "operator_extra_links", "external_views", "fastapi_apps", "listeners")
-    assert [len(plugins["bookshop"][part]) for part in parts] == [3, 1, 2, 2, 1, 2]
+    assert [len(plugins["bookshop"][part]) for part in parts] == [4, 1, 2, 2, 1, 2]
     assert [len(plugins["bookshop_audit"][part]) for part in parts] == [0, 0, 0, 0, 1, 1]
     assert airflow.call("GET", "plugins/importErrors")["import_errors"] == []
 

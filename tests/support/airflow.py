@@ -13,6 +13,11 @@ def run_id(run):
 class Airflow(AirflowCluster):
     """With what a user does in the UI. A run is its path in the REST API."""
 
+    def sign_in(self, tab):
+        tab.locator("input[name=username]").fill("admin")
+        tab.locator("input[name=password]").fill(self.password)
+        tab.locator("button[type=submit]").click()
+
     def states(self, run):
         return {
             task["task_id"] + (f"[{task['map_index']}]" if task["map_index"] >= 0 else ""): task["state"]

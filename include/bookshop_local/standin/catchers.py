@@ -17,15 +17,21 @@ LINEAGE_TOKEN = "stand-in-lineage-token"
 
 
 class Catchers:
-    """:attr lineage_status: decides the reply to an event, and may take its time"""
+    """
+    :attr slack_troubles: Slack's replies to the next messages, which it does not take
+    :attr lineage_status: decides the reply to an event, and may take its time
+    """
 
     def __init__(self) -> None:
         self.slack: list[dict[str, Any]] = []
+        self.slack_troubles: list[Response] = []
         self.mail: list[Message] = []
         self.lineage: list[dict[str, Any]] = []
         self.lineage_status: Callable[[dict[str, Any]], int] = lambda event: 202
 
     def respond_as_slack(self, request: Request) -> Response:
+        if self.slack_troubles:
+            return self.slack_troubles.pop(0)
         is_json = "json" in request.headers.get("Content-Type", "")
         message = json.loads(request.body) if is_json else dict(parse_qsl(request.body.decode()))
         self.slack.append({"path": request.path, **message})

@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 from html import escape
+from typing import Any
 
 from bookshop_local.standin.api import ShopApi
 from bookshop_local.standin.catchers import Catchers
+from bookshop_local.standin.slack_markup import as_html
 from bookshop_local.standin.web import Request, Response
 
 _SHOWN = 20
@@ -27,10 +29,14 @@ def respond_as_console(request: Request, api: ShopApi, catchers: Catchers) -> Re
     return _page(
         "Stand-in shop",
         _list("Exports", (f"{job.id}: {job.status}" for job in list(api.exports.jobs.values())[-_SHOWN:])),
-        _list("Slack", (f"{message.get('channel')}: {message.get('text')}" for message in catchers.slack[-_SHOWN:])),
+        "<h2>Slack</h2>" + "".join(map(_slack_message, catchers.slack[-_SHOWN:])),
         _list("Mail", (f"{mail['To']}: {mail['Subject']}" for mail in catchers.mail[-_SHOWN:])),
         _list(f"Lineage: {len(catchers.lineage):,} events", map(json.dumps, catchers.lineage[-_SHOWN:])),
     )
+
+
+def _slack_message(message: dict[str, Any]) -> str:
+    return f"<h3>{escape(str(message.get('channel')))}</h3><p>{as_html(str(message.get('text')))}</p>"
 
 
 def _list(heading: str, lines: Iterable[str]) -> str:
@@ -38,6 +44,6 @@ def _list(heading: str, lines: Iterable[str]) -> str:
 
 
 def _page(title: str, *sections: str, status: int = 200) -> Response:
-    style = "body{font-family:system-ui;margin:2em} pre{white-space:pre-wrap}"
+    style = "body{font-family:system-ui;margin:2em} pre{white-space:pre-wrap} code{background:#eee;padding:0 .2em}"
     html = f"<!doctype html><title>{escape(title)}</title><style>{style}</style><h1>{escape(title)}</h1>"
     return Response((html + "".join(sections)).encode(), status, content_type="text/html; charset=utf-8")

@@ -6,12 +6,9 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from airflow.models.dagrun import DagRun
-from airflow.models.taskinstance import TaskInstance
-from airflow.models.taskinstancehistory import TaskInstanceHistory
-from airflow.utils.session import create_session
 from sqlalchemy import Select, func, or_, select, tuple_
 
+from bookshop_plugins.airflow_internals import DagRun, TaskInstance, TaskInstanceHistory, create_session
 from bookshop_plugins.audit.events import Event, run_event, task_event
 
 # Shorter than delivered events are kept, so that a pruned event is not found again.

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 from bookshop import WAREHOUSE_CONN_ID
@@ -15,13 +16,16 @@ _MOST_NAMED = 8
 _ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "`": "'", "\n": " ", "\r": " "})
 
 
-def compose(dag_id: str, run_id: str, outcome: Outcome) -> str:
-    links = [f"<{airflow_url(run_path(dag_id, run_id))}|Run>"]
+def compose(dag_id: str, run_id: str, outcome: Outcome, failing_since: float | None = None) -> str:
+    """:param failing_since: for a reminder, when the failure was first reported"""
+    links = [_run_link(dag_id, run_id)]
     if task := (outcome.failures[0].task if outcome.failures else outcome.task):
         links.append(f"<{airflow_url(task_path(dag_id, run_id, task.task_id, task.map_index))}|Log>")
     lines, footer = [_headline(dag_id, run_id, outcome)], " · ".join(links)
 
     details = [*_failure_lines(outcome), *_receipt_lines(outcome)]
+    if failing_since:
+        details.insert(0, f"*Still failing,* since {datetime.fromtimestamp(failing_since, UTC):%Y-%m-%d %H:%M} UTC")
     room = LONGEST_MESSAGE - len(lines[0]) - len(footer) - 40
     for position, line in enumerate(details):
         if (room := room - len(line) - 1) < 0:
@@ -29,6 +33,20 @@ def compose(dag_id: str, run_id: str, outcome: Outcome) -> str:
             break
         lines.append(line)
     return "\n".join([*lines, footer])
+
+
+def compose_recovery(dag_id: str, run_id: str, tasks: Sequence[TaskRef]) -> str:
+    subject = f"{_names(tasks)} in {_code(dag_id)}" if tasks else _code(dag_id)
+    return f":white_check_mark: {subject} recovered (run {_code(run_id)})\n{_run_link(dag_id, run_id)}"
+
+
+def _run_link(dag_id: str, run_id: str) -> str:
+    return f"<{airflow_url(run_path(dag_id, run_id))}|Run>"
+
+
+def _names(tasks: Sequence[TaskRef]) -> str:
+    rest = f" and {len(tasks) - _MOST_NAMED:,} more" if len(tasks) > _MOST_NAMED else ""
+    return ", ".join(_code(task, 120) for task in tasks[:_MOST_NAMED]) + rest
 
 
 def _code(text: object, longest: int = 250) -> str:
@@ -56,8 +74,7 @@ def _failure_lines(outcome: Outcome) -> Iterator[str]:
         error = _code(first.error, 900) if first.error else "it left no error, so it may have been killed or marked"
         yield f"*Error:* {error}" if outcome.task else f"*Failed first:* {_code(first.task)}: {error}"
         if others:
-            rest = f" and {len(others) - _MOST_NAMED:,} more" if len(others) > _MOST_NAMED else ""
-            yield f"*Also failed:* {', '.join(_code(other.task, 80) for other in others[:_MOST_NAMED])}{rest}"
+            yield f"*Also failed:* {_names([other.task for other in others])}"
     elif not outcome.succeeded and outcome.reason:
         yield f"*Reason:* {_code(outcome.reason)}"
     if outcome.blocked:

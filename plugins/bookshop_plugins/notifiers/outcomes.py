@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from airflow.sdk import Context
@@ -18,11 +18,19 @@ _MOST_LOOKUPS = 200
 
 @dataclass(frozen=True)
 class TaskRef:
+    """:param label: what a mapped task works on, such as its feed. Without one, it goes by its index."""
+
     task_id: str
     map_index: int = -1
+    label: str | None = None
 
     def __str__(self) -> str:
-        return self.task_id if self.map_index < 0 else f"{self.task_id}[{self.map_index}]"
+        return self.task_id if self.map_index < 0 else f"{self.task_id}[{self.label or self.map_index}]"
+
+    def is_same_work(self, other: TaskRef) -> bool:
+        """Between two runs, an index may come to stand for other work."""
+        is_same = self.label == other.label if self.label and other.label else self.map_index == other.map_index
+        return self.task_id == other.task_id and is_same
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,7 @@ class Outcome:
     will_retry: bool = False
     reason: str | None = None
     failures: Sequence[Failure] = ()
+    successes: Sequence[TaskRef] = ()
     blocked: int = 0
     receipts: Mapping[TaskRef, dict[str, Any]] = field(default_factory=dict)
     is_complete: bool = True
@@ -58,6 +67,12 @@ def instance_of(context: Context) -> Any:
     return context.get("task_instance") or context.get("ti")
 
 
+def label_of(instance: Any) -> str | None:
+    """What the task's `map_index_template` gives or, for a load without one, what it reads."""
+    label = getattr(instance, "rendered_map_index", None) or getattr(getattr(instance, "task", None), "reads", None)
+    return label if isinstance(label, str) else None
+
+
 def plain_outcome(context: Context) -> Outcome:
     """What the context says by itself, without asking Airflow."""
     if "reason" in context:  # Only a DAG's callback has one.
@@ -65,6 +80,7 @@ def plain_outcome(context: Context) -> Outcome:
     instance, error = instance_of(context), context.get("exception")
     index, state = getattr(instance, "map_index", -1), getattr(instance, "state", None)
     task = TaskRef(str(getattr(instance, "task_id", "unknown task")), index if isinstance(index, int) else -1)
+    task = replace(task, label=label_of(instance))
     if state == "success" and not error:
         return Outcome(succeeded=True, task=task, is_complete=False)
     failure = Failure(task, error_line(error) if error else None)
@@ -74,26 +90,29 @@ def plain_outcome(context: Context) -> Outcome:
 def full_outcome(context: Context, plain: Outcome) -> Outcome:
     instance = instance_of(context)
     if plain.task:
-        return Outcome(True, plain.task, receipts=_receipts(instance, [plain.task])) if plain.succeeded else plain
+        if not plain.succeeded:
+            return plain
+        return Outcome(True, plain.task, successes=[plain.task], receipts=_receipts(instance, [plain.task]))
 
     dag = context["dag"]
-    states = dict(_states(instance, dag.task_dict))
+    states, loads = {}, []
+    for task, state in _states(instance, dag.task_dict):
+        if state in ("success", "failed") and _is_load(dag.task_dict[task.task_id]):
+            task = _labelled(instance, task)
+            loads.append(task)
+        states[task] = state
     failed = [task for task, state in states.items() if state == "failed"]
-    failures = [Failure(task, **(_pull(instance, task, FAILURE_XCOM) or {})) for task in failed[:_MOST_LOOKUPS]]
+    failures = [_failure(instance, task) for task in failed[:_MOST_LOOKUPS]]
     failures += map(Failure, failed[_MOST_LOOKUPS:])
     # A killed task leaves no time, but it failed before anything downstream of it did.
     failed_ids = {task.task_id for task in failed}
     later = {each for task_id in failed_ids for each in dag.task_dict[task_id].get_flat_relative_ids(upstream=False)}
     failures.sort(key=lambda failure: (failure.task.task_id in later, failure.at))
-    loads = [
-        task
-        for task, state in states.items()
-        if state in ("success", "failed") and _is_load(dag.task_dict[task.task_id])
-    ]
     return Outcome(
         succeeded=plain.succeeded,
         reason=plain.reason,
         failures=failures,
+        successes=[task for task, state in states.items() if state == "success"],
         blocked=sum(state == "upstream_failed" for state in states.values()),
         receipts=_receipts(instance, loads),
     )
@@ -107,6 +126,17 @@ def _states(instance: Any, task_ids: Mapping[str, Any]) -> Iterator[tuple[TaskRe
             yield TaskRef(key), state
         elif task_id in task_ids:
             yield TaskRef(task_id, int(index)), state
+
+
+def _labelled(instance: Any, load: TaskRef) -> TaskRef:
+    if load.map_index < 0:
+        return load
+    return replace(load, label=(_pull(instance, load, TARGET_XCOM) or {}).get("label"))
+
+
+def _failure(instance: Any, task: TaskRef) -> Failure:
+    kept = _pull(instance, task, FAILURE_XCOM) or {}
+    return Failure(replace(task, label=task.label or kept.get("label")), kept.get("error"), kept.get("at", math.inf))
 
 
 def _is_load(task: Any) -> bool:

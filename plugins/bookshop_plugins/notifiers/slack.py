@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import copy
+import time
 from collections.abc import Sequence
 
 from airflow.sdk import BaseNotifier, Context
 
-from bookshop_plugins.notifiers.message import compose
-from bookshop_plugins.notifiers.outcomes import full_outcome, instance_of, plain_outcome
+from bookshop_plugins.notifiers import repeats
+from bookshop_plugins.notifiers.message import compose, compose_recovery
+from bookshop_plugins.notifiers.outcomes import Outcome, full_outcome, instance_of, plain_outcome
 
 
 class BookshopSlackNotifier(BaseNotifier):
     """Tells a channel how a run or a task ended. Use it as any success or failure callback.
+
+    Where it is both, a failure that goes on is repeated only once a day, and its end is reported.
 
     :param slack_conn_id: a webhook's connection. Slack ties an app's webhook to one channel, so each needs its own.
     :param channel: where the message goes, for a webhook that lets its sender choose
@@ -50,17 +54,48 @@ class BookshopSlackNotifier(BaseNotifier):
         rendered.notify(context)
 
     def notify(self, context: Context) -> None:
-        from airflow.providers.slack.hooks.slack_webhook import SlackWebhookHook
+        from bookshop_plugins.notifiers.webhook import post  # Each parse of a DAG would pay for Slack's client.
 
         outcome = plain_outcome(context)
         try:
             outcome = full_outcome(context, outcome)
         except Exception:
             self.log.exception("The run's details could not be had; sending a plain message")
-        if self.only_with_rejects and outcome.succeeded and outcome.is_complete and not outcome.rejected:
-            return
         instance = instance_of(context)
-        dag_id = self.dag_id or getattr(context.get("dag") or instance, "dag_id", "unknown DAG")
-        run_id = self.run_id or context.get("run_id") or getattr(instance, "run_id", "unknown")
-        hook = SlackWebhookHook(slack_webhook_conn_id=self.slack_conn_id)
-        hook.send(text=compose(str(dag_id), str(run_id), outcome), channel=self.channel)
+        dag_id = str(self.dag_id or getattr(context.get("dag") or instance, "dag_id", "unknown DAG"))
+        run_id = str(self.run_id or context.get("run_id") or getattr(instance, "run_id", "unknown"))
+        key = f"bookshop_alerts.{dag_id}" + (f".{outcome.task}" if outcome.task else "")
+        said = self._recall(key) if _will_hear_of_recovery(context, outcome) else None
+        own = repeats.Channel(self.slack_conn_id, self.channel)
+        decision = repeats.decide(outcome, own, said or [], time.time())
+
+        is_clean = outcome.succeeded and outcome.is_complete and not outcome.rejected
+        if not decision.is_due:
+            self.log.info("%s has heard of this failure within the last day", self.channel)
+        elif not (self.only_with_rejects and is_clean):
+            post(own.conn_id, own.name, compose(dag_id, run_id, outcome, decision.failing_since))
+        # A recovery goes to whoever heard of the failure, which need not be this notifier's channel.
+        for channel in dict.fromkeys(each.channel for each in decision.recovered):
+            tasks = [each.task for each in decision.recovered if each.channel == channel and each.task]
+            post(channel.conn_id, channel.name, compose_recovery(dag_id, run_id, tasks))
+        if said is not None and said != list(decision.standing):
+            repeats.remember(key, decision.standing)
+
+    def _recall(self, key: str) -> list[repeats.Said] | None:
+        try:
+            return repeats.recall(key)
+        except Exception:
+            self.log.exception("What was said before could not be read; sending the message all the same")
+            return None
+
+
+def has_notifier(callbacks: object) -> bool:
+    """Whether a DAG's or a task's callbacks, be they one or a list, include this notifier."""
+    listed = callbacks if isinstance(callbacks, list | tuple) else [callbacks]
+    return any(isinstance(each, BookshopSlackNotifier) for each in listed)
+
+
+def _will_hear_of_recovery(context: Context, outcome: Outcome) -> bool:
+    """Without a callback for success, a failure that has come back could not be told from one that never left."""
+    owner = context.get("task") if outcome.task else context.get("dag")
+    return has_notifier(getattr(owner, "on_success_callback", None)) and not outcome.will_retry

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from airflow.api_fastapi.app import get_auth_manager
-from airflow.api_fastapi.core_api.security import get_user
 from airflow.sdk.exceptions import AirflowNotFoundException
 from fastapi import Depends
+from psycopg.errors import QueryCanceled
 
 from bookshop import WAREHOUSE_CONN_ID, BookshopWarehouseHook
 from bookshop_ingest.errors import LoadError, Outage
-from bookshop_ingest.postgres.database import Warehouse, translated_errors
+from bookshop_ingest.postgres.database import translated_errors
 from bookshop_ingest.postgres.ledger import schema
-from bookshop_plugins.page.queries import Ledger, Reader
+from bookshop_plugins.airflow_internals import get_auth_manager, get_user
+from bookshop_plugins.page.queries import Ledger
 
-# Short, since each waiting request holds a thread that the rest of the UI shares.
+# This is short, since each waiting request holds a thread that the rest of the UI shares.
 _CONNECT_SECONDS = 2
 
 
@@ -31,49 +31,58 @@ class Notice(Exception):
 
 @dataclass(frozen=True)
 class Visit:
+    """One request, by a user who has logged in, for one warehouse."""
+
     user: Any
     conn_id: str
 
+    @property
+    def may_see_connections(self) -> bool:
+        return bool(get_auth_manager().is_authorized_connection(method="GET", user=self.user))
+
+    def readable_dag_ids(self) -> list[str]:
+        """A load from the command line has no DAG, and so the empty id. Whoever may see connections may see it."""
+        return [*get_auth_manager().get_authorized_dag_ids(user=self.user), *[""] * self.may_see_connections]
+
     @contextmanager
     def ledger(self) -> Iterator[Ledger]:
-        manager = get_auth_manager()
-        # A load from the command line has no DAG. Whoever may see the warehouse's connection may see it.
-        reader = Reader(
-            manager.get_authorized_dag_ids(user=self.user),
-            manager.is_authorized_connection(method="GET", user=self.user),
-        )
-        if not (reader.dag_ids or reader.sees_loose_loads):
+        if not (dag_ids := self.readable_dag_ids()):
             raise Notice(403, "Nothing to show", "You may not read any DAG, and so none of their loads.")
+        hook = self._hook()
+        # The id comes from the URL, so a plain PostgreSQL connection counts only once it has shown a ledger.
+        is_warehouse = self.conn_id == WAREHOUSE_CONN_ID or hook.connection.conn_type == hook.conn_type
         try:
-            with self._warehouse().connect() as connection, translated_errors("Reading the ledger"):
+            warehouse = hook.warehouse.with_parameters(connect_timeout=_CONNECT_SECONDS, tcp_user_timeout=10_000)
+            with warehouse.connect() as connection, translated_errors("Reading the ledger"):
                 if not schema.upgrade_if_present(connection):
-                    raise Notice(
-                        200,
-                        "Nothing has been loaded yet",
-                        "The warehouse is empty. Run a DAG, and its loads will appear here.",
-                    )
+                    text = "The warehouse is empty. Run a DAG, and its loads will appear here."
+                    raise Notice(200, "Nothing has been loaded yet", text) if is_warehouse else self._no_warehouse()
                 with connection.transaction():
                     connection.execute(
                         "set transaction read only; set local statement_timeout = '15s'; set local jit = off"
                     )
-                    yield Ledger(connection, reader)
+                    try:
+                        yield Ledger(connection, dag_ids)
+                    except QueryCanceled:
+                        raise Notice(
+                            503, "That took too long", "Try again, with fewer days if it is a search."
+                        ) from None
         except LoadError as error:
+            if not (is_warehouse or self.may_see_connections):
+                raise self._no_warehouse() from None
             title = "The warehouse is not answering" if isinstance(error, Outage) else "The ledger cannot be read"
-            raise Notice(503, title, error.headline) from None
+            raise Notice(503, title, str(error) if self.may_see_connections else error.headline) from None
 
-    def _warehouse(self) -> Warehouse:
+    def _hook(self) -> BookshopWarehouseHook:
         hook = BookshopWarehouseHook(self.conn_id)
-        try:
-            # The id comes from the URL, and must not open just any database.
-            if self.conn_id == WAREHOUSE_CONN_ID or hook.connection.conn_type == hook.conn_type:
-                return hook.warehouse.with_parameters(connect_timeout=_CONNECT_SECONDS, tcp_user_timeout=10_000)
-        except AirflowNotFoundException:
-            pass
-        raise Notice(
-            404,
-            "No such warehouse",
-            f"The page needs {self.conn_id} to be a connection of the type Bookshop warehouse.",
-        )
+        with suppress(AirflowNotFoundException):
+            if hook.connection.conn_type in (hook.conn_type, "postgres") or self.conn_id == WAREHOUSE_CONN_ID:
+                return hook
+        raise self._no_warehouse()
+
+    def _no_warehouse(self) -> Notice:
+        text = f"The page needs {self.conn_id} to be a PostgreSQL connection that Bookshop has loaded into."
+        return Notice(404, "No such warehouse", text)
 
 
 def _visit(user: Annotated[Any, Depends(get_user)], warehouse: str = WAREHOUSE_CONN_ID) -> Visit:

@@ -1,8 +1,7 @@
-"""What the page reads. Each query costs the same however long the ledger grows."""
+"""What the page reads of the ledger, as far as one reader may see it."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -10,12 +9,11 @@ from psycopg.rows import dict_row
 
 from bookshop_ingest.limits import ROWS_PER_PART
 from bookshop_ingest.postgres.database import Connection
+from bookshop_ingest.postgres.ledger.status import MOST_COUNTED
 
 Row: TypeAlias = dict[str, Any]
 
 PAGE_SIZE = 25
-# Counting stops here, since a backlog can be any size.
-MOST_COUNTED = 10_000
 OUTCOME_FILTERS = {
     "success": "outcome = 'success'",
     "rejects": "rejected > 0",
@@ -23,97 +21,123 @@ OUTCOME_FILTERS = {
     "failed": "outcome = 'failed'",
     "skipped": "outcome = 'skipped'",
 }
-
-
-@dataclass(frozen=True)
-class Reader:
-    """Whose loads a user may see.
-
-    :param sees_loose_loads: also those from outside any DAG that Airflow knows
-    """
-
-    dag_ids: Collection[str]
-    sees_loose_loads: bool
-
-    def may_see(self, dag_id: str | None) -> bool:
-        return dag_id in self.dag_ids if dag_id else self.sees_loose_loads
+VISIBLE = "coalesce(dag_id, '') = any(%(dag_ids)s)"
+# Cells are cut one character past what is shown, so that the view can tell that they were.
+LONGEST_VALUE, LONGEST_ROW = 200, 600
+REJECT_COLUMNS = f"""
+    part, part_number * {ROWS_PER_PART} + row_number as place, row_number, cause, column_name, reason, closed_by,
+    left(value, {LONGEST_VALUE + 1}) as value, left(raw::text, {LONGEST_ROW + 1}) as raw
+"""
 
 
 @dataclass(frozen=True)
 class Ledger:
-    """The ledger as one reader may see it."""
+    """:param dag_ids: the DAGs whose runs the reader may see. The empty id stands for runs outside Airflow."""
 
     connection: Connection
-    reader: Reader
+    dag_ids: list[str]
 
-    def statuses(self, table: str | None = None) -> list[Row]:
-        """A row for each table and DAG: its last load, and its rows by day."""
-        rows = self._rows(
-            """
-            select load.*, status.last_success_at, status.rows_by_day
-            from bookshop_meta.table_status status
-            cross join lateral (select * from bookshop_meta.loads where load_id = last_load_id limit 1) load
-            where %(table)s::text is null or status.table_name = %(table)s
-            order by status.table_name, last_load_id desc
+    def rows(self, query: str, **parameters: Any) -> list[Row]:
+        cursor = self.connection.cursor(row_factory=dict_row)
+        return cursor.execute(query.encode(), {"dag_ids": self.dag_ids, **parameters}).fetchall()
+
+    def first(self, query: str, **parameters: Any) -> Row | None:
+        return next(iter(self.rows(query, **parameters)), None)
+
+    def table_totals(self, table: str | None = None) -> list[Row]:
+        """A row for each table and DAG, with its last success and its rows by day."""
+        return self.rows(
+            f"""
+            select * from bookshop_meta.table_status
+            where {VISIBLE} and table_name = coalesce(%(table)s, table_name) order by table_name, dag_id
             """,
             table=table,
         )
-        return [row for row in rows if self.reader.may_see(row["dag_id"])]
 
-    def loads(self, table: str, dag_ids: list[str], *, outcome: str, source: str, before: int | None) -> list[Row]:
-        """The newest loads of these DAGs, and one more if there is another page."""
+    def has_loads(self, table: str) -> bool:
+        """Whether any DAG has loaded the table, be it one that the reader may not see."""
+        return bool(self.rows("select 1 from bookshop_meta.table_status where table_name = %(table)s", table=table))
+
+    def loads(self, dag_ids: list[str], *, outcome: str = "", before: int = 0, **equal: object) -> list[Row]:
+        """The newest loads of these DAGs, and one more if there is another page.
+
+        :param equal: the values that columns of the ledger must have
+        """
         conditions = [
-            OUTCOME_FILTERS.get(outcome),
-            "source = %(source)s" if source else None,
-            "load_id < %(before)s" if before else None,
+            *(f"{column} = %({column})s" for column, value in equal.items() if value),
+            OUTCOME_FILTERS.get(outcome, "true"),
+            "load_id < %(before)s" if before else "true",
         ]
-        return self._rows(
+        return self.rows(
             f"""
-            select load.* from unnest(%(dag_ids)s::text[]) as dag (id)
+            select load.* from unnest(%(chosen)s::text[]) as dag (id)
             cross join lateral (
-                select * from bookshop_meta.loads
-                where table_name = %(table)s and coalesce(dag_id, '') = dag.id
-                {"".join(f" and {condition}" for condition in conditions if condition)}
+                select * from bookshop_meta.loads where coalesce(dag_id, '') = dag.id and {" and ".join(conditions)}
                 order by load_id desc limit {PAGE_SIZE + 1}
             ) load
             order by load_id desc limit {PAGE_SIZE + 1}
             """,
-            table=table,
-            dag_ids=[dag_id for dag_id in dag_ids if self.reader.may_see(dag_id)],
-            source=source,
+            chosen=sorted(set(dag_ids) & set(self.dag_ids)),
             before=before,
+            **equal,
         )
 
-    def task_loads(self, dag_id: str, run_id: str, task_id: str, map_index: int, before: int | None) -> list[Row]:
-        if not self.reader.may_see(dag_id):
-            return []
-        return self._rows(
+    def load(self, load_id: int) -> Row | None:
+        return self.first(f"select * from bookshop_meta.loads where load_id = %(id)s and {VISIBLE}", id=load_id)
+
+    def run(self, feed_run_id: int) -> Row | None:
+        query = f"select * from bookshop_meta.feed_runs where feed_run_id = %(id)s and {VISIBLE}"
+        return self.first(query, id=feed_run_id)
+
+    def task_runs(self, dag_id: str, run_id: str, task_id: str, map_index: int) -> list[Row]:
+        """The feed runs of all the task's tries, the newest first."""
+        return self.rows(
             f"""
-            select * from bookshop_meta.loads
+            select * from bookshop_meta.feed_runs
             where (dag_id, run_id, task_id, map_index) = (%(dag_id)s, %(run_id)s, %(task_id)s, %(map_index)s)
-            {"and load_id < %(before)s" if before else ""}
-            order by load_id desc limit {PAGE_SIZE + 1}
+              and {VISIBLE}
+            order by feed_run_id desc limit {PAGE_SIZE}
             """,
             dag_id=dag_id,
             run_id=run_id,
             task_id=task_id,
             map_index=map_index,
-            before=before,
         )
 
-    def load(self, load_id: int) -> Row | None:
-        rows = self._rows("select * from bookshop_meta.loads where load_id = %(id)s", id=load_id)
-        return next((row for row in rows if self.reader.may_see(row["dag_id"])), None)
+    def open_problems(self, feed_ids: list[int]) -> list[Row]:
+        """The refusals and failures that are not over: the last of each source."""
+        return self.rows(
+            f"""
+            select distinct on (feed_id, source) * from bookshop_meta.loads
+            where feed_id = any(%(feed_ids)s) and outcome in ('refused', 'failed') and ended_by is null and {VISIBLE}
+            order by feed_id, source, load_id desc limit {PAGE_SIZE + 1}
+            """,
+            feed_ids=feed_ids,
+        )
+
+    def fate(self, problem: Row) -> Row:
+        """What has become of a refusal or a failure since.
+
+        `again` is the open problem that repeats it. If there is none, it is over: `load` is the load of the same
+        source that ended it, and `run` the run that did.
+        """
+        same_source = "table_name = %(table_name)s and source = %(source)s and feed_id = %(feed_id)s"
+        later = f"select * from bookshop_meta.loads where {same_source} and load_id >= %(load_id)s and {VISIBLE}"
+        mended = self.first(f"{later} and outcome in ('success', 'skipped') order by load_id limit 1", **problem)
+        if mended:
+            return {"again": None, "load": mended, "run": None}
+        last = self.first(f"{later} order by load_id desc limit 1", **problem) or problem
+        if last["ended_by"] is None:
+            return {"again": last, "load": None, "run": None}
+        return {"again": None, "load": None, "run": self.run(last["ended_by"])}
 
     def rejects(self, load: Row, causes: list[int], *, after: int, limit: int) -> list[Row]:
         """The first rejects of each cause."""
-        return self._rows(
+        return self.rows(
             f"""
             select reject.* from unnest(%(causes)s::integer[]) as sought (cause)
             cross join lateral (
-                select part, part_number * {ROWS_PER_PART} + row_number as place, row_number, cause,
-                       column_name, left(value, 200) as value, reason, left(raw::text, 600) as raw
-                from bookshop_meta.rejects
+                select {REJECT_COLUMNS} from bookshop_meta.rejects
                 where load_id = %(id)s and cause = sought.cause and (part_number, row_number) > (%(part)s, %(row)s)
                 order by part_number, row_number limit %(limit)s
             ) reject
@@ -127,7 +151,7 @@ class Ledger:
 
     def audit_backlog(self) -> dict[str, Row]:
         """For pending and set-aside events: how many, and the oldest."""
-        rows = self._rows(
+        rows = self.rows(
             f"""
             select sought.state, oldest.stored_at, oldest.last_error, (
                 select count(*) from (
@@ -145,8 +169,5 @@ class Ledger:
         return {row["state"]: row for row in rows}
 
     def last_sweep(self) -> Any:
-        rows = self._rows("select swept_until from bookshop_meta.audit_relay")
-        return rows[0]["swept_until"] if rows else None
-
-    def _rows(self, query: str, **parameters: Any) -> list[Row]:
-        return self.connection.cursor(row_factory=dict_row).execute(query.encode(), parameters).fetchall()
+        relay = self.first("select swept_until from bookshop_meta.audit_relay")
+        return relay and relay["swept_until"]

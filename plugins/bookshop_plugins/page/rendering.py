@@ -11,11 +11,13 @@ from typing import Any
 import jinja2
 from fastapi.responses import HTMLResponse
 
-from bookshop_ingest.postgres.ledger.expiry import KEPT_DAYS
+from bookshop import WAREHOUSE_CONN_ID
+from bookshop_ingest.postgres.ledger.expiry import KEPT_DAYS, UNDO_DAYS
 from bookshop_ingest.postgres.ledger.loads import CHART_DAYS
+from bookshop_ingest.postgres.ledger.status import MOST_COUNTED
 from bookshop_ingest.receipt import COUNTS
 from bookshop_plugins import urls
-from bookshop_plugins.page.queries import MOST_COUNTED, OUTCOME_FILTERS, PAGE_SIZE
+from bookshop_plugins.page.queries import LONGEST_ROW, LONGEST_VALUE, OUTCOME_FILTERS, PAGE_SIZE
 
 
 def _ago(moment: datetime) -> str:
@@ -52,18 +54,25 @@ _templates.filters |= {
 _templates.globals |= {
     "COUNTS": COUNTS,
     "KEPT_DAYS": KEPT_DAYS,
+    "LONGEST_ROW": LONGEST_ROW,
+    "LONGEST_VALUE": LONGEST_VALUE,
     "MOST_COUNTED": MOST_COUNTED,
     "OUTCOMES": list(OUTCOME_FILTERS),
     "PAGE_SIZE": PAGE_SIZE,
+    "UNDO_DAYS": UNDO_DAYS,
+    "undo_horizon": lambda: datetime.now(UTC) - timedelta(days=UNDO_DAYS),
+    "sign_in_url": urls.sign_in_path,
 }
 
 
-def render(template: str, warehouse: str, status: int = 200, **values: Any) -> HTMLResponse:
+def render(template: str, warehouse: str, status: int = 200, /, **values: Any) -> HTMLResponse:
     nonce, root = secrets.token_urlsafe(16), urls.airflow_path("")
     html = _templates.get_template(f"{template}.html").render(
         values,
         nonce=nonce,
         warehouse=warehouse,
+        is_other_warehouse=warehouse != WAREHOUSE_CONN_ID,
+        repair_url=f"{root}dags/bookshop_repair",
         view=lambda view, /, **query: root + urls.view_path(view, warehouse, **query),
         task_url=lambda load: root + urls.task_path(load["dag_id"], load["run_id"], load["task_id"], load["map_index"]),
     )

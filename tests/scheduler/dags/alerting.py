@@ -1,14 +1,16 @@
-import runpy
-from pathlib import Path
-
+from airflow.providers.smtp.notifications.smtp import SmtpNotifier
 from airflow.sdk import DAG, task
-from airflow.sdk.definitions._internal.contextmanager import DagContext
 
-# The very callbacks of bookshop_daily.
-daily = runpy.run_path(str(Path(__file__).parents[3] / "dags/bookshop_daily.py"))["marts"].dag
-DagContext.autoregistered_dags.clear()  # Or this file would define that DAG a second time.
+from bookshop_plugins.notifiers import BookshopSlackNotifier
 
-with DAG("middle_fails", schedule=None, on_failure_callback=daily.on_failure_callback):
+ALERTS = [
+    BookshopSlackNotifier(),
+    SmtpNotifier(
+        to="data-alerts@example.com", subject="{{ dag.dag_id }} failed", html_content="The run {{ run_id | e }}"
+    ),
+]
+
+with DAG("middle_fails", schedule=None, on_failure_callback=ALERTS):
 
     @task
     def step(error):

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 from airflow.sdk import DAG, task
 
-from bookshop import BookshopApiToWarehouseOperator, BookshopExportToWarehouseOperator, BookshopFilesToWarehouseOperator
+from bookshop import BookshopApiToWarehouseOperator, BookshopExportToWarehouseOperator
 
 ENDINGS = ["cleared", "marked", "timeout", "execution_timeout", "failed"]
 
@@ -21,12 +21,6 @@ for deferrable, own_endings in {True: ["ready"], False: ["terminated", "retried"
                 retries=int(ending in ("retried", "waiting")),
                 retry_delay=timedelta(seconds=600 if ending == "waiting" else 1),
             )
-
-for dag_id in ("bad_file", "private_file"):
-    with DAG(dag_id, schedule=None):
-        BookshopFilesToWarehouseOperator(
-            task_id="load", prefix=f"tests/{dag_id}/", table="load_supplier_prices.sql", retries=3
-        )
 
 with DAG("links", schedule=None, params={"name": "a b&c"}):
 

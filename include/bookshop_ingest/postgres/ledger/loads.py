@@ -35,11 +35,12 @@ def record(connection: Connection, task: Task, entry: dict[str, Any]) -> None:
     entry = {**entry, **asdict(task)}
     entry |= {name: Jsonb(entry[name]) for name in _JSON_COLUMNS if entry.get(name) is not None}
     placeholders = ", ".join(f"%({name})s" for name in entry)
+    of_table = "from bookshop_meta.tables where table_id = %(table_id)s"
     connection.execute(
         f"""
         with load as (
-            insert into bookshop_meta.loads ({", ".join(entry)}, writers)
-            values ({placeholders}, (select sign_writers from bookshop_meta.tables where table_id = %(table_id)s))
+            insert into bookshop_meta.loads ({", ".join(entry)}, writers, places)
+            values ({placeholders}, (select sign_writers {of_table}), (select sign_places {of_table}))
             returning *, (finished_at at time zone 'UTC')::date as day
         )
         insert into bookshop_meta.table_status as status
@@ -202,8 +203,10 @@ def same_refusal(connection: Connection, entry: dict[str, Any]) -> int | None:
         select holder.load_id from bookshop_meta.loads as refusal
         join bookshop_meta.loads as holder on holder.load_id = coalesce(refusal.rejects_load_id, refusal.load_id)
         where refusal.outcome = 'refused' and refusal.ended_by is null and holder.has_rejects
-          and (refusal.feed_id, refusal.source, refusal.etag, refusal.error, refusal.reject_causes)
-            = (%(feed_id)s, %(source)s, %(etag)s, %(error)s, %(causes)s)
+          and (refusal.feed_id, refusal.source, refusal.etag, refusal.reject_causes)
+            = (%(feed_id)s, %(source)s, %(etag)s, %(causes)s)
+          -- A guard's refusal names its own load.
+          and replace(refusal.error, 'accept ' || refusal.load_id, 'accept ' || %(load_id)s) = %(error)s
         limit 1
         """,
         entry | {"causes": Jsonb(entry["reject_causes"])},

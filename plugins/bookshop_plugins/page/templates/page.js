@@ -17,4 +17,17 @@ if (window.parent !== window) {
       outerLink.remove();
     }
   });
+  // The UI does not send its frame back to the start when the sidebar's button is pressed, so the frame does.
+  const whileShown = new AbortController();
+  window.addEventListener("pagehide", () => whileShown.abort());
+  outer.addEventListener(
+    "click",
+    (event) => {
+      const opensElsewhere = event.ctrlKey || event.metaKey || event.shiftKey;
+      if (event.target.closest("a[href$='/plugin/bookshop']") && !opensElsewhere) {
+        location.replace(document.getElementById("overview").href);
+      }
+    },
+    { capture: true, signal: whileShown.signal },
+  );
 }

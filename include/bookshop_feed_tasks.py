@@ -1,0 +1,77 @@
+"""Turns the entries of `dags/bookshop_feeds.py` into tasks."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from datetime import timedelta
+from difflib import get_close_matches
+from typing import Any
+
+from airflow.sdk import Asset, BaseOperator
+
+from bookshop import (
+    BookshopApiToWarehouseOperator,
+    BookshopFilesToWarehouseOperator,
+    BookshopLoadOperator,
+)
+from bookshop_ingest.errors import Refusal
+from bookshop_ingest.options import Options
+
+_LONGEST_WAIT = timedelta(hours=4)
+
+
+def load_tasks(feeds: Mapping[str, Mapping[str, Any]]) -> dict[str, BookshopLoadOperator]:
+    """A task `load_<name>` for each feed, by the feed's name. Call it within a DAG.
+
+    A feed has the arguments of its operator: the API's if it has an `endpoint`, and the files' if it has a `prefix`.
+    `wait_for` is a pattern for a file under the prefix, which a task `wait_for_<name>` awaits first.
+    A mistake in an entry raises here, so that Airflow shows it as an import error.
+    """
+    loads = {}
+    for name, entry in feeds.items():
+        try:
+            loads[name] = _load_task(name, dict(entry))
+        except (Refusal, TypeError, ValueError) as error:
+            raise ValueError(f"The feed {name!r} is not right: {error}") from None
+    return loads
+
+
+def _load_task(name: str, arguments: dict[str, Any]) -> BookshopLoadOperator:
+    if ("endpoint" in arguments) == ("prefix" in arguments):
+        raise Refusal('give it either an "endpoint", for an API, or a "prefix", for files')
+    is_api = "endpoint" in arguments
+    operator = BookshopApiToWarehouseOperator if is_api else BookshopFilesToWarehouseOperator
+    _refuse_unknown(arguments, operator, [] if is_api else ["wait_for"])
+    awaited = arguments.pop("wait_for", None)
+    load = operator(task_id=f"load_{name}", **arguments)
+    Options.of(load)
+    load.add_outlets(Asset(table) for table in load.written_tables())
+    if awaited:
+        _wait_task(name, load.conn_id, arguments["prefix"] + awaited) >> load
+    return load
+
+
+def _refuse_unknown(arguments: Mapping[str, Any], operator: type[BaseOperator], more: list[str]) -> None:
+    constructors = [vars(base)["__init__"] for base in operator.__mro__ if "__init__" in vars(base)]
+    known = {*more, *(name for each in constructors for name in inspect.signature(each).parameters)}
+    for name in arguments.keys() - known:
+        similar = get_close_matches(name, known, n=1)
+        remedy = f"did you mean {similar[0]!r}?" if similar else "docs/reference.md lists them"
+        raise Refusal(f"{operator.__name__} has no option {name!r}; {remedy}")
+
+
+def _wait_task(name: str, conn_id: str, key: str) -> BaseOperator:
+    from airflow.providers.amazon.aws.sensors.s3 import S3KeySensor  # It is slow to import, and few DAGs wait.
+
+    return S3KeySensor(
+        task_id=f"wait_for_{name}",
+        aws_conn_id=conn_id,
+        bucket_name=None if key.startswith("s3://") else f"{{{{ macros.bookshop.bucket({conn_id!r}) }}}}",
+        bucket_key=key,
+        wildcard_match=True,
+        deferrable=True,
+        poke_interval=60,
+        timeout=_LONGEST_WAIT,
+        retries=0,  # Each retry would wait the whole time again.
+    )

@@ -1,0 +1,187 @@
+"""The page's routes. Each needs Airflow's login."""
+
+from contextlib import suppress
+from dataclasses import replace
+from datetime import date
+from itertools import groupby
+from tempfile import SpooledTemporaryFile
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query
+from fastapi.responses import Response, StreamingResponse
+from pydantic import BeforeValidator
+from starlette.background import BackgroundTask
+
+from bookshop_ingest.errors import Refusal
+from bookshop_ingest.limits import MIB
+from bookshop_ingest.postgres.catalogue import read_table
+from bookshop_ingest.postgres.ledger.reject_report import rejects_csv
+from bookshop_plugins import task_records
+from bookshop_plugins.airflow_internals import get_user
+from bookshop_plugins.page.access import CurrentVisit, Notice
+from bookshop_plugins.page.feeds import visible_feeds
+from bookshop_plugins.page.queries import PAGE_SIZE, Ledger, Row
+from bookshop_plugins.page.rendering import render
+from bookshop_plugins.page.sample import sample_changes
+from bookshop_plugins.page.search import Search
+
+Text = Annotated[str, Query(max_length=2_000, pattern=r"^[^\x00]*$")]
+Id = Annotated[int, Query(ge=0, lt=2**63)]
+FeedId = Annotated[int, Query(ge=0, lt=2**31)]
+# A form sends a date that was left blank as empty text.
+Day = Annotated[date | None, BeforeValidator(lambda text: text or None)]
+
+_CAUSES_SHOWN = 20
+_EXAMPLES_SHOWN = 5
+
+router = APIRouter(dependencies=[Depends(get_user)])
+
+
+@router.get("/")
+def overview(visit: CurrentVisit) -> Response:
+    with visit.ledger() as ledger:
+        feeds = visible_feeds(ledger)
+        tables = {name: list(rows) for name, rows in groupby(ledger.table_totals(), lambda row: row["table_name"])}
+        audit = {"backlog": ledger.audit_backlog(), "swept": ledger.last_sweep()}
+    return render("overview", visit.conn_id, feeds=feeds, tables=tables, **audit)
+
+
+@router.get("/feed")
+def feed(visit: CurrentVisit, id: FeedId, outcome: Text = "", before: Id = 0) -> Response:
+    with visit.ledger() as ledger:
+        if not (found := visible_feeds(ledger, id)):
+            raise Notice(404, "No such feed", f"There is no feed {id} in a DAG that you may read.")
+        [status] = found
+        dag_ids = [total["dag_id"] for total in ledger.table_totals(status.table)]
+        loads = ledger.loads(dag_ids, feed_id=id, outcome=outcome, before=before)
+        problems = ledger.open_problems([id])
+    filters = {"id": id, "outcome": outcome}
+    return render("feed", visit.conn_id, feed=status, problems=problems, loads=loads, filters=filters, before=before)
+
+
+@router.get("/table")
+def table(
+    visit: CurrentVisit, name: Text, outcome: Text = "", dag_id: Text = "", source: Text = "", before: Id = 0
+) -> Response:
+    with visit.ledger() as ledger:
+        contract = None
+        with suppress(Refusal):  # A table that is gone still has its loads.
+            contract = read_table(ledger.connection, name, writable=False)
+        name = contract.name if contract else name
+        totals = ledger.table_totals(name)
+        feeds = [feed for feed in visible_feeds(ledger) if name in (feed.table, feed.table.removeprefix("public."))]
+        if not (totals or feeds or (contract and not ledger.has_loads(name))):
+            text = f"No DAG that you may read has loaded a table {name}. A load with a .sql file creates its own."
+            raise Notice(404, "No such table", text)
+        dag_ids = [dag_id] if dag_id else [total["dag_id"] for total in totals]
+        loads = ledger.loads(dag_ids, table_name=name, source=source, outcome=outcome, before=before)
+        problems = ledger.open_problems([feed.feed_id for feed in feeds])
+    filters = {"name": name, "outcome": outcome, "dag_id": dag_id, "source": source}
+    values = {"contract": contract, "totals": totals, "feeds": feeds, "problems": problems, "loads": loads}
+    return render("table", visit.conn_id, filters=filters, before=before, **values)
+
+
+@router.get("/run")
+def run(visit: CurrentVisit, id: Id, before: Id = 0) -> Response:
+    with visit.ledger() as ledger:
+        if not (found := ledger.run(id)):
+            raise Notice(404, "No such run", f"There is no run {id} in a DAG that you may read.")
+        return _run_view(ledger, visit.conn_id, found, [], before)
+
+
+@router.get("/task")
+def task(visit: CurrentVisit, dag_id: Text, run_id: Text, task_id: Text, map_index: Text = "") -> Response:
+    """The task's tab: the last run of its feed, in the warehouse that the task named."""
+    # For a task that is not mapped, the UI leaves its placeholder as it is.
+    index = int(map_index) if map_index.isdecimal() and len(map_index) < 10 else -1
+    if dag_id in visit.readable_dag_ids():
+        announced = task_records.announced(dag_id, run_id, task_id, index)
+        visit = replace(visit, conn_id=announced.get("warehouse_conn_id") or visit.conn_id)
+    with visit.ledger() as ledger:
+        if runs := ledger.task_runs(dag_id, run_id, task_id, index):
+            return _run_view(ledger, visit.conn_id, runs[0], runs[1:], 0)
+        # Version 1 of the ledger recorded a task's loads, but no runs.
+        if loads := ledger.loads([dag_id], run_id=run_id, task_id=task_id, map_index=index):
+            return _load_view(ledger, visit.conn_id, loads[0], None, 0)
+    text = "This task is not a load, has not started, or failed before it reached the ledger. Its log says which."
+    raise Notice(200, "No loads", text)
+
+
+@router.get("/load")
+def load(visit: CurrentVisit, id: Id, cause: int | None = None, after: Id = 0) -> Response:
+    with visit.ledger() as ledger:
+        return _load_view(ledger, visit.conn_id, _visible_load(ledger, id), cause, after)
+
+
+@router.get("/search")
+def search(
+    visit: CurrentVisit,
+    text: Text = "",
+    since: Day = None,
+    until: Day = None,
+    table: Text = "",
+    feed: FeedId = 0,
+    load: Id = 0,
+    before: Id = 0,
+) -> Response:
+    sought = Search(text.strip(), since, until, table, feed, load)
+    with visit.ledger() as ledger:
+        loads, rejects = sought.loads(ledger, before), [] if before else sought.rejects(ledger)
+    return render("search", visit.conn_id, sought=sought, loads=loads, rejects=rejects, before=before)
+
+
+@router.get("/rejects.csv")
+def download(visit: CurrentVisit, id: Id) -> Response:
+    # The file is spooled, so that a slow browser holds no transaction open.
+    file = SpooledTemporaryFile(max_size=MIB)  # noqa: SIM115
+    with visit.ledger() as ledger:
+        _visible_load(ledger, id)
+        for lines in rejects_csv(ledger.connection, id):
+            file.write(lines)
+    file.seek(0)
+    headers = {
+        "Content-Disposition": f'attachment; filename="rejects-{id}.csv"',
+        "X-Content-Type-Options": "nosniff",
+        "Cache-Control": "no-store",
+    }
+    blocks = iter(lambda: file.read(MIB), b"")
+    return StreamingResponse(blocks, media_type="text/csv", headers=headers, background=BackgroundTask(file.close))
+
+
+def _visible_load(ledger: Ledger, load_id: int) -> Row:
+    if (found := ledger.load(load_id)) is None:
+        raise Notice(404, "No such load", f"There is no load {load_id} in a DAG that you may read.")
+    return found
+
+
+def _run_view(ledger: Ledger, conn_id: str, run: Row, others: list[Row], before: int) -> Response:
+    """:param others: the earlier runs of the same task"""
+    [feed] = visible_feeds(ledger, run["feed_id"])
+    loads = ledger.loads([run["dag_id"] or ""], feed_run_id=run["feed_run_id"], before=before)
+    problems = ledger.open_problems([feed.feed_id])
+    values = {"run": run, "others": others, "feed": feed, "problems": problems, "loads": loads, "before": before}
+    # Most runs have one load, whose rejects are what the reader has come for.
+    details = _load_details(ledger, loads[0], None, 0) if len(loads) == 1 and not before else {"load": None}
+    return render("run", conn_id, **values, **details)
+
+
+def _load_view(ledger: Ledger, conn_id: str, load: Row, cause: int | None, after: int) -> Response:
+    return render("load", conn_id, **_load_details(ledger, load, cause, after))
+
+
+def _load_details(ledger: Ledger, load: Row, cause: int | None, after: int) -> Row:
+    """:param cause: show a page of this cause's rejects, in place of a few of each"""
+    causes = list(range(len(load["reject_causes"])))
+    is_one = cause in causes
+    shown = [cause] if cause is not None and is_one else causes[:_CAUSES_SHOWN]
+    limit = PAGE_SIZE if is_one else _EXAMPLES_SHOWN
+    is_problem = load["outcome"] in ("refused", "failed") and load["feed_id"]
+    return {
+        "load": load,
+        "fate": ledger.fate(load) if is_problem else None,
+        "changes": sample_changes(ledger, load),
+        "causes": shown,
+        "rejects": ledger.rejects(load, shown, after=after, limit=limit + 1),
+        "limit": limit,
+        "is_one": is_one,
+    }

@@ -1,0 +1,38 @@
+"""What Airflow's own database knows of a task. Only the API server can ask it."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any
+
+from bookshop import TARGET_XCOM
+from bookshop_plugins import airflow_internals as internals
+
+
+def announced(dag_id: str, run_id: str, task_id: str, map_index: int) -> dict[str, str]:
+    """What the task said of itself when it started, with its templates and mapped values filled in."""
+    from sqlalchemy.exc import SQLAlchemyError
+
+    xcom = internals.XCom
+    query = xcom.get_many(run_id=run_id, key=TARGET_XCOM, dag_ids=dag_id, task_ids=task_id, map_indexes=map_index)
+    try:
+        with internals.create_session(scoped=False) as session:
+            row = session.execute(query.with_only_columns(xcom.value)).first()
+    except SQLAlchemyError:  # A unit test has no database.
+        return {}
+    value = xcom.deserialize_value(row) if row else None
+    return value if isinstance(value, dict) else {}
+
+
+def failures(dag_ids: set[str], since: datetime) -> list[Any]:
+    """The tasks of these DAGs that have failed since a time and are still red, the newest first."""
+    from sqlalchemy import select
+
+    task = internals.TaskInstance
+    query = (
+        select(task.dag_id, task.run_id, task.task_id, task.map_index, task.try_number, task.start_date)
+        .where(task.dag_id.in_(dag_ids), task.state == "failed", task.end_date >= since, task.start_date.is_not(None))
+        .order_by(task.start_date.desc())
+    )
+    with internals.create_session(scoped=False) as session:
+        return list(session.execute(query))
