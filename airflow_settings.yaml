@@ -6,7 +6,7 @@ airflow:
       conn_type: bookshop
       conn_host: http://standin:8000/api
       conn_password: stand-in-token
-      conn_extra: '{"until_param": "until", "console_url": "http://localhost:8900/console"}'
+      conn_extra: '{"api_version": "v2", "until_param": "until", "console_url": "http://localhost:8900/console"}'
     - conn_id: bookshop_storage_default
       conn_type: bookshop_storage
       conn_login: stand-in-key

@@ -5,20 +5,19 @@ Reads the orders that were last changed from the first day to the last, a month 
 rebuilds the marts. Each month commits on its own, so clear a red month alone.
 
 It is safe beside `bookshop_daily`: an older version of an order never replaces a newer one, and the
-nightly watermark does not move.
+nightly watermark does not move. The two take turns at building the marts.
 """
 
 from datetime import timedelta
 from typing import Any
 
-from airflow.sdk import DAG, Param, task
+from airflow.sdk import DAG, Asset, Param, task
 
 from bookshop import BookshopApiToWarehouseOperator, BookshopWarehouseHook
+from bookshop_feeds import NIGHTLY
 from bookshop_marts import all_marts_task
 from bookshop_plugins.backfill import BACKFILL_DAG_ID, DEFAULT_DAYS, checked_days, month_slices
 from bookshop_plugins.notifiers import BookshopSlackNotifier
-
-STAGED_TABLES = ["orders", "returns", "catalogue", "stock", "till_sales"]
 
 with DAG(
     BACKFILL_DAG_ID,
@@ -43,14 +42,15 @@ with DAG(
     @task
     def create_missing_tables() -> None:
         """The marts read all of these, and `bookshop_daily` may not have run yet."""
-        for name in STAGED_TABLES:
-            BookshopWarehouseHook().create_table(f"load_{name}.sql")
+        for feed in NIGHTLY.values():
+            BookshopWarehouseHook().create_table(feed["table"])
 
     load_orders = BookshopApiToWarehouseOperator.partial(
         task_id="load_orders",
         endpoint="orders/{{ params.region }}",
         table="load_orders.sql",
         children={"lines": "load_order_lines.sql"},
+        outlets=[Asset("raw.orders"), Asset("raw.order_lines")],
         max_active_tis_per_dag=2,
         map_index_template="{{ params.region }}, {{ task.since[:7] }}",
     ).expand_kwargs(plan_slices())

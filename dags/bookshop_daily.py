@@ -1,7 +1,7 @@
 """
 ### The nightly run
 
-Loads orders and returns from the shop's API, and three partners' files from S3, then builds the marts.
+Loads the `NIGHTLY` feeds in `bookshop_feeds.py`, and builds each dbt model once the tables that it reads are in.
 Each load takes up where the last one ended, so it is safe to run again, and a missed night heals itself.
 
 **When a task is red,** press *View in warehouse* for its error and its rejected rows.
@@ -13,16 +13,13 @@ Clear the wait once the file is there.
 from datetime import datetime, timedelta
 
 from airflow.providers.smtp.notifications.smtp import SmtpNotifier
-from airflow.sdk import DAG, Asset
+from airflow.sdk import DAG
 
-from bookshop import HasRowsOperator
 from bookshop_feed_tasks import load_tasks
 from bookshop_feeds import NIGHTLY
 from bookshop_marts import marts_group
 from bookshop_plugins.calendar import BookshopTradingCalendar
 from bookshop_plugins.notifiers import BookshopSlackNotifier
-
-MARTS = ["daily_web_sales", "daily_sales", "bestsellers", "reorders"]
 
 with DAG(
     "bookshop_daily",
@@ -43,12 +40,4 @@ with DAG(
     doc_md=__doc__,
     tags=["bookshop"],
 ):
-    marts = marts_group("marts")
-    loads = load_tasks(NIGHTLY)
-
-    for name, load in loads.items():
-        check = HasRowsOperator(task_id=f"check_{name}", table=f"raw.{name}")
-        load >> check >> marts.tasks_map[f"model.bookshop.stg_{name}"]
-
-    for name in MARTS:
-        marts.tasks_map[f"model.bookshop.{name}"].add_outlets([Asset(f"marts.{name}")])
+    marts_group("marts", after=load_tasks(NIGHTLY))

@@ -69,9 +69,20 @@ def _task_errors() -> Iterator[None]:
 
 
 def sql_folders(dag: DAG | None = None) -> list[Path]:
-    """Where a table's `.sql` file is sought."""
-    own = [dag.folder, *(dag.template_searchpath or ()), f"{dag.folder}/sql"] if dag else []
-    return [*map(Path, own), Path(conf.get("core", "dags_folder"), "sql"), Path(__file__).parents[1] / "dags/sql"]
+    """Where a table's `.sql` file is sought, for this DAG or else for that of the running task.
+
+    On Astronomer, DAGs run from a bundle in a temporary folder. Airflow puts that on Python's path, so a `sql` folder
+    is sought beside the DAG and in each folder above it, up to the first that is on the path.
+    """
+    with suppress(RuntimeError, KeyError):  # Outside a task there is no context.
+        dag = dag or get_current_context()["dag"]
+    usual = [Path(conf.get("core", "dags_folder"), "sql"), Path(__file__).parents[1] / "dags/sql"]
+    if not dag:
+        return usual
+    upwards, roots = [Path(dag.folder), *Path(dag.folder).parents], set(map(Path, sys.path))
+    depth = next((number for number, folder in enumerate(upwards) if folder in roots), 0)
+    own = [upwards[0], *map(Path, dag.template_searchpath or ()), *(each / "sql" for each in upwards[: depth + 1])]
+    return list(dict.fromkeys([*own, *usual]))
 
 
 # Hooks
@@ -317,12 +328,21 @@ class BookshopWarehouseHook(PostgresHook):
     @cached_property
     def warehouse(self) -> Warehouse:
         connection = self.connection
-        user, password, port = connection.login, connection.password, connection.port
-        if connection.extra_dejson.get("iam"):
-            user, password, port = self.get_iam_token(connection)
-        database = self.database or connection.schema
-        given = {"host": connection.host, "port": port, "dbname": database, "user": user, "password": password}
-        return Warehouse(libpq_parameters(connection.extra_dejson | {k: v for k, v in given.items() if v}))
+        given = {
+            "host": connection.host,
+            "port": connection.port,
+            "dbname": self.database or connection.schema,
+            "user": connection.login,
+            "password": connection.password,
+        }
+        parameters = libpq_parameters(connection.extra_dejson | {name: value for name, value in given.items() if value})
+        # A connection that is given as a URI has its extras as text.
+        uses_iam = str(connection.extra_dejson.get("iam") or "").lower() not in ("", "false")
+        return Warehouse(parameters, self._iam_login if uses_iam else dict)
+
+    def _iam_login(self) -> dict[str, Any]:
+        user, token, port = self.get_iam_token(self.connection)
+        return {"user": user, "password": token, "port": port}
 
     def destination(
         self, target: str | ddl.DdlFile, options: Options, context: Context | None = None, dag: DAG | None = None
@@ -396,10 +416,21 @@ class BookshopTableOperator(BaseOperator):
     ui_color = "#0d9488"
     ui_fgcolor = "#ffffff"
 
-    def __init__(self, *, table: str, **kwargs: Any) -> None:
+    def __init__(self, *, table: str, _linked_table: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.table = table
         self._table_file = table if ddl.is_file_name(table) else None
+
+    @classmethod
+    def partial(cls, **kwargs: Any) -> Any:
+        """Notes the table of a mapped task's file as `_linked_table`, as the API server may have no such file."""
+        mapped = super().partial(**kwargs)
+        if ddl.is_file_name(table := mapped.kwargs.get("table", "")):
+            with suppress(Refusal):  # The task itself will say what is wrong.
+                mapped.kwargs["_linked_table"] = ddl.table_name(
+                    ddl.resolve_table(table, sql_folders(mapped.kwargs["dag"]))
+                )
+        return mapped
 
     def resolve_template_files(self) -> None:
         """Only `table` can be a file, and it is also sought in `dags/sql`."""
@@ -500,7 +531,20 @@ class BookshopLoadOperator(BookshopTableOperator):
         self.max_deleted = max_deleted
         self.expect_every = expect_every
         self.min_rows = min_rows
-        self._warehouse: Warehouse | None = None
+        self._run: FeedRun | None = None
+
+    def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
+        """The source, and each table with its columns and the rows written."""
+        import bookshop_lineage
+
+        if not (self._run and hasattr(self._run, "table")):
+            return None
+        return bookshop_lineage.of_load(
+            self._source_url(self._run), BookshopWarehouseHook(self.warehouse_conn_id), self._run
+        )
+
+    def _source_url(self, run: FeedRun) -> str:
+        return run.source
 
     def _link_facts(self) -> dict[str, Any]:
         return {"warehouse_conn_id": self.warehouse_conn_id}
@@ -526,8 +570,7 @@ class BookshopLoadOperator(BookshopTableOperator):
             destination = BookshopWarehouseHook(self.warehouse_conn_id).destination(
                 self._target, options, context, self.get_dag()
             )
-            self._warehouse = destination.warehouse
-            run = FeedRun(destination, *self._feed(options))
+            run = self._run = FeedRun(destination, *self._feed(options))
             try:
                 with run.recorded():
                     yield run
@@ -546,8 +589,8 @@ class BookshopLoadOperator(BookshopTableOperator):
                 context["outlet_events"][outlet].extra.update(receipt.as_dict())
 
     def on_kill(self) -> None:
-        if self._warehouse:
-            self._warehouse.cancel()
+        if self._run:
+            self._run.warehouse.cancel()
 
 
 class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
@@ -673,6 +716,9 @@ class BookshopApiToWarehouseOperator(BookshopLoadOperator):
     def _link_facts(self) -> dict[str, Any]:
         own = {"api_conn_id": self.conn_id, "console_url": (self.api or {}).get("console_url")}
         return super()._link_facts() | own | {"endpoint": self.endpoint.partition("?")[0]}
+
+    def _source_url(self, run: FeedRun) -> str:
+        return f"{self.hook.api.base_url.rstrip('/')}/{self.endpoint.lstrip('/')}"
 
     def _api_feed(self, run: FeedRun) -> ApiFeed:
         from bookshop_ingest.feeds.api import ApiFeed
@@ -869,6 +915,16 @@ class BookshopCheckOperator(BookshopTableOperator):
         super().__init__(**kwargs)
         self.conn_id = conn_id
         self.redshift_conn_id = redshift_conn_id
+        self._findings: dict[str, Any] = {}
+
+    def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
+        """The table, and what the check found."""
+        import bookshop_lineage
+
+        return bookshop_lineage.of_check(self._sql_hook(), ddl.table_name(self._target), **self._findings)
+
+    def _sql_hook(self) -> Any:
+        return BaseHook.get_connection(self._sql_conn_id).get_hook()
 
     @property
     def _sql_conn_id(self) -> str:
@@ -880,7 +936,7 @@ class BookshopCheckOperator(BookshopTableOperator):
     def _prepare(self, context: Context) -> tuple[table_checks.FirstRow, str]:
         """How to run a query, and the table's name."""
         self._announce_target(context)
-        return BaseHook.get_connection(self._sql_conn_id).get_hook().get_first, ddl.table_name(self._target)
+        return self._sql_hook().get_first, ddl.table_name(self._target)
 
 
 class HasRowsOperator(BookshopCheckOperator):
@@ -889,7 +945,9 @@ class HasRowsOperator(BookshopCheckOperator):
     def execute(self, context: Context) -> None:
         with _task_errors():
             first_row, name = self._prepare(context)
-            table_checks.refuse_empty(first_row, name)
+            self._findings["has_rows"] = table_checks.has_rows(first_row, name)
+            if not self._findings["has_rows"]:
+                raise Refusal(f"{name} has no rows; see the receipt of its load")
         self.log.info("%s has rows", name)
 
 
@@ -909,6 +967,7 @@ class CountRowsOperator(BookshopCheckOperator):
                 raise Refusal("day= is empty; for a run with no logical date, use {{ dag_run.run_after | ds }}")
             first_row, name = self._prepare(context)
             count = table_checks.count_day(first_row, name, self.date_column, moment.date())
+        self._findings["rows"] = count
         self.log.info("%s has %d rows for %s", name, count, moment.date())
         return count
 

@@ -25,7 +25,7 @@ if not IN_ASTRO_IMAGE:
     _environment = PROJECT.environment(personal=False)
     os.environ.clear()
     os.environ.update(_environment, AIRFLOW_HOME=_home, AIRFLOW__COSMOS__CACHE_DIR=f"{_home}/cosmos")
-    os.environ["AIRFLOW__CORE__DAGS_FOLDER"] = str(PROJECT.root / "dags")
+    os.environ["AIRFLOW__CORE__DAGS_FOLDER"] = str(PROJECT.root / "tests/scheduler/dags")
     os.environ["AIRFLOW__CORE__PLUGINS_FOLDER"] = str(PROJECT.root / "plugins")
 
     from hypothesis import HealthCheck, settings

@@ -4,8 +4,8 @@
 Bookshop's loader is for PostgreSQL. Redshift loads S3 files best with its own `COPY`, and Bookshop's
 checks work on it as on any SQL connection.
 
-**This DAG is only parsed by the tests. It has never been run against Redshift.** It needs the
-connections `redshift_default` and `aws_default`.
+**It has never been run against Redshift.** The tests run it through Amazon's operator and driver,
+against PostgreSQL and a stand-in for the `COPY`. It needs the connections `redshift_default` and `aws_default`.
 """
 
 from airflow.providers.amazon.aws.transfers.s3_to_redshift import S3ToRedshiftOperator

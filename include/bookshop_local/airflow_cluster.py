@@ -7,7 +7,7 @@ import json
 import os
 import secrets
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -32,12 +32,23 @@ COMPONENTS = {
 
 
 class AirflowCluster:
-    """:param environment: settings, which win over those that the cluster needs to run locally"""
+    """
+    :param environment: settings, which win over those that the cluster needs to run locally
+    :param database: the name of Airflow's own database, and of its user
+    """
 
     def __init__(
-        self, project: Project, home: Path, postgres: Postgres, environment: Mapping[str, str], preferred_port: int = 0
+        self,
+        project: Project,
+        home: Path,
+        postgres: Postgres,
+        environment: Mapping[str, str],
+        preferred_port: int = 0,
+        *,
+        database: str = "airflow",
     ) -> None:
         self.home = home
+        self.database = database
         self.postgres = postgres
         self.port = free_port(preferred_port)
         self.url = f"http://127.0.0.1:{self.port}"
@@ -53,7 +64,8 @@ class AirflowCluster:
             "AIRFLOW__CORE__FERNET_KEY": base64.urlsafe_b64encode(self._secret("fernet", 16).encode()).decode(),
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin,viewer:viewer",
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(home / "passwords.json"),
-            "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"postgresql+psycopg://{self.database_address}",
+            # With psycopg 3 here, Airflow's asset graphs answer 500.
+            "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"postgresql+psycopg2://{self.database_address}",
             "AIRFLOW__API__HOST": "127.0.0.1",
             "AIRFLOW__API__PORT": str(self.port),
             "AIRFLOW__API__BASE_URL": self.url,
@@ -73,14 +85,13 @@ class AirflowCluster:
 
     @property
     def database_address(self) -> str:
-        return f"airflow:{self._secret('database', 16)}@127.0.0.1:{self.postgres.port}/airflow"
+        return f"{self.database}:{self._secret('database', 16)}@127.0.0.1:{self.postgres.port}/{self.database}"
 
     def prepare(self, settings: Mapping[str, Any]) -> None:
-        self.postgres.ensure_database("airflow", "airflow", self._secret("database", 16))
+        self.postgres.ensure_database(self.database, self.database, self._secret("database", 16))
         (self.home / "passwords.json").write_text(json.dumps(dict.fromkeys(["admin", "viewer"], self.password)))
-        (file := self.home / "settings.json").write_text(json.dumps(settings), "utf-8")
-        command = [sys.executable, "-m", "bookshop_local.bootstrap", file]
-        Process("Preparing Airflow", command, self.home / "bootstrap.log", env=self.environment, cwd=self.home).finish()
+        (file := self.home / "new-settings.json").write_text(json.dumps(settings), "utf-8")
+        self.run_module("bootstrap", ["bookshop_local.bootstrap", file, self.home / "settings.json"]).finish()
 
     def start(self, *components: str) -> None:
         """Start these components, or all."""
@@ -89,9 +100,13 @@ class AirflowCluster:
         self.wait_until(self._is_healthy, "Airflow's API server")
 
     def launch(self, name: str, arguments: list[str], **environment: str) -> None:
-        command = [sys.executable, "-m", "airflow", *arguments]
-        options = {"env": self.environment | environment, "cwd": self.home}
-        self.processes[name] = Process(f"Airflow's {name}", command, self.home / f"{name}.log", **options)
+        self.processes[name] = self.run_module(name, ["airflow", *arguments], env=self.environment | environment)
+
+    def run_module(
+        self, name: str, arguments: Sequence[object], python: str = sys.executable, **options: Any
+    ) -> Process:
+        options = {"env": self.environment, "cwd": self.home} | options
+        return Process(f"Airflow's {name}", [python, "-m", *arguments], self.home / f"{name}.log", **options)
 
     def stop(self, *names: str) -> None:
         stop([self.processes.pop(name) for name in names])

@@ -1,31 +1,59 @@
-"""Prepares Airflow's database, as `astro dev start` does. It runs in a process of its own, with Airflow's settings."""
+"""Prepares Airflow's database, as `astro dev start` does. It runs in a process of its own, with Airflow's settings.
+
+The stand-ins have new ports at each start, so the settings are applied each time. What the user has changed stays.
+"""
 
 from __future__ import annotations
 
 import json
 import sys
 from pathlib import Path
+from typing import Any
+
+from bookshop_plugins import airflow_internals as internals
+
+_FIELDS = ("conn_type", "host", "schema", "login", "password", "port")
 
 
-def main(settings_file: str) -> None:
-    from airflow.models import Connection, Pool, Variable
-    from airflow.utils.db import upgradedb
-    from airflow.utils.session import create_session
-    from sqlalchemy import delete
+def merged(stored: Any, before: Any, now: Any) -> Any:
+    """The new setting wherever the stored one is still what was last applied. None is a setting that is not there."""
+    if all(isinstance(each, dict) for each in (stored, before, now)):
+        values = {name: merged(stored.get(name), before.get(name), now.get(name)) for name in {**stored, **now}}
+        return {name: value for name, value in values.items() if value is not None}
+    return now if stored == before else stored
 
-    settings = json.loads(Path(settings_file).read_text("utf-8"))
-    upgradedb()
-    with create_session() as session:
-        session.execute(delete(Connection).where(Connection.conn_id.in_(settings["connections"])))
-        for conn_id, fields in settings["connections"].items():
-            session.add(Connection.from_json(json.dumps(fields), conn_id=conn_id))
-    for pool in settings["pools"]:
-        Pool.create_or_update_pool(
-            pool["pool_name"], pool["pool_slot"], pool["pool_description"], include_deferred=False
-        )
-    for name, value in settings["variables"].items():
-        Variable.set(name, value)
+
+def _apply_connections(before: dict[str, Any], now: dict[str, Any]) -> None:
+    with internals.create_session() as session:
+        rows = {row.conn_id: row for row in session.query(internals.Connection)}
+        for conn_id, fields in now.items():
+            row = rows.get(conn_id)
+            stored = row and {name: getattr(row, name) or None for name in _FIELDS} | {"extra": row.extra_dejson}
+            if (result := merged(stored, before.get(conn_id), fields)) is None:
+                continue
+            row = row or internals.Connection(conn_id=conn_id)
+            for name in _FIELDS:
+                setattr(row, name, result.get(name))
+            row.extra = json.dumps(result["extra"])
+            session.add(row)
+
+
+def main(settings_file: str, applied_file: str) -> None:
+    now = json.loads(Path(settings_file).read_text("utf-8"))
+    before = json.loads(Path(applied_file).read_text("utf-8")) if Path(applied_file).exists() else {}
+    internals.upgradedb()
+    _apply_connections(before.get("connections", {}), now["connections"])
+    for name, value in now["variables"].items():
+        last = before.get("variables", {}).get(name)
+        if internals.Variable.get(name, None) == (None if last is None else str(last)):
+            internals.Variable.set(name, value)
+    for pool in now["pools"]:
+        if pool not in before.get("pools", ()):
+            internals.Pool.create_or_update_pool(
+                pool["pool_name"], pool["pool_slot"], pool["pool_description"], include_deferred=False
+            )
+    Path(settings_file).replace(applied_file)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -17,6 +17,7 @@ from bookshop_ingest.errors import LoadError
 from bookshop_local import packages
 from bookshop_local.errors import CommandError
 from bookshop_local.project import API_CONN_ID, PROGRAM, WAREHOUSE_CONN_ID, Project
+from bookshop_marts import graph
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.signal(number, signal.default_int_handler)  # Each stops what we started, as Ctrl-C does.
     try:
         _run(arguments, rest)
-    except (CommandError, LoadError, OSError) as error:
+    except (CommandError, LoadError, OSError, graph.BrokenProject) as error:
         print(error, file=sys.stderr)
         return 1
     except ModuleNotFoundError as error:
@@ -45,10 +46,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(arguments: argparse.Namespace, rest: list[str]) -> None:
     # Each command imports only what it needs, so that the quick ones start quickly.
     project = Project.find()
+    if arguments.command in ("setup", "test", "bench", "demo", "up") and project.is_checkout:
+        graph.refresh()
     if arguments.command == "setup":
         print(f"Ready, with PostgreSQL from {packages.postgres_bin()}")
     elif arguments.command in ("test", "bench"):
-        if not (project.root / "tests").is_dir():
+        if not project.is_checkout:
             raise CommandError(
                 f"`{arguments.command}` needs a checkout of the project. Run ./dev {arguments.command} there."
             )
@@ -85,7 +88,7 @@ def _parser() -> argparse.ArgumentParser:
     accept = commands.add_parser("accept", help="let a refused delivery past its guard, or set it aside")
     commands.add_parser("test", help="run the tests; other arguments go to pytest", add_help=False)
     commands.add_parser("bench", help="run the benchmarks, beside the peers", add_help=False)
-    commands.add_parser("setup", help="only install what is missing")
+    commands.add_parser("setup", help="install what is missing, and update include/dbt/graph.json")
 
     for command in (load, describe):
         source = command.add_mutually_exclusive_group(required=True)

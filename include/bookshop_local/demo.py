@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import quote
 
 import psycopg
+from psycopg import sql
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -48,8 +49,7 @@ def demo(project: Project) -> None:
             totals = ", ".join(f"sum({name})::bigint" for name in COUNTS)
             receipts = f"select table_name, count(*), {totals} from bookshop_meta.loads group by 1 order by 1"
             _show("Receipts", ["table", "loads", *COUNTS], warehouse.execute(receipts.encode()))
-            top = "select position, title, isbn, copies_sold from marts.bestsellers order by 1, 2 limit 8"
-            _show("marts.bestsellers", ["#", "title", "isbn", "copies sold"], warehouse.execute(top))
+            _show_marts(warehouse)
         console.print(f"\nThe lineage stand-in has received {len(stack.standins.catchers.lineage)} events.")
         console.print(f"To look around in Airflow's UI, run: {PROGRAM} up")
 
@@ -103,6 +103,17 @@ def _log_ending(airflow: AirflowCluster, run: str, task: dict[str, Any]) -> str:
     log = airflow.call("GET", f"{run}/taskInstances/{quote(task['task_id'])}/logs/{task['try_number']}")["content"]
     errors = [error["exc_value"] for line in log for error in line.get("error_detail", ())]
     return "\n".join([*(line["event"] for line in log[-25:]), *errors])
+
+
+def _show_marts(warehouse: psycopg.Connection[Any]) -> None:
+    """The first rows of the first mart, and the names of the others."""
+    query = "select table_name::text from information_schema.tables where table_schema = 'marts' order by 1"
+    if not (names := [name for (name,) in warehouse.execute(query)]):
+        return
+    rows = warehouse.execute(sql.SQL("select * from marts.{} order by 1 limit 8").format(sql.Identifier(names[0])))
+    _show(f"marts.{names[0]}", [column.name for column in rows.description or ()], rows)
+    if names[1:]:
+        console.print(f"Also built: {', '.join(f'marts.{name}' for name in names[1:])}")
 
 
 def _show(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -42,6 +42,10 @@ class Project:
         return cls(_HERE.parents[1], _HERE.parents[1])
 
     @property
+    def is_checkout(self) -> bool:
+        return self.root == self.home
+
+    @property
     def state(self) -> Path:
         """What `up` and `load` keep between runs."""
         if os.geteuid() != 0:

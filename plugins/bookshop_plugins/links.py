@@ -91,9 +91,10 @@ def _written_table(operator: Any) -> str | None:
     if getattr(operator, "task_type", None) == SQLExecuteQueryOperator.__name__:
         table = operator.params["table"] if "table" in operator.params else None  # noqa: SIM401
         return table if isinstance(table, str) else None
-    table = _written(operator, "table")
+    table = _written(operator, "_linked_table") or _written(operator, "table")
+    if not table or ddl.is_file_name(table):
+        return None
+    # For a task that is not mapped, Airflow has stored the file's text in place of its name.
     with suppress(Refusal):
-        if table and ddl.is_file_name(table):
-            table = ddl.read_ddl_file(table, bookshop.sql_folders())
-        return ddl.parse_ddl("", table).table if table and "(" in table and "create" in table.lower() else table
+        return ddl.parse_ddl("", table).table if "(" in table and "create" in table.lower() else table
     return None

@@ -2,63 +2,55 @@
 
 from __future__ import annotations
 
+import logging
+import pkgutil
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
-from bookshop_plugins import preload
-from bookshop_plugins.audit import listener
-from bookshop_plugins.calendar import BookshopTradingCalendar
-from bookshop_plugins.links import BookshopConsoleLink, BookshopWarehouseLink
-from bookshop_plugins.macros import bucket, days_since_release, fiscal_quarter, partition_path
-from bookshop_plugins.notifiers import failures
-from bookshop_plugins.urls import airflow_path
+log = logging.getLogger(__name__)
+
+
+def _parts(*names: str, prepare: Callable[[Any], Any] = lambda part: part) -> list[Any]:
+    """Those of these parts that load. A fault in one must not stop the API server, nor cost a DAG its timetable."""
+    parts = []
+    for name in names:
+        try:
+            parts.append(prepare(pkgutil.resolve_name(f"bookshop_plugins.{name}")))
+        except Exception:
+            log.exception("Bookshop's %s could not be loaded, and is left out", name)
+    return parts
 
 
 class BookshopPlugin(AirflowPlugin):
     name = "bookshop"
-    macros = [bucket, days_since_release, fiscal_quarter, partition_path]
-    timetables = [BookshopTradingCalendar]
-    operator_extra_links = [BookshopWarehouseLink(), BookshopConsoleLink()]
-    listeners = [failures, preload]
-    external_views = [
-        {
-            "name": "Bookshop",
-            "destination": "nav",
-            "url_route": "bookshop",
-            "href": airflow_path("bookshop/"),
-        },
-        {
-            "name": "Bookshop",
-            "destination": "task_instance",
-            "url_route": "bookshop-loads",
-            "href": airflow_path(
-                "bookshop/task?dag_id={DAG_ID}&run_id={RUN_ID}&task_id={TASK_ID}&map_index={MAP_INDEX}"
-            ),
-        },
-    ]
+    macros = _parts("macros:bucket", "macros:days_since_release", "macros:fiscal_quarter", "macros:partition_path")
+    timetables = _parts("calendar:BookshopTradingCalendar")
+    operator_extra_links = _parts(
+        "links:BookshopWarehouseLink", "links:BookshopConsoleLink", prepare=lambda link: link()
+    )
+    listeners = _parts("notifiers.failures:")
+    external_views = _parts("urls:sidebar_view", "urls:task_view", prepare=lambda view: view())
 
-    # Lazy, because every process loads the plugins and only the API server needs FastAPI.
+    # These are lazy, because every process loads the plugins and only the API server needs FastAPI.
     @cached_property
     def fastapi_apps(self) -> list[dict[str, Any]]:  # type: ignore[override]
-        from bookshop_plugins.page.app import create_app
-
-        return [{"name": "Bookshop", "url_prefix": "/bookshop", "app": create_app()}]
+        apps = _parts("page.app:create_app", prepare=lambda create: create())
+        return [{"name": "Bookshop", "url_prefix": "/bookshop", "app": app} for app in apps]
 
     @cached_property
     def fastapi_root_middlewares(self) -> list[dict[str, Any]]:  # type: ignore[override]
-        from bookshop_plugins.backfill_form import BackfillFormCheck
-
-        return [{"name": "Bookshop backfill form", "middleware": BackfillFormCheck}]
+        checks = _parts("backfill_form:BackfillFormCheck")
+        return [{"name": "Bookshop backfill form", "middleware": check} for check in checks]
 
 
 class BookshopAuditPlugin(AirflowPlugin):
     name = "bookshop_audit"
-    listeners = [listener]
+    listeners = _parts("audit.listener:")
 
     @cached_property
     def fastapi_apps(self) -> list[dict[str, Any]]:  # type: ignore[override]
-        from bookshop_plugins.audit.service import create_app
-
-        return [{"name": "Bookshop audit trail", "url_prefix": "/bookshop-audit", "app": create_app()}]
+        apps = _parts("audit.service:create_app", prepare=lambda create: create())
+        return [{"name": "Bookshop audit trail", "url_prefix": "/bookshop-audit", "app": app} for app in apps]

@@ -47,3 +47,13 @@ def framed(path: str) -> str:
 def sign_in_path(address: str) -> str:
     """Airflow's login, which then leads back to this address of the Bookshop page."""
     return airflow_path(f"api/v2/auth/login?{urlencode({'next': airflow_url(f'plugin/bookshop{address}')})}")
+
+
+def sidebar_view() -> dict[str, str]:
+    return {"name": "Bookshop", "destination": "nav", "url_route": "bookshop", "href": airflow_path("bookshop/")}
+
+
+def task_view() -> dict[str, str]:
+    """The tab of each task. Airflow's UI fills in the names in braces."""
+    href = airflow_path("bookshop/task?dag_id={DAG_ID}&run_id={RUN_ID}&task_id={TASK_ID}&map_index={MAP_INDEX}")
+    return {"name": "Bookshop", "destination": "task_instance", "url_route": "bookshop-loads", "href": href}

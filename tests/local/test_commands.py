@@ -75,7 +75,7 @@ def test_ctrl_c_leaves_nothing_running_and_all_listens_on_loopback():
     with subprocess.Popen(
         [*COMMAND, "demo"], stdout=subprocess.PIPE, text=True, env=os.environ | {"PYTHONUNBUFFERED": "1"}
     ) as demo:
-        next(line for line in demo.stdout if "1/22" in line)
+        next(line for line in demo.stdout if " 1/" in line)
         family = [parent := psutil.Process(demo.pid), *parent.children(recursive=True)]
         pids = {member.pid for member in family}
         listening = {each.laddr.ip for each in psutil.net_connections() if each.status == "LISTEN" and each.pid in pids}

@@ -1,6 +1,9 @@
 import json
+import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
 
 import pytest
 from airflow.providers.common.sql.operators.sql import SQLExecuteQueryOperator
@@ -8,7 +11,9 @@ from airflow.sdk import BaseHook
 from airflow.sdk.exceptions import AirflowFailException
 
 import bookshop
-from bookshop import BookshopFilesToWarehouseOperator, HasRowsOperator
+from bookshop import BookshopFilesToWarehouseOperator, BookshopWarehouseHook, HasRowsOperator
+from bookshop_marts import graph
+from bookshop_marts.profile import warehouse_profile
 from bookshop_plugins import macros
 from tests.support.context import run
 
@@ -105,3 +110,50 @@ def test_the_sensors_bucket_is_that_of_the_loads(connect):
     assert macros.bucket("spaced") == "partners"
     with pytest.raises(AirflowFailException, match="names no bucket"):
         macros.bucket("blank")
+
+
+def test_with_iam_each_connection_and_dbt_get_a_fresh_token(stack, connections, connect, monkeypatch, tmp_path):
+    """The tokens are Amazon's own. PostgreSQL stands in for RDS, and takes only the latest."""
+    stack.postgres.ensure_database("iam", "iam", "unused")
+    connect("aws_default", conn_type="aws", login="key", password="secret", extra={"region_name": "eu-west-2"})
+    own = {"login": "iam", "password": None, "schema": "iam", "extra": {"iam": True, "options": "-c work_mem=5MB"}}
+    connect("bookshop_warehouse_default", **stack.settings["connections"]["bookshop_warehouse_default"] | own)
+    sign, tokens = BookshopWarehouseHook.get_iam_token, []
+
+    def issue(hook, connection):
+        user, token, port = sign(hook, connection)
+        tokens.append(f"{token}&{len(tokens)}")
+        with stack.postgres.as_superuser() as superuser:
+            superuser.execute(f"alter user iam password '{tokens[-1]}'")
+        return user, tokens[-1], port
+
+    monkeypatch.setattr(BookshopWarehouseHook, "get_iam_token", issue)
+    warehouse = BookshopWarehouseHook().warehouse
+    for _ in range(2):
+        with warehouse.connect() as connection:
+            assert connection.info.password == tokens[-1]
+    with warehouse_profile().ensure_profile() as (path, environment):
+        dbt = [
+            Path(sys.executable).with_name("dbt"),
+            "debug",
+            "--connection",
+            f"--project-dir={graph.PROJECT}",
+            f"--log-path={tmp_path}",
+        ]
+        subprocess.run(
+            [*dbt, f"--profiles-dir={path.parent}"], env=os.environ | environment, cwd=path.parent, check=True
+        )
+    assert (len(tokens), "X-Amz-Signature" in tokens[0], environment["PGOPTIONS"]) == (4, True, "-c work_mem=5MB")
+
+
+def test_a_build_of_every_model_waits_for_those_of_single_models(connections):
+    def build(everything):
+        with warehouse_profile(builds_everything=everything).ensure_profile():
+            return "built"
+
+    with ThreadPoolExecutor() as pool:
+        with warehouse_profile().ensure_profile():
+            assert pool.submit(build, False).result(30) == "built"
+            everything = pool.submit(build, True)
+            assert not wait([everything], 0.5).done
+        assert everything.result(30) == "built"

@@ -36,15 +36,15 @@ def test_a_load_returns_the_rows_accepted_and_hands_on_its_receipt(db, api):
 
 
 def test_a_sql_table_is_found_in_dags_sql_without_a_dag(db, connections):
-    assert run(load_items(endpoint="orders/eu", table="load_orders.sql", since="2026-06-01", until="2026-06-03")) > 0
+    assert run(load_items(endpoint="orders/eu", table="shop_orders.sql", since="2026-06-01", until="2026-06-03")) > 0
     assert db.run("select distinct region from raw.orders") == [("eu",)]
 
 
 def test_the_dags_search_path_comes_first_and_the_file_is_a_template(db, api, tmp_path):
-    (tmp_path / "load_orders.sql").write_text("create table if not exists {{ params.name }} (id integer primary key)")
+    (tmp_path / "shop_orders.sql").write_text("create table if not exists {{ params.name }} (id integer primary key)")
     api.stock([item(1)])
     with DAG("dag", template_searchpath=str(tmp_path)) as dag:
-        operator = load_items(table="load_orders.sql")
+        operator = load_items(table="shop_orders.sql")
     dag.resolve_template_files()
     run(operator, task_context(params={"name": "mine"}))
     assert db.rows(table="mine") == [(1,)]
@@ -52,7 +52,7 @@ def test_the_dags_search_path_comes_first_and_the_file_is_a_template(db, api, tm
 
 @pytest.mark.parametrize("table", ["{{ params.file }}", "{{ params.stem }}.sql", "{{ params.ddl }}"])
 def test_what_comes_from_a_template_is_always_a_name(db, api, table):
-    params = {"file": "load_orders.sql", "stem": "load_orders", "ddl": "create table t (id integer primary key)"}
+    params = {"file": "shop_orders.sql", "stem": "shop_orders", "ddl": "create table t (id integer primary key)"}
     with pytest.raises(AirflowFailException, match="does not exist"):
         run(load_items(table=table), task_context(params=params))
     assert db.run("select to_regclass('t'), to_regclass('raw.orders')") == [(None, None)]

@@ -13,6 +13,7 @@ from bookshop_ingest.errors import Outage
 from bookshop_local.processes import wait_until
 from bookshop_plugins.audit import connections as audit_connections
 from bookshop_plugins.audit import handoff, listener, service, store, sweep
+from bookshop_plugins.audit.connections import Connections
 from bookshop_plugins.audit.events import event
 
 HOOKS = {name: hook for name, hook in vars(listener).items() if name.startswith(("on_", "before_"))}
@@ -149,3 +150,17 @@ def test_the_schedulers_report_of_a_retry_has_the_id_of_the_try_that_failed(monk
     listener.on_task_instance_failed("running", row, "heartbeat timed out")
     swept = sweep._task_event(SimpleNamespace(**fields, try_id="first", state="failed"), is_past=True)
     assert submitted == [swept | {"error": "heartbeat timed out"}]
+
+
+@pytest.mark.parametrize(
+    ("fields", "url"),
+    [
+        ({"host": "lineage.example.com/events", "schema": "https"}, "https://lineage.example.com/events"),
+        ({"host": "lineage.example.com", "port": 81, "schema": "HTTP"}, "http://lineage.example.com:81"),
+        ({"host": "http://lineage.example.com", "schema": "https"}, "http://lineage.example.com"),
+        ({"host": "lineage.example.com", "schema": "events"}, "https://lineage.example.com/events"),
+    ],
+)
+def test_the_lineage_connections_schema_is_its_protocol(connections, connect, fields, url):
+    connect("bookshop_lineage_default", conn_type="http", **fields)
+    assert Connections().current().lineage.base_url == url

@@ -22,7 +22,7 @@ from bookshop_plugins.audit.events import event, task_event
 from tests.support.context import Instance, run
 from tests.support.database import Database
 from tests.support.files import as_xlsx, as_zip
-from tests.support.manual import MANUAL, NAMED, NAMES, PAGES, ROOT
+from tests.support.manual import MANUAL, NAMED, NAMES, PAGES
 from tests.support.shop import item
 
 
@@ -56,7 +56,9 @@ def test_every_argument_and_setting_is_documented():
         each for name, each in NAMES.items() if name.startswith(("Bookshop", "Count")) and name.endswith("Operator")
     ]
     names = {name for each in [*operators, ApiSettings] for name in inspect.signature(each.__init__).parameters}
-    assert [name for name in names - {"self", "kwargs"} if not re.search(rf"[`( ]{name}[`=]", MANUAL)] == []
+    assert [
+        name for name in names - {"self", "kwargs", "_linked_table"} if not re.search(rf"[`( ]{name}[`=]", MANUAL)
+    ] == []
 
 
 def test_the_new_feed_can_be_tried_and_listed(db, s3, connections, checkout):
@@ -76,7 +78,9 @@ def test_three_ordinary_partners_load_from_one_entry_each(db, s3, sftp, connecti
     sftp.put("outgoing/stock.zip", as_zip({"Łódź.csv": stock, "Kraków.csv": stock, "README.txt": "Hello"}))
     sheet = [("Title", "Amount"), ("Emma", 10), ("Odes", 5), ("Total", 15)]
     s3.storage.put("partners/branches/sales_2026-10.xlsx", as_xlsx(sheet, sheet))
-    (checkout / "load_publisher_titles.sql").write_text((ROOT / "dags/sql/load_publisher_titles.sql").read_text())
+    (checkout / "load_publisher_titles.sql").write_text(
+        "create schema raw; create table raw.publisher_titles (record_reference text primary key, prices jsonb)"
+    )
     for partner in ("zip", "workbook", "onix"):
         run(bookshop.BookshopFilesToWarehouseOperator(task_id="load", **eval(NAMED[f"{partner} entry"])))
     assert db.rows("depot, title", "depots") == [("Kraków", "Żółć"), ("Łódź", "Żółć")]

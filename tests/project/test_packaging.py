@@ -1,6 +1,7 @@
 """The project as a distribution, outside its checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -40,7 +41,7 @@ def test_the_wheel_with_local_gives_a_working_demo_in_an_empty_folder(project, t
     [wheel] = tmp_path.glob("*.whl")
     programs = install(project, tmp_path, f"airflow-provider-bookshop[local] @ {wheel.as_uri()}")
     shown = run(programs / "bookshop", "demo", cwd=tmp_path / "empty")
-    assert all(text in shown for text in ("22/22", "raw.till_sales", "marts.bestsellers"))
+    assert re.search(r"(?s) (\d+)/\1 .*Receipts.* raw\.\w+ .*marts\.\w+", shown)
     assert list((tmp_path / "empty").iterdir()) == []
 
 

@@ -1,14 +1,15 @@
-"""One real Airflow for all these tests, with the project's DAGs and those in ./dags."""
+"""One real Airflow for all these tests, with the DAGs in ./dags and the project's repair form."""
 
 import json
+import shutil
 from pathlib import Path
 
 import httpx
 import pytest
 
-from bookshop_local import packages
 from bookshop_plugins.urls import view_path
 from tests.support.airflow import Airflow
+from tests.support.browser import signed_in_tab
 from tests.support.database import Database
 
 HERE = Path(__file__).parent
@@ -22,8 +23,9 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="package")
 def airflow(project, stack):
-    folders = {"dags-folder": project.root / "dags", "tests": HERE / "dags", "scratch": stack.folder / "scratch"}
-    folders["scratch"].mkdir()
+    folders = {"repair": stack.folder / "repair", "tests": HERE / "dags", "scratch": stack.folder / "scratch"}
+    folders["scratch"].mkdir(), folders["repair"].mkdir()
+    shutil.copy(project.root / "dags/bookshop_repair.py", folders["repair"])
     bundle = "airflow.dag_processing.bundles.local.LocalDagBundle"
     bundles = [{"name": name, "classpath": bundle, "kwargs": {"path": str(path)}} for name, path in folders.items()]
     bundles[-1]["kwargs"]["refresh_interval"] = 2
@@ -61,15 +63,5 @@ def visit(airflow):
 
 @pytest.fixture
 def browser(airflow):
-    """A tab that has logged in."""
-    from playwright.sync_api import sync_playwright
-
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=packages.program("chromium"), args=quiet)
-        tab = chromium.new_context(viewport={"width": 1360, "height": 760}).new_page()
-        tab.set_default_timeout(60_000)
-        tab.goto(airflow.url)
-        airflow.sign_in(tab)
-        tab.get_by_role("link", name="Dags").first.wait_for()
+    with signed_in_tab(airflow) as tab:
         yield tab

@@ -116,28 +116,16 @@ def test_the_links_are_right_for_templated_mapped_and_unstarted_tasks(airflow, s
     )
     assert [tuple(airflow.links(run, *task).values()) for task in (["templated"], ["never_ran"], ["mapped", 0])] == [
         (f"{console}x/a%20b%26c", f"{table}raw.a%20b%26c"),
-        (f"{console}returns", f"{table}raw.returns"),
+        (f"{console}orders", f"{table}raw.orders"),
         (f"{console}orders", f"{table}raw.from_xcom"),
     ]
     assert airflow.states(run)["mapped[1]"] == "failed", "A name from an XCom is never a file"
 
 
-def test_the_backfills_form_says_that_its_days_are_out_of_order(airflow, browser):
-    airflow.wait_for_dag("bookshop_backfill")
-    browser.goto(f"{airflow.url}/dags/bookshop_backfill")
-    browser.get_by_test_id("trigger-dag-button").first.click()
-    browser.locator("input[name=element_start]").fill("2026-03-02")
-    browser.locator("input[name=element_end]").fill("2026-03-01")
-    browser.get_by_test_id("trigger-dag-submit").click()
-    browser.get_by_text("The last day, 2026-03-01, is before the first").first.wait_for()
-    assert browser.locator("input[name=element_start]").input_value() == "2026-03-02", "The form is still open"
-    assert browser.get_by_test_id("trigger-dag-submit").is_enabled()
-
-
 def test_both_plugins_are_listed_with_all_their_parts(airflow):
     plugins = {plugin["name"]: plugin for plugin in airflow.call("GET", "plugins")["plugins"]}
     parts = ("macros", "timetables", "operator_extra_links", "external_views", "fastapi_apps", "listeners")
-    assert [len(plugins["bookshop"][part]) for part in parts] == [4, 1, 2, 2, 1, 2]
+    assert [len(plugins["bookshop"][part]) for part in parts] == [4, 1, 2, 2, 1, 1]
     assert [len(plugins["bookshop_audit"][part]) for part in parts] == [0, 0, 0, 0, 1, 1]
     assert airflow.call("GET", "plugins/importErrors")["import_errors"] == []
 

@@ -46,7 +46,7 @@ class Airflow(AirflowCluster):
         return self.call("GET", f"{run}/taskInstances/{task}/links?map_index={map_index}")["extra_links"]
 
     def query(self, sql, parameters=None):
-        with self.postgres.as_superuser("airflow") as connection:
+        with self.postgres.as_superuser(self.database) as connection:
             return connection.execute(sql, parameters).fetchall()
 
     def task_process(self, run, task):

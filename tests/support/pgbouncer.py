@@ -18,19 +18,23 @@ listen_port = {listen_port}
 unix_socket_dir =
 auth_type = plain
 auth_file = {folder}/users.txt
-pool_mode = transaction
+pool_mode = {mode}
 min_pool_size = 3
 server_round_robin = 1
+# Amazon's Redshift driver sends these.
+ignore_startup_parameters = client_protocol_version,driver_version,os_version,driver_discovery_version,plugin_name
 """
 
 
 @contextmanager
-def pgbouncer(folder, parameters):
+def pgbouncer(folder, parameters, mode="transaction"):
     """Yields the same parameters, through the pooler."""
     pooled = parameters | {"port": free_port()}
     private_folder(folder)
     (folder / "users.txt").write_text('"{user}" "{password}"\n'.format(**parameters))
-    (folder / "pgbouncer.ini").write_text(CONFIG.format(**parameters, listen_port=pooled["port"], folder=folder))
+    (folder / "pgbouncer.ini").write_text(
+        CONFIG.format(**parameters, listen_port=pooled["port"], folder=folder, mode=mode)
+    )
     command = [packages.program("pgbouncer"), folder / "pgbouncer.ini"]
     process = Process("PgBouncer", command, folder.with_suffix(".log"), **unprivileged())
 

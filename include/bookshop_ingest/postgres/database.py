@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import selectors
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
@@ -38,15 +38,20 @@ class Warehouse:
     """A PostgreSQL database. Nested uses of `connect` share one connection.
 
     :param parameters: what libpq needs to connect
+    :param fresh_login: gives more of them for each new connection, as a token expires while a task still runs
     """
 
-    def __init__(self, parameters: Mapping[str, Any]) -> None:
+    def __init__(self, parameters: Mapping[str, Any], fresh_login: Callable[[], Mapping[str, Any]] = dict) -> None:
+        self._fresh_login = fresh_login
         self.cancelled = threading.Event()
         self._parameters = {"connect_timeout": 10, "application_name": "bookshop", **parameters}
         self._open: dict[int, Connection] = {}
 
     def with_parameters(self, **parameters: Any) -> Warehouse:
-        return Warehouse(self._parameters | parameters)
+        return Warehouse(self._parameters | parameters, self._fresh_login)
+
+    def current_parameters(self) -> dict[str, Any]:
+        return {**self._parameters, **self._fresh_login()}
 
     @contextmanager
     def connect(self) -> Iterator[Connection]:
@@ -78,7 +83,7 @@ class Warehouse:
         try:
             # PgBouncer in transaction mode may lose a prepared statement.
             connection = psycopg.connect(
-                **self._parameters, autocommit=True, prepare_threshold=None, client_encoding="utf8"
+                **self.current_parameters(), autocommit=True, prepare_threshold=None, client_encoding="utf8"
             )
         except psycopg.Error as error:
             where = f"{self._parameters.get('host', 'localhost')}:{self._parameters.get('port', 5432)}"
@@ -100,6 +105,12 @@ def libpq_parameters(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Those of a connection's settings that libpq knows. The rest are for other tools."""
     known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()} - {"client_encoding"}
     return {name: value for name, value in settings.items() if name in known}
+
+
+def libpq_environment(parameters: Mapping[str, Any]) -> dict[str, str]:
+    """The variables that give libpq these parameters, for those that have one."""
+    names = {option.keyword.decode(): option.envvar for option in psycopg.pq.Conninfo.get_defaults()}
+    return {variable.decode(): str(value) for name, value in parameters.items() if (variable := names.get(name))}
 
 
 def sql_state(error: Exception) -> str | None:
@@ -130,10 +141,11 @@ def _interrupt(connection: Connection) -> None:
 
 
 @contextmanager
-def locked_transaction(connection: Connection, name: str) -> Iterator[None]:
-    """A transaction that waits for any other of the same name. It blocks no reader."""
+def locked_transaction(connection: Connection, name: str, *, is_shared: bool = False) -> Iterator[None]:
+    """A transaction that waits for any other of the same name, unless both are shared. It blocks no reader."""
+    function = "pg_advisory_xact_lock_shared" if is_shared else "pg_advisory_xact_lock"
     with connection.transaction():
-        lock = f"select pg_advisory_xact_lock(hashtextextended({sql.quote(f'bookshop {name}', connection)}, 0))"
+        lock = f"select {function}(hashtextextended({sql.quote(f'bookshop {name}', connection)}, 0))"
         connection.execute(f"{_LOAD_SETTINGS}{lock}".encode())
         yield
 

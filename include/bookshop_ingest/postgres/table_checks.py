@@ -16,9 +16,8 @@ _NO_SUCH_TABLE = ("42P01", "3F000")
 _NO_SUCH_COLUMN = ("42703", "42883")
 
 
-def refuse_empty(first_row: FirstRow, table: str) -> None:
-    if not _select(first_row, "select 1", table, "limit 1"):
-        raise Refusal(f"{table} has no rows; see the receipt of its load")
+def has_rows(first_row: FirstRow, table: str) -> bool:
+    return bool(_select(first_row, "select 1", table, "limit 1"))
 
 
 def count_day(first_row: FirstRow, table: str, date_column: str, day: date) -> int:

@@ -16,6 +16,7 @@ from moto.moto_server.werkzeug_app import create_backend_app
 from moto.s3.models import s3_backends
 from werkzeug.serving import make_server
 
+from bookshop_local.standin import examples
 from bookshop_local.standin.partners import FEEDS
 
 BUCKET = "bookshop-partners"
@@ -37,6 +38,8 @@ class Storage:
         self._delivered: set[tuple[str, date]] = set()
         self._lock = threading.Lock()
         self.server = make_server(host, port, self._serve, threaded=True)
+        for key, content in examples.bucket_files().items():
+            self.put(key, content)
 
     def put(self, key: str, content: bytes, modified: datetime | None = None) -> None:
         stored = self._backend.put_object(BUCKET, key, content)

@@ -6,7 +6,7 @@ import math
 import time
 from dataclasses import dataclass
 
-from airflow.sdk import BaseHook
+from airflow.sdk import BaseHook, Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
 
 from bookshop import BookshopWarehouseHook
@@ -52,5 +52,13 @@ class Connections:
                 raise Outage(f"The connection {LINEAGE_CONN_ID} can no longer be found") from None
             return None
         self._missed_at = math.inf
-        lineage = Api(base_url(found.host, found.port, found.schema), ApiSettings(), token=found.password)
+        lineage = Api(_url(found), ApiSettings(), token=found.password)
         return Ends(lineage, BookshopWarehouseHook().warehouse)
+
+
+def _url(connection: Connection) -> str:
+    """As in Airflow's HTTP connections, the schema is the protocol. In a URI, that field holds the path."""
+    host, schema = connection.host, (connection.schema or "").strip()
+    if schema.lower() not in ("http", "https"):
+        return base_url(host, connection.port, schema)
+    return base_url(f"{schema.lower()}://{host.strip()}" if host and "://" not in host else host, connection.port)

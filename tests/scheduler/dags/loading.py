@@ -13,7 +13,7 @@ for deferrable, own_endings in {True: ["ready"], False: ["terminated", "retried"
             BookshopExportToWarehouseOperator(
                 task_id="export",
                 endpoint=name,
-                table="load_orders.sql",
+                table="shop_orders.sql",
                 deferrable=deferrable,
                 poll_interval=0.5,
                 export_timeout=timedelta(seconds=4 if ending == "timeout" else 600),
@@ -26,10 +26,10 @@ with DAG("links", schedule=None, params={"name": "a b&c"}):
 
     @task
     def table_names():
-        return ["raw.from_xcom", "load_orders.sql"]
+        return ["raw.from_xcom", "shop_orders.sql"]
 
     templated = BookshopApiToWarehouseOperator(
         task_id="templated", endpoint="x/{{ params.name }}?key=1", table="raw.{{ params.name }}"
     )
-    templated >> BookshopApiToWarehouseOperator(task_id="never_ran", endpoint="returns", table="load_returns.sql")
+    templated >> BookshopApiToWarehouseOperator(task_id="never_ran", endpoint="orders", table="shop_orders.sql")
     BookshopApiToWarehouseOperator.partial(task_id="mapped", endpoint="orders").expand(table=table_names())

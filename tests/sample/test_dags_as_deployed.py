@@ -1,17 +1,21 @@
-"""The project's own DAGs. These tests run in order, on one warehouse."""
+"""The sample's DAGs, laid out as on Astronomer. These tests run in order, on one warehouse."""
 
-import sys
+import json
+import os
 from urllib.parse import quote
 
 import httpx
 import pytest
 
-from bookshop_ingest.sources.api.client import Client
-from bookshop_ingest.sources.api.fetch import fetch
-from bookshop_ingest.sources.api.settings import Api, ApiSettings
+from tests.sample.marts import assert_marts_match_the_shop, records
 from tests.support.airflow import run_id
 from tests.support.audit import assert_events_match_airflow
-from tests.support.marts import assert_marts_match_the_shop, records
+from tests.support.browser import signed_in_tab
+from tests.support.bucket import s3_client
+from tests.support.pgbouncer import pgbouncer
+from tests.support.redshift import redshift
+
+pytestmark = pytest.mark.scheduler
 
 MARTS = ["daily_web_sales", "daily_sales", "bestsellers", "reorders"]
 
@@ -54,6 +58,48 @@ def test_the_scheduled_run_fills_an_empty_warehouse_and_a_late_partner_holds_up_
     assert [message for message in catchers.slack if "bookshop_daily" in message["text"]] == []
 
 
+def test_it_ran_from_an_image_with_no_dags_and_not_as_root(airflow):
+    scheduler = airflow.processes["scheduler"].family()[0]
+    assert scheduler.uids().effective != 0
+    assert not os.path.exists(scheduler.environ()["AIRFLOW__CORE__DAGS_FOLDER"])
+    sources = [plugin["source"] for plugin in airflow.call("GET", "plugins")["plugins"] if plugin["name"] == "bookshop"]
+    assert sources == ["$PLUGINS_FOLDER/bookshop_plugin.py"]
+
+
+def test_openlineage_has_one_graph_from_the_file_and_the_api_to_the_mart(airflow, stack, secure):
+    events = [json.loads(path.read_text()) for path in airflow.home.glob("lineage-*")]
+    done = {event["job"]["name"]: event for event in events if event["eventType"] == "COMPLETE"}
+    name = lambda dataset: f"{dataset['namespace']}/{dataset['name'].lstrip('/')}"  # noqa: E731
+    warehouse = f"postgres://127.0.0.1:{secure['port']}/secure"
+    feeding = {f"{warehouse}.marts.reorders"}
+    for _ in done:
+        for event in done.values():
+            if feeding.intersection(map(name, event["outputs"])):
+                feeding.update(map(name, event["inputs"]))
+    api = f"http://127.0.0.1:{stack.standins.ports.web}/api/orders"
+    assert {"s3://bookshop-partners/partners/stock", f"{warehouse}.raw.stock", api} <= feeding
+    [table] = done["bookshop_daily.load_stock"]["outputs"]
+    assert table["outputFacets"]["outputStatistics"]["rowCount"] == 630
+    assert [field["name"] for field in table["facets"]["schema"]["fields"]][:3] == ["isbn", "region", "on_hand"]
+    [checked] = done["bookshop_daily.check_stock"]["inputs"]
+    assert (name(checked), checked["inputFacets"]["dataQualityAssertions"]["assertions"][0]["success"]) == (
+        name(table),
+        True,
+    )
+
+
+def test_an_assets_graph_opens(airflow):
+    [asset] = airflow.call("GET", "assets?name_pattern=raw.stock")["assets"]
+    graph = airflow.http.get(f"{airflow.url}/ui/dependencies?node_id=asset:{asset['id']}").raise_for_status().json()
+    assert "dag:bookshop_daily" in [node["id"] for node in graph["nodes"]]
+
+
+def test_a_hook_and_a_dag_in_a_subfolder_find_their_table_files(airflow):
+    run = airflow.trigger("in_a_subfolder")
+    assert airflow.links(run, "load")["View in warehouse"].endswith("name=raw.returns")
+    airflow.finish(run)
+
+
 def test_a_backfill_beside_a_manual_run_mends_its_region_and_tells_the_analysts(airflow, stack, warehouse, catchers):
     warehouse.run(
         "update raw.orders set quantity = 99 "
@@ -63,24 +109,20 @@ def test_a_backfill_beside_a_manual_run_mends_its_region_and_tells_the_analysts(
         airflow.trigger("bookshop_daily"),
         airflow.trigger("bookshop_backfill", region="us", start="2026-02-10", end="2026-04-05"),
     )
+    assert airflow.links(backfill, "load_orders")["View in warehouse"].endswith("name=raw.orders")
     airflow.finish(backfill), airflow.finish(daily)
     assert [task for task in airflow.states(backfill) if "[" in task] == [f"load_orders[{n}]" for n in range(3)]
     assert {task["try_number"] for run in (daily, backfill) for task in airflow.tasks(run)} == {1}
     assert_marts_match_the_shop(stack, warehouse)
+    events = airflow.call("GET", "assets/events?source_dag_id=bookshop_backfill")["asset_events"]
+    assert {"raw.orders", *(f"marts.{name}" for name in MARTS)} <= {event["name"] for event in events}
     [message] = slack_about(airflow, catchers, backfill)
+    assert "(`load_orders[us, 2026-03]`)" in message["text"]
     assert (message["path"], message["channel"], message["text"].count("updated")) == (
         "/slack/analysts",
         "#analytics",
         3,
     )
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere, tasks are not forked")
-def test_the_scheduler_alone_imports_dbt_for_its_tasks(airflow):
-    def has_dbt(name):
-        return any("dbt_extractor" in region.path for region in airflow.processes[name].family()[0].memory_maps())
-
-    assert (has_dbt("scheduler"), has_dbt("triggerer")) == (True, False)
 
 
 def test_a_second_run_changes_nothing(airflow, warehouse):
@@ -142,18 +184,50 @@ def test_the_examples_run(airflow, stack, warehouse):
     assert airflow.links(hook, "create_table")["View in warehouse"].endswith("name=public.order_values")
 
 
-def test_airflows_own_api_pages_by_offset_up_to_its_total(airflow):
-    settings = ApiSettings(paging="offset", data_path="dags", total_path="total_entries")
-    client = Client(Api(f"{airflow.url}/api/v2", settings, token=airflow.token()))
-    fetched = [dag["dag_id"] for dag in fetch(client, "dags?limit=3&order_by=dag_id", None)]
-    assert len(fetched) > 9
-    assert sorted(fetched) == sorted(dag_id for (dag_id,) in airflow.query("select dag_id from dag where not is_stale"))
+def test_the_backfills_form_says_that_its_days_are_out_of_order(airflow, browser):
+    airflow.wait_for_dag("bookshop_backfill")
+    browser.goto(f"{airflow.url}/dags/bookshop_backfill")
+    browser.get_by_test_id("trigger-dag-button").first.click()
+    browser.locator("input[name=element_start]").fill("2026-03-02")
+    browser.locator("input[name=element_end]").fill("2026-03-01")
+    browser.get_by_test_id("trigger-dag-submit").click()
+    browser.get_by_text("The last day, 2026-03-01, is before the first").first.wait_for()
+    assert browser.locator("input[name=element_start]").input_value() == "2026-03-02", "The form is still open"
+    assert browser.get_by_test_id("trigger-dag-submit").is_enabled()
 
 
-def test_the_repair_form_shows_what_it_would_do_and_then_undoes_a_load(airflow, warehouse):
-    warehouse.run("drop table if exists repaired; create table repaired (id integer primary key, _load_id bigint)")
-    [load_id] = warehouse.load_records([{"id": 1}], "repaired").load_ids
-    for form, rows in (({}, 1), ({"apply": True}, 0)):
-        run = airflow.finish(airflow.trigger("bookshop_repair", load_id=load_id, **form))
-        assert f"before load {load_id}" in airflow.xcom(run, "repair")
-        assert warehouse.one("select count(*) from repaired") == rows
+@pytest.fixture
+def browser(airflow):
+    with signed_in_tab(airflow) as tab:
+        yield tab
+
+
+def test_the_redshift_example_runs_through_amazons_operator_and_driver(airflow, stack, db):
+    s3 = s3_client(stack.standins.ports.s3)
+    direct = stack.warehouse | {"dbname": "pooled"}
+    with pgbouncer(stack.folder / "redshift", direct, "session") as pooler, redshift(pooler, s3) as (port, copies):
+        login = {"login": db.parameters["user"], "password": db.parameters["password"], "schema": "pooled"}
+        extra = json.dumps({"ssl": False, "client_protocol_version": 0})
+        airflow.call(
+            "POST",
+            "connections",
+            connection_id="redshift_default",
+            conn_type="redshift",
+            host="127.0.0.1",
+            port=port,
+            extra=extra,
+            **login,
+        )
+        extra = json.dumps({"region_name": "us-east-1", "endpoint_url": s3.meta.endpoint_url})
+        airflow.call(
+            "POST",
+            "connections",
+            connection_id="aws_default",
+            conn_type="aws",
+            login="key",
+            password="secret",
+            extra=extra,
+        )
+        for _ in range(2):
+            airflow.finish(airflow.trigger("example_redshift"))
+    assert (len(copies), db.one("select count(*) from public.stock")) == (2, 630)

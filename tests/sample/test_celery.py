@@ -5,10 +5,10 @@ import pytest
 from bookshop_local import packages
 from bookshop_local.ports import free_port
 from bookshop_local.processes import Process
+from tests.sample.marts import assert_marts_match_the_shop, records
 from tests.support.airflow import Airflow, run_id
 from tests.support.audit import assert_events_match_airflow
 from tests.support.database import Database
-from tests.support.marts import assert_marts_match_the_shop, records
 
 pytestmark = pytest.mark.celery
 

@@ -1,0 +1,83 @@
+"""What loads and checks report to OpenLineage. Only its provider calls for this, so it is there to import.
+
+Tables are named as dbt and Airflow's SQL operators name them, which is what joins the graph.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from airflow.providers.openlineage.extractors import OperatorLineage
+from airflow.providers.openlineage.sqlparser import SQLParser
+from openlineage.client.event_v2 import InputDataset, OutputDataset
+from openlineage.client.facet_v2 import data_quality_assertions_dataset as assertions
+from openlineage.client.facet_v2 import input_statistics_input_dataset as input_statistics
+from openlineage.client.facet_v2 import output_statistics_output_dataset as output_statistics
+from openlineage.client.facet_v2 import schema_dataset
+
+from bookshop_ingest.postgres.identifiers import spellings
+
+if TYPE_CHECKING:
+    from bookshop_ingest.contract.table import Table
+    from bookshop_ingest.load.run import FeedRun
+
+
+def of_load(source_url: str, hook: Any, run: FeedRun) -> OperatorLineage[Any, Any]:
+    """:param source_url: that of the feed's prefix or endpoint"""
+    receipt = run.receipt
+    source = InputDataset(
+        *_source_name(source_url),
+        inputFacets={"inputStatistics": input_statistics.InputStatisticsInputDatasetFacet(rowCount=receipt.read)},
+    )
+    tables = [_output(hook, run.table, receipt.inserted + receipt.updated)]
+    for child in run.children:
+        tables.append(_output(hook, child.table, receipt.children.get(child.table.name, {}).get("inserted", 0)))
+    return OperatorLineage(inputs=[source], outputs=tables)
+
+
+def of_check(
+    hook: Any, table: str, *, rows: int | None = None, has_rows: bool | None = None
+) -> OperatorLineage[Any, Any]:
+    """
+    :param rows: how many the check counted
+    :param has_rows: what it found, if it asked whether there are any
+    """
+    if not (name := _table_name(hook, table)):
+        return OperatorLineage()
+    facets: dict[str, Any] = {}
+    if rows is not None:
+        facets["inputStatistics"] = input_statistics.InputStatisticsInputDatasetFacet(rowCount=rows)
+    if has_rows is not None:
+        found = [assertions.Assertion("has_rows", has_rows)]
+        facets["dataQualityAssertions"] = assertions.DataQualityAssertionsDatasetFacet(found)
+    return OperatorLineage(inputs=[InputDataset(*name, inputFacets=facets)])
+
+
+def _source_name(url: str) -> tuple[str, str]:
+    """A namespace and a name, without a login or a query, either of which may hold a secret."""
+    parts = urlsplit(url)
+    host = parts.netloc.rpartition("@")[2]
+    if parts.scheme == "s3":
+        return f"s3://{host}", url.removeprefix(f"s3://{host}").strip("/") or "/"
+    # Airflow's own SFTP operator calls a server's files `file://`.
+    return f"{'file' if parts.scheme == 'sftp' else parts.scheme}://{host}", parts.path.rstrip("/") or "/"
+
+
+def _table_name(hook: Any, table: str) -> tuple[str, str] | None:
+    """A namespace and a name, unless the hook knows nothing of OpenLineage."""
+    if not (database := hook.get_openlineage_database_info(hook.connection)):
+        return None
+    parts = ("public", *spellings(table)[-1])[-2:]
+    return SQLParser.create_namespace(database), ".".join(filter(None, [database.database, *parts]))
+
+
+def _output(hook: Any, table: Table, rows_written: int) -> OutputDataset:
+    fields = [schema_dataset.SchemaDatasetFacetFields(each.name, each.type.sql) for each in table.columns.values()]
+    namespace, name = _table_name(hook, table.name) or ("", table.name)
+    return OutputDataset(
+        namespace,
+        name,
+        facets={"schema": schema_dataset.SchemaDatasetFacet(fields=fields)},
+        outputFacets={"outputStatistics": output_statistics.OutputStatisticsOutputDatasetFacet(rowCount=rows_written)},
+    )

@@ -1,0 +1,39 @@
+"""Follows docs/make-it-yours.md in a copy of the project."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.manual import NAMED
+
+pytestmark = pytest.mark.scheduler
+
+
+def test_a_team_replaces_the_sample_and_the_dags_and_tests_pass(project, tmp_path):
+    copy = tmp_path / "copy"
+    shutil.copytree(project.root, copy, ignore=shutil.ignore_patterns(".git", ".venv", ".bookshop", ".*_cache"))
+    subprocess.run(NAMED["remove the sample"], shell=True, check=True, cwd=copy)
+    page = (project.root / "docs/make-it-yours.md").read_text()
+    for name in re.findall(r"<!-- ((?:dags|include)/.+) -->", page):
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        (copy / name).write_text(NAMED[name])
+
+    def bookshop(*arguments):
+        """What ./dev does, with the packages that are installed already."""
+        environment = os.environ | {"PYTHONPATH": f"{copy}/include{os.pathsep}{copy}/plugins"}
+        command = [sys.executable, "-m", "bookshop_local", *arguments]
+        finished = subprocess.run(command, cwd=copy, env=environment, capture_output=True, text=True)
+        assert finished.returncode == 0, finished.stdout + finished.stderr
+        return finished.stdout
+
+    shown = bookshop("demo")
+    assert [name for name in ("raw.customers", "raw.visits", "marts.customers_by_country") if name not in shown] == []
+    assert re.search(r"GB +2", shown)
+    assert "orders" not in shown
+    # The engine's own tests take minutes, and read nothing under dags/ or include/dbt.
+    quick = ["tests/project", "tests/plugins", "tests/operators/test_loads.py", "-m", "not scheduler and not celery"]
+    assert " passed" in bookshop("test", "-q", "-k", "not git_url", *quick)
