@@ -408,7 +408,10 @@ class BookshopWarehouseHook(PostgresHook):
 
 
 class BookshopTableOperator(BaseOperator):
-    """The base of the operators whose `table` is a name or a `.sql` file."""
+    """The base of the operators whose `table` is a name or a `.sql` file.
+
+    :param table: the table's name, or a `.sql` file that creates it, such as one in `dags/sql` (templated)
+    """
 
     template_fields: Sequence[str] = ("table",)
     template_ext: Sequence[str] = (".sql",)
@@ -493,7 +496,27 @@ def _push(context: Context | None, key: str, value: Any) -> None:
 
 
 class BookshopLoadOperator(BookshopTableOperator):
-    """The base of the loads. Each returns the number of rows accepted."""
+    """The base of the loads. Each returns the number of rows accepted.
+
+    :param table: the table's name, or a `.sql` file that creates it, such as one in `dags/sql` (templated)
+    :param warehouse_conn_id: the connection to the PostgreSQL warehouse
+    :param columns: maps the source's names to columns, as in `{"Qty": "quantity"}`. A name mapped to None is dropped.
+    :param version_column: the column whose highest value wins when a key comes again. By default it is `updated_at`,
+        if the table has that. False means that the later load always wins.
+    :param max_rejected: how many rows may be rejected before the whole delivery is refused: a count, or a share below 1
+    :param null_values: texts that stand for no value, such as "n/a", in any column and any letter case
+    :param decimal: the decimal mark, "." or ",", for when the values leave it in doubt
+    :param date_order: "dmy", "mdy" or "ymd", for when the values leave it in doubt
+    :param timezone: the zone of times that state none
+    :param reload: read the whole endpoint, or load files that are loaded already
+    :param children: maps each list in the records to a child table, as in `{"lines": "load_order_lines.sql"}`
+    :param deleted_path: a JMESPath that is true for a record that stands for a deletion
+    :param snapshot: True deletes the rows that the newest file, or an API's full read, lacks. "folder" takes the
+        files of the newest folder as one snapshot.
+    :param max_deleted: the share of the table's rows that a snapshot may delete or, above 1, their count
+    :param expect_every: fail the task if nothing has come for this long
+    :param min_rows: refuse a file or a full read with fewer rows: a count or, below 1, a share of the usual size
+    """
 
     def __init__(
         self,
@@ -594,11 +617,28 @@ class BookshopLoadOperator(BookshopTableOperator):
 
 
 class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
-    """Load each new file under an S3 prefix, exactly once.
+    """Load each new file under a prefix in S3 or on an SFTP server, exactly once.
 
-    :param prefix: a prefix in the connection's bucket, or an `s3://` URL
-    :param pattern: a shell pattern that file names must match, in any case
+    It also takes the arguments that all loads share, such as `columns`, `max_rejected` and `snapshot`.
+    `BookshopLoadOperator` explains those.
+
+    :param prefix: a prefix in the connection's bucket or on its SFTP server, or an `s3://` URL (templated)
+    :param table: the table's name, or a `.sql` file that creates it, such as one in `dags/sql` (templated)
+    :param conn_id: a connection of type `bookshop_storage`, `aws` or `sftp`
+    :param pattern: a shell pattern for the file's name or the rest of its key, in any letter case. `{name}` matches
+        like `*`, and fills the column of that name. (templated)
+    :param on_change: what new content under a loaded name is, in a table with no key: "replace" for a correction, or
+        "append" for more rows. By default, such a file is refused.
+    :param on_repeat: whether to "skip" or "load" known content under a new name. By default, such a file is refused
+        unless Bookshop can tell which is right.
     :param skip: files to pass over, by key or by name
+    :param encoding: the code page, such as "cp1252", of the files that are not Unicode
+    :param sheet: a name or a pattern for a workbook's sheets. By default, the one sheet that fits the table loads.
+    :param member: a name or a pattern for a zip's files. By default, the one file that fits the table loads.
+    :param header: the names of the columns, for files that have no header
+    :param ignore_rows: shell patterns for the first filled cell of rows that are not data, such as a footer
+    :param quoting: False if quotes are plain text. True if a quoted cell may hold lines that look like rows.
+    :param reader: a function that takes a binary file and yields dicts, for a format that Bookshop does not read
     """
 
     template_fields: Sequence[str] = ("prefix", "pattern", "table")
@@ -654,14 +694,22 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
 
 
 class BookshopApiToWarehouseOperator(BookshopLoadOperator):
-    """Merge every page of an endpoint into a table.
+    """Merge every page of an endpoint into a table. Later runs read only what has changed.
 
-    :param since: where to start. By default, at the watermark less `lookback`.
-    :param until: where to end, exclusive
-    :param api: settings that override the connection's extras, for this endpoint
-    :param start: where a full read begins, as a time or as a distance from now
-    :param full_read_every: how often to read everything, which shows what routine reads cannot
-    :param records: a function of a client, `since` and `until` that yields the records, in place of the pages
+    It also takes the arguments that all loads share, such as `columns`, `version_column` and `children`.
+    `BookshopLoadOperator` explains those.
+
+    :param endpoint: a path under the connection's base URL, with any query of its own (templated)
+    :param table: the table's name, or a `.sql` file that creates it, such as one in `dags/sql` (templated)
+    :param conn_id: the API's connection, whose extras hold its settings
+    :param since: where to start reading. By default, that is `lookback` before the watermark, which is the highest
+        version read so far. With `since` or `until`, the watermark does not move. (templated)
+    :param until: where to stop reading, exclusive. By default, now. (templated)
+    :param lookback: how far before the watermark to resume, so that late records are read
+    :param start: where a full read begins, as a date, a time, or a `timedelta` before now
+    :param full_read_every: how often to read everything, which finds the changes that the API's filter misses
+    :param records: a function that takes a client, `since` and `until`, and yields the records in place of the pages
+    :param api: settings that override the connection's extras for this endpoint. docs/apis.md lists them.
     """
 
     template_fields: Sequence[str] = ("endpoint", "since", "until", "table")
@@ -749,8 +797,14 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
 
     A retry takes up the same job. A clear, a manual failure, a kill or a timeout cancels it.
 
-    :param deferrable: wait in the triggerer, not on a worker
-    :param export_timeout: how long the job may take, over all tries
+    It also takes the arguments of `BookshopApiToWarehouseOperator`, except `records`, and those that all loads share,
+    which `BookshopLoadOperator` explains.
+
+    :param endpoint: what the job is to export, such as "orders" (templated)
+    :param table: the table's name, or a `.sql` file that creates it, such as one in `dags/sql` (templated)
+    :param deferrable: wait in the triggerer, not on a worker. The default is Airflow's `default_deferrable`.
+    :param poll_interval: how long to wait between two looks at the job, as a `timedelta` or in seconds
+    :param export_timeout: how long the job may take over all the task's tries, as a `timedelta` or in seconds
     """
 
     def __init__(
@@ -864,7 +918,15 @@ def _stored_ticket(context: Context | None) -> exports.Ticket | None:
 
 
 class BookshopExportTrigger(BaseTrigger):
-    """Fires when an export job has ended, or at the deadline (in seconds since 1970)."""
+    """Fires when an export job has ended, or at the deadline.
+
+    :param conn_id: the API's connection
+    :param job_id: the id that the API gave the job
+    :param poll_interval: the seconds between two looks at the job
+    :param deadline: when to stop waiting, in seconds since 1970, so that it holds after a restart. None is no limit.
+    :param api: settings that override the connection's extras
+    :param warehouse_conn_id: the warehouse in which a refresh token that rotates is kept
+    """
 
     def __init__(
         self,
@@ -909,7 +971,12 @@ class BookshopExportTrigger(BaseTrigger):
 
 
 class BookshopCheckOperator(BookshopTableOperator):
-    """The base of the checks, which take any SQL connection."""
+    """The base of the checks, which take any SQL connection.
+
+    :param table: the table's name, or the `.sql` file that names it (templated)
+    :param conn_id: any SQL connection. By default, the warehouse.
+    :param redshift_conn_id: a connection to use in place of `conn_id`
+    """
 
     def __init__(self, *, conn_id: str = WAREHOUSE_CONN_ID, redshift_conn_id: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -940,7 +1007,12 @@ class BookshopCheckOperator(BookshopTableOperator):
 
 
 class HasRowsOperator(BookshopCheckOperator):
-    """Fail if a table is empty."""
+    """Fail if a table is empty.
+
+    :param table: the table's name, or the `.sql` file that names it (templated)
+    :param conn_id: any SQL connection. By default, the warehouse.
+    :param redshift_conn_id: a connection to use in place of `conn_id`
+    """
 
     def execute(self, context: Context) -> None:
         with _task_errors():
@@ -952,7 +1024,14 @@ class HasRowsOperator(BookshopCheckOperator):
 
 
 class CountRowsOperator(BookshopCheckOperator):
-    """Return how many rows a table has for one day. For a column of times, the day is UTC's."""
+    """Return how many rows a table has for one day.
+
+    :param table: the table's name, or the `.sql` file that names it (templated)
+    :param day: the day to count, as a date or as ISO text (templated)
+    :param date_column: the column that holds each row's day. If it holds times, the day is in UTC.
+    :param conn_id: any SQL connection. By default, the warehouse.
+    :param redshift_conn_id: a connection to use in place of `conn_id`
+    """
 
     template_fields: Sequence[str] = ("table", "day")
 
