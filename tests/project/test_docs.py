@@ -61,6 +61,13 @@ def test_every_argument_and_setting_is_documented():
     ] == []
 
 
+def test_the_first_load_prints_the_receipt_that_is_shown(db, connections, checkout):
+    (checkout / "shelf.csv").write_text(NAMED["shelf.csv"])
+    command = [sys.executable, "-m", "bookshop_local", *shlex.split(NAMED["load the shelf"])[1:]]
+    printed = subprocess.run(command, cwd=checkout, capture_output=True, text=True).stdout
+    assert "3 read = 2 inserted + 1 rejected" in printed
+
+
 def test_the_new_feed_can_be_tried_and_listed(db, s3, connections, checkout):
     command = [sys.executable, "-m", "bookshop_local", *shlex.split(NAMED["try"])[1:]]
     assert (
