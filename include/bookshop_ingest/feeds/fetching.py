@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from bookshop_ingest.batches import Batch, ReadContext, Source
 from bookshop_ingest.deliveries import Content, Offer, digest_of
 from bookshop_ingest.errors import room_on_disk
+from bookshop_ingest.feeds.downloads import Downloads
 from bookshop_ingest.feeds.listing import Scope
 from bookshop_ingest.limits import MIB
 from bookshop_ingest.options import Options
@@ -68,6 +69,7 @@ class Fetcher(AbstractContextManager["Fetcher"]):
         self._files: dict[str, Sequence[StoredFile]] = {}
         self._shelf = Shelf()
         self._last: Fetched | None = None
+        self._downloads = Downloads()
 
     def offer(self, name: str, files: Sequence[StoredFile]) -> Offer:
         """A file under its own name, or several under their folder's."""
@@ -77,6 +79,11 @@ class Fetcher(AbstractContextManager["Fetcher"]):
         # A folder is as old as its first part, so that a part which comes late does not make it the newest.
         modified = min(file.modified for file in files)
         return Offer(name, etag, modified, sum(file.size for file in files), lambda: self.fetch(name).content)
+
+    def expect(self, names: Iterable[str]) -> None:
+        """These deliveries are about to be fetched, in this order."""
+        self._downloads.close()
+        self._downloads = Downloads([file for name in names for file in self._files[name]])
 
     def fetch(self, name: str) -> Fetched:
         if self._last is None or self._last.name != name:
@@ -95,6 +102,7 @@ class Fetcher(AbstractContextManager["Fetcher"]):
         self._shelf, self._last = Shelf(), None
 
     def __exit__(self, *_: object) -> None:
+        self._downloads.close()
         self.close()
 
     def _parts(self, file: StoredFile) -> FileParts:
@@ -103,5 +111,5 @@ class Fetcher(AbstractContextManager["Fetcher"]):
         values = NameValues(declared, folder_values(file.name))
         with room_on_disk(file.name):
             # A large file is written and hashed while more of it arrives.
-            opener = self._shelf.put(read_ahead([file.fetch()]) if file.size > _LARGE else file.fetch())
+            opener = self._shelf.put(read_ahead([file.fetch()]) if file.size > _LARGE else self._downloads.blocks(file))
         return FileParts(file.name, opener, self._shelf, values, self._context, self._options)

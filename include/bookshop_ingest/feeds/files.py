@@ -10,9 +10,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 
+from bookshop_ingest.batches import Source
 from bookshop_ingest.contract.mapping import Mapper
 from bookshop_ingest.deliveries import Offer
 from bookshop_ingest.errors import DiskFull, LoadError, NotFound, Outage, Refusal
+from bookshop_ingest.feeds.downloads import SMALL_BYTES
 from bookshop_ingest.feeds.fetching import Fetcher
 from bookshop_ingest.feeds.listing import Folder, Scope, group_in_folders
 from bookshop_ingest.load.attempt import Load
@@ -21,6 +23,7 @@ from bookshop_ingest.load.history import Arrival, FileHistory
 from bookshop_ingest.load.retrying import retry_rejects
 from bookshop_ingest.load.run import Destination, FeedRun
 from bookshop_ingest.load.silence import note_arrival
+from bookshop_ingest.load.together import Together
 from bookshop_ingest.postgres.ledger import feeds
 from bookshop_ingest.postgres.ledger.deliveries import State
 from bookshop_ingest.postgres.ledger.entries import Feed
@@ -153,12 +156,27 @@ class _FileFeed:
         return [folder for folder in folders if folder.has_marker]
 
     def _load_in_order(self) -> None:
-        done = len(self._offers)
-        for arrival in self._history.sort(list(self._offers.values())):
+        arrivals = self._history.sort(list(self._offers.values()))
+        wanted = [arrival.offer.name for arrival in arrivals if self._history.needs_load(arrival)]
+        self._fetcher.expect(wanted)
+        options = self.run.options
+        may_share = len(wanted) > 1 and not (options.children or options.deleted_path or self.run.table.has_triggers)
+        together, done = Together(self._history, self._load), len(self._offers)
+        for arrival in arrivals:
+            if may_share and arrival.delivery is None and arrival.offer.size <= SMALL_BYTES:
+                done -= 1
+                together.add(arrival, partial(self._source, arrival.offer.name))
+                continue
+            together.finish()
+            # This is asked only now, as the load of an older file may have made this one due.
             if self._history.needs_load(arrival):
                 done -= 1
                 self._load(arrival)
+        together.finish()
         self._note_done(done)
+
+    def _source(self, name: str) -> Source:
+        return self._fetcher.fetch(name).source
 
     def _load_snapshot(self) -> None:
         tried: set[str] = set()
@@ -194,7 +212,7 @@ class _FileFeed:
         load.arrived_at = arrival.arrived_at
         try:
             with load.failures_recorded():
-                source = self._fetcher.fetch(name).source
+                source = self._source(name)
                 progress = FileProgress(self._history, arrival, load.context, stage_rival, self._settles_at.get(name))
                 load.load(source, progress)
         except (Refusal, DiskFull) as problem:

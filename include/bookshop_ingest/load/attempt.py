@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -14,7 +14,7 @@ from typing import Any
 
 import psycopg
 
-from bookshop_ingest.batches import FormatRules, Source
+from bookshop_ingest.batches import Batch, FormatRules, Source
 from bookshop_ingest.contract.children import ChildRows
 from bookshop_ingest.contract.deletions import with_deletions
 from bookshop_ingest.contract.mapping import Mapper, keyless
@@ -91,26 +91,32 @@ class Load:
 
     def stage_aside(self, connection: Connection, source: Source, stage: str) -> None:
         """Put a source's keyed rows into a stage of their own, only to be compared with."""
-        source = with_deletions(source, self.run.options.deleted_path)
-        converters = Converters(source, replace(self.run.options, max_rejected=float("inf")), self.context)
-        with self._rejects:
-            while True:
-                try:
-                    with connection.transaction():
-                        batches = source.read(self.context)
-                        first = next(batches)
-                        plan = self.mapper.plan(first, source)
-                        if not plan.key:
-                            raise keyless(
-                                self.run.table, source.name, need="a snapshot cannot tell which rows are gone"
-                            )
-                        checker = RowChecker(
-                            plan, first.rules, self.mapper, converters, self._rejects, keeps_rejected_keys=True
-                        )
-                        self._writer(connection, checker, 0).stage(chain([first], batches), stage)
-                        return
-                except Reread:
-                    continue
+
+        def put_aside(checker: RowChecker, batches: Iterable[Batch]) -> None:
+            if not checker.plan.key:
+                raise keyless(self.run.table, source.name, need="a snapshot cannot tell which rows are gone")
+            with connection.transaction():
+                self._writer(connection, checker, 0).stage(batches, stage)
+
+        self.options = replace(self.options, max_rejected=float("inf"))
+        with self.resources():
+            self._read_through(with_deletions(source, self.options.deleted_path), put_aside, keeps_rejected_keys=True)
+
+    def _read_through(
+        self, source: Source, take: Callable[[RowChecker, Iterable[Batch]], None], *, keeps_rejected_keys: bool = False
+    ) -> None:
+        """Give a file's batches and their checker to `take`, and again for as long as that asks for a reread."""
+        converters = Converters(source, self.options, self.context)
+        while True:
+            with suppress(Reread):
+                self._rejects.clear()
+                batches = source.read(self.context)
+                first = next(batches)
+                plan = self.mapper.plan(first, source)
+                self._checker = RowChecker(
+                    plan, first.rules, self.mapper, converters, self._rejects, keeps_rejected_keys=keeps_rejected_keys
+                )
+                return take(self._checker, chain([first], batches))
 
     def _load(self, connection: Connection, source: Source, progress: Progress) -> Receipt:
         if self.mapper.table is not self.run.table:
@@ -196,7 +202,7 @@ class Load:
             self.mapper.add_notes(self.context)
             for child in children:
                 child.add_notes()
-            entry = self._remember(connection, writer, mode, changes)
+            entry = self._remember(connection, writer) | {"witness": self._take_witness(writer, mode, changes)}
             if plan.key and not first.rules.later_wins:
                 # After a direct COPY, the table holds just what a stage would.
                 name = self.run.table.name if is_direct else STAGE
@@ -232,29 +238,34 @@ class Load:
     def _close_rejects(self, connection: Connection, stage: Stage) -> None:
         stage.close_rejects(rejects.open_loads_before(connection, self.run.known.feed_id, self.arrived_at))
 
-    def _remember(self, connection: Connection, writer: Writer, mode: Mode, changes: Changes) -> dict[str, Any]:
-        """Keep what later loads need to know of this one: its columns, and how to find its rows again."""
-        run, plan, columns = self.run, writer.plan, writer.columns
-        known = run.known.having_seen(self.mapper.filled, writer.checker.steady, self.mapper.unknown)
-        if known != run.known:
+    def _remember(self, connection: Connection, writer: Writer) -> dict[str, Any]:
+        """Keep what later loads need to know of this one's columns. Returns values for its row in the ledger."""
+        known = self.run.known.having_seen(self.mapper.filled, writer.checker.steady, self.mapper.unknown)
+        if known != self.run.known:
             feeds.remember(connection, known)
-            run.known = known
-        entry: dict[str, Any] = {
+            self.run.known = known
+        return {
             "outcome": "success",
-            "columns": [column.name for column in columns],
-            "is_partial": plan.has_deletions or writer.checker.rules.absent_is_unchanged,
+            "columns": [column.name for column in writer.columns],
+            "is_partial": writer.plan.has_deletions or writer.checker.rules.absent_is_unchanged,
             "ends_with_line_end": self.context.ends_with_line_end,
         }
+
+    def _take_witness(self, writer: Writer, mode: Mode, changes: Changes) -> dict[str, Any] | None:
+        """How to find the load's rows again, if it wrote any."""
+        run, connection = self.run, writer.connection
         if changes.places or (changes.places is None and changes.inserted):
-            # A new key shows the load whatever becomes of the row's values. An update may only have put old ones back.
-            hashed = [run.table.columns[name] for name in plan.key] if plan.key and changes.inserted else columns
+            hashed = writer.witnessed(has_new_rows=bool(changes.inserted))
             hashes = witnesses.take(connection, run.table, run.table_id, hashed, changes.places)
-            types = [(column.name, column.type.sql) for column in hashed]
             is_conclusive = bool(changes.inserted) and not mode.deletes_missing_keys
-            entry["witness"] = asdict(Witness(types, hashes, bool(plan.key), is_conclusive)) if hashes else None
-        elif changes.deleted:
+            return self._witness(writer, changes, hashes, is_conclusive=is_conclusive) if hashes else None
+        if changes.deleted:
             witnesses.renew_sign(connection, run.table, run.table_id, newest=False)
-        return entry
+        return None
+
+    def _witness(self, writer: Writer, changes: Changes, hashes: list[int], *, is_conclusive: bool) -> dict[str, Any]:
+        types = [(column.name, column.type.sql) for column in writer.witnessed(has_new_rows=bool(changes.inserted))]
+        return asdict(Witness(types, hashes, bool(writer.plan.key), is_conclusive))
 
     def _receipt(self, load_id: int, changes: Changes) -> Receipt:
         return Receipt(

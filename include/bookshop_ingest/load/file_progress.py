@@ -42,6 +42,7 @@ class FileProgress(Progress):
     """
     :param stage_rival: for a snapshot, stages the new file before it and returns that file's name
     :param settles_at: for a snapshot, the time until which more of its parts may come
+    :param reserved_id: the id that a new delivery is to have, if that was taken beforehand
     """
 
     history: FileHistory
@@ -49,6 +50,7 @@ class FileProgress(Progress):
     context: ReadContext
     stage_rival: Callable[[str], str | None] | None = None
     settles_at: datetime | None = None
+    reserved_id: int | None = None
     _known: list[KnownFile] = field(default_factory=list)
     _previous: KnownFile | None = None
     _append: AppendDecision | None = None
@@ -120,7 +122,7 @@ class FileProgress(Progress):
         if again:
             ledger.update(delivery_id := again.delivery_id, values, parts)
         else:
-            delivery_id = ledger.add(values, parts)
+            delivery_id = ledger.add(values, parts, self.reserved_id)
             ledger.point(offer.name, self.history.selector, offer.etag, delivery_id)
 
         if isinstance(result, Changes):

@@ -67,21 +67,29 @@ class Writer:
             lacking &= {*self.plan.marks, *self.foreign_columns}
         return [column for column in self.plan.columns if column.name not in lacking]
 
+    def witnessed(self, *, has_new_rows: bool) -> list[Column]:
+        """The columns by which the load's rows are found again.
+
+        A new key shows the load whatever becomes of the row's values. An update may only have put old ones back.
+        """
+        return [self.table.columns[name] for name in self.plan.key] if self.plan.key and has_new_rows else self.columns
+
+    def encode_with(self, batches: Iterable[Batch], number: int | None, kind: str = "int8") -> Iterator[pa.Buffer]:
+        """The good rows, ready for COPY, with a number of this type as one more column of each."""
+        for accepted in self._accepted(batches):
+            columns = self._typed(accepted)
+            if number is not None:
+                columns.append((kind, pa.array(np.full(len(accepted.rows), number))))
+            if (accepted.rows < 0).any():
+                columns = [(name, values.filter(accepted.rows > 0)) for name, values in columns]
+            if len(columns[0][1]):
+                yield wire.encode(columns)
+
     def copy_directly(self, batches: Iterable[Batch]) -> int:
         """The quick way, when no row can meet one in the table. A broken constraint raises."""
         stamp = self.table.columns.get(LOAD_ID)
-
-        def encoded() -> Iterator[pa.Buffer]:
-            for accepted in self._accepted(batches):
-                columns = self._typed(accepted)
-                if stamp:
-                    columns.append((stamp.type.name, pa.array(np.full(len(accepted.rows), self.load_id))))
-                if (accepted.rows < 0).any():
-                    columns = [(kind, values.filter(accepted.rows > 0)) for kind, values in columns]
-                if len(columns[0][1]):
-                    yield wire.encode(columns)
-
-        inserted = self._copy(self.table.name, [LOAD_ID] if stamp else [], encoded())
+        encoded = self.encode_with(batches, self.load_id, stamp.type.name) if stamp else self.encode_with(batches, None)
+        inserted = self._copy(self.table.name, [LOAD_ID] if stamp else [], encoded)
         self.checker.refuse_bad_source()
         check_constraints(self.connection)
         return inserted

@@ -164,16 +164,16 @@ class Stage:
             self._run(f"delete from {STAGE} s where {ROW} = any({_array(rows)}) returning {ROW}, {self._identity}")
         )
 
-    def close_rejects(self, load_ids: Sequence[int]) -> None:
-        """Close the rejects of these loads whose rows, or newer versions of them, are staged."""
+    def close_rejects(self, load_ids: Sequence[int]) -> int:
+        """Close the rejects of these loads whose rows, or newer versions of them, are staged. Returns how many."""
         conditions = [f"s.{quote(name)}::text = r.identity[{number}]" for number, name in enumerate(self.key, 1)]
         if self.version:
             theirs = f"r.identity[{len(self.key) + 1}]::{self.table.columns[self.version].type.sql}"
             conditions.append(f"coalesce(s.{quote(self.version)} >= {theirs}, true)")
-        self._run(f"""
+        return self._run(f"""
             update bookshop_meta.rejects r set closed_by = {self.load_id} from {self.name} s
             where r.load_id = any({_array(load_ids)}) and r.closed_by is null and {" and ".join(conditions)}
-        """)
+        """).rowcount
 
     @property
     def _identity(self) -> str:

@@ -138,6 +138,21 @@ class Deliveries:
     def with_digest(self, digest: str) -> list[KnownDelivery]:
         return self._where("digest = %s", digest)
 
+    def knows_any(self, names: Collection[str], digests: Collection[str]) -> bool:
+        """Whether any of these names has held a delivery, or any of these digests is a delivery's or a part's."""
+        query = """
+            select exists (select from bookshop_meta.files where table_id = %(table)s and name = any(%(names)s))
+                or exists (
+                    select from bookshop_meta.deliveries where table_id = %(table)s and digest = any(%(digests)s)
+                )
+                or exists (
+                    select from bookshop_meta.parts p join bookshop_meta.deliveries d using (delivery_id)
+                    where p.digest = any(%(digests)s) and table_id = %(table)s
+                )
+        """
+        parameters = {"table": self.table_id, "names": list(names), "digests": list(digests)}
+        return self.connection.execute(query, parameters).fetchone() == (True,)
+
     def has_undigested(self) -> bool:
         return bool(self._where("digest is null and selector is null", limit=1))
 
@@ -193,12 +208,15 @@ class Deliveries:
         )
         return AppendedRows(load_ids or [], int(count or 0), bool(are_untraced))
 
-    def add(self, values: dict[str, Any], parts: Sequence[KnownPart]) -> int:
+    def add(self, values: dict[str, Any], parts: Sequence[KnownPart], reserved_id: int | None = None) -> int:
         """Add a delivery, given as values for its columns.
 
         A lost or forgotten delivery with the same content is no longer missed, and would now be a repeat.
+
+        :param reserved_id: its id, which spares the wait for an answer
         """
-        [(delivery_id,)] = self.connection.execute(
+        values = values | {"delivery_id": reserved_id} if reserved_id else values
+        added = self.connection.execute(
             f"""
             with twins as (
                 update bookshop_meta.deliveries set state = 'forgotten'
@@ -219,7 +237,7 @@ class Deliveries:
             """,
             {"table_id": self.table_id, **values, **_part_arrays(parts)},
         )
-        return int(delivery_id)
+        return reserved_id or int(next(added)[0])
 
     def update(self, delivery_id: int, values: dict[str, Any], parts: Sequence[KnownPart]) -> None:
         self.connection.execute("delete from bookshop_meta.parts where delivery_id = %s", [delivery_id])

@@ -24,6 +24,14 @@ def next_load_id(connection: Connection) -> int:
     return int(load_id)
 
 
+def reserve_ids(connection: Connection, count: int) -> tuple[list[int], list[int]]:
+    """Rising ids for this many loads, and for as many deliveries."""
+    of_delivery = "pg_get_serial_sequence('bookshop_meta.deliveries', 'delivery_id')"
+    query = f"select array_agg(nextval({_SEQUENCE})), array_agg(nextval({of_delivery})) from generate_series(1, %s)"
+    [(load_ids, delivery_ids)] = connection.execute(query, [count])
+    return sorted(load_ids), sorted(delivery_ids)
+
+
 def keep_ids_above(connection: Connection, load_id: int) -> None:
     """A table's rows may name loads of a ledger that was lost, and new loads must not share their ids."""
     if next_load_id(connection) < load_id:
@@ -34,13 +42,13 @@ def record(connection: Connection, task: Task, entry: dict[str, Any]) -> None:
     """Add a load, given as values for the columns of `loads`."""
     entry = {**entry, **asdict(task)}
     entry |= {name: Jsonb(entry[name]) for name in _JSON_COLUMNS if entry.get(name) is not None}
-    placeholders = ", ".join(f"%({name})s" for name in entry)
+    values = {name: f"%({name})s" for name in entry}
     of_table = "from bookshop_meta.tables where table_id = %(table_id)s"
+    values = {"writers": f"(select sign_writers {of_table})", "places": f"(select sign_places {of_table})"} | values
     connection.execute(
         f"""
         with load as (
-            insert into bookshop_meta.loads ({", ".join(entry)}, writers, places)
-            values ({placeholders}, (select sign_writers {of_table}), (select sign_places {of_table}))
+            insert into bookshop_meta.loads ({", ".join(values)}) values ({", ".join(values.values())})
             returning *, (finished_at at time zone 'UTC')::date as day
         )
         insert into bookshop_meta.table_status as status

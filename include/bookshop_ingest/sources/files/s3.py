@@ -46,7 +46,8 @@ class Bucket:
 
     def _file(self, key: str, entry: dict[str, Any], size: int) -> StoredFile:
         etag = entry["ETag"]
-        return StoredFile(self.url(key), etag, entry["LastModified"], size, partial(self._download, key, etag))
+        fetch = partial(self._download, key, etag)
+        return StoredFile(self.url(key), etag, entry["LastModified"], size, fetch, is_fetched_side_by_side=True)
 
     def _download(self, key: str, etag: str) -> Iterator[bytes]:
         with _s3_errors(self.url(key)):

@@ -19,6 +19,7 @@ class StoredFile:
     :param etag: changes whenever its bytes do
     :param fetch: gives its bytes, block by block
     :param may_be_growing: it changed so lately that its upload may still be going on
+    :param is_fetched_side_by_side: its store lets several threads fetch at once
     """
 
     name: str
@@ -27,6 +28,7 @@ class StoredFile:
     size: int
     fetch: Callable[[], Iterator[bytes]]
     may_be_growing: bool = False
+    is_fetched_side_by_side: bool = False
 
 
 class Store(Protocol):
