@@ -328,14 +328,8 @@ class BookshopWarehouseHook(PostgresHook):
     @cached_property
     def warehouse(self) -> Warehouse:
         connection = self.connection
-        given = {
-            "host": connection.host,
-            "port": connection.port,
-            "dbname": self.database or connection.schema,
-            "user": connection.login,
-            "password": connection.password,
-        }
-        parameters = libpq_parameters(connection.extra_dejson | {name: value for name, value in given.items() if value})
+        own = {name: getattr(connection, name) for name in ("host", "port", "login", "password")}
+        parameters = libpq_parameters(own | {"schema": self.database or connection.schema}, connection.extra_dejson)
         # A connection that is given as a URI has its extras as text.
         uses_iam = str(connection.extra_dejson.get("iam") or "").lower() not in ("", "false")
         return Warehouse(parameters, self._iam_login if uses_iam else dict)

@@ -17,6 +17,8 @@ _PROJECTIONS = ("projection", "filter_projection", "flatten", "pipe")
 
 
 def search(path: str, document: Any, setting: str) -> Any:
+    if type(document) is dict and path.isidentifier() and path.isascii():
+        return document.get(path)  # This is the usual path, and is asked of every record.
     try:
         return _compiled(path).search(document) if path else document
     except (jmespath.exceptions.JMESPathError, TypeError) as error:

@@ -9,6 +9,7 @@ import tempfile
 import threading
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 from typing import Any, Generic, Self, TypeVar
 
 from bookshop_ingest.limits import MIB
@@ -18,15 +19,18 @@ _DONE = object()
 _RARELY = 200_000
 
 
-def read_ahead(producers: Sequence[Iterable[T]], *, threads: int = 1, wait: bool = True) -> Generator[T, None, None]:
+def read_ahead(
+    producers: Sequence[Iterable[T]], *, threads: int = 1, depth: int = 1, wait: bool = True
+) -> Generator[T, None, None]:
     """Yield what the producers yield, while other threads work a few items ahead.
 
     The first error in any producer is raised here. Closing the generator stops the threads.
 
+    :param depth: how many items may lie ready
     :param wait: on closing, wait for the item in hand, as a file that will be read again requires
     """
     waiting = list(reversed(producers))
-    items: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue(maxsize=1)
+    items: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue(maxsize=depth)
     closed = threading.Event()
 
     def hand_over(item: Any, error: BaseException | None = None) -> bool:
@@ -103,13 +107,37 @@ class Spool(Generic[T]):
     def __iter__(self) -> Iterator[T]:
         position = 0
         for _ in range(self._length):
-            with self._reading:  # Two passes may be under way at once, on two threads.
-                self._file.seek(position)
-                item, position = pickle.load(self._file), self._file.tell()
+            item, position = self._item_at(position)
             yield item
+
+    def _item_at(self, position: int) -> tuple[T, int]:
+        """An item, and where the next begins."""
+        with self._reading:  # Two passes may be under way at once, on two threads.
+            self._file.seek(position)
+            return pickle.load(self._file), self._file.tell()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._file.close()
+
+
+class Replay(Spool[T]):
+    """Items that can be had only once, kept as they come, so that a second pass can begin before the first ends."""
+
+    def __init__(self, items: Iterator[T]) -> None:
+        super().__init__()
+        self._items = items
+
+    def from_the_start(self) -> Iterator[T]:
+        position = 0
+        for number in count():
+            if number < len(self):
+                item, position = self._item_at(position)
+            elif (arrived := next(self._items, None)) is not None:
+                self.append(item := arrived)
+                position = self._file.tell()
+            else:
+                return
+            yield item

@@ -115,7 +115,8 @@ def _to_batch(records: Sequence[Any], rows: Rows, source: str, names: Iterable[s
 def _by_field(records: Sequence[Any]) -> dict[Any, Sequence[Any]]:
     if records and len(records[0]) > 1 and set(map(len, records)) == {len(records[0])}:
         with suppress(KeyError):  # The usual case, and much the quickest: all records have the same fields.
-            return dict(zip(records[0], zip(*map(itemgetter(*records[0]), records), strict=True), strict=True))
+            values = list(chain.from_iterable(map(itemgetter(*records[0]), records)))
+            return {name: values[position :: len(records[0])] for position, name in enumerate(records[0])}
     names = dict.fromkeys(chain.from_iterable(records))
     if len(names) * len(records) > _MOST_CELLS:
         raise _TooSparse

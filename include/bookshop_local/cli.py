@@ -151,6 +151,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     load.add_argument("--deleted-path", help="a JMESPath that is true for a record that is a deletion")
     load.add_argument("--since", help="where to start reading an endpoint (default: its watermark)")
+    load.add_argument("--start", help="where a full read of an endpoint begins (default: at its beginning)")
     load.add_argument("--timezone", help="the zone of times that state none (default: UTC)")
     load.add_argument("--version-column", help="the column whose highest value wins (default: updated_at)")
     load.add_argument(

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from bookshop_ingest.options import Options
-from bookshop_ingest.postgres.database import Warehouse
+from bookshop_ingest.postgres.database import Warehouse, libpq_parameters
 from bookshop_ingest.sources.api.settings import Api, ApiSettings
 from bookshop_local.errors import CommandError
 from bookshop_local.postgres import Postgres
@@ -51,14 +53,38 @@ def open_client(project: Project, arguments: Namespace, warehouse: Callable[[], 
 def open_warehouse(project: Project, conn_id: str) -> Iterator[Warehouse]:
     """One of the user's own connections, or else the local warehouse, started if need be."""
     if is_personal(project, conn_id, WAREHOUSE_CONN_ID):
-        with with_airflow():
-            from bookshop import BookshopWarehouseHook
-
-            warehouse = BookshopWarehouseHook(conn_id).warehouse
-        yield warehouse
+        yield plain_warehouse(os.environ[f"AIRFLOW_CONN_{conn_id.upper()}"]) or _warehouse_by_airflow(conn_id)
         return
     with Postgres(project.state / "postgres", 5544) as postgres:
         yield Warehouse(libpq_settings(local_settings(project, postgres)["connections"][conn_id]))
+
+
+def plain_warehouse(definition: str) -> Warehouse | None:
+    """A connection as JSON or as a URI, unless it needs Airflow, whose import takes longer than a small load."""
+    with suppress(ValueError, TypeError, AttributeError):  # Airflow will say what is wrong with it.
+        fields = json.loads(definition) if definition.lstrip().startswith("{") else _fields_of_uri(definition.strip())
+        extras = fields.get("extra") or {}
+        extras = json.loads(extras) if isinstance(extras, str) else extras
+        if fields.get("host") and "/" not in fields["host"] and "iam" not in extras:
+            return Warehouse(libpq_parameters(fields, extras))
+    return None
+
+
+def _fields_of_uri(uri: str) -> dict[str, Any]:
+    if uri.count("://") != 1:
+        raise ValueError(uri)
+    parts = urlsplit(uri)
+    query = dict(parse_qsl(parts.query, keep_blank_values=True))
+    quoted = {"host": parts.hostname, "login": parts.username, "password": parts.password, "schema": parts.path[1:]}
+    fields = {name: unquote(value or "") for name, value in quoted.items()}
+    return {**fields, "port": parts.port, "extra": query.get("__extra__", query)}
+
+
+def _warehouse_by_airflow(conn_id: str) -> Warehouse:
+    with with_airflow():
+        from bookshop import BookshopWarehouseHook
+
+        return BookshopWarehouseHook(conn_id).warehouse
 
 
 def is_personal(project: Project, conn_id: str, local_conn_id: str | None) -> bool:

@@ -51,7 +51,10 @@ def load(project: Project, arguments: Namespace) -> None:
     print(receipt)
     if arguments.dry_run:
         print("This was a dry run: nothing was written.")
-    elif receipt.rejected:
+        return
+    if receipt.load_ids:
+        print(f"This was load {', '.join(map(str, receipt.load_ids))}.")
+    if receipt.rejected:
         print(f"For the rejects, run: {_rejects_command(arguments, receipt.load_ids[0])}")
 
 
@@ -63,7 +66,8 @@ def _load_endpoint(project: Project, arguments: Namespace, destination: Destinat
         # A dry run's transaction may hold the ledger's lock, which keeping the first token would wait for.
         client.auth.headers()
         with FeedRun(destination, feed).recorded() as run:
-            ApiFeed(run, client, arguments.endpoint, Range(parse_moment(arguments.since, "--since"))).load()
+            asked = Range(parse_moment(arguments.since, "--since"), start=parse_moment(arguments.start, "--start"))
+            ApiFeed(run, client, arguments.endpoint, asked).load()
     return run.receipt
 
 
@@ -123,6 +127,7 @@ def as_flags(error: LoadError) -> str:
                 "pattern",
                 "on_change",
                 "on_repeat",
+                "start",
             )
         },
     }

@@ -10,6 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bookshop_ingest.postgres.database import libpq_parameters
 from bookshop_local.ports import Ports
 from bookshop_local.postgres import Postgres
 from bookshop_local.project import WAREHOUSE_CONN_ID, Project
@@ -34,8 +35,7 @@ class Stack:
 
 
 def libpq_settings(connection: dict[str, Any]) -> dict[str, Any]:
-    names = {"host": "host", "port": "port", "dbname": "schema", "user": "login", "password": "password"}
-    return {name: connection[field] for name, field in names.items()}
+    return libpq_parameters(connection, connection.get("extra", {}))
 
 
 def local_settings(project: Project, postgres: Postgres, ports: Ports | None = None) -> dict[str, Any]:

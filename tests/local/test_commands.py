@@ -9,7 +9,9 @@ import sys
 import psutil
 import pytest
 
+from bookshop import BookshopWarehouseHook
 from bookshop_local import packages
+from bookshop_local.connections import plain_warehouse
 from bookshop_local.errors import CommandError
 from bookshop_local.project import Project
 
@@ -97,3 +99,26 @@ def test_an_endpoint_from_describe_to_its_tables(db, bookshop, tmp_path):
     assert db.one("select to_regclass('raw.orders')") is None
     assert bookshop(*load).returncode == 0
     assert db.one("select count(distinct parent_id) from raw.orders_lines") == db.one("select count(*) from raw.orders")
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        "bookshop-warehouse://me:p%40ss%2Fw@DB.example.com:6543/my%20db?sslmode=require&other=1",
+        "postgresql://db.example.com/?connect_timeout=3",
+        "postgres://me@[::1]:5432/db?__extra__=%7B%22keepalives%22%3A1%7D",
+        '{"conn_type": "postgres", "host": "h", "port": 1, "login": "me", "extra": "{\\"sslmode\\": \\"allow\\"}"}',
+        '{"conn_type": "postgres", "host": "h", "schema": "db", "password": "", "extra": {"user": "other"}}',
+    ],
+)
+def test_the_command_reads_a_plain_connection_just_as_a_task_does(monkeypatch, definition):
+    monkeypatch.setenv("AIRFLOW_CONN_MINE", definition)
+    expected = BookshopWarehouseHook("mine").warehouse.current_parameters()
+    assert plain_warehouse(definition).current_parameters() == expected
+
+
+@pytest.mark.parametrize(
+    "definition", ["postgres://h/db?iam=true", "postgres://%2Ftmp/db", "postgres://h:x/db", "{", ""]
+)
+def test_any_other_connection_is_left_to_airflow(definition):
+    assert plain_warehouse(definition) is None

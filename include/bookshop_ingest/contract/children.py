@@ -21,6 +21,7 @@ from bookshop_ingest.pipeline import Spool
 from bookshop_ingest.records import dig, to_batches, to_records
 
 _SIGNS_OF_MORE = ("has_more", "hasMore", "hasNextPage", "pageInfo.hasNextPage")
+_SIGN_FIELDS = {sign.partition(".")[0] for sign in _SIGNS_OF_MORE}
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class ChildRows(Spool[Accepted]):
         self._mapper = Mapper(replace(child.table, key=[]), options)
         self._source = Source(f"{parents.source.name}, {child.path}", lambda context: iter(()), parents.source.parts)
         self._converters = Converters(self._source, options, parents.context)
-        self._fields = names_in(child.path, "children") | {sign.partition(".")[0] for sign in _SIGNS_OF_MORE}
+        self._fields = names_in(child.path, "children") | _SIGN_FIELDS
 
     def check(self, parents: Batch, keys: Mapping[str, Cells], live: Mask) -> tuple[Mask, dict[int, tuple[str, str]]]:
         """Which parents have the list, and for the row of each that has a bad child, the reason and its detail."""
@@ -57,7 +58,7 @@ class ChildRows(Spool[Accepted]):
         positions: list[int] = []
         for index, record in enumerate(to_records(parents, self._fields)):
             found = self._list_in(record, parents.rows[index]) if live[index] else None
-            if isinstance(found, list) and all(isinstance(each, Mapping) for each in found):
+            if isinstance(found, list) and all(type(each) is dict for each in found):
                 has_list[index] = True
                 children += found
                 owners += [index] * len(found)
@@ -89,7 +90,8 @@ class ChildRows(Spool[Accepted]):
 
     def _list_in(self, record: dict[str, Any], row: int) -> Any:
         holder = holder_of(self.path, record)
-        if any(dig(holder, sign) is True for sign in _SIGNS_OF_MORE):
+        may_tell = isinstance(holder, dict) and not _SIGN_FIELDS.isdisjoint(holder)
+        if may_tell and any(dig(holder, sign) is True for sign in _SIGNS_OF_MORE):
             raise Refusal(
                 f"{self._source.name} is cut short in {self._source.row_name(row)}, as the API says that it has more; "
                 "ask for a longer list, or read the rest with records="

@@ -1,6 +1,6 @@
 """Feeds from an API: its pages, an export, or records already in hand.
 
-The source is read to local disk before the load's transaction begins, so a slow API holds no lock
+The source is read to local disk, and checked, before the load's transaction begins, so a slow API holds no lock
 and no connection.
 """
 
@@ -17,18 +17,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from bookshop_ingest.batches import LIVE_RECORDS, Batch, FormatRules, Source
-from bookshop_ingest.contract.deletions import mark_deletions
 from bookshop_ingest.contract.mapping import is_versioned_by_time, keyless
 from bookshop_ingest.errors import Refusal, TableReset
 from bookshop_ingest.feeds.watermark import FilterBroken, FilterDoubted, Marks, Unmarked, Watermark
 from bookshop_ingest.json_text import as_json_record, too_deep
 from bookshop_ingest.limits import MIB
 from bookshop_ingest.load.attempt import Load
-from bookshop_ingest.load.progress import Progress
 from bookshop_ingest.load.retrying import retry_rejects
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.load.silence import note_changes
-from bookshop_ingest.pipeline import Spool
+from bookshop_ingest.pipeline import Replay
 from bookshop_ingest.records import chunks, dig, to_batches
 from bookshop_ingest.sources.api.client import Client
 from bookshop_ingest.sources.api.fetch import RecordsClient
@@ -89,7 +87,7 @@ class ApiFeed:
             not last.full_read_at or started - last.full_read_at >= every - min(every / 10, _JITTER)
         ):
             return everything
-        self._learnt.first_page = last.first_page
+        self._learnt = Learnt(last.first_page, last.page_size)
         since = self.marks.behind(stored.version)
         return Span(since, None, started, stored.version, is_routine=True, expected_keys=last.recent_keys)
 
@@ -111,7 +109,7 @@ class ApiFeed:
         return self._load_span(span, records)
 
     @contextmanager
-    def progress(self, span: Span) -> Iterator[Progress]:
+    def progress(self, span: Span) -> Iterator[Unmarked]:
         """What a load of the span moves. A doubt about the filter is kept, since the load is rolled back."""
         run = self.run
         try:
@@ -213,26 +211,22 @@ def within(source: Source, span: Span) -> Source:
 
 
 def _load_pages(
-    load: Load,
-    pages: Iterable[list[Any]],
-    rules: FormatRules,
-    progress: Progress,
-    span: Span | None = None,
+    load: Load, pages: Iterable[list[Any]], rules: FormatRules, progress: Unmarked, span: Span | None = None
 ) -> None:
-    with Spool[Batch]() as batches:
-        source = Source(load.source_name, lambda context: iter(batches))
-        read, deleted_path = 0, load.run.options.deleted_path
+    def arriving() -> Iterator[Batch]:
+        read = 0
+        for records in _regrouped(pages, load.run.options.batch_rows):
+            load.run.warehouse.stop_if_cancelled()
+            rows = np.arange(read + 1, read + len(records) + 1)
+            yield from to_batches(records, rows, source=load.source_name, names=load.context.names, rules=rules)
+            read += len(records)
+
+    with Replay(arriving()) as batches:
+        source = Source(load.source_name, lambda context: batches.from_the_start())
+        source = within(source, span) if span else source
         with load.run.disconnected():
-            for records in _regrouped(pages, load.run.options.batch_rows):
-                load.run.warehouse.stop_if_cancelled()
-                rows = np.arange(read + 1, read + len(records) + 1)
-                for batch in to_batches(records, rows, source=source.name, names=load.context.names, rules=rules):
-                    # A wrong table should not cost the whole read.
-                    if not batches and not load.mapper.plan(mark_deletions(batch, deleted_path, source), source).key:
-                        raise keyless(load.run.table, source.name)
-                    batches.append(batch)
-                read += len(records)
-        load.load(within(source, span) if span else source, progress)
+            load.check_ahead(source, keeps_rejected_keys=progress.is_full_read)
+        load.load(source, progress)
 
 
 def _regrouped(pages: Iterable[list[Any]], size: int) -> Iterator[list[Any]]:

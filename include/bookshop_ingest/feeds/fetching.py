@@ -14,7 +14,6 @@ from bookshop_ingest.feeds.downloads import Downloads
 from bookshop_ingest.feeds.listing import Scope
 from bookshop_ingest.limits import MIB
 from bookshop_ingest.options import Options
-from bookshop_ingest.pipeline import read_ahead
 from bookshop_ingest.sources.files.name_values import NameValues, could_fill
 from bookshop_ingest.sources.files.parts import FileParts
 from bookshop_ingest.sources.files.patterns import folder_values
@@ -26,7 +25,7 @@ _LARGE = 4 * MIB
 
 @dataclass
 class Fetched:
-    """A delivery's files on local disk, so that a slow or broken store never holds a transaction open."""
+    """A delivery's files on local disk or on their way there, so that they can be read twice."""
 
     name: str
     files: Sequence[FileParts]
@@ -110,6 +109,9 @@ class Fetcher(AbstractContextManager["Fetcher"]):
         declared = pattern.values(pattern.matched_in(rest) or rest, partial(could_fill, self._context))
         values = NameValues(declared, folder_values(file.name))
         with room_on_disk(file.name):
-            # A large file is written and hashed while more of it arrives.
-            opener = self._shelf.put(read_ahead([file.fetch()]) if file.size > _LARGE else self._downloads.blocks(file))
+            # A lone large file loads while it arrives. A folder may have too many for a descriptor and a thread each.
+            if file.size > _LARGE and file.is_fetched_side_by_side and file.name in self._files:
+                opener = self._shelf.put_as_it_comes(file.name, file.fetch(), file.size)
+            else:
+                opener = self._shelf.put(self._downloads.blocks(file))
         return FileParts(file.name, opener, self._shelf, values, self._context, self._options)

@@ -114,6 +114,11 @@ class Unmarked(Progress):
     def is_sized(self) -> bool:
         return self.is_whole
 
+    @property
+    def is_full_read(self) -> bool:
+        """Whether the table's rows are compared with the records, to see which are gone."""
+        return self.are_all
+
     def is_done(self, connection: Connection) -> bool:
         return False
 
@@ -129,7 +134,7 @@ class Unmarked(Progress):
         return self._mode(connection, precedence=Precedence(falling=self.falling), columns_of_others=others)
 
     def _mode(self, connection: Connection, **merging: Any) -> Mode:
-        return FullRead(deletes=True, **merging) if self.are_all else Merge(**merging)
+        return FullRead(deletes=True, **merging) if self.is_full_read else Merge(**merging)
 
     def advance(
         self, connection: Connection, load_id: int, result: Changes | NotNew, checker: RowChecker | None
@@ -148,8 +153,12 @@ class Watermark(Unmarked):
     span: Span
     learnt: Learnt
 
+    @property
+    def is_full_read(self) -> bool:
+        return self.span.is_full_read
+
     def _mode(self, connection: Connection, **merging: Any) -> Mode:
-        if not self.span.is_full_read:
+        if not self.is_full_read:
             return Merge(**merging)
         stored = self.marks.stored(connection) if self.marks.can_be_kept else None
         return FullRead(
@@ -189,6 +198,7 @@ class Watermark(Unmarked):
             filter_missed=filter_missed,
             full_read_at=span.started if span.is_full_read and not span.is_doubted else last.full_read_at,
             first_page=self.learnt.first_page,
+            page_size=self.learnt.page_size,
         )
         moment = span.started if self.marks.are_integers else version
         return {"watermark": moment, "etag": self.marks.owner, "bookmark": msgspec.to_builtins(bookmark)}

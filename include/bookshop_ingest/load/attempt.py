@@ -17,9 +17,9 @@ import psycopg
 from bookshop_ingest.batches import Batch, FormatRules, Source
 from bookshop_ingest.contract.children import ChildRows
 from bookshop_ingest.contract.deletions import with_deletions
-from bookshop_ingest.contract.mapping import Mapper, keyless
+from bookshop_ingest.contract.mapping import Mapper, Plan, keyless
 from bookshop_ingest.contract.rejects import Rejects
-from bookshop_ingest.contract.rows import RowChecker
+from bookshop_ingest.contract.rows import Accepted, RowChecker
 from bookshop_ingest.contract.values.columns import Converters
 from bookshop_ingest.contract.values.conventions import Reread
 from bookshop_ingest.errors import Doubt, LoadError, Outage, Refusal, room_on_disk
@@ -29,6 +29,7 @@ from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.load.silence import check_size
 from bookshop_ingest.load.writer import Writer
 from bookshop_ingest.options import Options
+from bookshop_ingest.pipeline import Spool
 from bookshop_ingest.postgres import witnesses
 from bookshop_ingest.postgres.database import Connection, translated_errors
 from bookshop_ingest.postgres.ledger import feeds, loads, rejects, verdicts
@@ -60,6 +61,7 @@ class Load:
         self._checker: RowChecker | None = None
         self._spools = ExitStack()
         self._loaded: Stage | None = None
+        self._checked_ahead: Spool[Accepted] | None = None
 
     @contextmanager
     def resources(self) -> Iterator[None]:
@@ -98,29 +100,61 @@ class Load:
             with connection.transaction():
                 self._writer(connection, checker, 0).stage(batches, stage)
 
-        self.options = replace(self.options, max_rejected=float("inf"))
+        self.options = replace(self.options, max_rejected=float("inf"), children=None)
         with self.resources():
             self._read_through(with_deletions(source, self.options.deleted_path), put_aside, keeps_rejected_keys=True)
 
+    def check_ahead(self, source: Source, *, keeps_rejected_keys: bool) -> None:
+        """Check records while more of them arrive, so that the transaction has only to write them."""
+        checked = self._spools.enter_context(Spool[Accepted]())
+
+        def keep(checker: RowChecker, batches: Iterable[Batch]) -> None:
+            if not checker.plan.key:  # A wrong table should not cost the whole read.
+                raise keyless(self.run.table, source.name)
+            checked.clear()
+            for accepted in checker.accepted(batches, to_the_end=self.run.destination.is_dry_run):
+                checked.append(accepted)
+            self._checked_ahead = checked
+
+        self._read_through(with_deletions(source, self.options.deleted_path), keep, keeps_rejected_keys)
+
     def _read_through(
-        self, source: Source, take: Callable[[RowChecker, Iterable[Batch]], None], *, keeps_rejected_keys: bool = False
+        self, source: Source, take: Callable[[RowChecker, Iterable[Batch]], None], keeps_rejected_keys: bool = False
     ) -> None:
-        """Give a file's batches and their checker to `take`, and again for as long as that asks for a reread."""
-        converters = Converters(source, self.options, self.context)
+        """Give a source's batches and their checker to `take`, and again for as long as that asks for a reread."""
+        self._meet(source)
         while True:
             with suppress(Reread):
-                self._rejects.clear()
                 batches = source.read(self.context)
-                first = next(batches)
-                plan = self.mapper.plan(first, source)
-                self._checker = RowChecker(
-                    plan, first.rules, self.mapper, converters, self._rejects, keeps_rejected_keys=keeps_rejected_keys
-                )
-                return take(self._checker, chain([first], batches))
+                if first := next(batches, None):
+                    checker = self._new_checker(self.mapper.plan(first, source), first.rules, keeps_rejected_keys)
+                    take(checker, chain([first], batches))
+                return
+
+    def _meet(self, source: Source) -> None:
+        """Start to learn how a source spells its values, which holds for all passes over it."""
+        self._converters = Converters(source, self.options, self.context)
+        children = self.run.children if self.options.children else ()
+        self._children = [self._spools.enter_context(ChildRows(each, self._converters)) for each in children]
+
+    def _new_checker(self, plan: Plan, rules: FormatRules, keeps_rejected_keys: bool) -> RowChecker:
+        self._rejects.clear()
+        for child in self._children:
+            child.clear()
+        self._checker = RowChecker(
+            plan,
+            rules,
+            self.mapper,
+            self._converters,
+            self._rejects,
+            keeps_rejected_keys=keeps_rejected_keys,
+            lists=self._children,
+        )
+        return self._checker
 
     def _load(self, connection: Connection, source: Source, progress: Progress) -> Receipt:
         if self.mapper.table is not self.run.table:
-            self.mapper = Mapper(self.run.table, self.options)
+            self.mapper, self._checked_ahead = Mapper(self.run.table, self.options), None
             self.context.names = self.mapper.names
             self.context.type_for, self.context.column_for = self.mapper.type_for, self.mapper.column_for
         load_id = loads.next_load_id(connection)
@@ -154,8 +188,9 @@ class Load:
         self, connection: Connection, source: Source, progress: Progress, load_id: int
     ) -> tuple[Changes, dict[str, Any]]:
         """The changes, and values for the load's row in the ledger."""
-        converters = Converters(source, self.options, self.context)
-        children = [self._spools.enter_context(ChildRows(child, converters)) for child in self.run.children]
+        if self._checked_ahead is None:
+            self._meet(source)
+        converters, children = self._converters, self._children
         may_copy_directly = True
         while True:
             batches = source.read(self.context)
@@ -163,21 +198,13 @@ class Load:
             if first is None:
                 self._check_size(connection, progress, 0)
                 return Changes(), {"outcome": "success"}
-            plan = self.mapper.plan(first, source)
+            # What was checked ahead serves the first pass alone.
+            checked, self._checked_ahead = self._checked_ahead, None
+            checker = None if checked is None else self._checker
+            plan = checker.plan if checker else self.mapper.plan(first, source)
             mode = progress.mode(connection, plan, self.mapper, first)
-            self._rejects.clear()
-            for child in children:
-                child.clear()
-            self._checker = RowChecker(
-                plan,
-                first.rules,
-                self.mapper,
-                converters,
-                self._rejects,
-                keeps_rejected_keys=mode.needs_rejected_keys,
-                lists=children,
-            )
-            writer = self._writer(connection, self._checker, load_id, children)
+            checker = checker or self._new_checker(plan, first.rules, mode.needs_rejected_keys)
+            writer = replace(self._writer(connection, checker, load_id, children), checked=checked)
             wanted = (batch for batch in chain([first], batches) if batch.part not in mode.left_out)
             is_direct = (
                 may_copy_directly
@@ -191,7 +218,7 @@ class Load:
                     )
                     self._refuse_renamed_field(first.rules)
                     progress.approve(changes)
-                    self._check_size(connection, progress, self._checker.read)
+                    self._check_size(connection, progress, checker.read)
             except Reread:
                 continue
             except psycopg.IntegrityError:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property, partial
 from typing import Any
 
 from bookshop_ingest.batches import Batch, ReadContext, matches
@@ -12,6 +13,7 @@ from bookshop_ingest.contract.mapping import Mapper, Plan, keyless
 from bookshop_ingest.contract.rows import RowChecker
 from bookshop_ingest.contract.table import TIME_TYPES
 from bookshop_ingest.contract.values.conventions import Reread
+from bookshop_ingest.deliveries import Content
 from bookshop_ingest.errors import Guard, Refusal
 from bookshop_ingest.load.appending import AppendDecision, Copy, doubtful_repeat, unknown_sheet
 from bookshop_ingest.load.history import Arrival, FileHistory
@@ -54,14 +56,20 @@ class FileProgress(Progress):
     _known: list[KnownFile] = field(default_factory=list)
     _previous: KnownFile | None = None
     _append: AppendDecision | None = None
-    _twin: KnownDelivery | None = None
+    _find_twin: Callable[[], KnownDelivery | None] | None = None
     _planned_for: tuple[Mapper, set[str]] | None = None
     _overlapping: list[int] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._run, self._options, self._offer = self.history.run, self.history.run.options, self.arrival.offer
-        self._content = self._offer.content()
         self._on_repeat = "load" if Guard.REPEAT in self.context.accepted else self._options.on_repeat
+        # A merge needs the content's digest only at its end. An append needs it first, and waits for it with no lock.
+        if not self._run.table.key:
+            _ = self.content
+
+    @cached_property
+    def content(self) -> Content:
+        return self._offer.content()
 
     @property
     def is_sized(self) -> bool:
@@ -70,7 +78,7 @@ class FileProgress(Progress):
     def is_done(self, connection: Connection) -> bool:
         self._known = self._ledger(connection).files([self._offer.name]).get(self._offer.name, [])
         own = self.history.own_file(self._known)
-        if own and (own.etag == self._offer.etag or own.delivery.digest == self._content.digest):
+        if own and (own.etag == self._offer.etag or own.delivery.digest == self.content.digest):
             self.arrival = replace(self.arrival, arrived_at=own.delivery.arrived_at, delivery=own.delivery)
             return not self.history.must_load_again(own.delivery)
         self._previous = own
@@ -89,26 +97,27 @@ class FileProgress(Progress):
             for note in self._append.notes:
                 self.context.note(note)
             return mode
-        self._twin = self._known_content(ledger)
+        self._find_twin = partial(self._known_content, ledger)
         return self._snapshot(ledger) if self._options.snapshot else self._merge(ledger, plan, mapper)
 
     def approve(self, changes: Changes) -> None:
         if self._planned_for and self._planned_for[0].filled != self._planned_for[1]:
             raise Reread  # Later records had more fields, which newer deliveries may have too.
-        if not self._twin or self._on_repeat == "load":
+        twin = self._find_twin() if self._find_twin and self._on_repeat != "load" else None
+        if not twin:
             return
         if changes.are_none:
-            self.context.note(f"{self._offer.name} has the same content as {self._twin.name}, and changes nothing")
+            self.context.note(f"{self._offer.name} has the same content as {twin.name}, and changes nothing")
         elif self._on_repeat == "skip":
-            raise Copy(self._offer.name, self._twin)
+            raise Copy(self._offer.name, twin)
         else:
-            raise doubtful_repeat(self._offer.name, self._twin)
+            raise doubtful_repeat(self._offer.name, twin)
 
     def advance(
         self, connection: Connection, load_id: int, result: Changes | NotNew, checker: RowChecker | None
     ) -> dict[str, Any]:
         ledger, offer, again = self._ledger(connection), self._offer, self.arrival.delivery
-        entry = {"modified_at": offer.modified, "digest": self._content.digest}
+        entry = {"modified_at": offer.modified, "digest": self.content.digest}
         if isinstance(result, Copy):
             ledger.point(offer.name, self.history.selector, offer.etag, result.original.delivery_id, is_copy=True)
             if again:
@@ -116,9 +125,9 @@ class FileProgress(Progress):
             return entry
 
         state = State.PASSED if isinstance(result, Outdated) else State.LOADED
-        values = self.history.describe(self.arrival, self._content, state) | {"load_id": load_id}
+        values = self.history.describe(self.arrival, self.content, state) | {"load_id": load_id}
         left_out = self._append.left_out if self._append and not isinstance(result, AlreadyInTable) else set()
-        parts = [KnownPart(part.name, part.digest, n not in left_out) for n, part in enumerate(self._content.parts)]
+        parts = [KnownPart(part.name, part.digest, n not in left_out) for n, part in enumerate(self.content.parts)]
         if again:
             ledger.update(delivery_id := again.delivery_id, values, parts)
         else:
@@ -150,9 +159,9 @@ class FileProgress(Progress):
                 return None
         elif self._known:
             return None
-        alike = ledger.with_digest(self._content.digest)
+        alike = ledger.with_digest(self.content.digest)
         if self.history.has_undigested:
-            undigested = ledger.undigested_like(self._offer.etag, self._content.packed_digest())
+            undigested = ledger.undigested_like(self._offer.etag, self.content.packed_digest())
             alike += [each for each in undigested if not self.history.sheet_is_unknown(each, self._offer)]
         known = (State.LOADED, State.DOUBTED, State.PASSED, State.UNDONE)
         return next((each for each in alike if each.state in known and each != again), None)

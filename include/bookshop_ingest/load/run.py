@@ -169,6 +169,8 @@ class FeedRun:
                         f"{table.name} is new to this feed or has been emptied, so its parents load again"
                     )
                     self.options = replace(self.options, reload=True)
+            # A new child's foreign key has put triggers on this table.
+            self._read_table(connection, read_table(connection, self.table.name))
         if len({child.table.oid for child in self.children}) < len(self.children):
             raise Refusal(
                 "children= gives two lists the same table, where each would replace the other; give each its own"

@@ -47,8 +47,8 @@ class _CheckedLoad(Load):
 
     def __init__(self, history: FileHistory, arrival: Arrival) -> None:
         super().__init__(history.run, arrival.offer.name, arrival.offer.etag)
-        self.arrival, self.content = arrival, arrival.offer.content()
-        self.progress = FileProgress(history, arrival, self.context)
+        self.arrival, self.progress = arrival, FileProgress(history, arrival, self.context)
+        self.content = self.progress.content
 
     @property
     def rows(self) -> int:

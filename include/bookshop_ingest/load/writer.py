@@ -30,6 +30,7 @@ class Writer:
 
     :param foreign_columns: those that only the table's other feeds have ever filled
     :param close_rejects: closes the feed's open rejects that these rows outdate, if it has any
+    :param checked: the rows, if the checker has been through the source already
     """
 
     connection: Connection
@@ -40,6 +41,7 @@ class Writer:
     reads_to_the_end: bool = False
     child_rows: Sequence[ChildRows] = ()
     close_rejects: Callable[[Stage], None] | None = None
+    checked: Iterable[Accepted] | None = None
 
     def __post_init__(self) -> None:
         self.plan, self.table, self.source = self.checker.plan, self.checker.mapper.table, self.checker.source
@@ -178,6 +180,8 @@ class Writer:
         return superseded
 
     def _accepted(self, batches: Iterable[Batch]) -> Iterator[Accepted]:
+        if self.checked is not None:
+            return iter(self.checked)
         return self.checker.accepted(batches, to_the_end=self.reads_to_the_end)
 
     def _typed(self, accepted: Accepted) -> list[tuple[str, pa.Array]]:

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from bookshop_ingest.contract.table import POSITION
 from bookshop_ingest.postgres.identifiers import quote
 from bookshop_ingest.postgres.ledger import kept_rows
 from bookshop_ingest.postgres.stage import ROW, STAGE, Stage, comparable, condition_of
@@ -35,7 +36,8 @@ class ChildStage(Stage):
                 f"select distinct {ROW} from ({self._rows_as_stored}) r where not {condition_of(check)}"
             )
             found |= {row: f"has a child that fails the check {check.condition}" for (row,) in failing}
-        if self.table.key and set(self.table.key) <= {column.name for column in self.columns} - set(self.marks):
+        may_repeat = self.table.key and POSITION not in self.table.key
+        if may_repeat and set(self.table.key) <= {column.name for column in self.columns} - set(self.marks):
             key = ", ".join(map(quote, self.table.key))
             repeating = self._run(f"select {ROW} from {self.name} group by {ROW}, {key} having count(*) > 1")
             found |= {row: f"has two children with one {', '.join(self.table.key)}" for (row,) in repeating}

@@ -101,10 +101,12 @@ class Warehouse:
         return connection
 
 
-def libpq_parameters(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a connection's settings that libpq knows. The rest are for other tools."""
+def libpq_parameters(fields: Mapping[str, Any], extras: Mapping[str, Any]) -> dict[str, Any]:
+    """What libpq needs of an Airflow connection. Extras that it does not know are for other tools."""
+    names = {"host": "host", "port": "port", "dbname": "schema", "user": "login", "password": "password"}
+    given = {name: fields[field] for name, field in names.items() if fields.get(field)}
     known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()} - {"client_encoding"}
-    return {name: value for name, value in settings.items() if name in known}
+    return {name: value for name, value in extras.items() if name in known} | given
 
 
 def libpq_environment(parameters: Mapping[str, Any]) -> dict[str, str]:

@@ -316,15 +316,16 @@ class Stage:
         joins = [f"left join {child.differing()} d{n} on d{n}.{ROW} = s.{ROW}" for n, child in enumerate(self.children)]
         is_deleted = f"not {is_new} and {self._is_live}"
         differs = " or ".join([is_new, *differences])
-        self._run(f"""
+        kind = f"case when {self._is_gone} and _bookshop_change = 'changed' then 'gone' else _bookshop_change end"
+        counts = self._run(f"""
             create temporary table {_CHANGES} on commit drop as
             select s.*, case when {is_new} then 'new' {" ".join(verdicts)} end as _bookshop_change,
                    {kept_rows.as_json(self.table, "t") if self._stamp else "null"} as _bookshop_before
             from {STAGE} s left join {self.table.name} t on {self._same_key} {" ".join(joins)}
-            where {f"case when s.{GONE} then {is_deleted} else {differs} end" if self.has_deletions else differs}
+            where {f"case when s.{GONE} then {is_deleted} else {differs} end" if self.has_deletions else differs};
+            select {kind}, count(*) from {_CHANGES} s group by 1
         """)
-        kind = f"case when {self._is_gone} and _bookshop_change = 'changed' then 'gone' else _bookshop_change end"
-        return Counter(dict(self._run(f"select {kind}, count(*) from {_CHANGES} s group by 1").fetchall()))
+        return Counter(dict(counts.set_result(-1).fetchall()))
 
     def delete_gone(self) -> int:
         chosen = f"{self._same_key} and s.{GONE} and _bookshop_change <> 'stale'"

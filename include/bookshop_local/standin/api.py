@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from urllib.parse import urlencode
 
 from bookshop_local.standin import examples, shop
-from bookshop_local.standin.collection import Collection, Entry, encode
+from bookshop_local.standin.collection import Collection, Entry
 from bookshop_local.standin.exports import Exports
 from bookshop_local.standin.web import Request, Response, json_response
 
@@ -88,9 +88,8 @@ class ShopApi:
 
     def _page(self, request: Request, endpoint: str) -> Response:
         self.before_page(request)
-        if (records := examples.endpoint_records(endpoint)) is not None:
-            # They have no known order, so all of them are one page, whatever was asked for.
-            return Response(encode({"data": records, "next_cursor": None}))
+        if (example := examples.reply_for(endpoint)) is not None:
+            return Response(example)
         query = request.query
         limit = int(query.get("limit", 1_000))
         updated, _, key = query.get("cursor", "").partition("_")

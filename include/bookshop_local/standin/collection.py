@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-encode = msgspec.json.Encoder(decimal_format="number").encode
+_encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 class Entry(NamedTuple):
@@ -57,4 +57,4 @@ class Collection:
             return entries[start:stop], max(end - first, 0), stop < end
 
     def _entry(self, record: dict[str, Any]) -> Entry:
-        return Entry(record["updated_at"].timestamp(), str(record[self._key]), record.get("region"), encode(record))
+        return Entry(record["updated_at"].timestamp(), str(record[self._key]), record.get("region"), _encode(record))

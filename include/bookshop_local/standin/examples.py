@@ -1,27 +1,21 @@
 """A team's own example data, in `include/example_data`, which the stand-ins serve beside the sample's.
 
-`api/customers.json` is a list of the records of the endpoint `customers`. `bucket/` holds files as the bucket would,
-and `{today}` in a name there is the day on which the stand-ins start, in UTC.
+`api/customers.json` is the whole reply of the endpoint `customers`. `bucket/` holds files as the bucket would, and
+`{today}` in a name there is the day on which the stand-ins start, in UTC.
 """
 
 from __future__ import annotations
 
 from datetime import UTC, datetime
-from decimal import Decimal
 from pathlib import Path
-from typing import Any
-
-import msgspec
 
 FOLDER = Path(__file__).parents[2] / "example_data"
 
 
-def endpoint_records(endpoint: str) -> list[dict[str, Any]] | None:
+def reply_for(endpoint: str) -> bytes | None:
     """The file is read at each request, so that an edit shows at once."""
     files = {path.relative_to(FOLDER / "api").as_posix(): path for path in (FOLDER / "api").rglob("*.json")}
-    if not (path := files.get(f"{endpoint}.json")):
-        return None
-    return msgspec.json.Decoder(list[dict[str, Any]], float_hook=Decimal).decode(path.read_bytes())
+    return path.read_bytes() if (path := files.get(f"{endpoint}.json")) else None
 
 
 def bucket_files() -> dict[str, bytes]:

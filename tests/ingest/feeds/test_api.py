@@ -232,3 +232,17 @@ def test_unix_times_are_sent_and_read(db, shop):
     shop.respond = lambda request: json_response(decode_json('{"data": [{"id": 1, "updated_at": 1767225600}]}'))
     assert [next_since(db, shop, api={"time_format": "unix"}) for _ in range(2)] == [None, "1767222000"]
     assert db.rows("updated_at") == [(START,)]
+
+
+@pytest.mark.parametrize("paging", ["cursor", "link", "page", "offset"])
+@pytest.mark.parametrize("windows", [{}, WINDOWS])
+def test_eleven_pages_take_at_most_25_requests_and_a_quiet_night_two(db, shop, paging, windows):
+    now, requests = datetime.now(UTC), []
+    db.create(ITEMS)
+    shop.stock(item(n, updated_at=now - timedelta(days=3 + n**2 / 400)) for n in range(1_050))
+    for _ in range(2):
+        shop.requests.clear()
+        shop.load(db, "items?limit=100" + "&paging=link" * (paging == "link"), api=windows | {"paging": paging})
+        requests.append(len(shop.requests))
+    assert db.one("select count(*) from t") == 1_050
+    assert (requests[0] <= 25, requests[1] <= 2) == (True, True), requests

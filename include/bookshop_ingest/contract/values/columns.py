@@ -61,7 +61,8 @@ class Converters:
                 values = pc.utf8_trim_whitespace(values)
             if pc.min(pc.binary_length(values)).as_py() == 0:
                 values = without(values, mask(pc.equal(values, "")))
-        if self.rules.separator and mask(pc.starts_with(values, '="')).any():
+        may_have_formulas = self.rules.separator and lowest <= ord('"') and (content == ord("=")).any()
+        if may_have_formulas and mask(pc.starts_with(values, '="')).any():
             # This formula keeps Excel from taking a code for a number.
             values = pc.replace_substring_regex(values, r'^="([^"]*)"$', r"\1") if kind not in TEXT_TYPES else values
             values = without(values, mask(pc.is_in(values, pa.array(["", '=""']))))

@@ -107,6 +107,7 @@ class Bookmark:
     :param is_doubted: none of them did, so everything is to be read
     :param filter_missed: this read found them only by reading everything
     :param first_page: the number of the API's first page
+    :param page_size: how many records one of its numbered pages holds
     """
 
     number: int | None = None
@@ -116,6 +117,7 @@ class Bookmark:
     filter_missed: bool = False
     full_read_at: datetime | None = None
     first_page: int | None = None
+    page_size: int | None = None
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ def read_delimited(blocks: Iterator[str], context: ReadContext, source: str, opt
     layout, header = _find_layout(head, separators, context, source, options)
 
     # Each column of a batch has a fixed cost, so wide rows need larger blocks to repay it.
-    at_once = min(max(len(layout.names) // 25, 1), 5)
+    at_once = min(max(len(layout.names) // 50, 1), 3)
     joined = iter(lambda: "".join(islice(blocks, at_once)), "")
     scanner = _Scanner(chain([head], joined), layout, source)
     for _ in range(header.index + 1):
@@ -173,11 +173,12 @@ def _from_well_formed(block: str, first_row: int, layout: _Layout) -> Batch | No
 
 def _quotes_are_regular(data: bytes, separator: str) -> bool:
     """Whether each quote opens a cell, closes one, or is doubled within one."""
-    characters = np.frombuffer(b"\n" + data + b"\n", np.uint8)
+    characters = np.frombuffer(data, np.uint8)
     quotes = np.flatnonzero(characters == ord('"'))
     is_edge = np.zeros(256, bool)
     is_edge[list(f'"\r\n{separator}'.encode())] = True
-    outside = np.concatenate([characters[quotes[0::2] - 1], characters[quotes[1::2] + 1]])
+    # A quote at either end of the block is taken as its own neighbour, which is an edge too.
+    outside = characters.take(np.concatenate([quotes[0::2] - 1, quotes[1::2] + 1]), mode="clip")
     return len(quotes) % 2 == 0 and bool(is_edge[outside].all())
 
 

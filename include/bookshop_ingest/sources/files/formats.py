@@ -37,7 +37,7 @@ _MARKUP = re.compile(r"\s*<([?!]|[\w:.-]+(\s[^<>]*)?>(\s*(<|$)|[^<>]*</))")
 _WEB_PAGE = re.compile(r"<(!doctype html|html|head|body|table|error)\b", re.IGNORECASE)
 _ONIX = re.compile(r"<(\w+:)?ONIXmessage\b", re.IGNORECASE)
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
-_CHARACTERS_PER_ROW = 200
+_CHARACTERS_PER_ROW = 400
 
 
 def read_member(member: Member, context: ReadContext, options: Options) -> Iterator[Batch]:

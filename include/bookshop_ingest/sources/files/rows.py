@@ -54,10 +54,10 @@ def _without_blanks(batch: Batch) -> Batch:
     for cells in batch.columns.values():
         if not blank.any():
             break
-        text = pc.utf8_trim_whitespace(cells.text).fill_null("")
         # Most cells start with a letter or a digit, which is far quicker to see than a match of the whole.
-        blank &= ~_starts_with_alphanumeric(text)
+        blank &= ~_starts_with_alphanumeric(cells.text.fill_null(""))
         if blank.any():
+            text = pc.utf8_trim_whitespace(cells.text).fill_null("")
             blank &= matches(text, _RULE)
             lengths = np.maximum(lengths, pc.utf8_length(text).to_numpy())
     blank &= (lengths == 0) | (lengths >= _SHORTEST_RULE)
@@ -68,12 +68,18 @@ def _without_blanks(batch: Batch) -> Batch:
 
 
 def _starts_with_alphanumeric(text: pa.Array) -> Mask:
+    first = _edge_bytes(text, is_last=False)
+    return np.asarray(((first | 0x20) - ord("a") < 26) | (first - ord("0") < 10))
+
+
+def _edge_bytes(text: pa.Array, *, is_last: bool) -> np.ndarray:
+    """The first or the last byte of each cell, and zero for an empty one. No cell may be null."""
     _, offsets, data = text.buffers()
-    bounds = np.frombuffer(offsets, np.int32)[text.offset : text.offset + len(text) + 1]
     if data is None or not len(data):
-        return np.zeros(len(text), bool)
-    first = np.frombuffer(data, np.uint8).take(bounds[:-1], mode="clip")
-    return np.asarray((bounds[1:] > bounds[:-1]) & (((first | 0x20) - 97 < 26) | (first - 48 < 10)))
+        return np.zeros(len(text), np.uint8)
+    bounds = np.frombuffer(offsets, np.int32)[text.offset : text.offset + len(text) + 1]
+    found = np.frombuffer(data, np.uint8).take(bounds[1:] - 1 if is_last else bounds[:-1], mode="clip")
+    return np.asarray(found * (bounds[1:] > bounds[:-1]))
 
 
 def _without_ignored(batch: Batch, patterns: Sequence[Pattern], context: ReadContext) -> Batch:
@@ -150,4 +156,4 @@ def _squeezed(name: str) -> str:
 
 
 def _ends_with_digit(text: pa.Array) -> Mask:
-    return mask(pc.ascii_is_decimal(pc.utf8_slice_codeunits(text, -1)))
+    return np.asarray(_edge_bytes(text, is_last=True) - ord("0") < 10)

@@ -6,10 +6,12 @@ import hashlib
 import io
 import os
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any, TypeAlias
 
+from bookshop_ingest.errors import Outage, room_on_disk
 from bookshop_ingest.limits import MIB
 
 # Gives a new stream from the start of some content, at each call.
@@ -18,15 +20,19 @@ Opener: TypeAlias = Callable[[], IO[bytes]]
 
 @dataclass(frozen=True)
 class Shelved:
-    """Content on a shelf. Calling it opens it."""
+    """Content on a shelf. Calling it opens it.
+
+    :param wait_for: returns once this many of its bytes are there
+    """
 
     file: IO[bytes]
     start: int
     size: int
     digest: Callable[[], str]
+    wait_for: Callable[[int], None] = lambda size: None
 
     def __call__(self) -> IO[bytes]:
-        return io.BufferedReader(_Region(self.file, self.start, self.size))
+        return io.BufferedReader(_Region(self))
 
 
 class Shelf:
@@ -34,6 +40,7 @@ class Shelf:
 
     def __init__(self) -> None:
         self._file: IO[bytes] | None = None
+        self._downloads: list[_Download] = []
 
     def put(self, blocks: Iterable[bytes]) -> Shelved:
         if self._file is None:
@@ -45,10 +52,59 @@ class Shelf:
         self._file.flush()
         return Shelved(self._file, start, self._file.tell() - start, digest.hexdigest)
 
+    def put_as_it_comes(self, name: str, blocks: Iterable[bytes], size: int) -> Shelved:
+        """Content that can be read while more of it arrives. A failure to fetch it is raised by the reads."""
+        download = _Download(name, blocks, size)
+        self._downloads.append(download)
+        return Shelved(download.file, 0, size, download.digest, download.wait_for)
+
     def close(self) -> None:
+        for download in self._downloads:
+            download.file.close()
         if self._file:
             # What could not be written to a full disk would be tried again on closing.
             self._file.raw.close()  # type: ignore[attr-defined]
+
+
+class _Download:
+    """A thread that writes and hashes blocks, until they end or the file is closed."""
+
+    def __init__(self, name: str, blocks: Iterable[bytes], size: int) -> None:
+        self.file: IO[bytes] = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._size, self._written, self._has_ended = size, 0, False
+        self._digest, self._progress = hashlib.sha256(), threading.Condition()
+        self._error: BaseException | None = None
+        threading.Thread(target=self._fetch, args=[name, blocks], daemon=True).start()
+
+    def wait_for(self, size: int) -> None:
+        """The last byte counts only once the store has said that all was well."""
+        with self._progress:
+            self._progress.wait_for(lambda: self._has_ended or size <= min(self._written, self._size - 1))
+        if self._error:
+            raise self._error
+
+    def digest(self) -> str:
+        self.wait_for(self._size)
+        return self._digest.hexdigest()
+
+    def _fetch(self, name: str, blocks: Iterable[bytes]) -> None:
+        try:
+            with room_on_disk(name):
+                for block in blocks:
+                    self._digest.update(block)
+                    unwritten = memoryview(block)
+                    while unwritten:
+                        unwritten = unwritten[self.file.write(unwritten) :]
+                    with self._progress:
+                        self._written += len(block)
+                        self._progress.notify_all()
+            if self._written != self._size:
+                raise Outage(f"{name} changed while it was read; try again")
+        except BaseException as error:
+            self._error = error
+        with self._progress:
+            self._has_ended = True
+            self._progress.notify_all()
 
 
 def blocks_of(stream: IO[bytes]) -> Iterator[bytes]:
@@ -67,8 +123,9 @@ def digest_of_blocks(blocks: Iterable[bytes]) -> str:
 class _Region(io.RawIOBase):
     """Part of a file, with a position of its own."""
 
-    def __init__(self, file: IO[bytes], start: int, size: int) -> None:
-        self._file, self._start, self._size, self._position = file, start, size, 0
+    def __init__(self, content: Shelved) -> None:
+        self._file, self._start, self._size, self._position = content.file, content.start, content.size, 0
+        self._wait_for = content.wait_for
 
     def readable(self) -> bool:
         return True
@@ -85,6 +142,7 @@ class _Region(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         wanted = memoryview(buffer).cast("B")[: max(self._size - self._position, 0)]
+        self._wait_for(self._position + len(wanted))
         count = os.preadv(self._file.fileno(), [wanted], self._start + self._position) if len(wanted) else 0
         self._position += count
         return count

@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import IO
 
+import numpy as np
+
 from bookshop_ingest import limits
 from bookshop_ingest.batches import ReadContext
 from bookshop_ingest.errors import Refusal, row_too_long, shown
@@ -40,7 +42,7 @@ def decode(stream: IO[bytes], context: ReadContext, *, source: str, encoding: st
             is_first = False
         if not block:
             return
-        lines_before += block.count(b"\n")
+        lines_before += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
 
 
 def _unicode_in(block: bytes) -> str | None:

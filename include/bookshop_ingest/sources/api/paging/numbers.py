@@ -60,7 +60,11 @@ class NumberPager(PositionPager):
             previous, has_moved_up = None, False
             for number, each in enumerate(self._numbered_pages(query, page), self._first):
                 yield each.records
-                if previous and (has_moved_up := self._has_changed(query, number - 1, previous)):
+                if previous and each.items:
+                    self.learnt.page_size = len(previous.items)
+                if previous and not self._was_the_last(previous, each, len(identities)):
+                    has_moved_up = self._has_changed(query, number - 1, previous)
+                if has_moved_up:
                     break
                 previous = each
                 identities.extend(self.identities(each))
@@ -77,6 +81,11 @@ class NumberPager(PositionPager):
             if self.first_page(query).total == page.total:
                 raise self._falls_short(query, total, read)
         raise self._keeps_shifting(query)
+
+    def _was_the_last(self, page: Page, following: Page, read: int) -> bool:
+        """Whether a page had room to spare and all its signs agree, so that no record can have moved up onto it."""
+        has_room = len(page.items) < (self.learnt.page_size or 0)
+        return has_room and not following.items and page.total == read and not page.promises_more
 
     def _has_changed(self, query: Query, number: int, page: Page) -> bool:
         """Ask for a page again, after the next. If a record has gone meanwhile, one from the next is on it now."""

@@ -30,9 +30,13 @@ def fingerprint(value: Any) -> int:
 
 @dataclass
 class Learnt:
-    """:param first_page: 0 or 1, once a read has shown which"""
+    """
+    :param first_page: 0 or 1, once a read has shown which
+    :param page_size: how many items the last page that had a successor held
+    """
 
     first_page: int | None = None
+    page_size: int | None = None
 
 
 @dataclass(frozen=True)

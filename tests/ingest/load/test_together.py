@@ -1,0 +1,132 @@
+"""Small files that share a transaction, and large ones that load while they arrive."""
+
+import threading
+
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bookshop_ingest.errors import Outage, Refusal
+from bookshop_ingest.load.together import Together
+from bookshop_ingest.postgres.repeats import KeyHashes
+from bookshop_ingest.sources.files.s3 import Bucket
+from tests.support.bucket import Folder
+
+KEYED = "id integer primary key, price numeric(6, 2) check (price < 900), note text, _load_id bigint"
+LEDGER = """
+    select regexp_replace(source, '.*/', ''), outcome, read, inserted, updated, unchanged, superseded, rejected,
+           columns, is_sized, witness - 'hashes', ends_with_line_end, cardinality(notes)
+    from bookshop_meta.loads order by load_id
+"""
+
+
+def transactions(db):
+    return db.one("select count(distinct xmin::text) from bookshop_meta.loads where outcome = 'success'")
+
+
+def test_new_files_share_transactions_and_each_keeps_its_receipt_and_can_be_undone(db, s3):
+    db.create(KEYED)
+    for number in range(60):
+        s3.put(f"{number:02d}.csv", f"id,price\n{2 * number},1\n{2 * number + 1},2\n")
+    receipt = s3.load(db)
+    assert (receipt.inserted, len(receipt.load_ids), transactions(db)) == (120, 60, 2)
+    assert db.rows("_load_id, count(*)", "t group by 1") == [(load_id, 2) for load_id in receipt.load_ids]
+    assert s3.load(db).load_ids == ()
+    db.undo(receipt.load_ids[57])
+    assert (s3.load(db).inserted, db.one("select count(*) from t")) == (4, 118)
+
+
+def test_rows_that_were_lost_from_the_middle_of_a_shared_transaction_on_load_again(db, s3):
+    db.create(KEYED.replace(" primary key", ""))
+    for number in range(6):
+        s3.put(f"{number}.csv", f"id,price\n{number},1\n")
+    s3.load(db)
+    db.run("delete from t where id > 3")
+    s3.load(db)
+    assert db.rows("id") == [(number,) for number in range(6)]
+
+
+PRICES = st.sampled_from(["1", "1", "1", "2.50", "2,50", "x", "950"])
+FILES = st.tuples(
+    st.sampled_from(["id;price", "id;price", "id;price;note"]),
+    st.lists(st.tuples(st.integers(0, 60), PRICES), max_size=2),
+)
+
+
+@settings(max_examples=25)
+@given(st.booleans(), st.lists(st.lists(FILES, min_size=2, max_size=6), min_size=1, max_size=2))
+def test_sharing_gives_just_what_single_loads_give(db, stack, is_keyed, nights):
+    def outcome():
+        db.reset()
+        db.create(KEYED if is_keyed else KEYED.replace(" primary key", ""))
+        folder, refusals = Folder(stack), []
+        for night, files in enumerate(nights):
+            for number, (header, rows) in enumerate(files):
+                lines = [f"{key};{price}" + ";a" * header.endswith("note") for key, price in rows]
+                folder.put(f"{night}-{number}.csv", "\n".join([header, *lines, ""]))
+            try:
+                folder.load(db, max_rejected=1)
+            except Refusal:
+                refusals.append(night)
+        open_rejects = db.rows("raw::text", "bookshop_meta.open_rejects")
+        return db.run("select id, price, note from t order by 1, 2, 3"), db.run(LEDGER), open_rejects, refusals
+
+    shared = outcome()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Together, "add", lambda self, arrival, source: self.load_alone(arrival))
+        assert shared == outcome()
+
+
+def test_a_file_that_cannot_be_fetched_ahead_fails_in_its_own_turn(db, s3, monkeypatch):
+    def download(bucket, key, etag):
+        if key.endswith("2.csv"):
+            raise Refusal(f"{key} is archived")
+        yield from usual(bucket, key, etag)
+
+    usual = Bucket._download
+    monkeypatch.setattr(Bucket, "_download", download)
+    db.create(KEYED)
+    for number in range(5):
+        s3.put(f"{number}.csv", f"id,price\n{number},1\n")
+    with pytest.raises(Refusal, match=r"2\.csv is archived"):
+        s3.load(db)
+    assert db.rows("id") == [(0,), (1,), (3,), (4,)]
+
+
+@pytest.mark.parametrize("ending", ["whole", "broken", "short"])
+def test_a_large_file_loads_while_it_arrives_and_counts_only_if_it_came_whole(db, s3, monkeypatch, ending):
+    content = ("id,note\n" + "".join(f"{number},{'x' * 90}\n" for number in range(120_000))).encode()
+    copying = "select count(*) from pg_stat_progress_copy where tuples_processed > 0"
+
+    def download(bucket, key, etag):
+        yield content[:-1_000]
+        assert any(db.one(copying) or threading.Event().wait(0.05) for _ in range(400)), "No row was sent meanwhile"
+        if ending != "short":
+            yield content[-1_000:]
+        if ending == "broken":
+            raise Outage("The checksum is wrong")
+
+    monkeypatch.setattr(Bucket, "_download", download)
+    db.create(KEYED)
+    s3.put("large.csv", content)
+    if ending == "whole":
+        assert s3.load(db).inserted == 120_000
+    else:
+        with pytest.raises(Outage):
+            s3.load(db)
+        assert db.rows() == []
+
+
+@given(st.lists(st.text(max_size=300), min_size=1, unique=True), st.data())
+def test_a_text_key_that_comes_twice_is_seen_whatever_else_its_batches_hold(keys, data):
+    with KeyHashes() as hashes:
+        hashes.add([pa.array(["first", *keys])[1:]])
+        hashes.add([pa.array([data.draw(st.sampled_from(keys))])])
+        assert hashes.may_repeat()
+
+
+def test_usual_text_keys_are_not_taken_for_repeats():
+    with KeyHashes() as hashes:
+        hashes.add([pa.array([f"ORD-{number:09d}-{number % 7}" for number in range(500_000)])])
+        assert not hashes.may_repeat()
