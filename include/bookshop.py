@@ -120,7 +120,7 @@ class BookshopApiHook(BaseHook):
     @property
     def api(self) -> Api:
         if self._api is None:
-            self._api = self._api_from(self.get_connection(self.conn_id))
+            self._api = self._read_again()
         return self._api
 
     async def _read_api(self) -> Api:
@@ -563,6 +563,11 @@ class BookshopLoadOperator(BookshopTableOperator):
     def _source_url(self, run: FeedRun) -> str:
         return run.source
 
+    @property
+    def _is_routine(self) -> bool:
+        """Whether the task reads all that is new, as a backfill does not."""
+        return True
+
     def _link_facts(self) -> dict[str, Any]:
         return {"warehouse_conn_id": self.warehouse_conn_id}
 
@@ -587,7 +592,7 @@ class BookshopLoadOperator(BookshopTableOperator):
             destination = BookshopWarehouseHook(self.warehouse_conn_id).destination(
                 self._target, options, context, self.get_dag()
             )
-            run = self._run = FeedRun(destination, *self._feed(options))
+            run = self._run = FeedRun(destination, *self._feed(options), is_whole=self._is_routine)
             try:
                 with run.recorded():
                     yield run
@@ -758,6 +763,10 @@ class BookshopApiToWarehouseOperator(BookshopLoadOperator):
     def _link_facts(self) -> dict[str, Any]:
         own = {"api_conn_id": self.conn_id, "console_url": (self.api or {}).get("console_url")}
         return super()._link_facts() | own | {"endpoint": self.endpoint.partition("?")[0]}
+
+    @property
+    def _is_routine(self) -> bool:
+        return not (parse_moment(self.since, "since") or parse_moment(self.until, "until"))
 
     def _source_url(self, run: FeedRun) -> str:
         return f"{self.hook.api.base_url.rstrip('/')}/{self.endpoint.lstrip('/')}"

@@ -118,6 +118,7 @@ def test_a_backfill_beside_a_manual_run_mends_its_region_and_tells_the_analysts(
     assert {"raw.orders", *(f"marts.{name}" for name in MARTS)} <= {event["name"] for event in events}
     [message] = slack_about(airflow, catchers, backfill)
     assert "(`load_orders[us, 2026-03]`)" in message["text"]
+    assert warehouse.run("select 1 from bookshop_meta.feed_runs where receipt::text like '%load again%'") == []
     assert (message["path"], message["channel"], message["text"].count("updated")) == (
         "/slack/analysts",
         "#analytics",

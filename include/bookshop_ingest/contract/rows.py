@@ -144,10 +144,10 @@ class RowChecker:
 
         values = {name: result.values for name, result in converted.items()}
         self.versions.observe(values, wanted, good & live)
-        values |= flags | {GONE: pa.array(~live)}
+        values |= flags
         values |= {mark: pa.array(_absent(batch, assigned.get(name))) for name, mark in self.plan.marks.items()}
-        if not self.plan.has_deletions:
-            del values[GONE]
+        if self.plan.has_deletions:
+            values[GONE] = pa.array(~live)
         rows = batch.rows
         if self._keeps_rejected_keys and not good.all():
             keyed = np.logical_and.reduce([present(values[name]) for name in self.plan.key])

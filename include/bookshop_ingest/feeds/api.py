@@ -93,12 +93,7 @@ class ApiFeed:
 
     def load(self, records: Records | None = None) -> None:
         self._read_and_load(records)
-        self.finish()
-
-    def finish(self) -> None:
-        """What follows a load of pages or of an export."""
-        retry_rejects(self.run)
-        note_changes(self.run)
+        finish(self.run)
 
     def _read_and_load(self, records: Records | None) -> None:
         with suppress(TableReset, FilterDoubted):
@@ -182,6 +177,11 @@ def load_records(run: FeedRun, records: Iterable[Any]) -> None:
     with load.failures_recorded():
         progress = Unmarked(run, run.falling_versions, bool(run.options.snapshot), is_whole=True)
         _load_pages(load, _in_pages(records, run.source), LIVE_RECORDS, progress)
+    finish(run)
+
+
+def finish(run: FeedRun) -> None:
+    """What follows a load of pages, of an export or of records in hand."""
     retry_rejects(run)
     note_changes(run)
 

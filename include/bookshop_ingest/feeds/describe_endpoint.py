@@ -12,14 +12,12 @@ from bookshop_ingest.contract.mapping import DEFAULT_VERSION
 from bookshop_ingest.errors import Refusal
 from bookshop_ingest.feeds.describe import Suggestion, snake_case, table_file
 from bookshop_ingest.json_text import encode_json
-from bookshop_ingest.names import normalise
 from bookshop_ingest.options import Options
 from bookshop_ingest.paths import search
 from bookshop_ingest.postgres.identifiers import spellings
 from bookshop_ingest.records import to_batches
 from bookshop_ingest.sources.api.client import Client
-from bookshop_ingest.sources.api.paging.pages import likely_data_path
-from bookshop_ingest.sources.api.paging.signs import Signs
+from bookshop_ingest.sources.api.paging.pages import ask, likely_data_path, signs_in
 from bookshop_ingest.sources.api.queries import Endpoint
 
 
@@ -55,8 +53,7 @@ def describe_endpoint(client: Client, endpoint: str, options: Options, table: st
 def _first_page(client: Client, endpoint: str) -> tuple[list[Any], dict[str, str]]:
     """Its records, and the settings that it seems to need beyond those that it has."""
     settings, query = client.api.settings, Endpoint(client.api, endpoint).query(None, None)
-    method = "GET" if query.body is None else "POST"
-    reply = client.request(method, query.url, json=query.body, headers=query.headers, error_path=settings.error_path)
+    reply = ask(client, settings, query)
     path: str | None = settings.data_path
     if not isinstance(search(settings.data_path, reply.document, "data_path"), list):
         path = likely_data_path(reply.document)
@@ -68,8 +65,7 @@ def _first_page(client: Client, endpoint: str) -> tuple[list[Any], dict[str, str
         )
     api = {} if path == settings.data_path else {"data_path": path}
     if not (settings.paging or settings.next_path or settings.more_path):
-        holders = frozenset(map(normalise, path.replace("[]", "").split(".")))
-        api |= Signs(reply, holders, len(records)).suggestion()
+        api |= signs_in(reply, path, len(records)).suggestion()
     return records, api
 
 

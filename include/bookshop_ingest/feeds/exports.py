@@ -13,7 +13,7 @@ from typing import Any
 
 from bookshop_ingest.batches import LIVE_RECORDS, Batch, FormatRules, ReadContext, Source
 from bookshop_ingest.errors import EmptyFile, LoadError, Outage, Refusal, room_on_disk
-from bookshop_ingest.feeds.api import ApiFeed, record_rules, within
+from bookshop_ingest.feeds.api import ApiFeed, finish, record_rules, within
 from bookshop_ingest.feeds.watermark import FilterDoubted
 from bookshop_ingest.load.attempt import Load
 from bookshop_ingest.options import Options
@@ -109,7 +109,7 @@ class ExportFeed:
                     f"The export of {run.source} lacks the last read's newest records, so its filter is not trusted; "
                     "try again, which exports everything"
                 ) from None
-        self.feed.finish()
+        finish(self.feed.run)
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:

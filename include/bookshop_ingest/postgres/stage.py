@@ -16,7 +16,7 @@ import psycopg
 from psycopg import sql
 
 from bookshop_ingest.contract.mapping import GONE
-from bookshop_ingest.contract.table import DELETED_AT, EXTRA, LOAD_ID, Column, Constraint, Table
+from bookshop_ingest.contract.table import DELETED_AT, EXTRA, LOAD_ID, TEXT_TYPES, Column, Constraint, Table
 from bookshop_ingest.postgres import wire
 from bookshop_ingest.postgres.database import Connection
 from bookshop_ingest.postgres.identifiers import quote
@@ -166,7 +166,10 @@ class Stage:
 
     def close_rejects(self, load_ids: Sequence[int]) -> int:
         """Close the rejects of these loads whose rows, or newer versions of them, are staged. Returns how many."""
-        conditions = [f"s.{quote(name)}::text = r.identity[{number}]" for number, name in enumerate(self.key, 1)]
+        conditions = [
+            _equals_text(self.table.columns[name], f"s.{quote(name)}", f"r.identity[{number}]")
+            for number, name in enumerate(self.key, 1)
+        ]
         if self.version:
             theirs = f"r.identity[{len(self.key) + 1}]::{self.table.columns[self.version].type.sql}"
             conditions.append(f"coalesce(s.{quote(self.version)} >= {theirs}, true)")
@@ -485,6 +488,12 @@ class Stage:
 
     def _run(self, statement: str) -> psycopg.Cursor[tuple[Any, ...]]:
         return self.connection.execute(statement.encode())
+
+
+def _equals_text(column: Column, value: str, text: str) -> str:
+    """A UUID, a time or a number has several spellings, so the text is read as one. Other text may not be valid."""
+    is_checked = wire.is_native(column.type.name) and column.type.name not in (*TEXT_TYPES, "isbn", "enum")
+    return f"{value} = {text}::{column.type.bare_sql}" if is_checked else f"{value}::text = {text}"
 
 
 def _plain_default(column: Column) -> str | None:

@@ -52,7 +52,6 @@ class TableState:
     is_same_ledger: bool
     other_rows: int
     unknown_before: datetime | None
-    reset_at: int
     next_transaction: int
 
     @property
@@ -70,7 +69,7 @@ def read_state(connection: Connection, table: Table, table_id: int) -> TableStat
                    select from {table.name} as t
                    where t.ctid = any(known.sign_places) and t.xmin::text = any(known.sign_writers)
                ) as sign_holds,
-               ledger = {THIS_LEDGER} as is_same_ledger, other_rows, unknown_before, reset_at,
+               ledger = {THIS_LEDGER} as is_same_ledger, other_rows, unknown_before,
                mod(pg_snapshot_xmax(pg_current_snapshot())::text::bigint, 4294967296) as next_transaction
         from bookshop_meta.tables as known where table_id = {table_id}
     """

@@ -207,3 +207,28 @@ def test_cell_values_expire(db):
     db.load("id,name\n3,x\n")
     tables = db.run("select tablename from pg_tables where schemaname = 'bookshop_meta'")
     assert [name for (name,) in tables if "secret" in str(db.run(f"table bookshop_meta.{name}"))] == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "key"),
+    [
+        ("uuid", "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11"),
+        ("timestamptz", "2026-01-31T10:00:00Z"),
+        ("numeric(4, 2)", "1.5"),
+    ],
+)
+def test_a_reject_is_closed_by_a_later_row_whatever_the_type_of_its_key(db, kind, key):
+    db.create(f"id {kind} primary key, value integer")
+    db.load(f"id,value\n{key},x\n", max_rejected=1)
+    assert db.one("select count(*) from bookshop_meta.open_rejects") == 1
+    db.load(f"id,value\n{key},1\n")
+    assert db.one("select count(*) from bookshop_meta.open_rejects") == 0
+
+
+def test_a_file_that_a_guard_refuses_each_run_keeps_one_copy_of_its_rejects(db, s3):
+    db.create("id integer primary key")
+    s3.put("1.csv", "id\n1\nx\n")
+    for _ in range(3):
+        with pytest.raises(Refusal, match="min_rows"):
+            s3.load(db, max_rejected=1, min_rows=5)
+    assert db.one("select count(*) from bookshop_meta.rejects") == 1

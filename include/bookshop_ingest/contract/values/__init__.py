@@ -1,1 +1,1 @@
-"""RowChecker a column of text against its type. A value is stored exactly or rejected."""
+"""Checking a column of text against its type. A value is stored exactly or rejected."""

@@ -95,7 +95,6 @@ class Waiting:
     load_id: int
     first_id: int
     source: str
-    etag: str | None
     reading: dict[str, Any]
     delivery_id: int | None
     arrived_at: datetime | None
@@ -107,7 +106,7 @@ class Waiting:
 def waiting(connection: Connection, feed_id: int, settings: str) -> list[Waiting]:
     """Those that were last tried under other settings, or that a person has accepted, the oldest first."""
     query = """
-        select loads.load_id, coalesce(retry_of, loads.load_id) as first_id, source, loads.etag, reading, delivery_id,
+        select loads.load_id, coalesce(retry_of, loads.load_id) as first_id, source, reading, delivery_id,
                arrived_at, name, verdict is not distinct from 'accepted' as is_accepted,
                exists (
                    select from bookshop_meta.live_loads as later

@@ -12,7 +12,7 @@ from functools import lru_cache, partial
 from gzip import BadGzipFile
 from typing import TYPE_CHECKING
 
-from bookshop_ingest.batches import Batch, ReadContext, Source, matches
+from bookshop_ingest.batches import Batch, ReadContext, matches
 from bookshop_ingest.deliveries import Content, Part, digest_of
 from bookshop_ingest.errors import LoadError, NoTable, Refusal, listed, room_on_disk
 from bookshop_ingest.options import Options
@@ -80,9 +80,6 @@ class FileParts:
                     yield part.values.fill(batch, context, where).in_part(position)
         if self._file.layers or self._file.kind is not Kind.OTHER:
             context.ends_with_line_end = None  # An archive's checksum has shown that it is whole.
-
-    def as_source(self) -> Source:
-        return Source(self.source, self.read, self.names)
 
     def _digested(self, part: _Candidate) -> Part:
         bare, values = part.digest(), part.values.identity(self._context)

@@ -58,16 +58,23 @@ class Page:
         return list(records or ())
 
 
-def get_page(client: Client, settings: ApiSettings, query: Query, *, attempts: int | None = None) -> Page:
+def ask(client: Client, settings: ApiSettings, query: Query, *, attempts: int | None = None) -> Reply:
     method = "GET" if query.body is None else "POST"
-    reply = client.request(
+    return client.request(
         method, query.url, json=query.body, headers=query.headers, attempts=attempts, error_path=settings.error_path
     )
+
+
+def signs_in(reply: Reply, data_path: str, items: int) -> Signs:
+    return Signs(reply, frozenset(map(normalise, re.findall(r"\w+", data_path))), items)
+
+
+def get_page(client: Client, settings: ApiSettings, query: Query, *, attempts: int | None = None) -> Page:
+    reply = ask(client, settings, query, attempts=attempts)
     records = _records(client, settings, reply)
     items = before_projection(settings.data_path, reply.document)
     items = items if isinstance(items, list) else records
-    holders = frozenset(map(normalise, re.findall(r"\w+", settings.data_path)))
-    page = Page(reply, items, records, Signs(reply, holders, len(items)), _has_more(settings, reply))
+    page = Page(reply, items, records, signs_in(reply, settings.data_path, len(items)), _has_more(settings, reply))
     if settings.total_path == _NO_TOTAL:
         return page
     page.page_count = page.signs.page_count
