@@ -6,31 +6,20 @@ from pathlib import Path
 
 from bookshop_local.project import Project
 from bookshop_local.stack import throwaway
-from tests.benchmarks import airflow_parts, loads, page, shapes
+from tests.benchmarks import airflow_parts, apis, files, page, shapes
 from tests.benchmarks.bench import Bench
 from tests.benchmarks.chart import chart
 
 WORKLOADS = {
     workload.__name__: workload
-    for workload in (
-        *(
-            loads.first_load,
-            loads.changed_file,
-            loads.api,
-            loads.scale,
-            loads.latency,
-            loads.formats,
-            loads.small_files,
-        ),
-        *(
-            airflow_parts.dbt,
-            airflow_parts.imports,
-            airflow_parts.listener,
-            airflow_parts.triggerer,
-            airflow_parts.sweep,
-        ),
-        *(airflow_parts.relay, page.page, shapes.shapes),
+    for group in (
+        [files.first_load, files.changed_file, files.far_first_load, files.far_changed_file, files.small_files],
+        [apis.api, apis.children, apis.latency, apis.requests],
+        [files.many_files, files.onix, files.scale, files.formats, shapes.shapes],
+        [airflow_parts.parse, airflow_parts.dbt, airflow_parts.imports, airflow_parts.listener],
+        [airflow_parts.sweep, airflow_parts.relay, page.page, airflow_parts.triggerer],
     )
+    for workload in group
 }
 
 parser = argparse.ArgumentParser(prog="./dev bench", description="Times Bookshop beside its peers.")
@@ -50,4 +39,4 @@ for name in arguments.workloads or WORKLOADS:
         results.append(WORKLOADS[name](Bench(project, stack, runs=arguments.runs, with_peers=not arguments.no_peers)))
     print(results[-1], flush=True)
 if arguments.chart:
-    arguments.chart.write_text(chart([result for result in results if "dlt" in result.figures]))
+    arguments.chart.write_text(chart([result for result in results if {"dlt", "A plain loop"} & result.figures.keys()]))

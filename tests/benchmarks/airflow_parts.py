@@ -1,6 +1,7 @@
 """What Bookshop costs Airflow."""
 
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -79,6 +80,31 @@ def dbt(bench):
     return result.judge("times as fast", result.ratio("Cosmos's and Airflow's defaults", "Bookshop"), at_least=2)
 
 
+PARSE = """
+import runpy, subprocess, sys, time
+import airflow.sdk, airflow.providers.amazon.aws.sensors.s3, airflow.providers.smtp.notifications.smtp
+import cosmos.airflow.task_group, cosmos.operators.local
+subprocess.Popen = None
+sys.path.append(sys.argv[1])
+started = time.perf_counter()
+runpy.run_path(f"{sys.argv[1]}/bookshop_daily.py")
+print(time.perf_counter() - started)
+"""
+
+
+def parse(bench):
+    def entry():
+        shutil.rmtree(cache := bench.stack.folder / "cosmos", ignore_errors=True)
+        command = [sys.executable, "-c", PARSE, bench.project.root / "dags"]
+        environment = bench.environment | {"AIRFLOW__COSMOS__CACHE_DIR": str(cache)}
+        finished = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True)
+        return Figure(float(finished.stdout.splitlines()[-1]))
+
+    name = "After importing Airflow, Cosmos and providers"
+    result = Result("Parsing bookshop_daily, with no cache and no subprocess", bench.in_turn({name: entry}))
+    return result.judge("seconds", result.figures[name].seconds, at_most=1)
+
+
 IMPORTS = """
 import json, time
 started = time.perf_counter()
@@ -122,7 +148,8 @@ def listener(bench):
 def triggerer(bench):
     shop = bench.stack.standins.api
     shop.collections["empty"], shop.exports.seconds = Collection("id"), 10**6
-    with cluster(bench, "bench_exports") as airflow:
+    bench.db.run("create table exported (id integer primary key, updated_at timestamptz)")
+    with cluster(bench, "bench_exports", AIRFLOW__TRIGGERER__MAX_TRIGGER_TO_SELECT_PER_LOOP="6") as airflow:
         started, run = time.monotonic(), airflow.trigger("bench_exports")
 
         def all_polled_since(polls):

@@ -1,10 +1,11 @@
 """The benchmark's stack, and the measuring of contenders on it."""
 
 import json
-import shutil
+import re
 import statistics
 import subprocess
 import sys
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,11 +14,12 @@ from rich.console import Console
 from bookshop_ingest.postgres.ledger import schema
 from bookshop_local.standin.api import TOKEN
 from bookshop_local.standin.storage import BUCKET
+from tests.benchmarks.distance import at_a_distance
 from tests.support.database import Database
 
 CONTENDERS = Path(__file__).parent / "contenders"
 PEER_PACKAGES = {
-    "dlt": ["dlt[postgres]", "boto3", "pyarrow"],
+    "dlt": ["dlt[postgres]", "adbc-driver-postgresql", "boto3", "pyarrow"],
     "stock": [
         "apache-airflow==3.3.2",
         *(f"apache-airflow-providers-{name}" for name in ("amazon", "http", "postgres")),
@@ -51,6 +53,13 @@ class Result:
         is_met = value >= at_least if at_most is None else value <= at_most
         target = f"at least {at_least:g}" if at_most is None else f"at most {at_most:g}"
         self.verdicts.append(f"{'met   ' if is_met else 'MISSED'} {claim}: {round(value, 2):g} (target: {target})")
+        return self
+
+    def judge_against(self, peers, *, at_least):
+        """By the fastest of these peers that ran."""
+        if ran := [peer for peer in peers if peer in self.figures]:
+            fastest = min(ran, key=lambda peer: self.figures[peer].seconds)
+            self.judge(f"times as fast as {fastest}", self.ratio(fastest, "Bookshop"), at_least=at_least)
         return self
 
     def __str__(self):
@@ -90,8 +99,18 @@ class Bench:
             "DATA_WRITER__BUFFER_MAX_ITEMS": "50000",
         }
 
-    def peers(self, *names):
-        return names if self.with_peers else ()
+    @contextmanager
+    def at_a_distance(self):
+        """Within this, contenders find S3 30 ms away, and the warehouse 2 ms."""
+        near, ports = self.environment, [self.stack.standins.ports.s3, self.stack.warehouse["port"]]
+        with at_a_distance(ports[0], 0.03) as s3, at_a_distance(ports[1], 0.002) as warehouse:
+            far = {str(ports[0]): str(s3), str(ports[1]): str(warehouse)}
+            port = re.compile(rf"\b({'|'.join(far)})\b")
+            self.environment = {name: port.sub(lambda found: far[found[0]], value) for name, value in near.items()}
+            try:
+                yield
+            finally:
+                self.environment = near
 
     def in_turn(self, entries):
         """The median of each entry, a function that returns a figure. They take turns, to share any noise."""
@@ -103,14 +122,11 @@ class Bench:
         return {name: Figure.median(each) for name, each in figures.items()}
 
     def new_table(self, columns):
-        self.db.run(f"drop schema if exists bench cascade; create schema bench; create table {TABLE} ({columns})")
-
-    def new_dlt_table(self, job, **one_row):
-        """dlt must make its own table, and gives it no key. So it loads a row, and the key is added."""
-        shutil.rmtree(self.environment["DLT_DATA_DIR"], ignore_errors=True)
-        self.db.run("drop schema if exists bench, bench_staging cascade")
-        self.run("dlt", job, **one_row)
-        self.db.run(f"truncate {TABLE}; alter table {TABLE} add primary key (order_id)")
+        """It has no history in the ledger, whatever earlier runs have loaded."""
+        self.db.run("drop schema if exists bench, bookshop_meta cascade")
+        with self.db.connect(autocommit=True) as connection:
+            schema.upgrade(connection)
+            connection.execute(f"create schema bench; create table {TABLE} ({columns})")
 
     def settle(self):
         """Leave no writes behind for the next contender to pay for."""

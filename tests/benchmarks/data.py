@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bookshop_local.standin.shop import books
+from tests.support import onix
 
 ORDERS = """
     order_id text primary key, customer_id bigint, region text, order_date date, isbn text, title text,
@@ -81,3 +82,30 @@ def as_workbook(table):
         sheet.append(list(row.values()))
     workbook.save(content := io.BytesIO())
     return content.getvalue()
+
+
+def onix_message(count):
+    """Products as a publisher sends them: several contributors, subjects and markets, and much that no table takes."""
+    people = [
+        onix.tag(
+            "Contributor", SequenceNumber=n, ContributorRole="A01", PersonName="NAME", BiographicalNote="Lorem " * 40
+        )
+        for n in (1, 2)
+    ]
+    subjects = [onix.tag("Subject", SubjectSchemeIdentifier="93", SubjectCode=f"FB{n}") for n in range(4)]
+    sizes = [onix.tag("Measure", MeasureType=f"0{n}", Measurement=197, MeasureUnitCode="mm") for n in range(4)]
+    texts = [
+        onix.tag("TextContent", TextType=f"0{n}", ContentAudience="00", Text="Lorem ipsum " * 40) for n in (2, 3, 6)
+    ]
+    link = onix.tag("ResourceVersion", ResourceForm="01", ResourceLink="https://example.com/covers/NUMBER.jpg")
+    covers = [onix.tag("SupportingResource", link, ResourceContentType="01", ResourceMode="03")] * 3
+    other = onix.tag("ProductIdentifier", ProductIDType="15", IDValue="9780306406157")
+    product = onix.product(
+        "NUMBER",
+        onix.tag("DescriptiveDetail", *sizes, onix.title("TITLE NUMBER"), *people, *subjects, ProductForm="BC"),
+        onix.tag("CollateralDetail", *texts, *covers),
+        onix.tag("PublishingDetail", onix.tag("PublishingDate", PublishingDateRole="01", Date="20260131")),
+        onix.tag("RelatedMaterial", *[onix.tag("RelatedProduct", other, ProductRelationCode="06")] * 3),
+        *(onix.supply("7.99", CurrencyCode=currency) for currency in ("GBP", "EUR", "USD")),
+    )
+    return onix.message(*(product.replace("NUMBER", f"978{number:010d}") for number in range(count))).encode()

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from tests.benchmarks import data
 from tests.benchmarks.bench import TABLE, Figure, Result
-from tests.benchmarks.loads import fresh_load
+from tests.benchmarks.contest import fresh_load
 from tests.support.files import as_json_lines
 
 
@@ -99,4 +99,7 @@ def shapes(bench):
         if name not in ("Nested JSON", "Day-first times"):
             entries["bare COPY"] = partial(bare_copy, bench, columns)
         result.figures |= bench.in_turn({f"{name}: {way}": entry for way, entry in entries.items()})
-    return result
+    # The command took this long for ten rows in Bookshop 1.1, when it imported Airflow.
+    return result.judge(
+        "seconds for the command to load ten rows", result.figures["Ten rows: command"].seconds, at_most=2.1 / 2
+    )

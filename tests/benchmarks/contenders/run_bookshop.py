@@ -14,8 +14,10 @@ def hook(key, table, **options):
     bookshop.BookshopWarehouseHook().copy_into(key, table=table, **options)
 
 
-def api(endpoint, table, **settings):
-    bookshop.BookshopApiToWarehouseOperator(task_id="load", endpoint=endpoint, table=table, api=settings).execute({})
+def api(endpoint, table, children=None, **settings):
+    bookshop.BookshopApiToWarehouseOperator(
+        task_id="load", endpoint=endpoint, table=table, children=children, api=settings
+    ).execute({})
 
 
 timing.run(file, hook, api)

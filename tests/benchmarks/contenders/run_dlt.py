@@ -1,4 +1,4 @@
-"""dlt at its fastest: Arrow batches, CSV files for COPY, upsert, and no nested tables or telemetry."""
+"""dlt at its fastest: Arrow batches, Parquet files through ADBC, a table of its own with no index, and no telemetry."""
 
 import os
 
@@ -12,17 +12,16 @@ from dlt.sources.helpers.rest_client.auth import BearerTokenAuth
 from dlt.sources.helpers.rest_client.paginators import JSONResponseCursorPaginator
 
 TYPES = {"isbn": pa.string(), "unit_price": pa.decimal128(10, 2), "updated_at": pa.timestamp("us", "UTC")}
+HINTS = {"order_date": {"data_type": "date"}, "unit_price": {"data_type": "decimal", "precision": 10, "scale": 2}}
 
 
-def merge(batches, table, **hints):
+def merge(batches, table, strategy, **hints):
     schema, name = table.split(".")
-    destination = dlt.destinations.postgres(os.environ["WAREHOUSE_URL"])
+    destination = dlt.destinations.postgres(os.environ["WAREHOUSE_URL"], create_indexes=False)
     pipeline = dlt.pipeline("bench", os.environ["DLT_DATA_DIR"], destination=destination, dataset_name=schema)
-    disposition = {"disposition": "merge", "strategy": "upsert"}
-    resource = dlt.resource(
-        batches, name=name, primary_key="order_id", write_disposition=disposition, max_table_nesting=0, **hints
-    )
-    pipeline.run(resource, loader_file_format="csv")
+    disposition = {"disposition": "merge", "strategy": strategy}
+    resource = dlt.resource(batches, name=name, primary_key="order_id", write_disposition=disposition, **hints)
+    pipeline.run(resource, loader_file_format="parquet")
 
 
 def file(key, table):
@@ -31,23 +30,17 @@ def file(key, table):
         options = pyarrow.csv.ReadOptions(block_size=2**23)
         yield from pyarrow.csv.open_csv(body, options, convert_options=pyarrow.csv.ConvertOptions(column_types=TYPES))
 
-    merge(batches, table)
+    merge(batches, table, "upsert", max_table_nesting=0)
 
 
-def api(endpoint, table):
+def api(endpoint, table, nesting=0):
     def pages():
         paginator = JSONResponseCursorPaginator(cursor_path="next_cursor")
         client = RESTClient(os.environ["API_URL"], auth=BearerTokenAuth(os.environ["API_TOKEN"]))
         yield from client.paginate(endpoint, paginator=paginator, data_selector="data")
 
-    merge(
-        pages,
-        table,
-        columns={
-            "order_date": {"data_type": "date"},
-            "unit_price": {"data_type": "decimal", "precision": 10, "scale": 2},
-        },
-    )
+    # With a nested table, an upsert takes minutes.
+    merge(pages, table, "delete-insert" if nesting else "upsert", columns=HINTS, max_table_nesting=nesting)
 
 
 timing.run(file, api)

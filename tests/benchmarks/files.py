@@ -1,0 +1,153 @@
+"""Loads from files."""
+
+from datetime import UTC, datetime
+from functools import partial
+from itertools import count
+
+import numpy as np
+
+from tests.benchmarks import data
+from tests.benchmarks.bench import TABLE, Result
+from tests.benchmarks.contest import COLUMNS, Contender, contest, fresh_load
+from tests.support.files import as_json_lines, as_parquet
+
+MILLION = 1_000_000
+DISTANCE = "S3 at 30 ms and the warehouse at 2 ms"
+
+
+def _first_load(bench, title):
+    bench.put("bench/orders.csv", data.as_csv(data.orders(MILLION)))
+    contenders = {
+        "Bookshop": Contender("bookshop", "file"),
+        "Bare COPY": Contender("copy", "file"),
+        "dlt": Contender("dlt", "file"),
+        "Stock operators": Contender("stock", "file"),
+    }
+    result = contest(bench, title, contenders, key="bench/orders.csv").judge_against(["dlt"], at_least=2)
+    return result.judge("times a bare COPY", result.ratio("Bookshop", "Bare COPY"), at_most=0.75)
+
+
+def _changed_file(bench, title):
+    bench.put("bench/orders.csv", data.as_csv(data.orders(MILLION)))
+    bench.put("bench/update.csv", data.as_csv(data.orders(MILLION, changed_share=0.1)))
+    contenders = {
+        "Bookshop": Contender("bookshop", "file"),
+        "COPY and MERGE": Contender("copy", "merge"),
+        "dlt": Contender("dlt", "file"),
+    }
+    result = contest(bench, title, contenders, before={"key": "bench/orders.csv"}, key="bench/update.csv")
+    return result.judge_against(["dlt"], at_least=2).judge_against(["COPY and MERGE"], at_least=2)
+
+
+def first_load(bench):
+    return _first_load(bench, "A 1M-row CSV from S3 into an empty keyed table")
+
+
+def changed_file(bench):
+    return _changed_file(bench, "The same file with a tenth changed, into the full table")
+
+
+def far_first_load(bench):
+    with bench.at_a_distance():
+        return _first_load(bench, f"The first load, with {DISTANCE}")
+
+
+def far_changed_file(bench):
+    with bench.at_a_distance():
+        return _changed_file(bench, f"A tenth changed, with {DISTANCE}")
+
+
+def small_files(bench):
+    for number in range(300):
+        bench.put(f"small/{number:03d}.csv", data.as_csv(data.orders(50, first=50 * number)))
+        bench.put(f"again/{number:03d}.csv", data.as_csv(data.orders(50, first=50 * number, changed_share=0.5)))
+    contenders = {"Bookshop": Contender("bookshop", "file"), "A plain loop": Contender("copy", "loop")}
+    with bench.at_a_distance():
+        result = contest(bench, f"300 files of 50 rows, with {DISTANCE}", contenders, key="small/")
+        changing = {"Bookshop, when each file changes rows": contenders["Bookshop"]}
+        result.figures |= contest(bench, "", changing, before={"key": "small/"}, key="again/").figures
+    return result.judge_against(["A plain loop"], at_least=2)
+
+
+def many_files(bench):
+    header, *rows = data.as_csv(data.orders(20_000)).splitlines(keepends=True)
+    for number, row in enumerate(rows):
+        bench.put(f"many/{number // 2_000}/{number:05d}.csv", header + row)
+    figures = {"First run": fresh_load(bench, "many/", 20_000)}
+    bench.settle()
+    quiet = {"Nothing new": ("bookshop", "file"), "The listing alone": ("copy", "listing")}
+    figures |= bench.in_turn({name: partial(bench.run, *job, key="many/") for name, job in quiet.items()})
+    for name, key in {"Reloading 2,000": "many/0/", "Reloading 20,000": "many/"}.items():
+        figures[name] = bench.run("bookshop", "file", key=key, reload=True)
+    result = Result("20,000 files of one row under a prefix", figures)
+    result.judge("times the listing, with nothing new", result.ratio(*quiet), at_most=1.5)
+    return result.judge("times as long for ten times the files", result.ratio(*list(figures)[:-3:-1]), at_most=12)
+
+
+def onix(bench):
+    columns = "record_reference text primary key, title text, author text, published_on date, prices jsonb"
+    entries, path = {}, bench.stack.folder / "onix.xml"
+    for size in (10_000, 100_000):
+        path.write_bytes(content := data.onix_message(size))
+        bench.put(f"onix/{size}.xml", content)
+        entries[f"{size:,} products"] = partial(fresh_load, bench, f"onix/{size}.xml", size, columns=columns)
+    entries["A bare iterparse of 100,000"] = partial(bench.run, "copy", "iterparse", path=str(path))
+    result = Result(f"ONIX, of which 100,000 products are {len(content) // 10**6} MB", bench.in_turn(entries))
+    few, many, _ = result.figures.values()
+    result.judge("times a bare iterparse", result.ratio(*list(entries)[1:]), at_most=2)
+    return result.judge("times the memory for ten times the products", many.megabytes / few.megabytes, at_most=1.25)
+
+
+def scale(bench):
+    parts = [data.as_csv(data.orders(MILLION, first=n * MILLION), header=n == 0) for n in range(10)]
+    bench.put("bench/1m.csv", parts[0])
+    bench.put("bench/10m.csv", b"".join(parts))
+    entries = {
+        "1M rows": partial(fresh_load, bench, "bench/1m.csv", MILLION),
+        "10M rows": partial(fresh_load, bench, "bench/10m.csv", 10 * MILLION),
+    }
+    result = Result("Ten times the rows, and 1,000 rows into a table of 10M", bench.in_turn(entries))
+    bench.stack.standins.storage.delete("bench/10m.csv")
+    bench.db.run(f"create table bench.empty ({data.ORDERS})")
+    bench.settle()
+    rounds = count()
+
+    def small_load(table):
+        """Half change rows all over the table, and half are new."""
+        rows, number = data.orders(1_000, changed_share=1).to_pydict(), next(rounds)
+        keys = [*np.random.default_rng(number).choice(10 * MILLION, 500, replace=False), *range(500)]
+        rows["order_id"] = [f"ORD-{key:09d}" + (f"-{number}" if n >= 500 else "") for n, key in enumerate(keys)]
+        rows["updated_at"] = [datetime(2026, 6, 1, tzinfo=UTC)] * 1_000
+        bench.put(f"bench/small-{number}.csv", data.as_csv(data.pa.table(rows)))
+        bench.db.run("truncate bench.empty")
+        return bench.run("bookshop", "file", key=f"bench/small-{number}.csv", table=table)
+
+    small = {"1,000 rows into an empty table": "bench.empty", "1,000 rows into a table of 10M": TABLE}
+    result.figures |= bench.in_turn({name: partial(small_load, table) for name, table in small.items()})
+    peaks = [result.figures[name].megabytes for name in entries]
+    result.judge("times the time for ten times the rows", result.ratio("10M rows", "1M rows"), at_most=12)
+    result.judge("times the memory", peaks[1] / peaks[0], at_most=1.25).judge("MB at the peak", max(peaks), at_most=400)
+    return result.judge("times as long into the full table", result.ratio(*reversed(small)), at_most=2)
+
+
+def formats(bench):
+    orders = data.orders(MILLION)
+    messy = data.messy(orders)
+    bench.put("formats/clean.csv", data.as_csv(orders))
+    bench.put("formats/messy.csv", data.as_csv(messy, separator=";"))
+    bench.put("formats/a.parquet", as_parquet(orders))
+    bench.put("formats/a.jsonl", as_json_lines([COLUMNS, *zip(*orders.to_pydict().values(), strict=True)]))
+    bench.put("formats/a.xlsx", data.as_workbook(orders.slice(0, 100_000)))
+    good = MILLION - messy["isbn"].to_pylist().count("978-1-0000-0000-0")
+    with_isbns = data.ORDERS.replace("isbn text", "isbn bookshop_meta.isbn")
+    entries = {
+        "Clean CSV": partial(fresh_load, bench, "formats/clean.csv", MILLION),
+        "Messy CSV": partial(fresh_load, bench, "formats/messy.csv", good, columns=with_isbns, max_rejected=0.02),
+        "Parquet": partial(fresh_load, bench, "formats/a.parquet", MILLION),
+        "JSON Lines": partial(fresh_load, bench, "formats/a.jsonl", MILLION),
+        "xlsx (100k rows)": partial(fresh_load, bench, "formats/a.xlsx", 100_000),
+    }
+    result = Result(
+        "1M rows in each format; the messy CSV has decimal commas, ISBNs and 1% rejects", bench.in_turn(entries)
+    )
+    return result.judge("times as long for the messy CSV", result.ratio("Messy CSV", "Clean CSV"), at_most=2)
