@@ -37,8 +37,10 @@ def test_new_files_share_transactions_and_each_keeps_its_receipt_and_can_be_undo
     assert (s3.load(db).inserted, db.one("select count(*) from t")) == (4, 118)
 
 
-def test_rows_that_were_lost_from_the_middle_of_a_shared_transaction_on_load_again(db, s3):
-    db.create(KEYED.replace(" primary key", ""))
+@pytest.mark.parametrize("key", ["", "primary key"])
+@pytest.mark.parametrize("load_id", ["", ", _load_id bigint"])
+def test_rows_that_were_lost_from_the_middle_of_a_shared_transaction_on_load_again(db, s3, key, load_id):
+    db.create(f"id integer {key}, price integer{load_id}")
     for number in range(6):
         s3.put(f"{number}.csv", f"id,price\n{number},1\n")
     s3.load(db)
