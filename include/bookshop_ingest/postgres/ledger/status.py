@@ -134,6 +134,12 @@ _FEEDS = f"""
         join bookshop_meta.feeds as successor using (feed_id)
         where (later.run_id, later.try_number) <> (started.run_id, started.try_number)
           and (successor.table_id = feeds.table_id or successor.digest = feeds.digest or seen.load_id is null)
+          -- An index of a mapped task may have passed to a feed that was running beside this one.
+          and not exists (
+              select from bookshop_meta.feed_runs as beside
+              where beside.feed_id = later.feed_id and beside.map_index <> started.map_index
+                and (beside.dag_id, beside.run_id, beside.task_id) = (started.dag_id, started.run_id, started.task_id)
+          )
       ))
     order by 2, 3
 """
