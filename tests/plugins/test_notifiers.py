@@ -1,3 +1,4 @@
+import os
 import time
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -123,13 +124,15 @@ def hourly(slack, monkeypatch):
     monkeypatch.setattr(repeats, "Variable", store)
     on_success = BookshopSlackNotifier("slack_analysts", "#analytics", only_with_rejects=True)
 
-    def end_run(hours, on_success=on_success, **errors):
+    def end_run(hours, on_success=on_success, *, conf=None, rejected=0, webhook="slack_default", **errors):
         slack.clear()
         monkeypatch.setattr("bookshop_plugins.notifiers.slack.time", SimpleNamespace(time=lambda: now + hours * 3600))
         states = {name: "failed" if name in errors else "success" for name in "ab"}
         xcoms = {(name, -1, "bookshop_failure"): {"error": error, "at": 1} for name, error in errors.items()}
+        states["load_0"], xcoms["load", 0, "receipt"] = "success", receipt(rejected)
         context = run_context("task_failure" if errors else "success", states, xcoms, on_success_callback=on_success)
-        (BookshopSlackNotifier() if errors else on_success)(context)
+        context["dag_run"] = SimpleNamespace(conf=conf)
+        (BookshopSlackNotifier(webhook) if errors else on_success)(context)
         assert {message["channel"] for message in slack} <= {"#data-alerts"}
         return [message["text"] for message in slack]
 
@@ -148,6 +151,23 @@ def test_another_cause_or_task_is_news_and_each_task_recovers_on_its_own(hourly)
     assert [len(hourly(0, a="x")), len(hourly(1, a="y")), len(hourly(2, a="y", b="y"))] == [1, 1, 1]
     [recovery] = hourly(3, b="y")
     assert "`a` in `shop` recovered" in recovery
+
+
+def test_rejects_are_said_even_while_another_task_goes_on_failing(hourly):
+    assert [len(hourly(0, a="x")), len(hourly(1, a="x", rejected=4)), len(hourly(2, a="x"))] == [1, 1, 0]
+
+
+def test_runs_with_other_values_fail_and_recover_on_their_own(hourly):
+    eu, us = {"region": "eu"}, {"region": "us"}
+    assert [len(hourly(0, conf=conf, a="x")) for conf in (eu, us, eu)] == [1, 1, 0]
+    assert [len(hourly(1, conf=conf)) for conf in ({"region": "apac"}, us, us)] == [0, 1, 0]
+
+
+def test_a_recovery_that_cannot_be_posted_does_not_make_other_failures_repeat(hourly, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_CONN_OLD", os.environ["AIRFLOW_CONN_SLACK_DEFAULT"])
+    hourly(0, webhook="old", a="x")
+    monkeypatch.delenv("AIRFLOW_CONN_OLD")
+    assert [len(hourly(hour, b="y")) for hour in (1, 2)] == [1, 0]
 
 
 def test_a_dag_that_reports_no_success_has_each_failure_said(hourly):

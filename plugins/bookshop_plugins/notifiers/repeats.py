@@ -6,6 +6,7 @@ What has been said is kept in an Airflow variable, which can be read while the w
 from __future__ import annotations
 
 import hashlib
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -68,7 +69,7 @@ def decide(outcome: Outcome, channel: Channel, said: Sequence[Said], now: float)
     current = current or [Said(channel, None, _hash(outcome.reason), now, now)]
     heard = [old for new in current if (old := standing.get(new.subject)) and old.cause == new.cause]
     is_news = len(heard) < len(current)
-    if not is_news and all(now - old.last_at < REMINDER_SECONDS for old in heard):
+    if not is_news and not outcome.rejected and all(now - old.last_at < REMINDER_SECONDS for old in heard):
         return Decision(is_due=False, recovered=recovered, standing=list(standing.values()))
     for new in current:
         first_at = standing.get(new.subject, new).first_at
@@ -86,6 +87,12 @@ def _has_recovered(task: TaskRef | None, outcome: Outcome) -> bool:
 def _hash(error: str | None) -> str:
     """Numbers are left out, as ids, counts and times differ between two runs that fail for the same cause."""
     return hashlib.sha256(re.sub(r"[\d,]+", "", error or "").encode()).hexdigest()[:16]
+
+
+def key_of(dag_id: str, task: TaskRef | None, conf: object) -> str:
+    """The variable's name. Runs with another configuration, such as two backfills, do other work."""
+    work = f".{hashlib.sha256(json.dumps(conf, sort_keys=True, default=str).encode()).hexdigest()[:8]}" if conf else ""
+    return f"bookshop_alerts.{dag_id}{work}" + (f".{task}" if task else "")
 
 
 def recall(key: str) -> list[Said]:

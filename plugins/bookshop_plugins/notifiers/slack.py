@@ -64,7 +64,7 @@ class BookshopSlackNotifier(BaseNotifier):
         instance = instance_of(context)
         dag_id = str(self.dag_id or getattr(context.get("dag") or instance, "dag_id", "unknown DAG"))
         run_id = str(self.run_id or context.get("run_id") or getattr(instance, "run_id", "unknown"))
-        key = f"bookshop_alerts.{dag_id}" + (f".{outcome.task}" if outcome.task else "")
+        key = repeats.key_of(dag_id, outcome.task, getattr(context.get("dag_run"), "conf", None))
         said = self._recall(key) if _will_hear_of_recovery(context, outcome) else None
         own = repeats.Channel(self.slack_conn_id, self.channel)
         decision = repeats.decide(outcome, own, said or [], time.time())
@@ -77,7 +77,10 @@ class BookshopSlackNotifier(BaseNotifier):
         # A recovery goes to whoever heard of the failure, which need not be this notifier's channel.
         for channel in dict.fromkeys(each.channel for each in decision.recovered):
             tasks = [each.task for each in decision.recovered if each.channel == channel and each.task]
-            post(channel.conn_id, channel.name, compose_recovery(dag_id, run_id, tasks))
+            try:
+                post(channel.conn_id, channel.name, compose_recovery(dag_id, run_id, tasks))
+            except Exception:  # Its webhook may be gone for good, and the other failures must still be remembered.
+                self.log.exception("%s could not be told of a recovery", channel.name)
         if said is not None and said != list(decision.standing):
             repeats.remember(key, decision.standing)
 
