@@ -88,7 +88,7 @@ def _refuse_swallowed_rows(batch: Batch, layout: _Layout, source: str) -> None:
         for row, raw in zip(batch.rows[suspects], batch.raw(suspects), strict=True):
             lines = [line.split(layout.separator) for line in re.split(r"[\r\n]+", layout.separator.join(raw.values()))]
             # The second line of an address may have a comma too, but it is not shaped as the rows are.
-            starts = {any(map(str.isdigit, line[0])) for line in lines}
+            starts = {_kind_of_start(line[0]) for line in lines}
             shapes = {tuple(bool(re.fullmatch(r"[-\d.,]+", cell)) for cell in line) for line in lines}
             are_alike = len(starts) == 1 or not position or (len(shapes) == 1 and any(*shapes))
             if all(len(line) == len(layout.names) for line in lines) and are_alike:
@@ -96,6 +96,12 @@ def _refuse_swallowed_rows(batch: Batch, layout: _Layout, source: str) -> None:
                     f"{source}, row {row} has a quoted cell whose lines look like whole rows; pass quoting=False "
                     "if quotes are plain text in this feed, or quoting=True if the cell is right"
                 )
+
+
+def _kind_of_start(cell: str) -> str:
+    if not any(map(str.isdigit, cell)):
+        return "words"
+    return "words and numbers" if " " in cell.strip() else "a number or a code"
 
 
 def _find_layout(

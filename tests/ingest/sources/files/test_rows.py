@@ -150,9 +150,10 @@ def test_a_quoted_cell_that_swallows_rows_is_refused_until_quoting_is_declared(d
     assert db.load(content + "\n", quoting=True, on_repeat="load").inserted == 1
 
 
-def test_an_address_of_two_lines_swallows_nothing(db):
+@pytest.mark.parametrize("second_line", ["Leeds, UK", "Flat 2, Leeds", "LS1 4AP, UK"])
+def test_an_address_of_two_lines_swallows_nothing(db, second_line):
     db.create("id integer, address text")
-    assert db.load('id,address\n1,"12 High Street\nLeeds, UK"\n').inserted == 1
+    assert db.load(f'id,address\n1,"12 High Street\n{second_line}"\n').inserted == 1
 
 
 @pytest.mark.parametrize("way", ["file", "api"])
