@@ -42,7 +42,6 @@ def main(settings_file: str, applied_file: str) -> None:
     now = json.loads(Path(settings_file).read_text("utf-8"))
     before = json.loads(Path(applied_file).read_text("utf-8")) if Path(applied_file).exists() else {}
     internals.upgradedb()
-    _apply_connections(before.get("connections", {}), now["connections"])
     for name, value in now["variables"].items():
         last = before.get("variables", {}).get(name)
         if internals.Variable.get(name, None) == (None if last is None else str(last)):
@@ -52,6 +51,8 @@ def main(settings_file: str, applied_file: str) -> None:
             internals.Pool.create_or_update_pool(
                 pool["pool_name"], pool["pool_slot"], pool["pool_description"], include_deferred=False
             )
+    # These two come last and together. If only the first were done, the new ports would look like the user's own.
+    _apply_connections(before.get("connections", {}), now["connections"])
     Path(settings_file).replace(applied_file)
 
 
