@@ -140,7 +140,7 @@ class Merge(Mode):
 
     def _merge(self, writer: Writer, stage: Stage) -> Changes:
         superseded, precedence = writer.remove_faults(stage), self.precedence
-        if precedence.by_version and (unversioned := self._beyond_the_version(stage)):
+        if precedence.by_version and (unversioned := self.beyond_the_version(stage)):
             note = f"The stored {stage.version} may be for other columns, so it does not decide on"
             writer.checker.context.note(f"{note} {', '.join(sorted(unversioned))}")
             stage = replace(stage, unversioned=unversioned)
@@ -185,7 +185,7 @@ class Merge(Mode):
             children={child.table.name: dict(child.counts) for child in writer.children.values()},
         )
 
-    def _beyond_the_version(self, stage: Stage) -> set[str]:
+    def beyond_the_version(self, stage: Stage) -> set[str]:
         """The columns about which the stored version may say nothing, as what set it does not have them."""
         own = {column.name for column in stage.columns} - set(stage.key)
         if stage.version not in own:

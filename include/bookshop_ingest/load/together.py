@@ -1,7 +1,7 @@
 """Small new files that share a transaction, as a round trip to the warehouse costs more than such a file does.
 
-This way takes only files of which the ledger knows nothing, and whose rows are all good and all new. Whatever else
-turns up, the transaction is rolled back and its files load one by one, so the result is always that of single loads.
+This way takes only files of which the ledger knows nothing, and whose rows are all good. Whatever else turns up,
+the transaction is rolled back and its files load one by one, so the result is always that of single loads.
 """
 
 from __future__ import annotations
@@ -18,12 +18,12 @@ from bookshop_ingest.errors import LoadError, Refusal
 from bookshop_ingest.load.attempt import Load
 from bookshop_ingest.load.file_progress import FileProgress
 from bookshop_ingest.load.history import Arrival, FileHistory
-from bookshop_ingest.load.modes import Changes
+from bookshop_ingest.load.modes import Changes, Merge
 from bookshop_ingest.load.writer import Writer
 from bookshop_ingest.postgres import witnesses
 from bookshop_ingest.postgres.copying import copy_rows
 from bookshop_ingest.postgres.database import Connection, translated_errors
-from bookshop_ingest.postgres.joint_stage import Inserted, insert_each
+from bookshop_ingest.postgres.joint_stage import Outcome, Share, has_faults, write_each
 from bookshop_ingest.postgres.ledger import loads, rejects
 from bookshop_ingest.postgres.ledger.deliveries import Deliveries
 from bookshop_ingest.postgres.stage import ROW, STAGE, Stage, create_stage
@@ -36,7 +36,7 @@ _MOST_ROWS = 20_000
 
 
 class _NotPlain(Exception):
-    """A file needs more than to have its rows inserted."""
+    """A file needs more than to have its rows inserted and updated."""
 
 
 class _CheckedLoad(Load):
@@ -71,14 +71,17 @@ class _CheckedLoad(Load):
             self._read_through(source, encode)
         self.mapper.add_notes(self.context)
 
-    def record(self, connection: Connection, load_id: int, delivery_id: int, inserted: Inserted) -> Receipt:
-        changes = Changes(inserted=inserted.rows)
+    def record(self, connection: Connection, load_id: int, delivery_id: int, outcome: Outcome) -> Receipt:
+        unchanged = self.rows - outcome.differing
+        changes = Changes(outcome.inserted, outcome.updated, unchanged=unchanged, superseded=outcome.stale)
         self._refuse_renamed_field(self.writer.checker.rules)
         self._check_size(connection, self.progress, self.rows)
         if not (receipt := self._receipt(load_id, changes)).balances:
             raise _NotPlain
-        entry = self._remember(connection, self.writer) | {"is_sized": True, "places": inserted.places}
-        entry["witness"] = self._witness(self.writer, changes, inserted.hashes, is_conclusive=True)
+        entry = self._remember(connection, self.writer) | {"is_sized": True}
+        if outcome.has_written:
+            witness = self._witness(self.writer, changes, outcome.hashes, is_conclusive=bool(outcome.inserted))
+            entry |= {"witness": witness, "places": outcome.places}
         self.progress.reserved_id = delivery_id
         self._record(connection, receipt, entry | self.progress.advance(connection, load_id, changes, None))
         return receipt
@@ -130,17 +133,18 @@ class Together:
         return True
 
     def _refuse_doubts(self, connection: Connection, waiting: Sequence[_CheckedLoad]) -> None:
-        """Each of these could make a file something else than new rows at the end of the table's history."""
+        """Each of these could make a file something else than good rows at the end of the table's history."""
         history, run, first = self.history, self.history.run, waiting[0]
         ledger = Deliveries(connection, run.table_id)
         digests = [{load.content.digest, *(part.digest for part in load.content.parts)} for load in waiting]
         all_digests = set().union(*digests)
         if (
             any(load.mapper.table is not run.table or load.writer.plan != first.writer.plan for load in waiting)
-            or any(load.context.accepted for load in waiting)
+            or any(load.writer.columns != first.writer.columns or load.context.accepted for load in waiting)
             or len(all_digests) < sum(map(len, digests))
             or (run.state.unknown_before and first.arrival.arrived_at <= run.state.unknown_before)
             or history.coming
+            or (run.options.reload and first.writer.plan.version)
             or history.has_undigested
             or ledger.knows_any([load.source_name for load in waiting], all_digests)
             or (first.writer.plan.key and history.standing_after(ledger, first.arrival))
@@ -153,18 +157,28 @@ class Together:
         encoded = [pa.py_buffer(b"".join(buffer for load in waiting for buffer in load.encoded))]
         names = [*(column.name for column in plan.columns), ROW]
         copy_rows(connection, STAGE, names, encoded, run.warehouse.stop_if_cancelled)
-        if run.has_open_rejects and plan.key:
-            stage = Stage(connection, run.table, plan.columns, {}, plan.key, plan.version, 0)
-            if stage.close_rejects(rejects.open_loads_before(connection, run.known.feed_id, None)):
-                raise _NotPlain  # Only single loads can tell which of them closed each reject.
+        self._refuse_doubtful_rows(connection, waiting[0].writer.as_staged(0))
 
         load_ids, delivery_ids = loads.reserve_ids(connection, len(waiting))
-        witnessed = [load.writer.witnessed(has_new_rows=True) for load in waiting]
-        inserted = insert_each(connection, run.table, plan.columns, list(zip(load_ids, witnessed, strict=True)))
-        witnesses.take(connection, run.table, run.table_id, witnessed[-1], inserted[-1].places)
+        shares = [
+            Share(load.writer.as_staged(load_id), load.writer.witnessed(has_new_rows=True))
+            for load, load_id in zip(waiting, load_ids, strict=True)
+        ]
+        outcomes = write_each(shares)
+        if last := next((outcome for outcome in reversed(outcomes) if outcome.has_written), None):
+            witnesses.take(connection, run.table, run.table_id, shares[0].hashed_if_new, last.places)
         # No answer is awaited until the pipeline ends.
         with connection.pipeline():
             return [
-                load.record(connection, load_id, delivery_id, rows)
-                for load, load_id, delivery_id, rows in zip(waiting, load_ids, delivery_ids, inserted, strict=True)
+                load.record(connection, load_id, delivery_id, outcome)
+                for load, load_id, delivery_id, outcome in zip(waiting, load_ids, delivery_ids, outcomes, strict=True)
             ]
+
+    def _refuse_doubtful_rows(self, connection: Connection, stage: Stage) -> None:
+        run = self.history.run
+        merge = Merge(columns_of_others=[other.columns for other in run.other_feeds])
+        if has_faults(stage) or merge.beyond_the_version(stage):
+            raise _NotPlain
+        may_close_rejects = run.has_open_rejects and stage.key
+        if may_close_rejects and stage.close_rejects(rejects.open_loads_before(connection, run.known.feed_id, None)):
+            raise _NotPlain  # Only single loads can tell which of them closed each reject.

@@ -114,7 +114,11 @@ class Writer:
             self._may_repeat = bool(plan.key) and (not is_hashable or hashes.may_repeat())
         cast_rare_types(self.connection, self.table, plan.columns, name)
         self.children = {rows.path: self._stage_children(rows) for rows in self.child_rows}
-        mapper = self.checker.mapper
+        return self.as_staged(self.load_id)
+
+    def as_staged(self, load_id: int) -> Stage:
+        """The SQL for the source's rows, once they have all been read."""
+        plan, mapper = self.plan, self.checker.mapper
         extra_fields = list(mapper.unknown) if mapper.extra and not self.checker.rules.is_whole_state else None
         return Stage(
             self.connection,
@@ -123,7 +127,7 @@ class Writer:
             plan.marks,
             plan.key,
             plan.version,
-            self.load_id,
+            load_id,
             extra_fields,
             has_deletions=plan.has_deletions,
             children=list(self.children.values()),

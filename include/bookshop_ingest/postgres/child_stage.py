@@ -82,7 +82,7 @@ class ChildStage(Stage):
     def _keep_of(self, parents: str, condition: str) -> None:
         whole = kept_rows.as_json(self.table, "c")
         rows = f"select {whole} from {self.table.name} c, {parents} where {self._is_of('t')} and {condition}"
-        kept_rows.keep(self.connection, self.load_id, rows, are_deleted=True, child=self.table.name)
+        self._run(kept_rows.keeping(self.load_id, rows, are_deleted=True, child=self.table.name))
 
     @property
     def _differing(self) -> str:

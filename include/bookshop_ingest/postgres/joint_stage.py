@@ -1,46 +1,92 @@
-"""Inserting the rows of several loads by way of one stage, with a few round trips for all of them."""
+"""Writing the rows of several loads by way of one stage, with a few round trips for all of them.
+
+Each staged row has the position of its load as its number.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bookshop_ingest.contract.table import LOAD_ID, Column, Table
-from bookshop_ingest.postgres.database import Connection
-from bookshop_ingest.postgres.identifiers import quote
-from bookshop_ingest.postgres.stage import ROW, STAGE
+from bookshop_ingest.contract.table import Column
+from bookshop_ingest.postgres.ledger import kept_rows
+from bookshop_ingest.postgres.stage import ROW, STAGE, Precedence, Stage
 from bookshop_ingest.postgres.witnesses import row_hash
+
+_CHANGES = "bookshop_own_changes"
 
 
 @dataclass(frozen=True)
-class Inserted:
-    """How many rows a load inserted, and the places and hashes of its first and its last."""
+class Share:
+    """One load's part of the stage.
 
-    rows: int
+    :param hashed_if_new: the columns that its witness hashes, if it inserts any row
+    """
+
+    stage: Stage
+    hashed_if_new: Sequence[Column]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a load did.
+
+    :param differing: how many of its rows the table lacked, or had with other values
+    :param places: where the first and the last row lie that it inserted, or else updated, if it did either
+    :param hashes: of the same two rows
+    """
+
+    differing: int
+    stale: int
+    inserted: int
+    updated: int
     places: list[str]
     hashes: list[int]
 
+    @property
+    def has_written(self) -> bool:
+        return bool(self.inserted or self.updated)
 
-def insert_each(
-    connection: Connection, table: Table, columns: Sequence[Column], loads: Sequence[tuple[int, Sequence[Column]]]
-) -> list[Inserted]:
-    """Each staged row has the position of its load as its number. A broken constraint raises.
 
-    :param loads: the id of each, and the columns that its witness hashes
+def has_faults(stage: Stage) -> bool:
+    """Whether any row breaks a check, or repeats a key of its own load."""
+    queries = [f"select from ({stage.failed_checks}) as failed"] if stage.checks else []
+    if stage.key:
+        queries.append(f"select from {STAGE} s group by {ROW}, {stage.key_list('s')} having count(*) > 1")
+    return bool(queries and stage.connection.execute(f"{' union all '.join(queries)} limit 1".encode()).fetchall())
+
+
+def write_each(shares: Sequence[Share]) -> list[Outcome]:
+    """Each load meets the table as the one before it has left it. A broken constraint raises."""
+    statements = [_statement(share, position) for position, share in enumerate(shares)]
+    cursor = shares[0].stage.connection.execute(";".join(statements).encode())
+    return [Outcome(*row) for result in cursor.results() for row in result]
+
+
+def _statement(share: Share, position: int) -> str:
+    """The steps of a merge or an append as one statement, since no answer is awaited between them."""
+    stage, own_rows = share.stage, f"(select * from {STAGE} where {ROW} = {position})"
+    steps = {
+        _CHANGES: f"select *, 'new' as _bookshop_change from {own_rows} s",
+        "inserted": _returning(stage.inserting(_CHANGES), share.hashed_if_new),
+        "updated": "select * from inserted where false",
+    }
+    if stage.key:
+        steps[_CHANGES] = stage.changes_among(own_rows, Precedence())
+        steps["updated"] = _returning(stage.updating(_CHANGES), stage.columns)
+        if rows := stage.changing_rows(_CHANGES):
+            steps["kept"] = kept_rows.keeping(stage.load_id, rows, are_deleted=False)
+    return f"""
+        with {", ".join(f"{name} as ({step})" for name, step in steps.items())}
+        select (select count(*) from {_CHANGES}), (select count(*) from {_CHANGES} where _bookshop_change = 'stale'),
+               (select count(*) from inserted), (select count(*) from updated),
+               array[places[1], places[cardinality(places)]], array[hashes[1], hashes[cardinality(hashes)]]
+        from (
+            select array_agg(place) as places, array_agg(hash) as hashes
+            from (table inserted union all select * from updated where not exists (table inserted)) as written
+        ) as all_written
     """
-    names = [quote(column.name) for column in columns]
-    stamp = [LOAD_ID] * (LOAD_ID in table.columns)
-    statements = [
-        f"""
-        with written as (
-            insert into {table.name} as t ({", ".join(names + stamp)}) overriding system value
-            select {", ".join(names + [str(load_id)] * len(stamp))} from {STAGE} where {ROW} = {position}
-            returning t.ctid::text as place, {row_hash(hashed)} as hash
-        )
-        select rows, array[places[1], places[rows]], array[hashes[1], hashes[rows]]
-        from (select count(*)::integer as rows, array_agg(place) as places, array_agg(hash) as hashes from written) w
-        """
-        for position, (load_id, hashed) in enumerate(loads)
-    ]
-    cursor = connection.execute(";".join(statements).encode())
-    return [Inserted(*row) for result in cursor.results() for row in result]
+
+
+def _returning(statement: str, hashed: Sequence[Column]) -> str:
+    return f"{statement} returning t.ctid::text as place, {row_hash(hashed)} as hash"

@@ -130,7 +130,7 @@ class Stage:
         """The rows that the stage lacks, and all rows, of the table or of another stage."""
         [(missing, total)] = self._run(f"""
             select count(*) filter (where s.{ROW} is null and {within}), count(*) from {among or self.table.name} t
-            left join (select {self._keys("s")}, 1 as {ROW} from {STAGE} s group by {self._keys("s")}) s
+            left join (select {self.key_list("s")}, 1 as {ROW} from {STAGE} s group by {self.key_list("s")}) s
             on {self._same_key} where {"true" if among else self._is_live}
         """)
         return missing, total
@@ -190,21 +190,20 @@ class Stage:
 
     def keep_changing_rows(self) -> None:
         """Keep the rows that are about to be updated or marked, for `undo`."""
+        if rows := self.changing_rows(_CHANGES):
+            self._run(kept_rows.keeping(self.load_id, rows, are_deleted=False))
+
+    def changing_rows(self, changes: str) -> str | None:
+        """A query for the table's rows that these changes will update or mark, if the load can be undone."""
         stays = "true" if self.table.marks_deletions else f"not {self._is_gone}"
         changing = f"_bookshop_change in ('changed', 'in doubt') and {stays}"
-        if self._stamp:
-            rows = f"select _bookshop_before from {_CHANGES} s where {changing}"
-            kept_rows.keep(self.connection, self.load_id, rows, are_deleted=False)
+        return f"select _bookshop_before from {changes} s where {changing}" if self._stamp else None
 
     def _keep(self, using: str | None, condition: str, *, are_deleted: bool) -> None:
         if self._stamp:
             tables = ", ".join(filter(None, [f"{self.table.name} t", using]))
-            kept_rows.keep(
-                self.connection,
-                self.load_id,
-                f"select {kept_rows.as_json(self.table, 't')} from {tables} where {condition}",
-                are_deleted=are_deleted,
-            )
+            rows = f"select {kept_rows.as_json(self.table, 't')} from {tables} where {condition}"
+            self._run(kept_rows.keeping(self.load_id, rows, are_deleted=are_deleted))
 
     def drop_placeholders(self) -> int:
         return self._run(f"delete from {STAGE} where {ROW} < 0").rowcount
@@ -234,13 +233,14 @@ class Stage:
         self._run(f"create temporary table {_FAULTS} ({columns}) on commit drop")
 
     def remove_failed_checks(self) -> int:
-        if not self.checks:
-            return 0
+        return self._remove(self.failed_checks) if self.checks else 0
+
+    @property
+    def failed_checks(self) -> str:
+        """A query for the rows that break checks, each with their positions among `checks`."""
         verdicts = ", ".join(f"case when not {condition_of(check)} then {n} end" for n, check in enumerate(self.checks))
         any_fails = " or ".join(f"not {condition_of(check)}" for check in self.checks)
-        return self._remove(f"""
-            select {ROW}, array_remove(array[{verdicts}], null) from ({self._rows_as_stored}) r where {any_fails}
-        """)
+        return f"select {ROW}, array_remove(array[{verdicts}], null) from ({self._rows_as_stored}) r where {any_fails}"
 
     def fill_from_earlier_rows(self) -> None:
         """Give a record that lacks a field the value that the last record before it with the same key had."""
@@ -268,15 +268,15 @@ class Stage:
                 select {", ".join(dict.fromkeys([*(f"s.{quote(name)}" for name in self.key), *version]))}, {ROW},
                        row({content}) as _bookshop_all
                 from {STAGE} s
-                where ({self._keys("s")}) in (
-                    select {self._keys("s")} from {STAGE} s group by {self._keys("s")} having count(*) > 1
+                where ({self.key_list("s")}) in (
+                    select {self.key_list("s")} from {STAGE} s group by {self.key_list("s")} having count(*) > 1
                 )
             ),
             ranked as (
-                select {ROW}, row_number() over (partition by {self._keys("s")} order by {order}) as place,
+                select {ROW}, row_number() over (partition by {self.key_list("s")} order by {order}) as place,
                        first_value({ROW}) over rivals as earlier, {differs} as differs
                 from repeated s
-                window rivals as (partition by {", ".join([self._keys("s"), *version])} order by {ROW})
+                window rivals as (partition by {", ".join([self.key_list("s"), *version])} order by {ROW})
             ),
             removed as (
                 delete from {STAGE} where {ROW} in (select {ROW} from ranked where place > 1) returning 1
@@ -299,6 +299,15 @@ class Stage:
         A row is new, changed, stale, or in doubt: the table's row may come from a newer delivery.
         A deletion that is neither stale nor in doubt is counted as gone.
         """
+        kind = f"case when {self._is_gone} and _bookshop_change = 'changed' then 'gone' else _bookshop_change end"
+        counts = self._run(f"""
+            create temporary table {_CHANGES} on commit drop as {self.changes_among(STAGE, precedence)};
+            select {kind}, count(*) from {_CHANGES} s group by 1
+        """)
+        return Counter(dict(counts.set_result(-1).fetchall()))
+
+    def changes_among(self, rows: str, precedence: Precedence) -> str:
+        """A query for those of these staged rows that differ from the table, each with its kind of change."""
         verdicts = []
         if self.version and precedence.by_version:
             staged, stored = f"s.{quote(self.version)}", f"t.{quote(self.version)}"
@@ -319,16 +328,12 @@ class Stage:
         joins = [f"left join {child.differing()} d{n} on d{n}.{ROW} = s.{ROW}" for n, child in enumerate(self.children)]
         is_deleted = f"not {is_new} and {self._is_live}"
         differs = " or ".join([is_new, *differences])
-        kind = f"case when {self._is_gone} and _bookshop_change = 'changed' then 'gone' else _bookshop_change end"
-        counts = self._run(f"""
-            create temporary table {_CHANGES} on commit drop as
+        return f"""
             select s.*, case when {is_new} then 'new' {" ".join(verdicts)} end as _bookshop_change,
                    {kept_rows.as_json(self.table, "t") if self._stamp else "null"} as _bookshop_before
-            from {STAGE} s left join {self.table.name} t on {self._same_key} {" ".join(joins)}
-            where {f"case when s.{GONE} then {is_deleted} else {differs} end" if self.has_deletions else differs};
-            select {kind}, count(*) from {_CHANGES} s group by 1
-        """)
-        return Counter(dict(counts.set_result(-1).fetchall()))
+            from {rows} s left join {self.table.name} t on {self._same_key} {" ".join(joins)}
+            where {f"case when s.{GONE} then {is_deleted} else {differs} end" if self.has_deletions else differs}
+        """
 
     def delete_gone(self) -> int:
         chosen = f"{self._same_key} and s.{GONE} and _bookshop_change <> 'stale'"
@@ -359,23 +364,30 @@ class Stage:
         return f"(t.{DELETED_AT} is null)" if self.table.marks_deletions else "true"
 
     def update_changed(self) -> Written:
+        return self._write(self.updating(_CHANGES))
+
+    def updating(self, changes: str) -> str:
+        """SQL that updates the rows that are among these changes."""
         assignments = {quote(column.name): self._updated(column) for column in self._values} | self._stamp
         assignments |= {DELETED_AT: "null"} if self.table.marks_deletions else {}
         # A row that has nothing but its key can still differ in its children.
         assignments = assignments or {quote(self.key[0]): f"s.{quote(self.key[0])}"}
-        return self._write(f"""
+        return f"""
             update {self.table.name} t set {", ".join(f"{name} = {value}" for name, value in assignments.items())}
-            from {_CHANGES} s
+            from {changes} s
             where {self._same_key} and _bookshop_change in ('changed', 'in doubt') and not {self._is_gone}
-        """)
+        """
 
     def insert_new(self) -> Written:
+        return self._write(self.inserting(_CHANGES if self.key else STAGE))
+
+    def inserting(self, rows: str) -> str:
+        """SQL that inserts the new rows among some changes or, where there is no key, all of some staged rows."""
         values = {quote(column.name): self._inserted(column) for column in self.columns} | self._stamp
-        rows = f"{_CHANGES} s where _bookshop_change = 'new'" if self.key else f"{STAGE} s"
-        return self._write(f"""
+        return f"""
             insert into {self.table.name} as t ({", ".join(values)}) overriding system value
-            select {", ".join(values.values())} from {rows}
-        """)
+            select {", ".join(values.values())} from {rows} s {"where _bookshop_change = 'new'" if self.key else ""}
+        """
 
     def has_lost_versions(self) -> bool:
         """Whether a row that was just written has another version than it was given."""
@@ -428,7 +440,7 @@ class Stage:
     def _same_key(self) -> str:
         return " and ".join(f"t.{quote(name)} = s.{quote(name)}" for name in self.key)
 
-    def _keys(self, alias: str) -> str:
+    def key_list(self, alias: str) -> str:
         return ", ".join(f"{alias}.{quote(name)}" for name in self.key)
 
     def _inserted(self, column: Column) -> str:

@@ -49,30 +49,67 @@ def test_rows_that_were_lost_from_the_middle_of_a_shared_transaction_on_load_aga
     assert db.rows("id") == [(number,) for number in range(6)]
 
 
-PRICES = st.sampled_from(["1", "1", "1", "2.50", "2,50", "x", "950"])
+@pytest.mark.parametrize("load_id", ["", ", _load_id bigint"])
+def test_updates_that_a_restore_took_from_a_shared_transaction_load_again(db, s3, load_id):
+    db.create(f"id integer primary key, price integer{load_id}")
+    s3.put("0.csv", "id,price\n1,1\n2,1\n3,1\n")
+    s3.load(db)
+    db.run("create table backup as table t")
+    for number in (1, 2, 3):
+        s3.put(f"{number}.csv", f"id,price\n{number},{number + 1}\n")
+    s3.put("4.csv", "id,price\n3,4\n1,2\n")
+    receipt = s3.load(db)
+    assert (receipt.updated, receipt.unchanged, transactions(db)) == (3, 2, 2)
+    db.run("truncate t; insert into t table backup")
+    s3.load(db)
+    assert db.rows("id, price") == [(1, 2), (2, 3), (3, 4)]
+
+
+def test_files_that_change_one_row_in_turn_share_a_transaction_and_each_can_be_undone(db, s3):
+    db.create(KEYED)
+    for number in range(4):
+        s3.put(f"{number}.csv", f"id,price\n1,{number}\n")
+    receipt = s3.load(db)
+    assert (receipt.inserted, receipt.updated, transactions(db), db.rows("price")) == (1, 3, 1, [(3,)])
+    for load_id, price in [(receipt.load_ids[3], 2), (receipt.load_ids[2], 1)]:
+        db.undo(load_id)
+        assert db.rows("price") == [(price,)]
+
+
+PRICES = st.sampled_from(["1", "2", "3"] * 4 + ["2.50", "2,50", "x", "950"])
 FILES = st.tuples(
-    st.sampled_from(["id;price", "id;price", "id;price;note"]),
-    st.lists(st.tuples(st.integers(0, 60), PRICES), max_size=2),
+    st.sampled_from(["id;price;updated_at"] * 4 + ["id;price;updated_at;note"]),
+    st.lists(st.tuples(st.integers(0, 8), PRICES, st.integers(1, 3)), max_size=2),
+)
+TABLES = st.sampled_from(
+    [
+        KEYED,
+        KEYED.replace(" primary key", ""),
+        KEYED.replace("_load_id bigint", "updated_at date"),
+        f"{KEYED}, updated_at date, _deleted_at timestamptz, _extra jsonb",
+    ]
 )
 
 
-@settings(max_examples=25)
-@given(st.booleans(), st.lists(st.lists(FILES, min_size=2, max_size=6), min_size=1, max_size=2))
-def test_sharing_gives_just_what_single_loads_give(db, stack, is_keyed, nights):
+@settings(max_examples=30)
+@given(TABLES, st.lists(st.lists(FILES, min_size=2, max_size=6), min_size=1, max_size=2))
+def test_sharing_gives_just_what_single_loads_give(db, stack, table, nights):
     def outcome():
         db.reset()
-        db.create(KEYED if is_keyed else KEYED.replace(" primary key", ""))
+        db.create(table)
         folder, refusals = Folder(stack), []
         for night, files in enumerate(nights):
             for number, (header, rows) in enumerate(files):
-                lines = [f"{key};{price}" + ";a" * header.endswith("note") for key, price in rows]
+                lines = [f"{key};{price};2026-01-0{day}" + ";a" * header.endswith("note") for key, price, day in rows]
                 folder.put(f"{night}-{number}.csv", "\n".join([header, *lines, ""]))
             try:
                 folder.load(db, max_rejected=1)
             except Refusal:
                 refusals.append(night)
         open_rejects = db.rows("raw::text", "bookshop_meta.open_rejects")
-        return db.run("select id, price, note from t order by 1, 2, 3"), db.run(LEDGER), open_rejects, refusals
+        rows = db.rows("(to_jsonb(t) - '_load_id')::text")
+        kept = db.run("select json_array_length(rows) from bookshop_meta.kept_rows order by load_id")
+        return rows, db.run(LEDGER), kept, open_rejects, refusals
 
     shared = outcome()
     with pytest.MonkeyPatch.context() as patch:

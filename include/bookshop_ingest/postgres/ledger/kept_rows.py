@@ -31,15 +31,17 @@ def _is_json(column: Column) -> bool:
     return column.type.name in ("json", "jsonb")
 
 
-def keep(connection: Connection, load_id: int, rows: str, *, are_deleted: bool, child: str | None = None) -> None:
-    """:param rows: a query for whole rows of the table, each as `as_json` gives it"""
-    statement = f"""
+def keeping(load_id: int, rows: str, *, are_deleted: bool, child: str | None = None) -> str:
+    """SQL that keeps rows for the undo of a load.
+
+    :param rows: a query for whole rows of the table, each as `as_json` gives it
+    """
+    return f"""
         insert into bookshop_meta.kept_rows (load_id, child, are_deleted, rows)
         select {load_id}, {sql.quote(child)}, {are_deleted}, json_agg(kept)
         from (select kept, row_number() over () / {_ROWS_TOGETHER} as bundle from ({rows}) as chosen (kept)) as numbered
         group by bundle
     """
-    connection.execute(statement.encode())
 
 
 def has_edits(connection: Connection, table: Table, load_ids: Sequence[int]) -> bool:
