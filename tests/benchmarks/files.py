@@ -58,14 +58,15 @@ def far_changed_file(bench):
 
 
 def small_files(bench):
-    for number in range(300):
-        bench.put(f"small/{number:03d}.csv", data.as_csv(data.orders(50, first=50 * number)))
-        bench.put(f"again/{number:03d}.csv", data.as_csv(data.orders(50, first=50 * number, changed_share=0.5)))
+    for folder, changed_share in {"small": 0, "updates": 0.5}.items():
+        for number in range(300):
+            orders = data.orders(50, first=50 * number, changed_share=changed_share)
+            bench.put(f"{folder}/{folder}-{number:03d}.csv", data.as_csv(orders))
     contenders = {"Bookshop": Contender("bookshop", "file"), "A plain loop": Contender("copy", "loop")}
     with bench.at_a_distance():
         result = contest(bench, f"300 files of 50 rows, with {DISTANCE}", contenders, key="small/")
         changing = {"Bookshop, when each file changes rows": contenders["Bookshop"]}
-        result.figures |= contest(bench, "", changing, before={"key": "small/"}, key="again/").figures
+        result.figures |= contest(bench, "", changing, before={"key": "small/"}, key="updates/").figures
     return result.judge_against(["A plain loop"], at_least=2)
 
 
