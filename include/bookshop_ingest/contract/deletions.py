@@ -15,12 +15,10 @@ from bookshop_ingest.records import to_records
 def with_deletions(source: Source, path: str | None) -> Source:
     if not path:
         return source
-    return replace(source, read=lambda context: (mark_deletions(each, path, source) for each in source.read(context)))
+    return replace(source, read=lambda context: (_marked(each, path, source) for each in source.read(context)))
 
 
-def mark_deletions(batch: Batch, path: str | None, source: Source) -> Batch:
-    if not path:
-        return batch
+def _marked(batch: Batch, path: str, source: Source) -> Batch:
     names = names_in(path, "deleted_path")
     if batch.rules.has_header and not names.intersection(batch.columns):
         raise Refusal(f"{source.name} has no column that deleted_path={path!r} names; spell it as the header does")

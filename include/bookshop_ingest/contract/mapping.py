@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bookshop_ingest.batches import Batch, ReadContext, Source
-from bookshop_ingest.contract.table import DELETED_AT, EXTRA, LOAD_ID, TEXT_TYPES, TIME_TYPES, Column, Table
+from bookshop_ingest.column_types import TEXT_TYPES, TIME_TYPES
+from bookshop_ingest.contract.table import DELETED_AT, EXTRA, LOAD_ID, Column, Table
 from bookshop_ingest.errors import Refusal, listed
 from bookshop_ingest.names import fold, looks_like, normalise
 from bookshop_ingest.options import Options

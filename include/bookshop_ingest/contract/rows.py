@@ -13,9 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bookshop_ingest.batches import Batch, Cells, FormatRules, Mask, Rows, mask, present
+from bookshop_ingest.column_types import NUMBER_TYPES, TEXT_TYPES
 from bookshop_ingest.contract.mapping import GONE, Mapper, Plan, version_column
 from bookshop_ingest.contract.rejects import STOPPED_NOTE, Reject, Rejects
-from bookshop_ingest.contract.table import NUMBER_TYPES, TEXT_TYPES, Column
+from bookshop_ingest.contract.table import Column
 from bookshop_ingest.contract.values.columns import Converters
 from bookshop_ingest.contract.values.conventions import Reread
 from bookshop_ingest.contract.values.converted import Converted

@@ -6,9 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 EXTRA, LOAD_ID, DELETED_AT, POSITION = "_extra", "_load_id", "_deleted_at", "_position"
-TEXT_TYPES = ("text", "varchar", "bpchar", "citext")
-NUMBER_TYPES = ("int2", "int4", "int8", "float4", "float8", "numeric", "money")
-TIME_TYPES = ("timestamptz", "timestamp", "date")
 
 
 @dataclass(frozen=True)

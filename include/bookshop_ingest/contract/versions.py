@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bookshop_ingest.batches import Mask, Source, mask, without
+from bookshop_ingest.column_types import INTEGER_TYPES, TIME_TYPES
 from bookshop_ingest.contract.mapping import DEFAULT_VERSION, Plan
-from bookshop_ingest.contract.table import TIME_TYPES, Table
+from bookshop_ingest.contract.table import Table
 from bookshop_ingest.contract.values.converted import Converted
 
 _CLOCKS_DIFFER_BY = timedelta(days=1)
 _RECENT_KEYS = 20
-INTEGER_TYPES = ("int2", "int4", "int8")
 
 
 class VersionWatch:

@@ -9,9 +9,9 @@ from functools import cached_property, partial
 from typing import Any
 
 from bookshop_ingest.batches import Batch, ReadContext, matches
+from bookshop_ingest.column_types import TIME_TYPES
 from bookshop_ingest.contract.mapping import Mapper, Plan, keyless
 from bookshop_ingest.contract.rows import RowChecker
-from bookshop_ingest.contract.table import TIME_TYPES
 from bookshop_ingest.contract.values.conventions import Reread
 from bookshop_ingest.deliveries import Content
 from bookshop_ingest.errors import Guard, Refusal

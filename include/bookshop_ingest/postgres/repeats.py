@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bookshop_ingest.batches import text_bytes
+from bookshop_ingest.column_types import INTEGER_TYPES, TIME_TYPES
 from bookshop_ingest.contract.table import Column
 from bookshop_ingest.pipeline import Spool
 
@@ -18,7 +19,7 @@ _HASHED_BYTES = 256
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _BOUNDS = np.arange(1, 2**_BUCKET_BITS, dtype=np.uint64) << np.uint64(64 - _BUCKET_BITS)
 # For these, equal values have equal spellings.
-_EXACT_TYPES = ("text", "varchar", "isbn", "enum", "int2", "int4", "int8", "date", "timestamp", "timestamptz", "uuid")
+_EXACT_TYPES = ("text", "varchar", "isbn", "enum", "uuid", *INTEGER_TYPES, *TIME_TYPES)
 
 
 def can_hash(key: Iterable[Column]) -> bool:

@@ -15,8 +15,9 @@ from typing import Any, Protocol
 import psycopg
 from psycopg import sql
 
+from bookshop_ingest.column_types import TEXT_TYPES
 from bookshop_ingest.contract.mapping import GONE
-from bookshop_ingest.contract.table import DELETED_AT, EXTRA, LOAD_ID, TEXT_TYPES, Column, Constraint, Table
+from bookshop_ingest.contract.table import DELETED_AT, EXTRA, LOAD_ID, Column, Constraint, Table
 from bookshop_ingest.postgres import wire
 from bookshop_ingest.postgres.database import Connection
 from bookshop_ingest.postgres.identifiers import quote

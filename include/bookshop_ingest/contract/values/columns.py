@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 
 from bookshop_ingest import limits
 from bookshop_ingest.batches import Cells, FormatRules, ReadContext, Rows, Source, mask, text_bytes, without
-from bookshop_ingest.contract.table import TEXT_TYPES, Column, ColumnType
+from bookshop_ingest.column_types import TEXT_TYPES
+from bookshop_ingest.contract.table import Column, ColumnType
 from bookshop_ingest.contract.values import documents, numbers, text, times
 from bookshop_ingest.contract.values.conventions import Convention
 from bookshop_ingest.contract.values.converted import Converted, Converter

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 
 from bookshop_ingest.batches import Batch, Cells, ReadContext
+from bookshop_ingest.column_types import INTEGER_TYPES, TIME_TYPES
 from bookshop_ingest.errors import Refusal
 
 _MONTH = re.compile(r"((?:19|20)\d\d)[-_.]?(0[1-9]|1[0-2])")
 _DAY = re.compile(r"(\d{1,4})_(\d\d)_(\d{1,4})")
-_TIME_TYPES = ("date", "timestamp", "timestamptz")
 _SHAPES = {
-    **dict.fromkeys(_TIME_TYPES, re.compile(r"\d{4}[-_.]?\d\d([-_.]?\d\d([T ][\d:.]+Z?)?)?|\d\d?[-_.]\d\d?[-_.]\d{4}")),
-    **dict.fromkeys(("int2", "int4", "int8"), re.compile(r"-?\d+")),
+    **dict.fromkeys(TIME_TYPES, re.compile(r"\d{4}[-_.]?\d\d([-_.]?\d\d([T ][\d:.]+Z?)?)?|\d\d?[-_.]\d\d?[-_.]\d{4}")),
+    **dict.fromkeys(INTEGER_TYPES, re.compile(r"-?\d+")),
 }
 
 
@@ -71,7 +71,7 @@ def could_fill(context: ReadContext, name: str, value: str) -> bool:
 
 def _spelt(context: ReadContext, name: str, value: str) -> str:
     """A month stands for its first day, and names often have underscores where a date has hyphens."""
-    if context.type_for(name) not in _TIME_TYPES:
+    if context.type_for(name) not in TIME_TYPES:
         return value
     if month := _MONTH.fullmatch(value):
         return f"{month[1]}-{month[2]}-01"
