@@ -40,8 +40,7 @@ def look_closer(connection: Connection, table: Table, table_id: int, state: Tabl
     rows, highest_id = witnesses.count_rows(connection, table)
     if highest_id is not None:
         loads.keep_ids_above(connection, highest_id)
-    # A row of a shared transaction says nothing of the last file in it.
-    sign_can_vouch = (past and past[0].deleted) or (highest_id is None and not loads.last_shared(connection, table_id))
+    sign_can_vouch = (past and past[0].deleted) or highest_id is None
     if sign_can_vouch and witnesses.has_row_by_last_writer(connection, table, table_id):
         finding = _Finding()
     elif highest_id is not None:

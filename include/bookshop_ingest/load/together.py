@@ -20,7 +20,6 @@ from bookshop_ingest.load.file_progress import FileProgress
 from bookshop_ingest.load.history import Arrival, FileHistory
 from bookshop_ingest.load.modes import Changes, Merge
 from bookshop_ingest.load.writer import Writer
-from bookshop_ingest.postgres import witnesses
 from bookshop_ingest.postgres.copying import copy_rows
 from bookshop_ingest.postgres.database import Connection, translated_errors
 from bookshop_ingest.postgres.joint_stage import Outcome, Share, has_faults, write_each
@@ -31,6 +30,7 @@ from bookshop_ingest.receipt import Receipt
 
 log = logging.getLogger(__name__)
 
+# Each file has a subtransaction, and more than 64 of those would slow down all of the server's readers.
 MOST_FILES = 50
 _MOST_ROWS = 20_000
 
@@ -79,9 +79,9 @@ class _CheckedLoad(Load):
         if not (receipt := self._receipt(load_id, changes)).balances:
             raise _NotPlain
         entry = self._remember(connection, self.writer) | {"is_sized": True}
-        if outcome.has_written:
+        if outcome.writer:
             witness = self._witness(self.writer, changes, outcome.hashes, is_conclusive=bool(outcome.inserted))
-            entry |= {"witness": witness, "places": outcome.places}
+            entry |= {"witness": witness, "places": outcome.places, "writers": [outcome.writer]}
         self.progress.reserved_id = delivery_id
         self._record(connection, receipt, entry | self.progress.advance(connection, load_id, changes, None))
         return receipt
@@ -164,9 +164,7 @@ class Together:
             Share(load.writer.as_staged(load_id), load.writer.witnessed(has_new_rows=True))
             for load, load_id in zip(waiting, load_ids, strict=True)
         ]
-        outcomes = write_each(shares)
-        if last := next((outcome for outcome in reversed(outcomes) if outcome.has_written), None):
-            witnesses.take(connection, run.table, run.table_id, shares[0].hashed_if_new, last.places)
+        outcomes = write_each(connection, run.table_id, shares)
         # No answer is awaited until the pipeline ends.
         with connection.pipeline():
             return [

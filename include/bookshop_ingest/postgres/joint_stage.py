@@ -9,9 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bookshop_ingest.contract.table import Column
+from bookshop_ingest.postgres import witnesses
+from bookshop_ingest.postgres.copying import check_constraints
+from bookshop_ingest.postgres.database import Connection
 from bookshop_ingest.postgres.ledger import kept_rows
 from bookshop_ingest.postgres.stage import ROW, STAGE, Precedence, Stage
-from bookshop_ingest.postgres.witnesses import row_hash
 
 _CHANGES = "bookshop_own_changes"
 
@@ -34,6 +36,7 @@ class Outcome:
     :param differing: how many of its rows the table lacked, or had with other values
     :param places: where the first and the last row lie that it inserted, or else updated, if it did either
     :param hashes: of the same two rows
+    :param writer: the id of the subtransaction that wrote them, or None if it wrote no row
     """
 
     differing: int
@@ -42,10 +45,7 @@ class Outcome:
     updated: int
     places: list[str]
     hashes: list[int]
-
-    @property
-    def has_written(self) -> bool:
-        return bool(self.inserted or self.updated)
+    writer: str | None
 
 
 def has_faults(stage: Stage) -> bool:
@@ -56,14 +56,24 @@ def has_faults(stage: Stage) -> bool:
     return bool(queries and stage.connection.execute(f"{' union all '.join(queries)} limit 1".encode()).fetchall())
 
 
-def write_each(shares: Sequence[Share]) -> list[Outcome]:
-    """Each load meets the table as the one before it has left it. A broken constraint raises."""
-    statements = [_statement(share, position) for position, share in enumerate(shares)]
-    cursor = shares[0].stage.connection.execute(";".join(statements).encode())
-    return [Outcome(*row) for result in cursor.results() for row in result]
+def write_each(connection: Connection, table_id: int, shares: Sequence[Share]) -> list[Outcome]:
+    """Each load meets the table as the one before it has left it, and one that breaks a constraint raises.
+
+    Each has a subtransaction, so that its rows can be told from the others' as those of single loads can.
+    """
+    check_constraints(connection)
+    statements = [
+        f"savepoint bookshop_share; {_statement(table_id, share, position)}; release bookshop_share"
+        for position, share in enumerate(shares)
+    ]
+    cursor = connection.execute(";".join(statements).encode())
+    outcomes = [Outcome(*row) for result in cursor.results() if result.description for row in result]
+    if writers := [outcome.writer for outcome in outcomes if outcome.writer]:
+        witnesses.complete_sign(connection, table_id, writers[-1])
+    return outcomes
 
 
-def _statement(share: Share, position: int) -> str:
+def _statement(table_id: int, share: Share, position: int) -> str:
     """The steps of a merge or an append as one statement, since no answer is awaited between them."""
     stage, own_rows = share.stage, f"(select * from {STAGE} where {ROW} = {position})"
     steps = {
@@ -76,17 +86,22 @@ def _statement(share: Share, position: int) -> str:
         steps["updated"] = _returning(stage.updating(_CHANGES), stage.columns)
         if rows := stage.changing_rows(_CHANGES):
             steps["kept"] = kept_rows.keeping(stage.load_id, rows, are_deleted=False)
-    return f"""
-        with {", ".join(f"{name} as ({step})" for name, step in steps.items())}
-        select (select count(*) from {_CHANGES}), (select count(*) from {_CHANGES} where _bookshop_change = 'stale'),
-               (select count(*) from inserted), (select count(*) from updated),
-               array[places[1], places[cardinality(places)]], array[hashes[1], hashes[cardinality(hashes)]]
+    steps["ends"] = """
+        select array[places[1], places[cardinality(places)]] as places,
+               array[hashes[1], hashes[cardinality(hashes)]] as hashes
         from (
             select array_agg(place) as places, array_agg(hash) as hashes
             from (table inserted union all select * from updated where not exists (table inserted)) as written
         ) as all_written
     """
+    steps["signed"] = witnesses.signing(table_id, "select places::tid[] from ends where places[1] is not null")
+    return f"""
+        with {", ".join(f"{name} as ({step})" for name, step in steps.items())}
+        select (select count(*) from {_CHANGES}), (select count(*) from {_CHANGES} where _bookshop_change = 'stale'),
+               (select count(*) from inserted), (select count(*) from updated), places, hashes, (table signed)
+        from ends
+    """
 
 
 def _returning(statement: str, hashed: Sequence[Column]) -> str:
-    return f"{statement} returning t.ctid::text as place, {row_hash(hashed)} as hash"
+    return f"{statement} returning t.ctid::text as place, {witnesses.row_hash(hashed)} as hash"

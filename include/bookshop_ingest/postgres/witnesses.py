@@ -111,6 +111,22 @@ def take(
     return []
 
 
+def signing(table_id: int, places: str) -> str:
+    """SQL that takes the places that a query gives, if any, as the sign's. It returns the subtransaction's id.
+
+    PostgreSQL has no function for that id, and does not return it for a row of a partitioned table.
+    """
+    return f"""
+        update bookshop_meta.tables set sign_places = places from ({places}) as sign (places)
+        where table_id = {table_id} returning xmin::text as writer
+    """
+
+
+def complete_sign(connection: Connection, table_id: int, writer: str) -> None:
+    """Name the subtransaction that the last `signing` returned."""
+    connection.execute("update bookshop_meta.tables set sign_writers = %s where table_id = %s", [[writer], table_id])
+
+
 def renew_sign(connection: Connection, table: Table, table_id: int, *, newest: bool) -> None:
     """Take rows that are there now as the table's sign.
 

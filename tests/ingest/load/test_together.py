@@ -1,6 +1,7 @@
 """Small files that share a transaction, and large ones that load while they arrive."""
 
 import threading
+from contextlib import suppress
 
 import pyarrow as pa
 import pytest
@@ -91,6 +92,51 @@ TABLES = st.sampled_from(
 )
 
 
+def assert_same_when_loaded_singly(outcome):
+    shared = outcome()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Together, "add", lambda self, arrival, source: self.load_alone(arrival))
+        assert shared == outcome()
+
+
+PLAIN = "id integer primary key, note text"
+PARTITIONED = f"{PLAIN}, _load_id bigint) partition by range (id"
+PARTITIONS = """
+    create table t1 partition of t for values from (0) to (10);
+    create table t2 partition of t for values from (10) to (20)
+"""
+UPDATES = [["1,a 2,a 3,a 4,a"], ["1,b", "2,c 3,c 4,c"]]
+# A list is a run with these new files, and a text is what someone does to the table between runs.
+HISTORIES = {
+    "rows are edited": (PLAIN, [*UPDATES, "update t set note = 'mended' where id in (1, 2, 4)", []]),
+    "updated rows are deleted": (PLAIN, [*UPDATES, "delete from t where id in (2, 4)", []]),
+    "new rows are deleted": (PLAIN, [["1,b", "2,c 3,c 4,c"], "delete from t where id in (2, 4)", []]),
+    "the table is rewritten": (PLAIN, [*UPDATES, "update t set note = 'mended' where id = 1", "vacuum full t", []]),
+    "a partition is emptied": (PARTITIONED, [PARTITIONS, ["1,a", "11,a"], "truncate t2", []]),
+    "a later file mends a clash": (f"{PLAIN} unique deferrable initially deferred", [["1,a 2,b"], ["1,b", "2,a"]]),
+}
+
+
+@pytest.mark.parametrize(("table", "steps"), HISTORIES.values(), ids=HISTORIES)
+def test_a_history_ends_as_it_would_with_single_loads(db, stack, table, steps):
+    def outcome():
+        db.reset()
+        db.create(table)
+        folder, counts = Folder(stack), []
+        for night, step in enumerate(steps):
+            if isinstance(step, str):
+                db.run(step)
+                continue
+            for number, rows in enumerate(step):
+                folder.put(f"{night}-{number}.csv", "\n".join(["id,note", *rows.split(), ""]))
+            with suppress(Refusal):
+                receipt = folder.load(db)
+                counts.append((night, receipt.inserted, receipt.updated, receipt.unchanged))
+        return db.rows("id, note"), counts
+
+    assert_same_when_loaded_singly(outcome)
+
+
 @settings(max_examples=30)
 @given(TABLES, st.lists(st.lists(FILES, min_size=2, max_size=6), min_size=1, max_size=2))
 def test_sharing_gives_just_what_single_loads_give(db, stack, table, nights):
@@ -111,10 +157,7 @@ def test_sharing_gives_just_what_single_loads_give(db, stack, table, nights):
         kept = db.run("select json_array_length(rows) from bookshop_meta.kept_rows order by load_id")
         return rows, db.run(LEDGER), kept, open_rejects, refusals
 
-    shared = outcome()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Together, "add", lambda self, arrival, source: self.load_alone(arrival))
-        assert shared == outcome()
+    assert_same_when_loaded_singly(outcome)
 
 
 def test_a_file_that_cannot_be_fetched_ahead_fails_in_its_own_turn(db, s3, monkeypatch):

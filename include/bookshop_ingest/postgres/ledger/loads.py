@@ -97,18 +97,6 @@ def standing(connection: Connection, table_id: int) -> list[PastLoad]:
     ]
 
 
-def last_shared(connection: Connection, table_id: int) -> bool:
-    """Whether the last two loads that wrote to the table did so in one transaction."""
-    query = """
-        select count(writers) = 2 and count(distinct writers) = 1 from (
-            select writers from bookshop_meta.live_loads
-            where table_id = %s and inserted + updated > 0 order by load_id desc limit 2
-        ) as newest
-    """
-    [(was_shared,)] = connection.execute(query, [table_id])
-    return bool(was_shared)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Bookmark:
     """What one read leaves for the next, beside its watermark. Keys are kept as text. Version 1 kept none of it.
