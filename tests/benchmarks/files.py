@@ -74,15 +74,19 @@ def many_files(bench):
     header, *rows = data.as_csv(data.orders(20_000)).splitlines(keepends=True)
     for number, row in enumerate(rows):
         bench.put(f"many/{number // 2_000}/{number:05d}.csv", header + row)
-    figures = {"First run": fresh_load(bench, "many/", 20_000)}
+    figures = {}
+    # Each number of files has a table of its own, since a reload beneath newer files costs more.
+    for count_of_files, key in {2_000: "many/0/", 20_000: "many/"}.items():
+        figures[f"Loading {count_of_files:,}"] = fresh_load(bench, key, count_of_files)
+        bench.settle()
+        figures[f"Reloading {count_of_files:,}"] = bench.run("bookshop", "file", key=key, reload=True)
     bench.settle()
     quiet = {"Nothing new": ("bookshop", "file"), "The listing alone": ("copy", "listing")}
     figures |= bench.in_turn({name: partial(bench.run, *job, key="many/") for name, job in quiet.items()})
-    for name, key in {"Reloading 2,000": "many/0/", "Reloading 20,000": "many/"}.items():
-        figures[name] = bench.run("bookshop", "file", key=key, reload=True)
     result = Result("20,000 files of one row under a prefix", figures)
     result.judge("times the listing, with nothing new", result.ratio(*quiet), at_most=1.5)
-    return result.judge("times as long for ten times the files", result.ratio(*list(figures)[:-3:-1]), at_most=12)
+    growth = result.ratio("Reloading 20,000", "Reloading 2,000")
+    return result.judge("times as long for ten times the files", growth, at_most=12)
 
 
 def onix(bench):
