@@ -9,7 +9,7 @@ def chart(results):
         parts.append(f'<text x="12" y="{(y := y + 22)}" font-weight="600">{escape(result.title)}</text>')
         for name, figure in result.figures.items():
             y, width = y + 22, 500 * figure.seconds / longest
-            colour = "#0d9488" if name == "Bookshop" else "#94a3b8"
+            colour = "#0d9488" if name.startswith("Bookshop") else "#94a3b8"
             parts.append(
                 f'<text x="130" y="{y}" text-anchor="end">{escape(name)}</text>'
                 f'<rect x="138" y="{y - 13}" width="{width:.1f}" height="16" fill="{colour}"/>'

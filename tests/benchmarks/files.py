@@ -65,7 +65,7 @@ def small_files(bench):
     contenders = {"Bookshop": Contender("bookshop", "file"), "A plain loop": Contender("copy", "loop")}
     with bench.at_a_distance():
         result = contest(bench, f"300 files of 50 rows, with {DISTANCE}", contenders, key="small/")
-        changing = {"Bookshop, when each file changes rows": contenders["Bookshop"]}
+        changing = {"Bookshop, updates": contenders["Bookshop"]}
         result.figures |= contest(bench, "", changing, before={"key": "small/"}, key="updates/").figures
     return result.judge_against(["A plain loop"], at_least=2)
 
