@@ -1,7 +1,8 @@
 """Small new files that share a transaction, as a round trip to the warehouse costs more than such a file does.
 
 This way takes only files of which the ledger knows nothing, and whose rows are all good. Whatever else turns up,
-the transaction is rolled back and its files load one by one, so the result is always that of single loads.
+the transaction is rolled back and its files load one by one. So the result is that of single loads, with one
+exception: here, a file may point a stored row at a row of the same table that it also adds.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from bookshop_ingest.load.modes import Changes, Merge
 from bookshop_ingest.load.writer import Writer
 from bookshop_ingest.postgres.copying import copy_rows
 from bookshop_ingest.postgres.database import Connection, translated_errors
-from bookshop_ingest.postgres.joint_stage import Outcome, Share, has_faults, write_each
+from bookshop_ingest.postgres.joint_stage import Outcome, has_faults, write_each
 from bookshop_ingest.postgres.ledger import loads, rejects
 from bookshop_ingest.postgres.ledger.deliveries import Deliveries
 from bookshop_ingest.postgres.stage import ROW, STAGE, Stage, create_stage
@@ -160,11 +161,8 @@ class Together:
         self._refuse_doubtful_rows(connection, waiting[0].writer.as_staged(0))
 
         load_ids, delivery_ids = loads.reserve_ids(connection, len(waiting))
-        shares = [
-            Share(load.writer.as_staged(load_id), load.writer.witnessed(has_new_rows=True))
-            for load, load_id in zip(waiting, load_ids, strict=True)
-        ]
-        outcomes = write_each(connection, run.table_id, shares)
+        stages = [load.writer.as_staged(load_id) for load, load_id in zip(waiting, load_ids, strict=True)]
+        outcomes = write_each(connection, run.table_id, stages, waiting[0].writer.witnessed(has_new_rows=True))
         # No answer is awaited until the pipeline ends.
         with connection.pipeline():
             return [

@@ -12,21 +12,9 @@ from bookshop_ingest.contract.table import Column
 from bookshop_ingest.postgres import witnesses
 from bookshop_ingest.postgres.copying import check_constraints
 from bookshop_ingest.postgres.database import Connection
-from bookshop_ingest.postgres.ledger import kept_rows
 from bookshop_ingest.postgres.stage import ROW, STAGE, Precedence, Stage
 
 _CHANGES = "bookshop_own_changes"
-
-
-@dataclass(frozen=True)
-class Share:
-    """One load's part of the stage.
-
-    :param hashed_if_new: the columns that its witness hashes, if it inserts any row
-    """
-
-    stage: Stage
-    hashed_if_new: Sequence[Column]
 
 
 @dataclass(frozen=True)
@@ -56,15 +44,20 @@ def has_faults(stage: Stage) -> bool:
     return bool(queries and stage.connection.execute(f"{' union all '.join(queries)} limit 1".encode()).fetchall())
 
 
-def write_each(connection: Connection, table_id: int, shares: Sequence[Share]) -> list[Outcome]:
+def write_each(
+    connection: Connection, table_id: int, stages: Sequence[Stage], hashed_if_new: Sequence[Column]
+) -> list[Outcome]:
     """Each load meets the table as the one before it has left it, and one that breaks a constraint raises.
 
     Each has a subtransaction, so that its rows can be told from the others' as those of single loads can.
+
+    :param stages: the one stage, as each load sees it
+    :param hashed_if_new: the columns that a load's witness hashes, if it inserts any row
     """
     check_constraints(connection)
     statements = [
-        f"savepoint bookshop_share; {_statement(table_id, share, position)}; release bookshop_share"
-        for position, share in enumerate(shares)
+        f"savepoint bookshop_share; {_statement(table_id, stage, position, hashed_if_new)}; release bookshop_share"
+        for position, stage in enumerate(stages)
     ]
     cursor = connection.execute(";".join(statements).encode())
     outcomes = [Outcome(*row) for result in cursor.results() if result.description for row in result]
@@ -73,19 +66,19 @@ def write_each(connection: Connection, table_id: int, shares: Sequence[Share]) -
     return outcomes
 
 
-def _statement(table_id: int, share: Share, position: int) -> str:
+def _statement(table_id: int, stage: Stage, position: int, hashed_if_new: Sequence[Column]) -> str:
     """The steps of a merge or an append as one statement, since no answer is awaited between them."""
-    stage, own_rows = share.stage, f"(select * from {STAGE} where {ROW} = {position})"
+    own_rows = f"(select * from {STAGE} where {ROW} = {position})"
     steps = {
         _CHANGES: f"select *, 'new' as _bookshop_change from {own_rows} s",
-        "inserted": _returning(stage.inserting(_CHANGES), share.hashed_if_new),
+        "inserted": _returning(stage.inserting(_CHANGES), hashed_if_new),
         "updated": "select * from inserted where false",
     }
     if stage.key:
         steps[_CHANGES] = stage.changes_among(own_rows, Precedence())
         steps["updated"] = _returning(stage.updating(_CHANGES), stage.columns)
-        if rows := stage.changing_rows(_CHANGES):
-            steps["kept"] = kept_rows.keeping(stage.load_id, rows, are_deleted=False)
+        if keeping := stage.keeping(_CHANGES):
+            steps["kept"] = keeping
     steps["ends"] = """
         select array[places[1], places[cardinality(places)]] as places,
                array[hashes[1], hashes[cardinality(hashes)]] as hashes

@@ -191,14 +191,15 @@ class Stage:
 
     def keep_changing_rows(self) -> None:
         """Keep the rows that are about to be updated or marked, for `undo`."""
-        if rows := self.changing_rows(_CHANGES):
-            self._run(kept_rows.keeping(self.load_id, rows, are_deleted=False))
+        if keeping := self.keeping(_CHANGES):
+            self._run(keeping)
 
-    def changing_rows(self, changes: str) -> str | None:
-        """A query for the table's rows that these changes will update or mark, if the load can be undone."""
+    def keeping(self, changes: str) -> str | None:
+        """SQL that keeps the rows that these changes will update or mark, if the load can be undone."""
         stays = "true" if self.table.marks_deletions else f"not {self._is_gone}"
         changing = f"_bookshop_change in ('changed', 'in doubt') and {stays}"
-        return f"select _bookshop_before from {changes} s where {changing}" if self._stamp else None
+        rows = f"select _bookshop_before from {changes} s where {changing}"
+        return kept_rows.keeping(self.load_id, rows, are_deleted=False) if self._stamp else None
 
     def _keep(self, using: str | None, condition: str, *, are_deleted: bool) -> None:
         if self._stamp:
