@@ -45,8 +45,9 @@ with DAG(
         task_id="reschedule",
         bucket_key=f"partners/promotions/promotions-{DAY}.csv",
         mode="reschedule",
-        poke_interval=5,
-        timeout=timedelta(seconds=5),
+        # Airflow may take five seconds to wind up a look, and fails the task if the next one is due by then.
+        poke_interval=20,
+        timeout=timedelta(seconds=15),
         soft_fail=True,
     )
 
