@@ -1,5 +1,6 @@
 import os
 import time
+from datetime import UTC, datetime
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -113,25 +114,35 @@ def test_a_mapped_task_is_named_by_what_it_works_on(slack):
 
 
 @pytest.fixture
-def hourly(slack, monkeypatch):
-    """Ends a run of a DAG some hours on, in which the tasks `a` and `b` may have errors. Returns what Slack got."""
-    variables, now = {}, time.time()
+def variables(monkeypatch):
+    variables = {}
     store = SimpleNamespace(
         get=lambda key, default: variables.get(key, default),
         set=lambda key, value, description: variables.update({key: value}),
         delete=variables.pop,
     )
     monkeypatch.setattr(repeats, "Variable", store)
+    return variables
+
+
+@pytest.fixture
+def hourly(slack, variables, monkeypatch):
+    """Ends a run of a DAG some hours on, in which the tasks `a` and `b` may have errors. Returns what Slack got.
+
+    Its callback is handled `late` hours after that.
+    """
+    now = time.time()
     on_success = BookshopSlackNotifier("slack_analysts", "#analytics", only_with_rejects=True)
 
-    def end_run(hours, on_success=on_success, *, conf=None, rejected=0, webhook="slack_default", **errors):
+    def end_run(hours, on_success=on_success, *, conf=None, rejected=0, webhook="slack_default", late=0, **errors):
         slack.clear()
-        monkeypatch.setattr("bookshop_plugins.notifiers.slack.time", SimpleNamespace(time=lambda: now + hours * 3600))
+        ended_at, handled_at = now + hours * 3600, now + (hours + late) * 3600
+        monkeypatch.setattr("bookshop_plugins.notifiers.slack.time", SimpleNamespace(time=lambda: handled_at))
         states = {name: "failed" if name in errors else "success" for name in "ab"}
         xcoms = {(name, -1, "bookshop_failure"): {"error": error, "at": 1} for name, error in errors.items()}
         states["load_0"], xcoms["load", 0, "receipt"] = "success", receipt(rejected)
         context = run_context("task_failure" if errors else "success", states, xcoms, on_success_callback=on_success)
-        context["dag_run"] = SimpleNamespace(conf=conf)
+        context["dag_run"] = SimpleNamespace(conf=conf, end_date=datetime.fromtimestamp(ended_at, UTC))
         (BookshopSlackNotifier(webhook) if errors else on_success)(context)
         assert {message["channel"] for message in slack} <= {"#data-alerts"}
         return [message["text"] for message in slack]
@@ -168,6 +179,52 @@ def test_a_recovery_that_cannot_be_posted_does_not_make_other_failures_repeat(ho
     hourly(0, webhook="old", a="x")
     monkeypatch.delenv("AIRFLOW_CONN_OLD")
     assert [len(hourly(hour, b="y")) for hour in (1, 2)] == [1, 0]
+
+
+@pytest.mark.parametrize("error", ["x", "another cause"])
+def test_a_late_failure_does_not_reopen_what_a_newer_run_has_ended(hourly, error):
+    assert [len(hourly(0, a="x")), len(hourly(2))] == [1, 1]
+    assert (hourly(1, late=2, a=error), hourly(4)) == ([], [])
+    assert "*Still failing,*" not in hourly(5, a="x")[0]
+
+
+def test_a_late_success_does_not_end_what_a_newer_run_has_opened(hourly):
+    assert [len(hourly(1, a="x")), len(hourly(0, late=2)), len(hourly(3, a="x"))] == [1, 0, 0]
+    assert "recovered" in hourly(4)[0]
+
+
+def test_a_late_success_does_not_end_a_failure_that_a_newer_run_has_repeated_in_silence(hourly):
+    assert [len(hourly(0, a="x")), len(hourly(2, a="x")), len(hourly(1, late=2))] == [1, 0, 0]
+
+
+def test_a_late_failure_does_not_replace_a_newer_cause(hourly):
+    assert [len(hourly(1, a="new")), len(hourly(0, late=2, a="old")), len(hourly(3, a="new"))] == [1, 0, 0]
+
+
+def test_a_late_run_is_heard_on_a_task_that_no_newer_run_has_reported(hourly):
+    hourly(0, a="x"), hourly(2, a="x")
+    [failure] = hourly(1, late=2, b="y")
+    assert "*Failed first:* `b`" in failure
+    assert "`a`, `b` in `shop` recovered" in hourly(4)[0]
+
+
+def test_the_rejects_of_a_late_run_are_said_without_reopening_its_failure(hourly):
+    hourly(0, a="x"), hourly(2)
+    assert "4 rejected" in hourly(1, late=2, a="x", rejected=4)[0]
+    assert hourly(4) == []
+
+
+def test_a_failure_that_is_over_is_forgotten_after_a_day(hourly, variables):
+    hourly(0, a="x"), hourly(1), hourly(25)
+    assert variables == {}
+
+
+def test_a_failure_that_was_remembered_without_its_runs_end_recovers(hourly, variables):
+    variables["bookshop_alerts.shop"] = """[{
+        "channel": {"conn_id": "slack_default", "name": "#data-alerts"},
+        "task": {"task_id": "a"}, "cause": "0", "first_at": 1, "last_at": 1
+    }]"""
+    assert "`a` in `shop` recovered" in hourly(0)[0]
 
 
 def test_a_dag_that_reports_no_success_has_each_failure_said(hourly):

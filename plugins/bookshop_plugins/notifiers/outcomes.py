@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any
 
 from airflow.sdk import Context
@@ -46,6 +47,7 @@ class Outcome:
     :param task: the task whose callback this is, if it is not the run's
     :param failures: the first comes first
     :param is_complete: false if the details could not be had
+    :param ended_at: when the run ended, in seconds since 1970, if this is its callback and Airflow says so
     """
 
     succeeded: bool
@@ -57,6 +59,7 @@ class Outcome:
     blocked: int = 0
     receipts: Mapping[TaskRef, dict[str, Any]] = field(default_factory=dict)
     is_complete: bool = True
+    ended_at: float | None = None
 
     @property
     def rejected(self) -> int:
@@ -76,7 +79,9 @@ def label_of(instance: Any) -> str | None:
 def plain_outcome(context: Context) -> Outcome:
     """What the context says by itself, without asking Airflow."""
     if "reason" in context:  # Only a DAG's callback has one.
-        return Outcome(succeeded=context["reason"] == "success", reason=str(context["reason"]), is_complete=False)
+        reason, end_date = str(context["reason"]), getattr(context.get("dag_run"), "end_date", None)
+        ended_at = end_date.timestamp() if isinstance(end_date, datetime) else None
+        return Outcome(succeeded=reason == "success", reason=reason, is_complete=False, ended_at=ended_at)
     instance, error = instance_of(context), context.get("exception")
     index, state = getattr(instance, "map_index", -1), getattr(instance, "state", None)
     task = TaskRef(str(getattr(instance, "task_id", "unknown task")), index if isinstance(index, int) else -1)
@@ -115,6 +120,7 @@ def full_outcome(context: Context, plain: Outcome) -> Outcome:
         successes=[task for task, state in states.items() if state == "success"],
         blocked=sum(state == "upstream_failed" for state in states.values()),
         receipts=_receipts(instance, loads),
+        ended_at=plain.ended_at,
     )
 
 

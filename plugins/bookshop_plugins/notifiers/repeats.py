@@ -1,6 +1,7 @@
 """Says a failure once, repeats it once a day, and says when it is over.
 
 What has been said is kept in an Airflow variable, which can be read while the warehouse is down.
+Airflow hands over the callbacks of runs in any order, so of two runs, the one that ended later has the last word.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 from airflow.sdk import Variable
@@ -18,6 +19,8 @@ from bookshop_plugins.notifiers.outcomes import Outcome, TaskRef
 
 # This is a little under a day, so that a nightly run which fails earlier than last night is still reported.
 REMINDER_SECONDS = 23 * 3600
+# A failure that is over is remembered for this long, in case an older run's callback is still to come.
+_KEPT_SECONDS = 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Said:
 
     :param task: None for a run that failed with no failed task, as by its timeout
     :param cause: a hash of the error
+    :param as_of: the end of the newest run that had this failure or ended it, or 0 if that is not known
     """
 
     channel: Channel
@@ -39,6 +43,8 @@ class Said:
     cause: str
     first_at: float
     last_at: float
+    as_of: float = 0
+    is_over: bool = False
 
     @property
     def subject(self) -> tuple[Channel, str]:
@@ -61,21 +67,31 @@ class Decision:
 
 
 def decide(outcome: Outcome, channel: Channel, said: Sequence[Said], now: float) -> Decision:
-    recovered = [each for each in said if _has_recovered(each.task, outcome)]
+    as_of = outcome.ended_at or 0
+    known = {each.subject: each for each in said if not each.is_over or now - each.as_of < _KEPT_SECONDS}
+    settled_by_newer_run = {subject for subject, each in known.items() if as_of and each.as_of > as_of}
+    ongoing = {
+        subject: each for subject, each in known.items() if not each.is_over and subject not in settled_by_newer_run
+    }
+    recovered = [each for each in ongoing.values() if _has_recovered(each.task, outcome)]
+    for each in list(ongoing.values()) if outcome.succeeded else recovered:
+        del ongoing[each.subject], known[each.subject]
+        if as_of:
+            known[each.subject] = replace(each, as_of=as_of, is_over=True)
     if outcome.succeeded:
-        return Decision(recovered=recovered)
-    standing = {each.subject: each for each in said if each not in recovered}
-    current = [Said(channel, failure.task, _hash(failure.error), now, now) for failure in outcome.failures]
-    current = current or [Said(channel, None, _hash(outcome.reason), now, now)]
-    heard = [old for new in current if (old := standing.get(new.subject)) and old.cause == new.cause]
+        return Decision(recovered=recovered, standing=list(known.values()))
+
+    failures = [Said(channel, each.task, _hash(each.error), now, now, as_of) for each in outcome.failures]
+    failures = failures or [Said(channel, None, _hash(outcome.reason), now, now, as_of)]
+    current = [each for each in failures if each.subject not in settled_by_newer_run]
+    heard = [old for new in current if (old := ongoing.get(new.subject)) and old.cause == new.cause]
     is_news = len(heard) < len(current)
-    if not is_news and not outcome.rejected and all(now - old.last_at < REMINDER_SECONDS for old in heard):
-        return Decision(is_due=False, recovered=recovered, standing=list(standing.values()))
+    is_due = is_news or outcome.rejected > 0 or any(now - old.last_at >= REMINDER_SECONDS for old in heard)
     for new in current:
-        first_at = standing.get(new.subject, new).first_at
-        standing[new.subject] = Said(channel, new.task, new.cause, first_at, now)
-    failing_since = None if is_news else min(old.first_at for old in heard)
-    return Decision(failing_since=failing_since, recovered=recovered, standing=list(standing.values()))
+        before = ongoing.get(new.subject, new)
+        known[new.subject] = replace(new, first_at=before.first_at, last_at=now if is_due else before.last_at)
+    failing_since = min(old.first_at for old in heard) if is_due and heard and not is_news else None
+    return Decision(is_due, failing_since, recovered, list(known.values()))
 
 
 def _has_recovered(task: TaskRef | None, outcome: Outcome) -> bool:

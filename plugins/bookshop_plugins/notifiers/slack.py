@@ -71,7 +71,7 @@ class BookshopSlackNotifier(BaseNotifier):
 
         is_clean = outcome.succeeded and outcome.is_complete and not outcome.rejected
         if not decision.is_due:
-            self.log.info("%s has heard of this failure within the last day", self.channel)
+            self.log.info("%s has heard of this failure within the last day, or of a newer run", self.channel)
         elif not (self.only_with_rejects and is_clean):
             post(own.conn_id, own.name, compose(dag_id, run_id, outcome, decision.failing_since))
         # A recovery goes to whoever heard of the failure, which need not be this notifier's channel.
