@@ -243,13 +243,22 @@ def test_slack_hears_once_of_a_feed_that_stays_broken_and_then_of_its_recovery(a
     def heard():
         return [message["text"] for message in catchers.slack if "`hourly`" in message["text"]]
 
+    def parsed_at():
+        return airflow.call("GET", "dags/hourly")["last_parsed_time"]
+
+    def run_with_callback(expected):
+        # Airflow parses a file again after each callback. A callback that comes during a parse waits for
+        # the next one, which is an hour away here, so no run may start before that parse is over.
+        before = parsed_at()
+        airflow.finish(airflow.trigger("hourly"), expected)
+        airflow.wait_until(lambda: parsed_at() != before, "the callback and the parse that follows it")
+
+    airflow.wait_for_dag("hourly")
     put("hourly/1.csv", BAD)
-    airflow.finish(airflow.trigger("hourly"), "failed")
-    airflow.wait_until(lambda: airflow.http.get("variables/bookshop_alerts.hourly").is_success, "the first alert")
-    airflow.finish(airflow.trigger("hourly"), "failed")
+    run_with_callback("failed")
+    run_with_callback("failed")
     put("hourly/1.csv", GOOD)
-    airflow.finish(airflow.trigger("hourly"))
-    airflow.wait_until(lambda: "recovered" in heard()[-1], "the recovery")
+    run_with_callback("success")
     failure, recovery = heard()
     assert "*Failed first:* `load[tests/hourly/]`" in failure
     assert recovery.startswith(":white_check_mark: `load[tests/hourly/]` in `hourly` recovered")
