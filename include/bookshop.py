@@ -26,8 +26,8 @@ from airflow.sdk import DAG, Asset, BaseHook, BaseOperator, Connection, Context,
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, TaskDeferralTimeout
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
-from bookshop_ingest.errors import LoadError, Outage, Refusal
-from bookshop_ingest.options import Options
+from bookshop_ingest.common.errors import LoadError, Outage, Refusal
+from bookshop_ingest.common.options import Options
 from bookshop_ingest.postgres import ddl, table_checks
 from bookshop_ingest.postgres.database import Warehouse, libpq_parameters
 from bookshop_ingest.postgres.ledger.entries import Feed, Task
@@ -41,13 +41,13 @@ if TYPE_CHECKING:
     import httpx
     import jinja2
 
+    from bookshop_ingest.common.receipt import Receipt
+    from bookshop_ingest.common.tokens import Vault
     from bookshop_ingest.feeds.api import ApiFeed, Records
     from bookshop_ingest.feeds.exports import ExportFeed
     from bookshop_ingest.load.run import Destination, FeedRun
-    from bookshop_ingest.receipt import Receipt
     from bookshop_ingest.sources.files.sftp import SftpServer
     from bookshop_ingest.sources.files.stores import Store
-    from bookshop_ingest.tokens import Vault
 
 API_CONN_ID = "bookshop_api_default"
 STORAGE_CONN_ID = "bookshop_storage_default"

@@ -15,8 +15,8 @@ from bookshop import (
     BookshopFilesToWarehouseOperator,
     BookshopLoadOperator,
 )
-from bookshop_ingest.errors import Refusal
-from bookshop_ingest.options import Options
+from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.common.options import Options
 
 _LONGEST_WAIT = timedelta(hours=4)
 

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from bookshop_ingest.errors import LoadError
+from bookshop_ingest.common.errors import LoadError
 from bookshop_local import packages
 from bookshop_local.errors import CommandError
 from bookshop_local.project import API_CONN_ID, PROGRAM, WAREHOUSE_CONN_ID, Project

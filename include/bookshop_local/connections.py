@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from bookshop_ingest.options import Options
+from bookshop_ingest.common.options import Options
 from bookshop_ingest.postgres.database import Warehouse, libpq_parameters
 from bookshop_ingest.sources.api.settings import Api, ApiSettings
 from bookshop_local.errors import CommandError

@@ -9,16 +9,16 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
-from bookshop_ingest.errors import LoadError
+from bookshop_ingest.common.errors import LoadError
+from bookshop_ingest.common.options import Options
+from bookshop_ingest.common.receipt import Receipt
 from bookshop_ingest.feeds.describe import describe
 from bookshop_ingest.feeds.files import load_file
 from bookshop_ingest.load.run import Destination, FeedRun
-from bookshop_ingest.options import Options
 from bookshop_ingest.postgres import ddl
 from bookshop_ingest.postgres.database import translated_errors
 from bookshop_ingest.postgres.ledger.entries import Feed
 from bookshop_ingest.postgres.ledger.reject_report import rejects_csv
-from bookshop_ingest.receipt import Receipt
 from bookshop_ingest.sources.api.settings import parse_moment, source_name
 from bookshop_ingest.sources.api.span import Range
 from bookshop_ingest.sources.files.stores import LocalFiles

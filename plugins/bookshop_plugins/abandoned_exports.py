@@ -13,7 +13,7 @@ from airflow.sdk.exceptions import AirflowException
 from sqlalchemy import and_, select
 
 from bookshop import EXPORT_STATE_KEY, WAREHOUSE_CONN_ID, BookshopApiHook
-from bookshop_ingest.errors import Outage, Refusal
+from bookshop_ingest.common.errors import Outage, Refusal
 from bookshop_ingest.sources.api import exports
 from bookshop_ingest.sources.api.exports import Ticket
 from bookshop_plugins.airflow_internals import TaskInstance, TaskStateStore, create_session

@@ -11,7 +11,7 @@ from airflow.sdk import BaseOperatorLink, conf
 from airflow.sdk.exceptions import AirflowNotFoundException
 
 import bookshop
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.postgres import ddl
 from bookshop_ingest.postgres.identifiers import spellings
 from bookshop_plugins import task_records

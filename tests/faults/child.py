@@ -3,7 +3,7 @@
 import sys
 from datetime import timedelta
 
-from bookshop_ingest.errors import Outage
+from bookshop_ingest.common.errors import Outage
 from bookshop_ingest.feeds.api import ApiFeed
 from bookshop_ingest.feeds.exports import ExportFeed, ExportOrder
 from bookshop_ingest.load.run import FeedRun

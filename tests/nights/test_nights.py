@@ -17,7 +17,7 @@ from hypothesis import Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.postgres.ddl import parse_ddl
 from tests.nights.model import Delivery, File, Model
 from tests.support.bucket import Folder

@@ -13,7 +13,7 @@ from bookshop import (
     BookshopFilesToWarehouseOperator,
     BookshopWarehouseHook,
 )
-from bookshop_ingest.receipt import COUNTS
+from bookshop_ingest.common.receipt import COUNTS
 from bookshop_local.standin.web import json_response
 from tests.support.context import run
 from tests.support.files import as_csv, as_json_lines

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from bookshop_ingest.errors import Outage
+from bookshop_ingest.common.errors import Outage
 from bookshop_local.processes import wait_until
 from bookshop_plugins.audit import connections as audit_connections
 from bookshop_plugins.audit import handoff, listener, service, store, sweep

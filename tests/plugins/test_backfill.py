@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.common.errors import Refusal
 from bookshop_plugins.backfill import checked_days, month_slices
 
 

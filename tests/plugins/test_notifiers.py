@@ -8,7 +8,7 @@ import pytest
 from airflow.sdk import DAG, BaseOperator
 
 from bookshop import BookshopApiToWarehouseOperator
-from bookshop_ingest.receipt import Receipt
+from bookshop_ingest.common.receipt import Receipt
 from bookshop_local.standin.slack_markup import as_html
 from bookshop_local.standin.web import Response
 from bookshop_plugins.error_text import error_line

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.postgres.ddl import parse_ddl
 from tests.support.manual import NAMED, PAGES, ROOT
 

@@ -1,7 +1,7 @@
 from collections import Counter
 from decimal import Decimal
 
-from bookshop_ingest.json_text import decode_json
+from bookshop_ingest.cells.json_text import decode_json
 from bookshop_local.standin import partners
 
 

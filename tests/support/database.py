@@ -4,17 +4,17 @@ from itertools import count
 import psycopg
 import pytest
 
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.common.options import Options
+from bookshop_ingest.common.receipt import COUNTS
 from bookshop_ingest.feeds.api import load_records
 from bookshop_ingest.feeds.files import load_file
 from bookshop_ingest.load.run import Destination, FeedRun
 from bookshop_ingest.load.undo import undo
-from bookshop_ingest.options import Options
 from bookshop_ingest.postgres.database import Warehouse
 from bookshop_ingest.postgres.ledger import schema
 from bookshop_ingest.postgres.ledger.entries import Feed, Task
 from bookshop_ingest.postgres.ledger.verdicts import accept
-from bookshop_ingest.receipt import COUNTS
 from bookshop_ingest.sources.files.stores import LocalFiles
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.feeds.files import load_file
 from bookshop_ingest.postgres.ledger import schema
 from bookshop_ingest.postgres.ledger.reject_report import rejects_csv

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bookshop_ingest.batches import Batch, Cells, FormatRules, Mask, Rows, Source
+from bookshop_ingest.cells.batches import Batch, Cells, FormatRules, Mask, Rows, Source
+from bookshop_ingest.cells.paths import before_projection, holder_of, names_in, search
+from bookshop_ingest.cells.records import dig, to_batches, to_records
+from bookshop_ingest.common.errors import Refusal, shown
+from bookshop_ingest.common.pipeline import Spool
 from bookshop_ingest.contract.mapping import Mapper
 from bookshop_ingest.contract.rejects import Rejects
 from bookshop_ingest.contract.rows import Accepted, RowChecker
 from bookshop_ingest.contract.table import POSITION, Table
 from bookshop_ingest.contract.values.columns import Converters
-from bookshop_ingest.errors import Refusal, shown
-from bookshop_ingest.paths import before_projection, holder_of, names_in, search
-from bookshop_ingest.pipeline import Spool
-from bookshop_ingest.records import dig, to_batches, to_records
 
 _SIGNS_OF_MORE = ("has_more", "hasMore", "hasNextPage", "pageInfo.hasNextPage")
 _SIGN_FIELDS = {sign.partition(".")[0] for sign in _SIGNS_OF_MORE}

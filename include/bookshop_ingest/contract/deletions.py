@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from bookshop_ingest.batches import Batch, Source
-from bookshop_ingest.errors import Refusal, shown
-from bookshop_ingest.paths import as_boolean, names_in, search
-from bookshop_ingest.records import to_records
+from bookshop_ingest.cells.batches import Batch, Source
+from bookshop_ingest.cells.paths import as_boolean, names_in, search
+from bookshop_ingest.cells.records import to_records
+from bookshop_ingest.common.errors import Refusal, shown
 
 
 def with_deletions(source: Source, path: str | None) -> Source:

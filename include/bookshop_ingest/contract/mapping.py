@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from bookshop_ingest.batches import Batch, ReadContext, Source
-from bookshop_ingest.column_types import TEXT_TYPES, TIME_TYPES
+from bookshop_ingest.cells.batches import Batch, ReadContext, Source
+from bookshop_ingest.cells.column_types import TEXT_TYPES, TIME_TYPES
+from bookshop_ingest.cells.names import fold, looks_like, normalise
+from bookshop_ingest.common.errors import Refusal, listed
+from bookshop_ingest.common.options import Options
 from bookshop_ingest.contract.table import DELETED_AT, EXTRA, LOAD_ID, Column, Table
-from bookshop_ingest.errors import Refusal, listed
-from bookshop_ingest.names import fold, looks_like, normalise
-from bookshop_ingest.options import Options
 
 DEFAULT_VERSION = "updated_at"
 GONE = "_bookshop_gone"

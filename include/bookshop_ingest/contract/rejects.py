@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bookshop_ingest.batches import Source
-from bookshop_ingest.errors import Refusal, shown
-from bookshop_ingest.options import Options
-from bookshop_ingest.pipeline import Spool
+from bookshop_ingest.cells.batches import Source
+from bookshop_ingest.common.errors import Refusal, shown
+from bookshop_ingest.common.options import Options
+from bookshop_ingest.common.pipeline import Spool
 
 _SHOWN = 5
 # How a load's note starts if there may be more rejects than it found.

@@ -12,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bookshop_ingest.batches import Batch, Cells, FormatRules, Mask, Rows, mask, present
-from bookshop_ingest.column_types import NUMBER_TYPES, TEXT_TYPES
+from bookshop_ingest.cells.batches import Batch, Cells, FormatRules, Mask, Rows, mask, present
+from bookshop_ingest.cells.column_types import NUMBER_TYPES, TEXT_TYPES
+from bookshop_ingest.common.errors import Refusal, shown
 from bookshop_ingest.contract.mapping import GONE, Mapper, Plan, version_column
 from bookshop_ingest.contract.rejects import STOPPED_NOTE, Reject, Rejects
 from bookshop_ingest.contract.table import Column
@@ -22,7 +23,6 @@ from bookshop_ingest.contract.values.conventions import Reread
 from bookshop_ingest.contract.values.converted import Converted
 from bookshop_ingest.contract.values.documents import as_object, without_escaped_nul
 from bookshop_ingest.contract.versions import VersionWatch
-from bookshop_ingest.errors import Refusal, shown
 
 # A load that is sure to be refused reads on this far, so that the sender can mend more than one row.
 _REJECTS_WORTH_FINDING = 10_000

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bookshop_ingest.batches import Mask, Source, mask, without
-from bookshop_ingest.column_types import INTEGER_TYPES, TIME_TYPES
+from bookshop_ingest.cells.batches import Mask, Source, mask, without
+from bookshop_ingest.cells.column_types import INTEGER_TYPES, TIME_TYPES
 from bookshop_ingest.contract.mapping import DEFAULT_VERSION, Plan
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.contract.values.converted import Converted

@@ -16,18 +16,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from bookshop_ingest.batches import LIVE_RECORDS, Batch, FormatRules, Source
+from bookshop_ingest.cells.batches import LIVE_RECORDS, Batch, FormatRules, Source
+from bookshop_ingest.cells.json_text import as_json_record, too_deep
+from bookshop_ingest.cells.records import chunks, dig, to_batches
+from bookshop_ingest.common.errors import Refusal, TableReset
+from bookshop_ingest.common.limits import MIB
+from bookshop_ingest.common.pipeline import Replay
 from bookshop_ingest.contract.mapping import is_versioned_by_time, keyless
-from bookshop_ingest.errors import Refusal, TableReset
 from bookshop_ingest.feeds.watermark import FilterBroken, FilterDoubted, Marks, Unmarked, Watermark
-from bookshop_ingest.json_text import as_json_record, too_deep
-from bookshop_ingest.limits import MIB
 from bookshop_ingest.load.attempt import Load
 from bookshop_ingest.load.retrying import retry_rejects
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.load.silence import note_changes
-from bookshop_ingest.pipeline import Replay
-from bookshop_ingest.records import chunks, dig, to_batches
 from bookshop_ingest.sources.api.client import Client
 from bookshop_ingest.sources.api.fetch import RecordsClient
 from bookshop_ingest.sources.api.paging import pager_for

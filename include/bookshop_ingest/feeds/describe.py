@@ -13,16 +13,16 @@ from pathlib import PurePath
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bookshop_ingest.batches import Batch, Cells, ReadContext, Rows, Source, matches
+from bookshop_ingest.cells.batches import Batch, Cells, ReadContext, Rows, Source, matches
+from bookshop_ingest.cells.names import normalise
+from bookshop_ingest.common.errors import Refusal, shown
+from bookshop_ingest.common.options import Options
 from bookshop_ingest.contract.mapping import DEFAULT_VERSION
 from bookshop_ingest.contract.table import Column, ColumnType
 from bookshop_ingest.contract.values.columns import Converters
 from bookshop_ingest.contract.values.conventions import Reread
-from bookshop_ingest.errors import Refusal, shown
 from bookshop_ingest.feeds.fetching import Fetcher
 from bookshop_ingest.feeds.files import lone_scope
-from bookshop_ingest.names import normalise
-from bookshop_ingest.options import Options
 from bookshop_ingest.postgres.identifiers import quote, spellings
 from bookshop_ingest.sources.files.stores import StoredFile
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from bookshop_ingest.batches import LIVE_RECORDS, Source
+from bookshop_ingest.cells.batches import LIVE_RECORDS, Source
+from bookshop_ingest.cells.json_text import encode_json
+from bookshop_ingest.cells.paths import search
+from bookshop_ingest.cells.records import to_batches
+from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.common.options import Options
 from bookshop_ingest.contract.mapping import DEFAULT_VERSION
-from bookshop_ingest.errors import Refusal
 from bookshop_ingest.feeds.describe import Suggestion, snake_case, table_file
-from bookshop_ingest.json_text import encode_json
-from bookshop_ingest.options import Options
-from bookshop_ingest.paths import search
 from bookshop_ingest.postgres.identifiers import spellings
-from bookshop_ingest.records import to_batches
 from bookshop_ingest.sources.api.client import Client
 from bookshop_ingest.sources.api.paging.pages import ask, likely_data_path, signs_in
 from bookshop_ingest.sources.api.queries import Endpoint

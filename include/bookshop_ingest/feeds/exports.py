@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
-from bookshop_ingest.batches import LIVE_RECORDS, Batch, FormatRules, ReadContext, Source
-from bookshop_ingest.errors import EmptyFile, LoadError, Outage, Refusal, room_on_disk
+from bookshop_ingest.cells.batches import LIVE_RECORDS, Batch, FormatRules, ReadContext, Source
+from bookshop_ingest.cells.records import to_records
+from bookshop_ingest.common.errors import EmptyFile, LoadError, Outage, Refusal, room_on_disk
+from bookshop_ingest.common.options import Options
 from bookshop_ingest.feeds.api import ApiFeed, finish, record_rules, within
 from bookshop_ingest.feeds.watermark import FilterDoubted
 from bookshop_ingest.load.attempt import Load
-from bookshop_ingest.options import Options
-from bookshop_ingest.records import to_records
 from bookshop_ingest.sources.api import exports
 from bookshop_ingest.sources.api.client import Client
 from bookshop_ingest.sources.api.exports import Ticket

@@ -7,13 +7,13 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from bookshop_ingest.batches import Batch, ReadContext, Source
-from bookshop_ingest.deliveries import Content, Offer, digest_of
-from bookshop_ingest.errors import room_on_disk
+from bookshop_ingest.cells.batches import Batch, ReadContext, Source
+from bookshop_ingest.cells.deliveries import Content, Offer, digest_of
+from bookshop_ingest.common.errors import room_on_disk
+from bookshop_ingest.common.limits import MIB
+from bookshop_ingest.common.options import Options
 from bookshop_ingest.feeds.downloads import Downloads
 from bookshop_ingest.feeds.listing import Scope
-from bookshop_ingest.limits import MIB
-from bookshop_ingest.options import Options
 from bookshop_ingest.sources.files.name_values import NameValues, could_fill
 from bookshop_ingest.sources.files.parts import FileParts
 from bookshop_ingest.sources.files.patterns import folder_values

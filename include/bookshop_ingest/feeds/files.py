@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 
-from bookshop_ingest.batches import Source
+from bookshop_ingest.cells.batches import Source
+from bookshop_ingest.cells.deliveries import Offer
+from bookshop_ingest.common.errors import DiskFull, LoadError, NotFound, Outage, Refusal
+from bookshop_ingest.common.receipt import Receipt
 from bookshop_ingest.contract.mapping import Mapper
-from bookshop_ingest.deliveries import Offer
-from bookshop_ingest.errors import DiskFull, LoadError, NotFound, Outage, Refusal
 from bookshop_ingest.feeds.downloads import SMALL_BYTES
 from bookshop_ingest.feeds.fetching import Fetcher
 from bookshop_ingest.feeds.listing import Folder, Scope, group_in_folders
@@ -27,7 +28,6 @@ from bookshop_ingest.load.together import Together
 from bookshop_ingest.postgres.ledger import feeds
 from bookshop_ingest.postgres.ledger.deliveries import State
 from bookshop_ingest.postgres.ledger.entries import Feed
-from bookshop_ingest.receipt import Receipt
 from bookshop_ingest.sources.files.patterns import Pattern
 from bookshop_ingest.sources.files.stores import Store, StoredFile
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
-from bookshop_ingest.errors import Refusal
-from bookshop_ingest.file_names import ends_with_date, file_name
+from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.common.file_names import ends_with_date, file_name
 from bookshop_ingest.sources.files.patterns import Pattern
 from bookshop_ingest.sources.files.stores import StoredFile
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 
-from bookshop_ingest.batches import Batch
-from bookshop_ingest.column_types import INTEGER_TYPES
+from bookshop_ingest.cells.batches import Batch
+from bookshop_ingest.cells.column_types import INTEGER_TYPES
+from bookshop_ingest.common.errors import Refusal, TableReset
 from bookshop_ingest.contract.mapping import Mapper, Plan, is_versioned_by_time, keyless, version_column
 from bookshop_ingest.contract.rows import RowChecker
 from bookshop_ingest.contract.versions import VersionWatch
-from bookshop_ingest.errors import Refusal, TableReset
 from bookshop_ingest.load.modes import Changes, FullRead, Merge, Mode, NotNew
 from bookshop_ingest.load.progress import Progress
 from bookshop_ingest.load.run import FeedRun

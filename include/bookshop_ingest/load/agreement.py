@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, takewhile
 
+from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.contract.table import LOAD_ID, Table
-from bookshop_ingest.errors import Refusal
 from bookshop_ingest.postgres import witnesses
 from bookshop_ingest.postgres.database import Connection
 from bookshop_ingest.postgres.ledger import loads, tables

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from bookshop_ingest.cells.deliveries import Part
+from bookshop_ingest.common.errors import Doubt, Guard, Refusal
+from bookshop_ingest.common.file_names import hold_different_dates, lie_side_by_side
 from bookshop_ingest.contract.table import LOAD_ID
-from bookshop_ingest.deliveries import Part
-from bookshop_ingest.errors import Doubt, Guard, Refusal
-from bookshop_ingest.file_names import hold_different_dates, lie_side_by_side
 from bookshop_ingest.load.history import Arrival, FileHistory
 from bookshop_ingest.load.modes import Append, NotNew
 from bookshop_ingest.postgres.ledger.deliveries import STANDING, Deliveries, KnownDelivery, KnownFile, KnownPart, State

@@ -14,7 +14,11 @@ from typing import Any
 
 import psycopg
 
-from bookshop_ingest.batches import Batch, FormatRules, Source
+from bookshop_ingest.cells.batches import Batch, FormatRules, Source
+from bookshop_ingest.common.errors import Doubt, LoadError, Outage, Refusal, room_on_disk
+from bookshop_ingest.common.options import Options
+from bookshop_ingest.common.pipeline import Spool
+from bookshop_ingest.common.receipt import COUNTS, Receipt
 from bookshop_ingest.contract.children import ChildRows
 from bookshop_ingest.contract.deletions import with_deletions
 from bookshop_ingest.contract.mapping import Mapper, Plan, keyless
@@ -22,20 +26,16 @@ from bookshop_ingest.contract.rejects import Rejects
 from bookshop_ingest.contract.rows import Accepted, RowChecker
 from bookshop_ingest.contract.values.columns import Converters
 from bookshop_ingest.contract.values.conventions import Reread
-from bookshop_ingest.errors import Doubt, LoadError, Outage, Refusal, room_on_disk
 from bookshop_ingest.load.modes import Changes, Mode, NotNew, NotYet
 from bookshop_ingest.load.progress import Progress
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.load.silence import check_size
 from bookshop_ingest.load.writer import Writer
-from bookshop_ingest.options import Options
-from bookshop_ingest.pipeline import Spool
 from bookshop_ingest.postgres import witnesses
 from bookshop_ingest.postgres.database import Connection, translated_errors
 from bookshop_ingest.postgres.ledger import feeds, loads, rejects, verdicts
 from bookshop_ingest.postgres.stage import STAGE, Stage
 from bookshop_ingest.postgres.witnesses import Witness
-from bookshop_ingest.receipt import COUNTS, Receipt
 
 log = logging.getLogger(__name__)
 

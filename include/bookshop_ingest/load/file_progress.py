@@ -8,13 +8,13 @@ from datetime import datetime
 from functools import cached_property, partial
 from typing import Any
 
-from bookshop_ingest.batches import Batch, ReadContext, matches
-from bookshop_ingest.column_types import TIME_TYPES
+from bookshop_ingest.cells.batches import Batch, ReadContext, matches
+from bookshop_ingest.cells.column_types import TIME_TYPES
+from bookshop_ingest.cells.deliveries import Content
+from bookshop_ingest.common.errors import Guard, Refusal
 from bookshop_ingest.contract.mapping import Mapper, Plan, keyless
 from bookshop_ingest.contract.rows import RowChecker
 from bookshop_ingest.contract.values.conventions import Reread
-from bookshop_ingest.deliveries import Content
-from bookshop_ingest.errors import Guard, Refusal
 from bookshop_ingest.load.appending import AppendDecision, Copy, doubtful_repeat, unknown_sheet
 from bookshop_ingest.load.history import Arrival, FileHistory
 from bookshop_ingest.load.modes import AlreadyInTable, Changes, Merge, Mode, NotNew, Snapshot

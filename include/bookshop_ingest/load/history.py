@@ -10,10 +10,10 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from bookshop_ingest.deliveries import Content, Offer
-from bookshop_ingest.errors import DiskFull, Refusal
-from bookshop_ingest.file_names import are_numbered_apart, file_name
-from bookshop_ingest.limits import MIB
+from bookshop_ingest.cells.deliveries import Content, Offer
+from bookshop_ingest.common.errors import DiskFull, Refusal
+from bookshop_ingest.common.file_names import are_numbered_apart, file_name
+from bookshop_ingest.common.limits import MIB
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.postgres.ledger import loads
 from bookshop_ingest.postgres.ledger.deliveries import (

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import ClassVar
 
-from bookshop_ingest.batches import Batch
+from bookshop_ingest.cells.batches import Batch
+from bookshop_ingest.common.errors import Doubt, Guard, Refusal
 from bookshop_ingest.contract.table import LOAD_ID
-from bookshop_ingest.errors import Doubt, Guard, Refusal
 from bookshop_ingest.load.writer import Writer
 from bookshop_ingest.postgres.ledger.deliveries import AppendedRows
 from bookshop_ingest.postgres.stage import OTHER_STAGE, Precedence, Stage, Written

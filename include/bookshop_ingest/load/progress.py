@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import Any
 
-from bookshop_ingest.batches import Batch
+from bookshop_ingest.cells.batches import Batch
 from bookshop_ingest.contract.mapping import Mapper, Plan
 from bookshop_ingest.contract.rows import RowChecker
 from bookshop_ingest.load.modes import Changes, Mode, NotNew

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bookshop_ingest.batches import Batch, Cells, FormatRules, Source
+from bookshop_ingest.cells.batches import Batch, Cells, FormatRules, Source
+from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.common.pipeline import Spool
 from bookshop_ingest.contract.mapping import Mapper, Plan
 from bookshop_ingest.contract.rows import RowChecker
 from bookshop_ingest.contract.table import LOAD_ID
-from bookshop_ingest.errors import Refusal
 from bookshop_ingest.load.attempt import Load
 from bookshop_ingest.load.history import FileHistory
 from bookshop_ingest.load.modes import Append, Changes, Merge, Mode, NotNew, NotYet
 from bookshop_ingest.load.ordering import merge_in_order
 from bookshop_ingest.load.progress import Progress
 from bookshop_ingest.load.run import FeedRun
-from bookshop_ingest.pipeline import Spool
 from bookshop_ingest.postgres.database import Connection, translated_errors
 from bookshop_ingest.postgres.ledger import loads, rejects
 from bookshop_ingest.postgres.ledger.deliveries import Deliveries

@@ -10,14 +10,15 @@ from pathlib import Path
 
 import psycopg
 
+from bookshop_ingest.cells.deliveries import digest_of
+from bookshop_ingest.common.errors import LoadError, Outage, Refusal
+from bookshop_ingest.common.masking import mask_secrets
+from bookshop_ingest.common.options import Options
+from bookshop_ingest.common.pipeline import sparing_collections
+from bookshop_ingest.common.receipt import Receipt, combine
 from bookshop_ingest.contract.children import ChildTable
 from bookshop_ingest.contract.table import Table
-from bookshop_ingest.deliveries import digest_of
-from bookshop_ingest.errors import LoadError, Outage, Refusal
 from bookshop_ingest.load.agreement import look_closer
-from bookshop_ingest.masking import mask_secrets
-from bookshop_ingest.options import Options
-from bookshop_ingest.pipeline import sparing_collections
 from bookshop_ingest.postgres import ddl, witnesses
 from bookshop_ingest.postgres.catalogue import foreign_key, hold_definition, is_empty, read_table
 from bookshop_ingest.postgres.database import Connection, Warehouse, locked_transaction, translated_errors
@@ -28,7 +29,6 @@ from bookshop_ingest.postgres.ledger.verdicts import Verdict
 from bookshop_ingest.postgres.stage import FallingVersions
 from bookshop_ingest.postgres.table_files import prepare_table
 from bookshop_ingest.postgres.witnesses import TableState
-from bookshop_ingest.receipt import Receipt, combine
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from datetime import UTC, datetime
 
-from bookshop_ingest.batches import ReadContext
-from bookshop_ingest.errors import Doubt, Guard, Refusal
+from bookshop_ingest.cells.batches import ReadContext
+from bookshop_ingest.common.errors import Doubt, Guard, Refusal
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.postgres.database import Connection
 from bookshop_ingest.postgres.ledger import feeds, loads

@@ -13,9 +13,10 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from bookshop_ingest.batches import Batch, Source
+from bookshop_ingest.cells.batches import Batch, Source
+from bookshop_ingest.common.errors import LoadError, Refusal
+from bookshop_ingest.common.receipt import Receipt
 from bookshop_ingest.contract.rows import RowChecker
-from bookshop_ingest.errors import LoadError, Refusal
 from bookshop_ingest.load.attempt import Load
 from bookshop_ingest.load.file_progress import FileProgress
 from bookshop_ingest.load.history import Arrival, FileHistory
@@ -27,7 +28,6 @@ from bookshop_ingest.postgres.joint_stage import Outcome, has_faults, write_each
 from bookshop_ingest.postgres.ledger import loads, rejects
 from bookshop_ingest.postgres.ledger.deliveries import Deliveries
 from bookshop_ingest.postgres.stage import ROW, STAGE, Stage, create_stage
-from bookshop_ingest.receipt import Receipt
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 
 import psycopg
 
+from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.contract.table import LOAD_ID, Table
-from bookshop_ingest.errors import Refusal
 from bookshop_ingest.postgres import witnesses
 from bookshop_ingest.postgres.catalogue import foreign_key, hold_definition, read_table
 from bookshop_ingest.postgres.database import Connection, Warehouse, locked_transaction, translated_errors

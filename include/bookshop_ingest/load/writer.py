@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from bookshop_ingest.batches import Batch, RawRow
+from bookshop_ingest.cells.batches import Batch, RawRow
+from bookshop_ingest.common.pipeline import read_ahead
 from bookshop_ingest.contract.children import ChildRows
 from bookshop_ingest.contract.rejects import Reject
 from bookshop_ingest.contract.rows import Accepted, RowChecker
 from bookshop_ingest.contract.table import LOAD_ID, Column
-from bookshop_ingest.pipeline import read_ahead
 from bookshop_ingest.postgres import wire
 from bookshop_ingest.postgres.child_stage import ChildStage
 from bookshop_ingest.postgres.copying import check_constraints, copy_rows

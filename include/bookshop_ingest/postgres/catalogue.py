@@ -8,8 +8,8 @@ from typing import Any
 
 from psycopg.rows import namedtuple_row
 
+from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.contract.table import Column, ColumnType, Constraint, Table
-from bookshop_ingest.errors import Refusal
 from bookshop_ingest.postgres.database import Connection
 from bookshop_ingest.postgres.identifiers import quote, spellings
 

@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 import pyarrow as pa
 
-from bookshop_ingest.pipeline import read_ahead
+from bookshop_ingest.common.pipeline import read_ahead
 from bookshop_ingest.postgres import wire
 from bookshop_ingest.postgres.database import Connection, drain
 from bookshop_ingest.postgres.identifiers import quote

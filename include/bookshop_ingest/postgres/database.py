@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import psycopg
 from psycopg import sql
 
-from bookshop_ingest.errors import LoadError, Outage, Refusal
+from bookshop_ingest.common.errors import LoadError, Outage, Refusal
 
 Connection: TypeAlias = psycopg.Connection[tuple[Any, ...]]
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from bookshop_ingest.errors import Refusal, listed
+from bookshop_ingest.common.errors import Refusal, listed
 from bookshop_ingest.postgres.identifiers import unquote
 
 _LETTER = r"[A-Za-z_\x80-\U0010ffff]"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.common.errors import Refusal
 
 _PART = r'"(?:[^"]|"")+"|[^.]+'
 _NAME = re.compile(rf"(?:({_PART})\.)?({_PART})", re.DOTALL)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import psycopg
 
+from bookshop_ingest.common.errors import Refusal, shown
+from bookshop_ingest.common.limits import ROWS_PER_PART
 from bookshop_ingest.contract.table import Column, Table
-from bookshop_ingest.errors import Refusal, shown
-from bookshop_ingest.limits import ROWS_PER_PART
 from bookshop_ingest.postgres import wire
 from bookshop_ingest.postgres.database import Connection, refused_value
 from bookshop_ingest.postgres.identifiers import quote

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bookshop_ingest.batches import text_bytes
-from bookshop_ingest.column_types import INTEGER_TYPES, TIME_TYPES
+from bookshop_ingest.cells.batches import text_bytes
+from bookshop_ingest.cells.column_types import INTEGER_TYPES, TIME_TYPES
+from bookshop_ingest.common.pipeline import Spool
 from bookshop_ingest.contract.table import Column
-from bookshop_ingest.pipeline import Spool
 
 _BUCKET_BITS = 4
 _HASHED_BYTES = 256

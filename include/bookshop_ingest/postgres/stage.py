@@ -15,7 +15,7 @@ from typing import Any, Protocol
 import psycopg
 from psycopg import sql
 
-from bookshop_ingest.column_types import TEXT_TYPES
+from bookshop_ingest.cells.column_types import TEXT_TYPES
 from bookshop_ingest.contract.mapping import GONE
 from bookshop_ingest.contract.table import DELETED_AT, EXTRA, LOAD_ID, Column, Constraint, Table
 from bookshop_ingest.postgres import wire

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import date, timedelta
 from typing import Any, TypeAlias
 
-from bookshop_ingest.errors import Outage, Refusal
+from bookshop_ingest.common.errors import Outage, Refusal
 from bookshop_ingest.postgres.database import is_login_refused, sql_state
 from bookshop_ingest.postgres.identifiers import quote, spellings
 

@@ -9,9 +9,9 @@ import msgspec
 import psycopg
 from psycopg.types.json import Jsonb
 
+from bookshop_ingest.common.errors import Outage
+from bookshop_ingest.common.limits import MIB
 from bookshop_ingest.contract.table import Table
-from bookshop_ingest.errors import Outage
-from bookshop_ingest.limits import MIB
 from bookshop_ingest.postgres import shapes, views, witnesses
 from bookshop_ingest.postgres.catalogue import find_table, read_table
 from bookshop_ingest.postgres.database import Connection, locked_transaction, translated_errors

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from bookshop_ingest.batches import mask, present, text_bytes
+from bookshop_ingest.cells.batches import mask, present, text_bytes
 
 HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 TRAILER = b"\xff\xff"

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from psycopg.rows import dict_row
 
-from bookshop_ingest.limits import ROWS_PER_PART
+from bookshop_ingest.common.limits import ROWS_PER_PART
 from bookshop_ingest.postgres.database import Connection
 from bookshop_ingest.postgres.ledger.status import MOST_COUNTED
 

@@ -7,8 +7,8 @@ from typing import Literal
 
 from psycopg import DataError, errors
 
+from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.contract.table import LOAD_ID, Table
-from bookshop_ingest.errors import Refusal
 from bookshop_ingest.postgres.catalogue import read_table
 from bookshop_ingest.postgres.identifiers import quote
 from bookshop_plugins.page.queries import LONGEST_VALUE, Ledger, Row

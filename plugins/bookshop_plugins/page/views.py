@@ -12,8 +12,8 @@ from fastapi.responses import Response, StreamingResponse
 from pydantic import BeforeValidator
 from starlette.background import BackgroundTask
 
-from bookshop_ingest.errors import Refusal
-from bookshop_ingest.limits import MIB
+from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.common.limits import MIB
 from bookshop_ingest.postgres.catalogue import read_table
 from bookshop_ingest.postgres.ledger.reject_report import rejects_csv
 from bookshop_plugins import task_records

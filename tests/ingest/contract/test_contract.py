@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.postgres import shapes
 from bookshop_ingest.postgres.ddl import parse_ddl
 from tests.support.database import counts

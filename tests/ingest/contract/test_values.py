@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from stdnum import isbn
 
-from bookshop_ingest.json_text import decode_json
+from bookshop_ingest.cells.json_text import decode_json
 from tests.support.database import counts
 from tests.support.files import as_csv, as_parquet
 

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bookshop_ingest.errors import Outage, Refusal
-from bookshop_ingest.json_text import decode_json
-from bookshop_ingest.pipeline import read_ahead
+from bookshop_ingest.cells.json_text import decode_json
+from bookshop_ingest.common.errors import Outage, Refusal
+from bookshop_ingest.common.pipeline import read_ahead
 from bookshop_local.standin.web import Response, json_response
 from tests.support.database import counts
 from tests.support.shop import ITEMS, START, item

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.common.errors import Refusal
 from tests.support.files import as_zip
 
 KEYED = "sku text primary key, qty integer"

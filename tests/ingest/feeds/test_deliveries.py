@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from bookshop_ingest.errors import DiskFull, Outage, Refusal
-from bookshop_ingest.file_names import hold_different_dates
+from bookshop_ingest.common.errors import DiskFull, Outage, Refusal
+from bookshop_ingest.common.file_names import hold_different_dates
 from bookshop_ingest.postgres.ledger.entries import Task
 from bookshop_ingest.sources.files.s3 import Bucket
 from bookshop_ingest.sources.files.shelf import Shelf

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from bookshop_ingest.errors import Outage, Refusal
+from bookshop_ingest.common.errors import Outage, Refusal
 from bookshop_ingest.sources.files.s3 import Bucket
 from tests.support.database import counts
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.postgres.ledger import status
 from bookshop_ingest.postgres.ledger.entries import Task
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bookshop_ingest.errors import LoadError, Refusal
+from bookshop_ingest.common.errors import LoadError, Refusal
 from bookshop_local.standin.web import Response, json_response
 from tests.support.shop import ITEMS, START, item
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.postgres.ddl import parse_ddl
 from tests.support.database import Database, counts
 from tests.support.files import as_csv

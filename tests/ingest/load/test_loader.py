@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from bookshop_ingest.errors import Outage, Refusal
+from bookshop_ingest.common.errors import Outage, Refusal
 from bookshop_ingest.feeds.files import load_file
 from bookshop_ingest.postgres.ddl import parse_ddl
 from bookshop_ingest.postgres.ledger import schema

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bookshop_ingest.errors import Outage, Refusal
+from bookshop_ingest.common.errors import Outage, Refusal
 from bookshop_ingest.load.together import Together
 from bookshop_ingest.postgres.repeats import KeyHashes
 from bookshop_ingest.sources.files.s3 import Bucket

@@ -11,17 +11,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bookshop_ingest import limits
-from bookshop_ingest.batches import Cells, FormatRules, ReadContext, Rows, Source, mask, text_bytes, without
-from bookshop_ingest.column_types import TEXT_TYPES
+from bookshop_ingest.cells.batches import Cells, FormatRules, ReadContext, Rows, Source, mask, text_bytes, without
+from bookshop_ingest.cells.column_types import TEXT_TYPES
+from bookshop_ingest.common import limits
+from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.common.options import Options
 from bookshop_ingest.contract.table import Column, ColumnType
 from bookshop_ingest.contract.values import documents, numbers, text, times
 from bookshop_ingest.contract.values.conventions import Convention
 from bookshop_ingest.contract.values.converted import Converted, Converter
 from bookshop_ingest.contract.values.dates import ORDERS
 from bookshop_ingest.contract.values.isbn import to_isbn
-from bookshop_ingest.errors import Refusal
-from bookshop_ingest.options import Options
 
 _INTEGERS = {"int2": pa.int16(), "int4": pa.int32(), "int8": pa.int64()}
 _FLOATS = {"float4": pa.float32(), "float8": pa.float64()}

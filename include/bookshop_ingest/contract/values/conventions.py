@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from bookshop_ingest.batches import Mask, Rows, Source
-from bookshop_ingest.errors import Refusal, shown
+from bookshop_ingest.cells.batches import Mask, Rows, Source
+from bookshop_ingest.common.errors import Refusal, shown
 
 SAMPLE_VALUES = 10_000
 

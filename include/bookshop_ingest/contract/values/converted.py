@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from bookshop_ingest.batches import Cells, Mask, Rows, without
+from bookshop_ingest.cells.batches import Cells, Mask, Rows, without
 
 ROUNDED = "is in exponent notation, so Excel has rounded it; save such numbers as text"
 

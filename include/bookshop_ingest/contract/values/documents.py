@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bookshop_ingest.batches import Cells, ReadContext, Rows, mask, present, text_bytes, without
+from bookshop_ingest.cells.batches import Cells, ReadContext, Rows, mask, present, text_bytes, without
+from bookshop_ingest.cells.json_text import decode_json, encode_json, is_too_deep, too_deep
+from bookshop_ingest.cells.records import to_cells
 from bookshop_ingest.contract.values.converted import BadValue, Converted, Converter, each_distinct
-from bookshop_ingest.json_text import decode_json, encode_json, is_too_deep, too_deep
-from bookshop_ingest.records import to_cells
 
 # Escapes are matched from the left, so that the text `\\u0000` is left alone.
 _ESCAPED_NUL = re.compile(r"(\\\\)|\\u0000")

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bookshop_ingest.batches import Cells, Rows, mask, matches, present, text_bytes, without
+from bookshop_ingest.cells.batches import Cells, Rows, mask, matches, present, text_bytes, without
 from bookshop_ingest.contract.values.converted import Converted
 
 _WEIGHTS_13 = np.array([1, 3] * 6, np.int32)

@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bookshop_ingest import limits
-from bookshop_ingest.batches import Cells, FormatRules, Mask, ReadContext, Rows, mask, matches, present, without
+from bookshop_ingest.cells.batches import Cells, FormatRules, Mask, ReadContext, Rows, mask, matches, present, without
+from bookshop_ingest.common import limits
+from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.contract.values.conventions import Convention
 from bookshop_ingest.contract.values.converted import ROUNDED, BadValue, Converted, each_distinct
-from bookshop_ingest.errors import Refusal
 
 # A spreadsheet shortens a whole number to an exponent only once it has more digits than this.
 _SHORTEST_ROUNDED = 7

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bookshop_ingest.batches import Cells, Rows, mask, matches, present
+from bookshop_ingest.cells.batches import Cells, Rows, mask, matches, present
+from bookshop_ingest.cells.paths import BOOLEANS
 from bookshop_ingest.contract.values.converted import ROUNDED, Converted
-from bookshop_ingest.paths import BOOLEANS
 
 
 def to_text(cells: Cells, rows: Rows, *, length: int | None = None) -> Converted:

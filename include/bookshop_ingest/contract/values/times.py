@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bookshop_ingest.batches import Cells, FormatRules, ReadContext, Rows, mask, matches, present, without
+from bookshop_ingest.cells.batches import Cells, FormatRules, ReadContext, Rows, mask, matches, present, without
 from bookshop_ingest.contract.values.conventions import Convention
 from bookshop_ingest.contract.values.converted import BadValue, Converted, each_distinct
 from bookshop_ingest.contract.values.dates import (

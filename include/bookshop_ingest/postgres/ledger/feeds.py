@@ -10,9 +10,9 @@ from datetime import datetime, timedelta
 from psycopg.rows import class_row
 from psycopg.types.json import Jsonb
 
+from bookshop_ingest.common.receipt import COUNTS, Receipt
 from bookshop_ingest.postgres.database import Connection
 from bookshop_ingest.postgres.ledger.entries import Feed, Task
-from bookshop_ingest.receipt import COUNTS, Receipt
 
 _MOST_NAMES = 2_000
 _SAME_TASK = "(dag_id, run_id, task_id, map_index) = (%(dag_id)s, %(run_id)s, %(task_id)s, %(map_index)s)"

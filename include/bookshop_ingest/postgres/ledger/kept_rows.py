@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from psycopg import sql
 
+from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.contract.table import DELETED_AT, LOAD_ID, Column, Table
-from bookshop_ingest.errors import Refusal
 from bookshop_ingest.postgres.database import Connection
 from bookshop_ingest.postgres.identifiers import quote
 

@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.contract.rejects import STOPPED_NOTE
-from bookshop_ingest.errors import Refusal
 from bookshop_ingest.postgres.database import Connection
 from bookshop_ingest.postgres.ledger import schema
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from psycopg.rows import class_row
 
-from bookshop_ingest.batches import RawRow
+from bookshop_ingest.cells.batches import RawRow
+from bookshop_ingest.common.limits import ROWS_PER_PART
 from bookshop_ingest.contract.rejects import Rejects
-from bookshop_ingest.limits import ROWS_PER_PART
 from bookshop_ingest.postgres.database import Connection
 
 _ROWS_AT_ONCE = 5_000

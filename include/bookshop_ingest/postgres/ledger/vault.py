@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import msgspec
 from cryptography.fernet import Fernet
 
+from bookshop_ingest.common.tokens import Tokens
 from bookshop_ingest.postgres.database import Warehouse, locked_transaction, translated_errors
 from bookshop_ingest.postgres.ledger import schema
-from bookshop_ingest.tokens import Tokens
 
 
 @dataclass(frozen=True)

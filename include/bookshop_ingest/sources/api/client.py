@@ -15,11 +15,11 @@ import httpx
 import msgspec
 import tenacity
 
-from bookshop_ingest import limits
-from bookshop_ingest.errors import Outage, Refusal, shown
-from bookshop_ingest.json_text import decode_as_sent, encode_json, too_deep
-from bookshop_ingest.masking import mask_secrets
-from bookshop_ingest.paths import search
+from bookshop_ingest.cells.json_text import decode_as_sent, encode_json, too_deep
+from bookshop_ingest.cells.paths import search
+from bookshop_ingest.common import limits
+from bookshop_ingest.common.errors import Outage, Refusal, shown
+from bookshop_ingest.common.masking import mask_secrets
 from bookshop_ingest.sources.api.auth import Auth
 from bookshop_ingest.sources.api.failures import (
     DENIED,

@@ -11,7 +11,7 @@ from dataclasses import replace
 import httpx
 import tenacity
 
-from bookshop_ingest.errors import Outage, Refusal
+from bookshop_ingest.common.errors import Outage, Refusal
 from bookshop_ingest.sources.api import exports
 from bookshop_ingest.sources.api.client import BACKOFF, LONGEST_RETRY_AFTER, Reply, Requests
 from bookshop_ingest.sources.api.failures import DENIED, THROTTLED, HttpRefusal, Transient, network_errors, ssl_context

@@ -11,7 +11,7 @@ from ssl import SSLContext
 
 import httpx
 
-from bookshop_ingest.errors import Outage, Refusal
+from bookshop_ingest.common.errors import Outage, Refusal
 
 DENIED = (401, 403)
 THROTTLED = 429

@@ -11,8 +11,8 @@ from urllib.parse import quote
 
 import httpx
 
-from bookshop_ingest.errors import Refusal
-from bookshop_ingest.json_text import encode_json
+from bookshop_ingest.cells.json_text import encode_json
+from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.sources.api.settings import Api
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

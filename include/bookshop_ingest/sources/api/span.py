@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.common.errors import Refusal
 
 
 @dataclass(frozen=True)

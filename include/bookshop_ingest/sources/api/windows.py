@@ -15,8 +15,8 @@ from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any
 
-from bookshop_ingest.errors import Refusal
-from bookshop_ingest.pipeline import read_ahead
+from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.common.pipeline import read_ahead
 from bookshop_ingest.sources.api.failures import HttpRefusal
 from bookshop_ingest.sources.api.paging.pager import Pager, PositionPager, TooManyResults, fingerprint
 from bookshop_ingest.sources.api.paging.pages import Page

@@ -21,10 +21,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from bookshop_ingest import limits
-from bookshop_ingest.batches import Batch, BrokenRow, Cells, FormatRules, ReadContext, matches, text_bytes
-from bookshop_ingest.errors import NoTable, Refusal, row_too_long
-from bookshop_ingest.options import Options
+from bookshop_ingest.cells.batches import Batch, BrokenRow, Cells, FormatRules, ReadContext, matches, text_bytes
+from bookshop_ingest.common import limits
+from bookshop_ingest.common.errors import NoTable, Refusal, row_too_long
+from bookshop_ingest.common.options import Options
 from bookshop_ingest.sources.files.header import Header, best_header, check_surroundings, column_names
 
 _SEPARATORS = ",;\t|"

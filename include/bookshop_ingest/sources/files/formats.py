@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from bookshop_ingest import limits
-from bookshop_ingest.batches import RECORDS_IN_A_FILE, Batch, ReadContext
-from bookshop_ingest.errors import NoTable, shown
-from bookshop_ingest.json_text import as_json_record
-from bookshop_ingest.options import Options
-from bookshop_ingest.records import numbered_batches
+from bookshop_ingest.cells.batches import RECORDS_IN_A_FILE, Batch, ReadContext
+from bookshop_ingest.cells.json_text import as_json_record
+from bookshop_ingest.cells.records import numbered_batches
+from bookshop_ingest.common import limits
+from bookshop_ingest.common.errors import NoTable, shown
+from bookshop_ingest.common.options import Options
 from bookshop_ingest.sources.files.delimited import read_delimited
 from bookshop_ingest.sources.files.json_documents import is_json_lines, read_json_document
 from bookshop_ingest.sources.files.json_lines import read_json_lines

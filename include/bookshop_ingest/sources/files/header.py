@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from bookshop_ingest import limits
-from bookshop_ingest.batches import ReadContext
-from bookshop_ingest.errors import EmptyFile, NoTable, Refusal, listed
-from bookshop_ingest.names import normalise
+from bookshop_ingest.cells.batches import ReadContext
+from bookshop_ingest.cells.names import normalise
+from bookshop_ingest.common import limits
+from bookshop_ingest.common.errors import EmptyFile, NoTable, Refusal, listed
 
 _LONGEST_NAME = 200
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from bookshop_ingest import limits
-from bookshop_ingest.batches import RECORDS_IN_A_FILE, Batch, ReadContext
-from bookshop_ingest.errors import Refusal, listed, row_too_long
-from bookshop_ingest.json_text import decode_as_sent, too_deep
-from bookshop_ingest.records import numbered_batches
+from bookshop_ingest.cells.batches import RECORDS_IN_A_FILE, Batch, ReadContext
+from bookshop_ingest.cells.json_text import decode_as_sent, too_deep
+from bookshop_ingest.cells.records import numbered_batches
+from bookshop_ingest.common import limits
+from bookshop_ingest.common.errors import Refusal, listed, row_too_long
 
 _STEPS = np.zeros(256, np.int8)
 _STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1

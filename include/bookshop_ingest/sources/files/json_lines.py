@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bookshop_ingest import limits
-from bookshop_ingest.batches import RECORDS_IN_A_FILE, Batch, ReadContext
-from bookshop_ingest.errors import EmptyFile, Refusal, row_too_long, shown
-from bookshop_ingest.json_text import decode_as_sent, too_deep
-from bookshop_ingest.records import to_batches
+from bookshop_ingest.cells.batches import RECORDS_IN_A_FILE, Batch, ReadContext
+from bookshop_ingest.cells.json_text import decode_as_sent, too_deep
+from bookshop_ingest.cells.records import to_batches
+from bookshop_ingest.common import limits
+from bookshop_ingest.common.errors import EmptyFile, Refusal, row_too_long, shown
 
 _LINE_END = re.compile(r"\r\n?")
 

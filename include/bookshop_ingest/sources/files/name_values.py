@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
-from bookshop_ingest.batches import Batch, Cells, ReadContext
-from bookshop_ingest.column_types import INTEGER_TYPES, TIME_TYPES
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.cells.batches import Batch, Cells, ReadContext
+from bookshop_ingest.cells.column_types import INTEGER_TYPES, TIME_TYPES
+from bookshop_ingest.common.errors import Refusal
 
 _MONTH = re.compile(r"((?:19|20)\d\d)[-_.]?(0[1-9]|1[0-2])")
 _DAY = re.compile(r"(\d{1,4})_(\d\d)_(\d{1,4})")

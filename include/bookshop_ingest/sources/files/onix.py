@@ -9,10 +9,10 @@ from typing import IO, Any
 import numpy as np
 from lxml import etree
 
-from bookshop_ingest import limits
-from bookshop_ingest.batches import Batch, Cells, FormatRules, ReadContext
-from bookshop_ingest.errors import Refusal, row_too_long
-from bookshop_ingest.records import chunks_by_size, to_batches
+from bookshop_ingest.cells.batches import Batch, Cells, FormatRules, ReadContext
+from bookshop_ingest.cells.records import chunks_by_size, to_batches
+from bookshop_ingest.common import limits
+from bookshop_ingest.common.errors import Refusal, row_too_long
 from bookshop_ingest.sources.files.onix_products import FIELDS, NOTIFICATION, Element, Products
 
 _RULES = FormatRules(has_header=False, later_wins=True, absent_is_unchanged=True, has_fixed_fields=True)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, TypeAlias
 
-from bookshop_ingest.batches import ReadContext
+from bookshop_ingest.cells.batches import ReadContext
 
 Element: TypeAlias = Any
 # An element's children that matter here, by their reference names.

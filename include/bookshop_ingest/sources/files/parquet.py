@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from bookshop_ingest import limits
-from bookshop_ingest.batches import Batch, Cells, ReadContext, Rows, mask, present
-from bookshop_ingest.errors import EmptyFile, Refusal, row_too_long, shown
-from bookshop_ingest.json_text import as_json_value
-from bookshop_ingest.records import dig, to_cells
+from bookshop_ingest.cells.batches import Batch, Cells, ReadContext, Rows, mask, present
+from bookshop_ingest.cells.json_text import as_json_value
+from bookshop_ingest.cells.records import dig, to_cells
+from bookshop_ingest.common import limits
+from bookshop_ingest.common.errors import EmptyFile, Refusal, row_too_long, shown
 from bookshop_ingest.sources.files.header import Header, column_names
 from bookshop_ingest.sources.files.shelf import Opener
 

@@ -12,10 +12,10 @@ from functools import lru_cache, partial
 from gzip import BadGzipFile
 from typing import TYPE_CHECKING
 
-from bookshop_ingest.batches import Batch, ReadContext, matches
-from bookshop_ingest.deliveries import Content, Part, digest_of
-from bookshop_ingest.errors import LoadError, NoTable, Refusal, listed, room_on_disk
-from bookshop_ingest.options import Options
+from bookshop_ingest.cells.batches import Batch, ReadContext, matches
+from bookshop_ingest.cells.deliveries import Content, Part, digest_of
+from bookshop_ingest.common.errors import LoadError, NoTable, Refusal, listed, room_on_disk
+from bookshop_ingest.common.options import Options
 from bookshop_ingest.sources.files.formats import read_member
 from bookshop_ingest.sources.files.name_values import NameValues, could_fill
 from bookshop_ingest.sources.files.patterns import Pattern, folder_values

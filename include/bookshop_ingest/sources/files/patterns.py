@@ -10,8 +10,8 @@ from functools import cached_property
 from itertools import islice
 from urllib.parse import unquote
 
-from bookshop_ingest.errors import Refusal, listed, shown
-from bookshop_ingest.file_names import file_name
+from bookshop_ingest.common.errors import Refusal, listed, shown
+from bookshop_ingest.common.file_names import file_name
 
 _PLACEHOLDER = re.compile(r"\{([^\W\d]\w*)\}")
 _TOKEN = re.compile(rf"{_PLACEHOLDER.pattern}|\[!?\]?[^\]]*\]|.", re.DOTALL)

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bookshop_ingest.batches import Batch, Mask, ReadContext, mask, matches
-from bookshop_ingest.errors import Refusal
-from bookshop_ingest.names import normalise
-from bookshop_ingest.options import Options
+from bookshop_ingest.cells.batches import Batch, Mask, ReadContext, mask, matches
+from bookshop_ingest.cells.names import normalise
+from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.common.options import Options
 from bookshop_ingest.sources.files.patterns import Pattern
 from bookshop_ingest.sources.files.totals import without_totals
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from bookshop_ingest.errors import Outage, Refusal
-from bookshop_ingest.limits import MIB
+from bookshop_ingest.common.errors import Outage, Refusal
+from bookshop_ingest.common.limits import MIB
 from bookshop_ingest.sources.files.stores import StoredFile
 
 _TRANSIENT_CODES = ("PreconditionFailed", "RequestTimeout", "SlowDown", "ExpiredToken")

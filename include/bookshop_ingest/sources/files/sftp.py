@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 
 import paramiko
 
-from bookshop_ingest.errors import NotFound, Outage, Refusal
-from bookshop_ingest.limits import MIB
+from bookshop_ingest.common.errors import NotFound, Outage, Refusal
+from bookshop_ingest.common.limits import MIB
 from bookshop_ingest.sources.files.stores import StoredFile
 
 # An upload shows under its final name while it is still being written.

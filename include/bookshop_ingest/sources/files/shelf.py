@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any, TypeAlias
 
-from bookshop_ingest.errors import Outage, room_on_disk
-from bookshop_ingest.limits import MIB
+from bookshop_ingest.common.errors import Outage, room_on_disk
+from bookshop_ingest.common.limits import MIB
 
 # Gives a new stream from the start of some content, at each call.
 Opener: TypeAlias = Callable[[], IO[bytes]]

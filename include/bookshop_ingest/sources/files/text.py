@@ -9,9 +9,9 @@ from typing import IO
 
 import numpy as np
 
-from bookshop_ingest import limits
-from bookshop_ingest.batches import ReadContext
-from bookshop_ingest.errors import Refusal, row_too_long, shown
+from bookshop_ingest.cells.batches import ReadContext
+from bookshop_ingest.common import limits
+from bookshop_ingest.common.errors import Refusal, row_too_long, shown
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16")
 _NOT_ASCII = re.compile(rb"[\x80-\xff]")

@@ -15,8 +15,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bookshop_ingest.batches import Batch, BrokenRow, ReadContext, mask, matches, text_bytes, without
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.cells.batches import Batch, BrokenRow, ReadContext, mask, matches, text_bytes, without
+from bookshop_ingest.common.errors import Refusal
 
 _LABEL = re.compile(r"(?:(?P<plain>(?:grand |sub[- ]?)?totals?)|total for (?P<after>.+?)|(?P<before>.+) total)\s*:?")
 _LETTER = re.compile(r"[^\W\d_]")

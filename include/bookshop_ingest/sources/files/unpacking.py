@@ -11,9 +11,9 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import IO, cast
 
-from bookshop_ingest import limits
-from bookshop_ingest.errors import Refusal
-from bookshop_ingest.file_names import file_name
+from bookshop_ingest.common import limits
+from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.common.file_names import file_name
 from bookshop_ingest.sources.files.shelf import Opener, Shelf, Shelved, blocks_of, digest_of_blocks
 
 _GZIP, _ZIP = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06")

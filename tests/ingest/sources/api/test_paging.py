@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bookshop_ingest.errors import Outage, Refusal
-from bookshop_ingest.json_text import decode_json
+from bookshop_ingest.cells.json_text import decode_json
+from bookshop_ingest.common.errors import Outage, Refusal
 from bookshop_local.standin.api import Faults
 from bookshop_local.standin.web import Response, json_response
 from tests.support.shop import ITEMS, item

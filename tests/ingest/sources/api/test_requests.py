@@ -6,8 +6,8 @@ from itertools import chain, repeat
 
 import pytest
 
-from bookshop_ingest.errors import Outage, Refusal
-from bookshop_ingest.limits import MIB
+from bookshop_ingest.common.errors import Outage, Refusal
+from bookshop_ingest.common.limits import MIB
 from bookshop_ingest.sources.api.client import ATTEMPTS
 from bookshop_ingest.sources.api.settings import ApiSettings, base_url, source_name
 from bookshop_local.standin.api import TOKEN

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bookshop_ingest.batches import ReadContext
-from bookshop_ingest.errors import Refusal
-from bookshop_ingest.options import Options
+from bookshop_ingest.cells.batches import ReadContext
+from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.common.options import Options
 from bookshop_ingest.sources.files import delimited
 from tests.support.database import counts
 

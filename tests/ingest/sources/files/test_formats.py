@@ -12,7 +12,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.common.errors import Refusal
 from tests.support.database import counts
 from tests.support.files import (
     as_csv,

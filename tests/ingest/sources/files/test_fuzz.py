@@ -8,9 +8,9 @@ from contextlib import closing
 
 import pytest
 
-from bookshop_ingest.batches import ReadContext
-from bookshop_ingest.errors import Refusal
-from bookshop_ingest.options import Options
+from bookshop_ingest.cells.batches import ReadContext
+from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.common.options import Options
 from bookshop_ingest.sources.files.name_values import NameValues
 from bookshop_ingest.sources.files.parts import FileParts
 from bookshop_ingest.sources.files.shelf import Shelf

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bookshop_ingest.batches import ReadContext
-from bookshop_ingest.errors import Refusal
-from bookshop_ingest.records import to_records
+from bookshop_ingest.cells.batches import ReadContext
+from bookshop_ingest.cells.records import to_records
+from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.sources.files.json_documents import read_json_document
 
 RECORDS = [{"sku": "a", "qty": 1, "tags": [{"sku": "]"}]}, {"sku": 'b",', "qty": 2}]

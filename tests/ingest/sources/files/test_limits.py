@@ -11,17 +11,17 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from bookshop_ingest.limits import MIB
+from bookshop_ingest.common.limits import MIB
 from tests.support.files import as_ods, as_xlsx, as_xlsx_without_addresses, as_zip
 
 READ = """
 import sys
-from bookshop_ingest.batches import ReadContext
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.cells.batches import ReadContext
+from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.sources.files.name_values import NameValues
 from bookshop_ingest.sources.files.parts import FileParts
 from bookshop_ingest.sources.files.shelf import Shelf, blocks_of
-from bookshop_ingest.options import Options
+from bookshop_ingest.common.options import Options
 try:
     context = ReadContext(frozenset(["id", "note"]))
     shelf = Shelf()
@@ -33,7 +33,7 @@ except Refusal as refusal:
 """
 LOAD = """
 import json, pathlib, sys
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.common.errors import Refusal
 from tests.support.database import Database
 try:
     print(Database(json.loads(sys.argv[1])).load(pathlib.Path(sys.argv[2])).inserted)

@@ -6,7 +6,7 @@ from datetime import date
 import pytest
 from lxml import etree
 
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.common.errors import Refusal
 from tests.support.database import counts
 from tests.support.files import as_parquet, as_xlsx, as_zip
 

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.postgres.ledger.reject_report import rejects_csv
 from tests.support.database import counts
 from tests.support.files import as_csv, as_ods, as_xls, as_xlsx

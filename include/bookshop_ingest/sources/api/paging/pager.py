@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from bookshop_ingest.errors import Outage, Refusal
-from bookshop_ingest.json_text import encode_json
+from bookshop_ingest.cells.json_text import encode_json
+from bookshop_ingest.common.errors import Outage, Refusal
 from bookshop_ingest.sources.api.client import Client
 from bookshop_ingest.sources.api.failures import DENIED, HttpRefusal, Transient, describe
 from bookshop_ingest.sources.api.paging.pages import Page, get_page

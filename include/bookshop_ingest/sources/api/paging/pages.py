@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from bookshop_ingest.errors import Refusal
-from bookshop_ingest.names import normalise
-from bookshop_ingest.paths import as_boolean, before_projection, search
+from bookshop_ingest.cells.names import normalise
+from bookshop_ingest.cells.paths import as_boolean, before_projection, search
+from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.sources.api.client import Client, Reply
 from bookshop_ingest.sources.api.failures import describe
 from bookshop_ingest.sources.api.paging.signs import Signs, as_count

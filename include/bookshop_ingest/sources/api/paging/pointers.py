@@ -10,8 +10,8 @@ from typing import Any
 
 import httpx
 
-from bookshop_ingest.errors import Refusal
-from bookshop_ingest.paths import search
+from bookshop_ingest.cells.paths import search
+from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.sources.api.failures import describe
 from bookshop_ingest.sources.api.paging.pager import MOST_EMPTY_PAGES, Pager, fingerprint
 from bookshop_ingest.sources.api.paging.pages import Page

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from bookshop_ingest.names import normalise
+from bookshop_ingest.cells.names import normalise
 from bookshop_ingest.sources.api.client import Reply
 
 _HOLDER = re.compile(r"meta|pag(e|in)|link|cursor|^(result_?)?info$")

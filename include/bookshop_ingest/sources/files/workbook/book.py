@@ -9,10 +9,10 @@ from functools import partial
 import msgspec
 from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
 
-from bookshop_ingest import limits
-from bookshop_ingest.batches import Batch, ReadContext
-from bookshop_ingest.errors import NoTable, Refusal, listed
-from bookshop_ingest.options import Options
+from bookshop_ingest.cells.batches import Batch, ReadContext
+from bookshop_ingest.common import limits
+from bookshop_ingest.common.errors import NoTable, Refusal, listed
+from bookshop_ingest.common.options import Options
 from bookshop_ingest.sources.files.patterns import Pattern
 from bookshop_ingest.sources.files.rows import data_rows
 from bookshop_ingest.sources.files.shelf import digest_of_blocks

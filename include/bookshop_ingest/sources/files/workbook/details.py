@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.common.errors import Refusal
 
 _ZEROS_AND_MARKS = re.compile(r"0[0 -]*0")
 

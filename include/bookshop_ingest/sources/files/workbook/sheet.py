@@ -14,11 +14,11 @@ import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineSheet, CellError
 
-from bookshop_ingest import limits
-from bookshop_ingest.batches import Batch, BrokenRow, Cells, ReadContext
-from bookshop_ingest.errors import Refusal
-from bookshop_ingest.options import Options
-from bookshop_ingest.records import chunks_by_size
+from bookshop_ingest.cells.batches import Batch, BrokenRow, Cells, ReadContext
+from bookshop_ingest.cells.records import chunks_by_size
+from bookshop_ingest.common import limits
+from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.common.options import Options
 from bookshop_ingest.sources.files.header import Header, best_header, check_surroundings, column_names, two_row_header
 from bookshop_ingest.sources.files.totals import is_bare_total, is_labelled_total
 from bookshop_ingest.sources.files.workbook.details import Area, Place, SheetDetails, shown_with

@@ -9,8 +9,8 @@ from __future__ import annotations
 import subprocess
 import sys
 
-from bookshop_ingest import limits
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.common import limits
+from bookshop_ingest.common.errors import Refusal
 
 _TRIAL = """
 import io, resource, sys

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from xml.etree import ElementTree
 
-from bookshop_ingest import limits
-from bookshop_ingest.errors import Refusal, row_too_long
+from bookshop_ingest.common import limits
+from bookshop_ingest.common.errors import Refusal, row_too_long
 from bookshop_ingest.sources.files.workbook.details import Area, Place, SheetDetails, damaged_workbook, zero_picture
 
 # Only cells with content count: a formatted empty cell closes itself, and is never allocated.

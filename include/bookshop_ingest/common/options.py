@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import IO, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.common.errors import Refusal
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,10 +18,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bookshop_ingest import limits
-from bookshop_ingest.batches import Batch, BrokenRow, Cells, FormatRules, ReadContext, Rows, mask, present
-from bookshop_ingest.errors import Refusal
-from bookshop_ingest.json_text import decode_json, encode_json, is_too_deep, too_deep
+from bookshop_ingest.cells.batches import Batch, BrokenRow, Cells, FormatRules, ReadContext, Rows, mask, present
+from bookshop_ingest.cells.json_text import decode_json, encode_json, is_too_deep, too_deep
+from bookshop_ingest.common import limits
+from bookshop_ingest.common.errors import Refusal
 
 _MOST_CELLS = 250_000
 _CHUNK_RECORDS = 5_000

@@ -7,7 +7,7 @@ from typing import Any
 
 import jmespath
 
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.common.errors import Refusal
 
 BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),

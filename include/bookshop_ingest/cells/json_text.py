@@ -13,8 +13,8 @@ from typing import Any
 
 import msgspec
 
-from bookshop_ingest import limits
-from bookshop_ingest.errors import Refusal
+from bookshop_ingest.common import limits
+from bookshop_ingest.common.errors import Refusal
 
 decode_json = msgspec.json.Decoder(float_hook=Decimal).decode
 encode_json = msgspec.json.Encoder(decimal_format="number").encode

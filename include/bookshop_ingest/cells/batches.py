@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from bookshop_ingest.limits import ROWS_PER_PART
-from bookshop_ingest.names import normalise
+from bookshop_ingest.cells.names import normalise
+from bookshop_ingest.common.limits import ROWS_PER_PART
 
 Rows: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Any, Generic, Self, TypeVar
 
-from bookshop_ingest.limits import MIB
+from bookshop_ingest.common.limits import MIB
 
 T = TypeVar("T")
 _DONE = object()

@@ -17,7 +17,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 
-from bookshop_ingest import limits
+from bookshop_ingest.common import limits
 
 
 class LoadError(Exception):

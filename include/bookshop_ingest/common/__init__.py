@@ -1,0 +1,1 @@
+"""What every layer needs: errors, limits, options, the receipt, and plumbing for threads and secrets."""
