@@ -43,7 +43,7 @@ NIGHTLY: dict[str, dict[str, Any]] = {
         "prefix": "partners/till_sales/",
         "wait_for": f"till_sales-{TODAY}*",
         "table": "load_till_sales.sql",
-        "on_change": "replace",
+        "replace_by": ["sold_on", "store"],
         "expect_every": timedelta(days=4),
     },
 }

@@ -1,8 +1,9 @@
 """
 ### Repair
 
-Undoes a load, lets a refused delivery past its guard, or sets one aside. The load's id is on the Bookshop
-page, and in the refusal. Until you switch on **Do it**, the task's log only shows what would happen.
+Undoes a load, lets a refused delivery past its guard, sets one aside, or says that a changed table was restored.
+The load's id is on the Bookshop page, and in the refusal. Until you switch on **Do it**, the task's log only
+shows what would happen.
 
 `docs/day-two.md` has the details.
 """
@@ -18,7 +19,7 @@ with DAG(
     "bookshop_repair",
     schedule=None,
     params={
-        "action": Param("undo", type="string", enum=["undo", "accept", "skip"], title="Action"),
+        "action": Param("undo", type="string", enum=["undo", "accept", "skip", "restored"], title="Action"),
         "load_id": Param(0, type="integer", minimum=0, title="Load"),
         "apply": Param(False, type="boolean", title="Do it", description="Otherwise it only shows what it would do."),
         "warehouse_conn_id": Param(WAREHOUSE_CONN_ID, type="string", title="Warehouse"),
@@ -36,7 +37,8 @@ with DAG(
         if form["action"] == "undo":
             result = hook.undo(form["load_id"], dry_run=dry_run)
         else:
-            result = hook.accept(form["load_id"], skip=form["action"] == "skip", dry_run=dry_run)
+            skip, restored = form["action"] == "skip", form["action"] == "restored"
+            result = hook.accept(form["load_id"], skip=skip, restored=restored, dry_run=dry_run)
         return f"Nothing was changed. With Do it:\n{result}" if dry_run else result
 
     repair()

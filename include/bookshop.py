@@ -28,9 +28,9 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from bookshop_ingest.common.errors import LoadError, Outage, Refusal
 from bookshop_ingest.common.options import Options
+from bookshop_ingest.ledger.entries import Feed, Task
 from bookshop_ingest.postgres import ddl, table_checks
 from bookshop_ingest.postgres.database import Warehouse, libpq_parameters
-from bookshop_ingest.postgres.ledger.entries import Feed, Task
 from bookshop_ingest.sources.api import exports
 from bookshop_ingest.sources.api.client import Client
 from bookshop_ingest.sources.api.export_watcher import ExportWatcher, poll_until_ended
@@ -144,7 +144,7 @@ class BookshopApiHook(BaseHook):
         return self._api_from(self.get_connection(self.conn_id))
 
     def _vault(self) -> Vault:
-        from bookshop_ingest.postgres.ledger.vault import WarehouseVault
+        from bookshop_ingest.ledger.vault import WarehouseVault
 
         return WarehouseVault(BookshopWarehouseHook(self.warehouse_conn_id).warehouse)
 
@@ -353,7 +353,7 @@ class BookshopWarehouseHook(PostgresHook):
     @_task_errors()
     def create_table(self, table_file: str) -> None:
         """Run a table's `.sql` file as a load would: only if it has changed, or the table is missing."""
-        from bookshop_ingest.postgres.table_files import prepare_table
+        from bookshop_ingest.load.table_files import prepare_table
 
         notes: list[str] = []
         with self.warehouse.connect() as connection:
@@ -363,18 +363,23 @@ class BookshopWarehouseHook(PostgresHook):
 
     @_task_errors()
     def undo(self, load_id: int, *, dry_run: bool = False) -> str:
-        """Put a table back as it was before a load, and return what was done."""
+        """Take back one load, and return what was done."""
         from bookshop_ingest.load.undo import undo
 
         task = self.destination("", Options()).task
         return undo(self.warehouse, load_id, BookshopStorageHook.is_stored, is_dry_run=dry_run, task=task)
 
     @_task_errors()
-    def accept(self, load_id: int, *, skip: bool = False, dry_run: bool = False) -> str:
-        """Let a delivery past the guard that refused it, or set it aside, and return what the next run will do."""
-        from bookshop_ingest.postgres.ledger.verdicts import accept
+    def accept(self, load_id: int, *, skip: bool = False, restored: bool = False, dry_run: bool = False) -> str:
+        """Answer a refusal, and return what the next run will do.
 
-        return accept(self.warehouse, load_id, skip=skip, is_dry_run=dry_run)
+        :param skip: set the delivery aside, or give up its rejects, in place of letting it past
+        :param restored: the table has changed because it was restored, so what is missing is to load again
+        """
+        from bookshop_ingest.load.accept import accept
+
+        task = self.destination("", Options()).task
+        return accept(self.warehouse, load_id, skip=skip, restored=restored, is_dry_run=dry_run, task=task)
 
     @_task_errors()
     def copy_into(
@@ -507,7 +512,8 @@ class BookshopLoadOperator(BookshopTableOperator):
     :param deleted_path: a JMESPath that is true for a record that stands for a deletion
     :param snapshot: True deletes the rows that the newest file, or an API's full read, lacks. "folder" takes the
         files of the newest folder as one snapshot.
-    :param max_deleted: the share of the table's rows that a snapshot may delete or, above 1, their count
+    :param max_deleted: the share of its rows that a table may lose to a snapshot, or a period or a file to its
+        correction. Above 1, it is their count.
     :param expect_every: fail the task if nothing has come for this long
     :param min_rows: refuse a file or a full read with fewer rows: a count or, below 1, a share of the usual size
     """
@@ -626,6 +632,10 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
     :param conn_id: a connection of type `bookshop_storage`, `aws` or `sftp`
     :param pattern: a shell pattern for the file's name or the rest of its key, in any letter case. `{name}` matches
         like `*`, and fills the column of that name. (templated)
+    :param replace_by: a column, or several, if each file has all the rows for its values in them, as for a day. Those
+        rows then replace the stored ones, however the file is resent, renamed or corrected.
+    :param order_by: "arrival" puts files in order of their upload alone. By default, a date in the name comes first.
+    :param allow_empty: a file of zero bytes means that there was nothing to report. By default, it is refused.
     :param on_change: what new content under a loaded name is, in a table with no key: "replace" for a correction, or
         "append" for more rows. By default, such a file is refused.
     :param on_repeat: whether to "skip" or "load" known content under a new name. By default, such a file is refused
@@ -648,6 +658,9 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
         prefix: str,
         conn_id: str = STORAGE_CONN_ID,
         pattern: str = "*",
+        replace_by: str | Sequence[str] | None = None,
+        order_by: str | None = None,
+        allow_empty: bool = False,
         on_change: str | None = None,
         on_repeat: str | None = None,
         skip: Sequence[str] = (),
@@ -664,6 +677,9 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
         self.prefix = prefix
         self.conn_id = conn_id
         self.pattern = pattern
+        self.replace_by = replace_by
+        self.order_by = order_by
+        self.allow_empty = allow_empty
         self.on_change = on_change
         self.on_repeat = on_repeat
         self.skip = skip

@@ -32,7 +32,7 @@ def of_load(source_url: str, hook: Any, run: FeedRun) -> OperatorLineage[Any, An
     )
     tables = [_output(hook, run.table, receipt.inserted + receipt.updated)]
     for child in run.children:
-        tables.append(_output(hook, child.table, receipt.children.get(child.table.name, {}).get("inserted", 0)))
+        tables.append(_output(hook, child.table, receipt.children.get(child.name, {}).get("inserted", 0)))
     return OperatorLineage(inputs=[source], outputs=tables)
 
 

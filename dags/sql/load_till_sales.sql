@@ -1,6 +1,6 @@
 create schema if not exists raw;
 
--- A till gives its lines no key, so each file is appended. `_load_id` lets a correction replace one.
+-- A till gives its lines no key, so each file replaces the rows of its days and stores.
 create table if not exists raw.till_sales (
     sold_on    date not null,
     store      text not null,
@@ -11,3 +11,5 @@ create table if not exists raw.till_sales (
     currency   char(3) not null,
     _load_id   bigint
 );
+
+create index if not exists till_sales_by_day on raw.till_sales (sold_on, store);

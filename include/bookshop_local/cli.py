@@ -84,8 +84,10 @@ def _parser() -> argparse.ArgumentParser:
     describe = commands.add_parser("describe", help="print a first CREATE TABLE for a file or an endpoint")
     rejects = commands.add_parser("rejects", help="write a load's rejected rows as CSV")
     status = commands.add_parser("status", help="show how each feed stands; exits 1 if one needs attention")
-    undo = commands.add_parser("undo", help="put a table back as it was before a load")
-    accept = commands.add_parser("accept", help="let a refused delivery past its guard, or set it aside")
+    undo = commands.add_parser("undo", help="take back one load")
+    accept = commands.add_parser(
+        "accept", help="answer a refusal: let a delivery past, set it aside, or explain a change"
+    )
     commands.add_parser("test", help="run the tests; other arguments go to pytest", add_help=False)
     commands.add_parser("bench", help="run the benchmarks, beside the peers", add_help=False)
     commands.add_parser("setup", help="install what is missing, and update include/dbt/graph.json")
@@ -162,8 +164,19 @@ def _parser() -> argparse.ArgumentParser:
     )
     load.add_argument("--snapshot", action="store_true", help="delete the table's rows that the file lacks")
     load.add_argument(
-        "--max-deleted", type=float, metavar="SHARE", help="how much a snapshot may delete (default: 0.25)"
+        "--max-deleted",
+        type=float,
+        metavar="SHARE",
+        help="how much a snapshot or a correction may delete (default: 0.25)",
     )
+    load.add_argument(
+        "--replace-by",
+        type=lambda text: text.split(","),
+        metavar="COLUMN,…",
+        help="replace the stored rows that have the file's values in these columns, such as its day",
+    )
+    load.add_argument("--order-by", choices=["date", "arrival"], help="what makes a file the newer (default: date)")
+    load.add_argument("--allow-empty", action="store_true", help="take a file of zero bytes as having no rows")
     load.add_argument(
         "--on-change",
         choices=["append", "replace"],
@@ -177,7 +190,9 @@ def _parser() -> argparse.ArgumentParser:
     for command in (rejects, undo, accept):
         command.add_argument("load_id", type=int, metavar="LOAD_ID")
     undo.add_argument("--yes", action="store_true", help="do not ask first")
-    accept.add_argument("--skip", action="store_true", help="set it aside")
+    answer = accept.add_mutually_exclusive_group()
+    answer.add_argument("--skip", action="store_true", help="set the file aside, or give up the load's rejects")
+    answer.add_argument("--restored", action="store_true", help="the table was restored: load again what is missing")
     rejects.add_argument("--output", "-o", type=Path, help="the file to write, or - (default: rejects-LOAD_ID.csv)")
     for command in (load, describe, rejects, status, undo, accept):
         command.add_argument(

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 @contextmanager
 def open_client(project: Project, arguments: Namespace, warehouse: Callable[[], Warehouse]) -> Iterator[Client]:
     """For one of the user's own connections, or else for the stand-in shop, started for the purpose."""
-    from bookshop_ingest.postgres.ledger.vault import WarehouseVault
+    from bookshop_ingest.ledger.vault import WarehouseVault
     from bookshop_ingest.sources.api.client import Client
     from bookshop_local.standin.api import TOKEN, ShopApi
     from bookshop_local.standin.web import Server, serving

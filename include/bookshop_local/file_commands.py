@@ -14,11 +14,11 @@ from bookshop_ingest.common.options import Options
 from bookshop_ingest.common.receipt import Receipt
 from bookshop_ingest.feeds.describe import describe
 from bookshop_ingest.feeds.files import load_file
+from bookshop_ingest.ledger.entries import Feed
+from bookshop_ingest.ledger.reject_report import rejects_csv
 from bookshop_ingest.load.run import Destination, FeedRun
 from bookshop_ingest.postgres import ddl
 from bookshop_ingest.postgres.database import translated_errors
-from bookshop_ingest.postgres.ledger.entries import Feed
-from bookshop_ingest.postgres.ledger.reject_report import rejects_csv
 from bookshop_ingest.sources.api.settings import parse_moment, source_name
 from bookshop_ingest.sources.api.span import Range
 from bookshop_ingest.sources.files.stores import LocalFiles
@@ -125,6 +125,9 @@ def as_flags(error: LoadError) -> str:
                 "sheet",
                 "member",
                 "pattern",
+                "replace_by",
+                "order_by",
+                "allow_empty",
                 "on_change",
                 "on_repeat",
                 "start",

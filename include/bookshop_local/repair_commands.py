@@ -7,10 +7,11 @@ from argparse import Namespace
 from datetime import UTC
 from functools import partial
 
+from bookshop_ingest.ledger import schema
+from bookshop_ingest.ledger.status import MOST_COUNTED, of_feeds
+from bookshop_ingest.load import accept as accepting
 from bookshop_ingest.load import undo as undoing
 from bookshop_ingest.postgres.database import translated_errors
-from bookshop_ingest.postgres.ledger import schema, verdicts
-from bookshop_ingest.postgres.ledger.status import MOST_COUNTED, of_feeds
 from bookshop_local.connections import is_personal, open_warehouse, with_airflow
 from bookshop_local.errors import CommandError
 from bookshop_local.project import Project
@@ -53,7 +54,7 @@ def undo(project: Project, arguments: Namespace) -> None:
 
 def accept(project: Project, arguments: Namespace) -> None:
     with open_warehouse(project, arguments.conn) as warehouse:
-        print(verdicts.accept(warehouse, arguments.load_id, skip=arguments.skip))
+        print(accepting.accept(warehouse, arguments.load_id, skip=arguments.skip, restored=arguments.restored))
 
 
 def _is_stored(project: Project, conn_id: str, url: str, etag: str) -> bool:

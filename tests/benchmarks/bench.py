@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from bookshop_ingest.postgres.ledger import schema
+from bookshop_ingest.ledger import schema
 from bookshop_local.standin.api import TOKEN
 from bookshop_local.standin.storage import BUCKET
 from tests.benchmarks.distance import at_a_distance

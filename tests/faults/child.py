@@ -6,8 +6,8 @@ from datetime import timedelta
 from bookshop_ingest.common.errors import Outage
 from bookshop_ingest.feeds.api import ApiFeed
 from bookshop_ingest.feeds.exports import ExportFeed, ExportOrder
+from bookshop_ingest.ledger.entries import Feed
 from bookshop_ingest.load.run import FeedRun
-from bookshop_ingest.postgres.ledger.entries import Feed
 from bookshop_ingest.sources.api import client
 from bookshop_ingest.sources.api.settings import Api, ApiSettings
 from bookshop_ingest.sources.api.span import Range

@@ -1,48 +1,81 @@
-"""The promise in plain terms: a table holds what loading each distinct delivery once, oldest first, would give."""
+"""The promise in plain terms.
 
-from dataclasses import dataclass, field
-from datetime import datetime
+After a green run, a table holds what you would get by applying each distinct delivery once, in order, leaving out those
+that a person has undone or set aside. What a person has done to the table stays done, until newer data for that row
+comes.
+"""
+
+from dataclasses import dataclass
+from datetime import date, datetime
 
 
 @dataclass(eq=False)
 class Delivery:
-    rows: tuple
-    age: tuple | None = None
-    is_withdrawn: bool = False
+    """:param corrects: in a table with no key, the delivery whose name it took"""
+
+    rows: list[dict]
+    arrived_at: datetime
+    dated: date | None = None
+    corrects: "Delivery | None" = None
 
 
-@dataclass
-class File:
-    delivery: Delivery
-    modified: datetime
+@dataclass(eq=False)
+class Edit:
+    """A person sets one value of a row, or deletes the row if there is no column.
+
+    :param after: the deliveries that had come by then
+    """
+
+    row: dict
+    column: str | None
+    after: list[Delivery]
 
 
-@dataclass
-class Model:
-    """:param mode: merge, append or snapshot"""
+def in_order(deliveries, all_seen):
+    def place(delivery):
+        dates_so_far = [each.dated for each in all_seen if each.dated and each.arrived_at <= delivery.arrived_at]
+        return delivery.dated or max(dates_so_far, default=date.min), delivery.arrived_at
 
-    mode: str
-    files: dict = field(default_factory=dict)
-    last_seen: dict = field(default_factory=dict)
-    standing: set = field(default_factory=set)
+    return sorted(deliveries, key=place)
 
-    @property
-    def listed(self):
-        return {file.delivery for file in self.files.values()}
 
-    def run(self):
-        """A delivery's age is that of its file when a run first sees it."""
-        for name, file in sorted(self.files.items(), key=lambda item: (item[1].modified, item[0])):
-            if file.delivery.age is None:
-                file.delivery.age = file.modified, name
-                if self.mode == "append" and name in self.last_seen:
-                    self.last_seen[name].is_withdrawn = True
-            self.last_seen[name] = file.delivery
-        self.standing = {each for each in self.standing | self.listed if not each.is_withdrawn}
+def appended(deliveries, fits):
+    corrected = set()
+    for delivery in deliveries:
+        while delivery := delivery.corrects:
+            corrected.add(delivery)
+    return [row for delivery in deliveries if delivery not in corrected for row in delivery.rows if fits(row)]
 
-    def table(self, deliveries=None):
-        ordered = sorted(self.standing if deliveries is None else deliveries, key=lambda delivery: delivery.age)
-        if self.mode == "append":
-            return sorted(row for delivery in ordered for row in delivery.rows)
-        latest = ordered[-1:] if self.mode == "snapshot" else ordered
-        return sorted(dict(row for delivery in latest for row in delivery.rows).items())
+
+def replaced_by_day(deliveries, fits):
+    days = {row["day"]: delivery for delivery in deliveries for row in delivery.rows}
+    return [row for day, delivery in days.items() for row in delivery.rows if row["day"] == day and fits(row)]
+
+
+def merged(deliveries, fits, edits=(), *, are_snapshots=False, left_out=()):
+    """:param left_out: those of the deliveries that give an edit its place, but are not applied"""
+    table, waiting = {}, list(edits)
+
+    def had_data_for(edit, delivery):
+        has_row = are_snapshots or any(row["id"] == edit.row["id"] for row in delivery.rows)
+        return delivery in edit.after and has_row
+
+    for position in range(len(deliveries) + 1):
+        for edit in [each for each in waiting if not any(had_data_for(each, d) for d in deliveries[position:])]:
+            waiting.remove(edit)
+            if edit.column:
+                table.setdefault(edit.row["id"], dict(edit.row))[edit.column] = edit.row[edit.column]
+            else:
+                table.pop(edit.row["id"], None)
+        if position == len(deliveries) or deliveries[position] in left_out:
+            continue
+        rows = deliveries[position].rows
+        if are_snapshots:
+            table = {key: row for key, row in table.items() if key in [each["id"] for each in rows]}
+        for row in filter(fits, rows):
+            stored = table.get(row["id"], {})
+            if are_snapshots or row.get("version", 0) >= stored.get("version", 0):
+                table[row["id"]] = stored | row
+                if row.get("gone"):
+                    del table[row["id"]]
+    return list(table.values())

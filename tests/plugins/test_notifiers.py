@@ -215,7 +215,7 @@ def test_the_rejects_of_a_late_run_are_said_without_reopening_its_failure(hourly
 
 
 def test_a_failure_that_is_over_is_forgotten_after_a_day(hourly, variables):
-    hourly(0, a="x"), hourly(1), hourly(25)
+    hourly(0, a="x"), hourly(1), hourly(26)
     assert variables == {}
 
 

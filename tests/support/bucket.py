@@ -4,10 +4,12 @@ from functools import cache
 from itertools import count
 
 import boto3
+import pytest
 
+from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.feeds.files import load_prefix
+from bookshop_ingest.ledger.entries import Feed
 from bookshop_ingest.load.run import FeedRun
-from bookshop_ingest.postgres.ledger.entries import Feed
 from bookshop_ingest.sources.files.s3 import Bucket
 from bookshop_local.standin.storage import BUCKET
 
@@ -45,6 +47,13 @@ class Folder:
 
     def load(self, db, folder="", *, written=None, pattern="*", skip=(), **options):
         return load_from(db.destination(**options), self.bucket, self.prefix + folder, written, pattern, skip)
+
+    def load_after_a_restore(self, db, **options):
+        """The run must ask why the table has changed, and the next one mends it."""
+        with pytest.raises(Refusal, match="--restored") as asked:
+            self.load(db, **options)
+        db.accept(asked.value.load_id, restored=True)
+        return self.load(db, **options)
 
 
 def load_from(destination, store, prefix, written=None, pattern="*", skip=()):

@@ -9,12 +9,12 @@ from bookshop_ingest.common.options import Options
 from bookshop_ingest.common.receipt import COUNTS
 from bookshop_ingest.feeds.api import load_records
 from bookshop_ingest.feeds.files import load_file
+from bookshop_ingest.ledger import schema
+from bookshop_ingest.ledger.entries import Feed, Task
+from bookshop_ingest.load.accept import accept
 from bookshop_ingest.load.run import Destination, FeedRun
 from bookshop_ingest.load.undo import undo
 from bookshop_ingest.postgres.database import Warehouse
-from bookshop_ingest.postgres.ledger import schema
-from bookshop_ingest.postgres.ledger.entries import Feed, Task
-from bookshop_ingest.postgres.ledger.verdicts import accept
 from bookshop_ingest.sources.files.stores import LocalFiles
 
 
@@ -24,7 +24,7 @@ class Database:
     def __init__(self, parameters, folder=None):
         self.parameters = parameters
         self.folder = folder
-        self._clock = count(1_700_000_000)
+        self._clock = count(1_795_000_000)
 
     def connect(self, **options):
         return psycopg.connect(**self.parameters, prepare_threshold=None, **options)
@@ -79,8 +79,8 @@ class Database:
     def undo(self, load_id, is_stored=lambda *_: True, *, dry_run=False):
         return undo(Warehouse(self.parameters), load_id, is_stored, is_dry_run=dry_run)
 
-    def accept(self, load_id, *, skip=False):
-        return accept(Warehouse(self.parameters), load_id, skip=skip)
+    def accept(self, load_id, **answer):
+        return accept(Warehouse(self.parameters), load_id, **answer)
 
     def refusal(self, content, **options):
         """The refusal of a file, which must leave `t` as it was."""

@@ -2,8 +2,8 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 from bookshop_ingest.feeds.api import ApiFeed
+from bookshop_ingest.ledger.entries import Feed
 from bookshop_ingest.load.run import FeedRun
-from bookshop_ingest.postgres.ledger.entries import Feed
 from bookshop_ingest.sources.api.client import Client
 from bookshop_ingest.sources.api.fetch import fetch
 from bookshop_ingest.sources.api.settings import Api, ApiSettings, parse_moment, source_name

@@ -8,8 +8,8 @@ import pytest
 
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.feeds.files import load_file
-from bookshop_ingest.postgres.ledger import schema
-from bookshop_ingest.postgres.ledger.reject_report import rejects_csv
+from bookshop_ingest.ledger import schema
+from bookshop_ingest.ledger.reject_report import rejects_csv
 from bookshop_plugins.audit import store
 from tests.support.shop import item
 
@@ -84,7 +84,7 @@ def test_its_files_can_be_moved_copied_corrected_and_reloaded(db, s3):
     assert load(db, s3, "merged").load_ids == ()
     s3.put("appended/again.csv.gz", gzip.compress(b"day,name\n2026-01-02,b\n", mtime=0))
     s3.put("appended/1.csv", "day,name\n2026-01-01,mended\n")
-    load(db, s3, "appended"), load(db, s3, "appended", reload=True)
+    load(db, s3, "appended", on_repeat="skip"), load(db, s3, "appended", reload=True)
     assert db.rows("name", "appended") == [("b",), ("mended",)]
     s3.put("snapshot/4.csv", "id,name\n1,a\n2,B\n3,C\n5,e\n")
     assert load(db, s3, "snapshot").inserted == 1

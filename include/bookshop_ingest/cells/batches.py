@@ -191,7 +191,6 @@ class ReadContext:
     :param is_trial: only the names of the first batch are wanted, to see whether a part fits
     :param may_unwrap: a lone JSON object may be a wrapper around the records, and not a record itself
     :param ends_with_line_end: None unless the source is plain text, in which a cut does not show otherwise
-    :param accepted: the guards that a person has lifted for this delivery
     :param conventions: how columns write their numbers or dates, if an earlier pass has settled that
     """
 
@@ -203,7 +202,6 @@ class ReadContext:
     encoding: str | None = None
     ends_with_line_end: bool | None = None
     notes: list[str] = field(default_factory=list)
-    accepted: Collection[str] = ()
     conventions: Mapping[str, str] = field(default_factory=dict)
 
     def score(self, names: Iterable[str]) -> int:
@@ -226,14 +224,18 @@ class Source:
     :param read: starts from the top at each call
     :param parts: what each part is called. One that is the whole source needs no name.
     :param unwanted: ranges of versions that the source may hold though they were not asked for
-    :param expected_keys: keys, as text, of which the source should hold one
+    :param expected_hashes: those of some keys, of which the source should hold one
+    :param moves_a_watermark: its versions are worth watching
+    :param name_values: what the name of a lone file supplies, which holds even if it has no rows
     """
 
     name: str
     read: Callable[[ReadContext], Iterator[Batch]]
     parts: Sequence[str] = ("",)
     unwanted: Sequence[tuple[datetime, datetime]] = ()
-    expected_keys: Collection[tuple[str, ...]] = ()
+    expected_hashes: Collection[int] = ()
+    moves_a_watermark: bool = False
+    name_values: Mapping[str, str] = field(default_factory=dict)
 
     def part_name(self, part: int) -> str:
         return f"{self.name}, {self.parts[part]}" if self.parts[part] else self.name

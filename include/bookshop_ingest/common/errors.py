@@ -5,6 +5,7 @@
     * NoTable: a file, or a part of one, holds nothing that could be loaded
       * EmptyFile
     * NotFound
+    * Doubt: it may be right all the same, which a person can say with `accept`
   * Outage: something was down or busy, so a retry may help
     * DiskFull
     * TableReset
@@ -23,8 +24,11 @@ from bookshop_ingest.common import limits
 class LoadError(Exception):
     """A headline that says what and where, then details.
 
-    Alerts and audit events carry the first line alone, so values and reply bodies go in the details.
+    Alerts, audit events and the ledger carry the first line alone, so values and reply bodies go in the details.
     """
+
+    # Whether it concerns one file alone, so that a run can go on with the others.
+    spares_other_files = False
 
     def __init__(self, headline: str, *details: str) -> None:
         self.headline = " ".join(headline.splitlines())
@@ -39,6 +43,8 @@ class LoadError(Exception):
 class Refusal(LoadError):
     """The load was refused, and the table is as it was."""
 
+    spares_other_files = True
+
 
 class Guard(StrEnum):
     """The reasons for which a delivery is refused though it may be right."""
@@ -48,18 +54,32 @@ class Guard(StrEnum):
     MAYBE_A_PART = "perhaps a part"
     REPEAT = "a repeat"
     DELETIONS = "too many deletions"
+    OTHER_ROWS = "other rows"
+    OTHER_FEED = "another feed's rows"
+    MAYBE_A_CORRECTION = "perhaps a correction"
+    MAYBE_OLDER = "perhaps older"
+    TABLE_CHANGED = "a changed table"
 
 
 class Doubt(Refusal):
-    """A refusal that a person may overrule with `accept`."""
+    """A refusal that a person may overrule with `accept`.
 
-    def __init__(self, guard: Guard, headline: str, *details: str) -> None:
+    :param extent: how many rows are in question. An acceptance covers no more than the person was shown.
+    """
+
+    def __init__(self, guard: Guard, headline: str, *details: str, extent: int = 0) -> None:
         super().__init__(headline, *details)
-        self.guard = guard
+        self.guard, self.extent = guard, extent
 
     def name_load(self, load_id: int) -> None:
         super().name_load(load_id)
-        self.headline += f". If it is right, `accept {load_id}` lets it past"
+        if self.guard is Guard.TABLE_CHANGED:
+            self.headline += (
+                f". If it was changed on purpose, `accept {load_id}` goes on from here. "
+                f"If it was restored, `accept {load_id} --restored` loads again what is missing"
+            )
+        else:
+            self.headline += f". If it is right, `accept {load_id}` lets it past"
         self.args = ("\n".join([self.headline, *self.details]),)
 
 
@@ -69,7 +89,8 @@ class NoTable(Refusal):
 
 class EmptyFile(NoTable):
     def __init__(self, source: str) -> None:
-        super().__init__(f"{source} is empty; ask for the file again")
+        remedy = "ask for the file again, or pass allow_empty=True if that means that there was nothing to report"
+        super().__init__(f"{source} is empty; {remedy}")
 
 
 class NotFound(Refusal):
@@ -82,6 +103,8 @@ class Outage(LoadError):
 
 class DiskFull(Outage):
     """A smaller file may still fit."""
+
+    spares_other_files = True
 
 
 class TableReset(Outage):

@@ -31,6 +31,9 @@ class Options:
     min_rows: float = 0
 
     # Files only.
+    replace_by: str | Sequence[str] | None = None
+    order_by: str | None = None
+    allow_empty: bool = False
     encoding: str | None = None
     sheet: str | None = None
     member: str | None = None
@@ -72,6 +75,10 @@ class Options:
             texts = getattr(self, name) or ()
             if isinstance(texts, str) or not isinstance(texts, Iterable) or not all(isinstance(t, str) for t in texts):
                 raise Refusal(f'{name}= must be a list of texts, as in ["{example}"]')
+        if not isinstance(self.replace_by, Sequence | None) or not all(isinstance(name, str) for name in self.period):
+            raise Refusal('replace_by= must name a column or several, as in "day" or ["day", "store"]')
+        if self.period and self.snapshot:
+            raise Refusal("A file replaces either its periods or the whole table; leave out replace_by= or snapshot=")
         if not (self.reader is None or callable(self.reader)):
             raise Refusal("reader= must be a function that takes a binary file and yields dicts")
         try:
@@ -90,6 +97,11 @@ class Options:
         return cls(**{name: value for name, value in given.items() if value is not None})
 
     @property
+    def period(self) -> list[str]:
+        """The columns that `replace_by` names."""
+        return [self.replace_by] if isinstance(self.replace_by, str) else list(self.replace_by or ())
+
+    @property
     def selector(self) -> str:
         """Which parts of a file are read, as one text. It is empty for whichever part fits."""
         chosen = {"member": self.member, "sheet": self.sheet}
@@ -100,13 +112,13 @@ class Options:
         """Those that decide whether a row is rejected, as one text."""
         mappings = [sorted((each or {}).items()) for each in (self.columns, self.children)]
         rest = [self.version_column, self.decimal, self.date_order, self.timezone, self.deleted_path]
-        return repr([*mappings, list(self.null_values), *rest])
+        return repr([*mappings, list(self.null_values), *rest, *self.period])
 
     def of_child(self, path: str) -> Self:
         """For the records in one of the lists, whose names `columns=` gives after the list's path."""
         names = (self.columns or {}).items()
         own = {name.removeprefix(f"{path}."): column for name, column in names if name.startswith(f"{path}.")}
-        return replace(self, columns=own, children=None, deleted_path=None, version_column=False)
+        return replace(self, columns=own, children=None, deleted_path=None, version_column=False, replace_by=None)
 
     def deletions_allowed(self, rows: int) -> float:
         return round(self.max_deleted * rows, 6) if self.max_deleted <= 1 else self.max_deleted
@@ -119,6 +131,8 @@ class Options:
 _CHOICES = {
     "decimal": (".", ","),
     "date_order": ("dmy", "mdy", "ymd"),
+    "order_by": ("date", "arrival"),
+    "allow_empty": (True, False),
     "on_change": ("append", "replace"),
     "on_repeat": ("skip", "load"),
     "quoting": (True, False),

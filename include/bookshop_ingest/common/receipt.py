@@ -12,7 +12,7 @@ COUNTS = ("read", "inserted", "updated", "unchanged", "superseded", "rejected", 
 
 @dataclass(frozen=True, kw_only=True)
 class Receipt:
-    """:param children: for each child table, how many rows were `inserted` and `deleted`"""
+    """:param children: for each child table, how many rows were `inserted`, `deleted` and, if any, `updated`"""
 
     table: str
     source: str
@@ -46,7 +46,8 @@ class Receipt:
         headline = f"{self.source} -> {self.table}: {counts} in {self.seconds:.1f} s"
         encoding = [f"encoding: {self.encoding}"] if self.encoding else []
         children = [
-            f"{name}: {rows['inserted']:,} inserted, {rows['deleted']:,} deleted"
+            f"{name}: "
+            + ", ".join(f"{rows[each]:,} {each}" for each in ("inserted", "updated", "deleted") if each in rows)
             for name, rows in self.children.items()
         ]
         return "\n  ".join([headline, *children, *encoding, *(f"note: {note}" for note in self.notes)])

@@ -29,11 +29,13 @@ class ChildTable:
     """
     :param path: where its list is in a record
     :param link: for each column of its foreign key, the parent's column
+    :param name: that of its table, which in a dry run may be only a copy
     """
 
     path: str
     table: Table
     link: Mapping[str, str]
+    name: str
 
 
 class ChildRows(Spool[Accepted]):
@@ -86,7 +88,7 @@ class ChildRows(Spool[Accepted]):
         if self.checker:
             self._mapper.add_notes(own)
         for note in own.notes:
-            self._converters.context.note(f"{self.child.table.name}: {note}")
+            self._converters.context.note(f"{self.child.name}: {note}")
 
     def _list_in(self, record: dict[str, Any], row: int) -> Any:
         holder = holder_of(self.path, record)

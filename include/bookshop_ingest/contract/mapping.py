@@ -24,6 +24,7 @@ class Plan:
     :param key: what rows merge on; without one they append
     :param marks: the columns for which a row that lacks them gets the default on insert, and keeps what
         it has on update. For each, the stage has another, named here, that marks such rows.
+    :param period: the columns by which rows replace the stored ones, as `replace_by` names them
     :param has_deletions: the stage has the column `GONE`, which marks the rows that are to be deleted
     :param list_flags: for each path in `children=`, the stage's column that marks the rows which have that list
     """
@@ -32,8 +33,14 @@ class Plan:
     key: Sequence[str]
     version: str | None
     marks: Mapping[str, str]
+    period: Sequence[str] = ()
     has_deletions: bool = False
     list_flags: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def identity(self) -> list[str | None]:
+        """The columns by which a later load finds a reject: its key with its version, and its period."""
+        return [*((*self.key, self.version) if self.key else ()), *self.period]
 
     @property
     def flags(self) -> list[str]:
@@ -68,8 +75,6 @@ class Mapper:
         self.writable = {
             name: column for name, column in table.columns.items() if not (column.generated or name in own)
         }
-        if LOAD_ID in table.columns and table.columns[LOAD_ID].type.name not in ("int8", "int4"):
-            raise Refusal(f"{LOAD_ID} in {table.name} holds the ledger's ids; make it a bigint")
         lists = tuple(options.children or ())
         of_children = tuple(f"{path}." for path in lists)
         # A list that has a table of its own is no unknown field.
@@ -83,8 +88,10 @@ class Mapper:
                 f"columns= maps to {listed(wrong)}, which {table.name} lacks or generates itself",
                 f"Its columns: {listed(self.writable)}",
             )
+        if wrong := [column for column in options.period if column not in self.writable]:
+            raise Refusal(f"replace_by= names {listed(wrong)}, which {table.name} lacks or generates itself")
         extra = self.writable.get(EXTRA)
-        self.extra = extra if extra and extra.type.name in ("json", "jsonb") else None
+        self.extra = extra if extra and extra.is_json else None
         if self.extra:
             del self.writable[EXTRA]
         self._exact: dict[str, str | None] = {**{name: name for name in self.writable}, **self.renames}
@@ -166,13 +173,14 @@ class Mapper:
             column.name
             for column in columns
             if column.name in self._lacking_in_a_part or (self._has_records and column.has_changing_default)
-            if column.name not in key
+            if column.name not in (*key, *self.options.period)
         ]
         return Plan(
             columns=[*columns, *filter(None, [self.extra])],
             key=key,
             version=self._version(batch) if key else None,
             marks={name: f"_bookshop_lacks_{number}" for number, name in enumerate(marked)},
+            period=self.options.period,
             has_deletions=self._has_deletions and bool(key),
             list_flags={path: f"_bookshop_lists_{n}" for n, path in enumerate(self.options.children or ())},
         )
@@ -184,6 +192,12 @@ class Mapper:
             raise Refusal(
                 f"{where} lacks {', '.join(lacking)}, which {self.table.name} requires; "
                 f'map it, as in columns={{"Their name": "{lacking[0]}"}}',
+                f"The source's names: {listed(batch.columns)}",
+            )
+        if lacking := [name for name in self.options.period if name not in assigned]:
+            raise Refusal(
+                f"{where} lacks {', '.join(lacking)}, which replace_by= names; map it with columns=, "
+                f'or take it from the name, as in pattern="sales_{{{lacking[0]}}}.csv"',
                 f"The source's names: {listed(batch.columns)}",
             )
         if not assigned:

@@ -32,7 +32,7 @@ _FOOTER_HINT = "; if the line is not data, list it in ignore_rows="
 
 @dataclass(frozen=True)
 class Accepted:
-    """Checked rows. A negative row number holds only the key of a rejected row."""
+    """Checked rows. A negative row number holds only the key or the period of a rejected row."""
 
     rows: Rows
     values: dict[str, pa.Array]
@@ -54,7 +54,7 @@ class RowChecker:
     """One pass over a source, which sorts its rows into those accepted and those rejected.
 
     :param rules: those of the source's first batch
-    :param keeps_rejected_keys: pass on the keys of rejected rows too, so that a snapshot spares them
+    :param keeps_rejected_keys: pass on the keys or periods of rejected rows too, which show what the source covers
     """
 
     def __init__(
@@ -88,6 +88,8 @@ class RowChecker:
                 self._stop_if_doomed()
             if len(accepted.rows):
                 yield accepted
+        if empty_period := self.period_in_name():
+            yield empty_period
         self._converters.refuse_doubts(at_end=True)
         for each in self._lists:
             each.finish()
@@ -144,20 +146,31 @@ class RowChecker:
             self.steady = always if self.steady is None else self.steady & always
 
         values = {name: result.values for name, result in converted.items()}
-        self.versions.observe(values, wanted, good & live)
+        self.versions.observe(values, wanted)
         values |= flags
         values |= {mark: pa.array(_absent(batch, assigned.get(name))) for name, mark in self.plan.marks.items()}
         if self.plan.has_deletions:
             values[GONE] = pa.array(~live)
         rows = batch.rows
         if self._keeps_rejected_keys and not good.all():
-            keyed = np.logical_and.reduce([present(values[name]) for name in self.plan.key])
+            keyed = np.logical_and.reduce([present(values[name]) for name in self.plan.key or self.plan.period])
             self.has_unreadable_key |= not keyed.all()
             rows, good = np.where(good, rows, -rows), keyed
         if good.all():
             return Accepted(rows, values)
         keep = pa.array(good)
         return Accepted(rows[good], {name: array.filter(keep) for name, array in values.items()})
+
+    def period_in_name(self) -> Accepted | None:
+        """For a file with no rows, a row numbered 0 that holds only the period which its name gives, if any."""
+        named = {self.mapper.column_for(name): value for name, value in self.source.name_values.items()}
+        if self.read or not self.plan.period or not named.keys() >= set(self.plan.period):
+            return None
+        rows, values = np.zeros(1, np.int64), {flag: pa.array([False]) for flag in self.plan.flags}
+        for column in self.plan.columns:
+            text = named[column.name] if column.name in self.plan.period else None
+            values[column.name] = self._converters.convert(column, Cells(pa.array([text], pa.string())), rows).values
+        return Accepted(rows, values)
 
     def _check_lists(
         self, batch: Batch, converted: dict[str, Converted], assigned: dict[str, str], good: Mask, live: Mask
@@ -189,12 +202,8 @@ class RowChecker:
         return flags
 
     def _identity(self, converted: dict[str, Converted], index: int) -> list[str | None] | None:
-        if not self.plan.key:
-            return None
-        values = [
-            converted[name].values[index].as_py() if name else None for name in (*self.plan.key, self.plan.version)
-        ]
-        return [None if value is None else str(value) for value in values]
+        values = [converted[name].values[index].as_py() if name else None for name in self.plan.identity]
+        return [None if value is None else str(value) for value in values] or None
 
     def _key_cells(self, batch: Batch, column: str, name: str | None) -> Cells:
         cells = batch.columns[name] if name else Cells(pa.nulls(len(batch.rows), pa.string()))
@@ -279,6 +288,8 @@ class RowChecker:
         empty = ~present(cells.text)
         if column.name == self.plan.version:
             return converted.rejecting(empty, _NO_VERSION)
+        if column.name in self.plan.period:
+            return converted.rejecting(empty, "is empty, but replace_by= needs it")
         if column.constant is not None or column.name in self.plan.marks:
             absent = _absent(batch, name)
             empty &= ~absent

@@ -44,9 +44,16 @@ class Column:
     generated: bool
     loose_collation: str | None = None
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     @property
     def is_required(self) -> bool:
         return self.not_null and not self.fills_itself
+
+    @property
+    def is_json(self) -> bool:
+        return self.type.name in ("json", "jsonb")
 
     @property
     def has_changing_default(self) -> bool:
@@ -68,6 +75,7 @@ class Table:
     :param name: qualified, and quoted where it must be
     :param fingerprint: changes whenever the table's definition does
     :param may_hide_rows: row security applies to the loader, and no policy shows it every row
+    :param may_defer_checks: its database has constraints that may wait for the end of a transaction
     """
 
     name: str
@@ -80,6 +88,7 @@ class Table:
     may_hide_rows: bool
     has_triggers: bool
     is_partitioned: bool
+    may_defer_checks: bool
 
     @property
     def marks_deletions(self) -> bool:

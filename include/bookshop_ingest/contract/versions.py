@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from bookshop_ingest.cells.batches import Mask, Source, mask, without
 from bookshop_ingest.cells.column_types import INTEGER_TYPES, TIME_TYPES
+from bookshop_ingest.contract.hashes import row_hashes
 from bookshop_ingest.contract.mapping import DEFAULT_VERSION, Plan
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.contract.values.converted import Converted
@@ -22,21 +23,20 @@ _RECENT_KEYS = 20
 
 
 class VersionWatch:
-    """Watches the versions of one pass over a source, if they are times or integers. Keys are kept as text."""
+    """Watches the versions of one pass over a source, if they are times or integers."""
 
     def __init__(self, table: Table, plan: Plan, timezone: str, source: Source) -> None:
         kind = table.columns[plan.version].type.name if plan.version else None
         self.lowest: Any = None
-        self.newest_key: tuple[str, ...] | None = None
-        # The newest records that were read, whatever became of them, each as its version and its key.
-        self.recent: list[tuple[Any, tuple[str, ...]]] = []
+        # The newest records that were read, whatever became of them, each as its version and its key's hash.
+        self.recent: list[tuple[Any, int]] = []
         self.has_expected_key = False
-        self._newest_accepted: Any = None
         self._name = plan.version if kind in (*TIME_TYPES, *INTEGER_TYPES) else None
         self._is_time = kind in TIME_TYPES
-        self._key = plan.key
+        self._is_watched = source.moves_a_watermark
+        self._key = [table.columns[name] for name in plan.key]
         self._zone: tzinfo = ZoneInfo(timezone) if kind == "timestamp" else UTC
-        self._unwanted, self._expected = source.unwanted, set(source.expected_keys)
+        self._unwanted, self._expected = source.unwanted, list(source.expected_hashes)
 
     @property
     def highest(self) -> Any:
@@ -57,27 +57,20 @@ class VersionWatch:
             ahead = mask(pc.greater(self._moments(versions.values), limit))
             converted[DEFAULT_VERSION] = versions.rejecting(ahead, "is more than a day in the future")
 
-    def observe(self, values: Mapping[str, pa.Array], wanted: Mask, accepted: Mask) -> None:
-        if not self._name:
+    def observe(self, values: Mapping[str, pa.Array], wanted: Mask) -> None:
+        if not self._name or not self._is_watched:
             return
         if self._expected and not self.has_expected_key:
-            self.has_expected_key = not self._expected.isdisjoint(self._keys(values, np.arange(len(wanted))))
+            self.has_expected_key = bool(np.isin(self._expected, row_hashes(self._key, values)).any())
         versions = without(self._moments(values[self._name]) if self._is_time else values[self._name], ~wanted)
         if versions.null_count == len(versions):
             return
         lowest = self._version(pc.min(versions))
         self.lowest = lowest if self.lowest is None else min(lowest, self.lowest)
         newest = pc.top_k_unstable(versions, min(_RECENT_KEYS, len(versions) - versions.null_count))
-        found = zip(map(self._version, versions.take(newest)), self._keys(values, newest), strict=True)
+        keys = row_hashes(self._key, {column.name: values[column.name].take(newest) for column in self._key})
+        found = zip(map(self._version, versions.take(newest)), keys.tolist(), strict=True)
         self.recent = sorted([*self.recent, *found], reverse=True)[:_RECENT_KEYS]
-        candidates = without(versions, ~accepted)
-        best = pc.max(candidates)
-        if best.is_valid and (self._newest_accepted is None or best.as_py() >= self._newest_accepted):
-            self._newest_accepted = best.as_py()
-            [self.newest_key] = self._keys(values, [pc.index(candidates, best).as_py()])
-
-    def _keys(self, values: Mapping[str, pa.Array], indices: Any) -> list[tuple[str, ...]]:
-        return list(zip(*(map(str, values[name].take(indices).to_pylist()) for name in self._key), strict=True))
 
     def _version(self, value: pa.Scalar) -> Any:
         return value.as_py().replace(tzinfo=self._zone) if self._is_time else value.as_py()

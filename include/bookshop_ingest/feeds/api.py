@@ -23,8 +23,9 @@ from bookshop_ingest.common.errors import Refusal, TableReset
 from bookshop_ingest.common.limits import MIB
 from bookshop_ingest.common.pipeline import Replay
 from bookshop_ingest.contract.mapping import is_versioned_by_time, keyless
-from bookshop_ingest.feeds.watermark import FilterBroken, FilterDoubted, Marks, Unmarked, Watermark
+from bookshop_ingest.feeds.watermark import FilterBroken, FilterDoubted, Marks
 from bookshop_ingest.load.attempt import Load
+from bookshop_ingest.load.reads import Read, load_read
 from bookshop_ingest.load.retrying import retry_rejects
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.load.silence import note_changes
@@ -80,7 +81,7 @@ class ApiFeed:
                 "None of the last read's newest records came back, so the API's filter is not trusted: "
                 "everything is read, and nothing is deleted"
             )
-            return replace(everything, expected_keys=last.recent_keys, is_doubted=True)
+            return replace(everything, expected_hashes=last.recent_hashes, is_doubted=True)
         every = asked.full_read_every
         # A run may start a little earlier in the day than the last full read did.
         if every is not None and (
@@ -89,7 +90,7 @@ class ApiFeed:
             return everything
         self._learnt = Learnt(last.first_page, last.page_size)
         since = self.marks.behind(stored.version)
-        return Span(since, None, started, stored.version, is_routine=True, expected_keys=last.recent_keys)
+        return Span(since, None, started, stored.version, is_routine=True, expected_hashes=last.recent_hashes)
 
     def load(self, records: Records | None = None) -> None:
         self._read_and_load(records)
@@ -104,23 +105,23 @@ class ApiFeed:
         return self._load_span(span, records)
 
     @contextmanager
-    def progress(self, span: Span) -> Iterator[Unmarked]:
-        """What a load of the span moves. A doubt about the filter is kept, since the load is rolled back."""
-        run = self.run
+    def reading(self, span: Span) -> Iterator[Read]:
+        """How a span is to load. A doubt about the filter is kept, since the load is rolled back."""
+        marks, learnt = self.marks, self._learnt
+        if not span.is_routine:
+            yield Read(started=span.started, is_bounded=True)
+            return
+        with self.run.warehouse.connect() as connection:
+            stored = marks.stored(connection) if span.is_full_read else None
         try:
-            if span.is_routine:
-                deletes = bool(run.options.snapshot) and span.is_full_read and not span.is_doubted
-                yield Watermark(
-                    run,
-                    run.falling_versions,
-                    deletes,
-                    span.is_full_read,
-                    marks=self.marks,
-                    span=span,
-                    learnt=self._learnt,
-                )
-            else:
-                yield Unmarked(run)
+            yield Read(
+                started=span.started,
+                is_full=span.is_full_read,
+                deletes=bool(self.run.options.snapshot) and span.is_full_read and not span.is_doubted,
+                seen_before=marks.behind(stored.version) if stored else None,
+                names=marks.sources,
+                advance=lambda connection, seen: marks.advance(connection, span, learnt, seen),
+            )
         except (FilterDoubted, FilterBroken) as error:
             self.marks.set_doubt(is_doubted=isinstance(error, FilterDoubted))
             raise
@@ -138,15 +139,15 @@ class ApiFeed:
             )
 
     def _load_span(self, span: Span, records: Records | None) -> None:
-        run, load = self.run, Load(self.run, self.run.source)
-        with load.failures_recorded(), self.progress(span) as progress:
+        run, load = self.run, Load(self.run, self.run.source, started_at=span.started)
+        with load.failure_recorded(), self.reading(span) as read:
             if span.until and not (records or self.marks.can_be_kept or self.endpoint.takes_until):
                 raise Refusal(
                     f"until= cannot be applied to {run.source}; set until_param, or give the table a version column"
                 )
             log.info("Reading %s from %s to %s", run.source, span.since or "the start", span.until or "now")
             with closing(self._pages(load, span, records)) as pages:
-                _load_pages(load, pages, record_rules(self.settings), progress, span)
+                _load_pages(load, pages, record_rules(self.settings), read, span)
 
     def _pages(self, load: Load, span: Span, records: Records | None) -> Generator[list[Any], None, None]:
         pager = replace(pager_for(self.client, self.settings, _key_reader(load)), learnt=self._learnt)
@@ -173,16 +174,17 @@ class ApiFeed:
 
 def load_records(run: FeedRun, records: Iterable[Any]) -> None:
     """Records already in hand."""
-    load = Load(run, run.source)
-    with load.failures_recorded():
-        progress = Unmarked(run, run.falling_versions, bool(run.options.snapshot), is_whole=True)
-        _load_pages(load, _in_pages(records, run.source), LIVE_RECORDS, progress)
+    read = Read(started=datetime.now(UTC), is_full=True, deletes=bool(run.options.snapshot))
+    load = Load(run, run.source, started_at=read.started)
+    with load.failure_recorded():
+        _load_pages(load, _in_pages(records, run.source), LIVE_RECORDS, read)
     finish(run)
 
 
 def finish(run: FeedRun) -> None:
     """What follows a load of pages, of an export or of records in hand."""
-    retry_rejects(run)
+    endpoint = run.source.partition("?")[0]
+    retry_rejects(run, lambda rejecter: run.is_whole and rejecter.source.partition("?")[0] == endpoint)
     note_changes(run)
 
 
@@ -207,26 +209,31 @@ def record_rules(settings: ApiSettings) -> FormatRules:
 
 def within(source: Source, span: Span) -> Source:
     """The source, with what its span says of the records that it should and should not hold."""
-    return replace(source, unwanted=_unwanted_versions(span), expected_keys=span.expected_keys)
+    return replace(
+        source,
+        unwanted=_unwanted_versions(span),
+        expected_hashes=span.expected_hashes,
+        moves_a_watermark=span.is_routine,
+    )
 
 
 def _load_pages(
-    load: Load, pages: Iterable[list[Any]], rules: FormatRules, progress: Unmarked, span: Span | None = None
+    load: Load, pages: Iterable[list[Any]], rules: FormatRules, read: Read, span: Span | None = None
 ) -> None:
     def arriving() -> Iterator[Batch]:
-        read = 0
+        count = 0
         for records in _regrouped(pages, load.run.options.batch_rows):
             load.run.warehouse.stop_if_cancelled()
-            rows = np.arange(read + 1, read + len(records) + 1)
+            rows = np.arange(count + 1, count + len(records) + 1)
             yield from to_batches(records, rows, source=load.source_name, names=load.context.names, rules=rules)
-            read += len(records)
+            count += len(records)
 
     with Replay(arriving()) as batches:
         source = Source(load.source_name, lambda context: batches.from_the_start())
         source = within(source, span) if span else source
         with load.run.disconnected():
-            load.check_ahead(source, keeps_rejected_keys=progress.is_full_read)
-        load.load(source, progress)
+            load.check_ahead(source, keeps_rejected_keys=read.deletes or (read.is_full and bool(span)))
+        load_read(load, source, read)
 
 
 def _regrouped(pages: Iterable[list[Any]], size: int) -> Iterator[list[Any]]:

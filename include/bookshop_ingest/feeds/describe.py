@@ -65,7 +65,7 @@ def describe(file: StoredFile, options: Options, table: str | None = None, patte
     context = ReadContext()
     with Fetcher(lone_scope(file, pattern), context, options) as fetcher:
         fetcher.offer(file.name, [file])
-        source = fetcher.fetch(file.name).source
+        source = fetcher.source(file.name)
         batches = list(_first_rows(source.read(context)))
     stem = snake_case(PurePath(file.name).name.split(".")[0])
     return table_file(source, batches, options, spellings(table)[-1] if table else ["raw", stem]).sql

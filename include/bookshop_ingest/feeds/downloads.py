@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from bookshop_ingest.load.together import MOST_FILES
 from bookshop_ingest.sources.files.stores import StoredFile
 
 SMALL_BYTES = 512 * 1024
+# So many files share a transaction. Each has a subtransaction, and more than 64 would slow the server's readers.
+MOST_FILES = 50
 # boto3 keeps ten connections.
 _THREADS = 8
 _FILES_AHEAD = MOST_FILES
 
 
 class Downloads:
-    """Holds in memory the next few files, and the last few, which a shared transaction may have to load again.
+    """Holds the next few files in memory.
 
     :param files: in the order in which they will be asked for
     """
@@ -34,7 +35,7 @@ class Downloads:
             return file.fetch()
         for ahead in range(max(self._next, position), min(position + _FILES_AHEAD, len(self._files))):
             self._held[ahead], self._next = self._pool.submit(list, self._files[ahead].fetch()), ahead + 1
-        for behind in [each for each in self._held if each < position - MOST_FILES - 1]:
+        for behind in [each for each in self._held if each < position]:
             del self._held[behind]
         return self._held[position].result() if position in self._held else file.fetch()
 

@@ -18,6 +18,7 @@ from bookshop_ingest.common.options import Options
 from bookshop_ingest.feeds.api import ApiFeed, finish, record_rules, within
 from bookshop_ingest.feeds.watermark import FilterDoubted
 from bookshop_ingest.load.attempt import Load
+from bookshop_ingest.load.reads import load_read
 from bookshop_ingest.sources.api import exports
 from bookshop_ingest.sources.api.client import Client
 from bookshop_ingest.sources.api.exports import Ticket
@@ -54,7 +55,7 @@ class ExportFeed:
 
     def claim(self, order: ExportOrder, stored: Ticket | None, save: Callable[[Ticket], None]) -> Ticket:
         """The job of an earlier try if it is still of use, and otherwise a new one."""
-        with Load(self.run, self.run.source).failures_recorded():
+        with Load(self.run, self.run.source).failure_recorded():
             span, asked = self.feed.plan(), self.feed.asked
             # A job that took up from a watermark is of no use once the table has lost that.
             request = [
@@ -94,16 +95,16 @@ class ExportFeed:
 
     def load(self, span: Span) -> None:
         run, api = self.run, self.client.api
-        load = Load(run, run.source)
+        load = Load(run, run.source, started_at=span.started)
         rules = record_rules(api.settings)
-        with load.failures_recorded(), ExitStack() as downloaded:
+        with load.failure_recorded(), ExitStack() as downloaded:
             with run.disconnected():
                 result = _result(self.client, str(self.job_id), run.source, load.context, run.options, rules)
                 source = downloaded.enter_context(result)
             load.context.note(f"Export {self.job_id}")
             try:
-                with self.feed.progress(span) as progress:
-                    load.load(within(source, span), progress)
+                with self.feed.reading(span) as read:
+                    load_read(load, within(source, span), read)
             except FilterDoubted:
                 raise Outage(
                     f"The export of {run.source} lacks the last read's newest records, so its filter is not trusted; "
@@ -114,7 +115,7 @@ class ExportFeed:
     @contextmanager
     def _waiting(self) -> Iterator[None]:
         try:
-            with Load(self.run, self.run.source).failures_recorded():
+            with Load(self.run, self.run.source).failure_recorded():
                 yield
         except LoadError:
             exports.abandon(self.client.api, self.job_id)

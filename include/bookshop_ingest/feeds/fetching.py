@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
+from datetime import date, datetime
 from functools import cached_property, partial
 
 from bookshop_ingest.cells.batches import Batch, ReadContext, Source
-from bookshop_ingest.cells.deliveries import Content, Offer, digest_of
-from bookshop_ingest.common.errors import room_on_disk
+from bookshop_ingest.cells.column_types import TIME_TYPES
+from bookshop_ingest.cells.contents import Content, digest_of
+from bookshop_ingest.common.errors import DiskFull, LoadError, Refusal, room_on_disk
 from bookshop_ingest.common.limits import MIB
 from bookshop_ingest.common.options import Options
+from bookshop_ingest.contract.values.dates import day_in
 from bookshop_ingest.feeds.downloads import Downloads
 from bookshop_ingest.feeds.listing import Scope
+from bookshop_ingest.history.facts import Offer
 from bookshop_ingest.sources.files.name_values import NameValues, could_fill
 from bookshop_ingest.sources.files.parts import FileParts
 from bookshop_ingest.sources.files.patterns import folder_values
@@ -29,6 +33,7 @@ class Fetched:
 
     name: str
     files: Sequence[FileParts]
+    name_values: Mapping[str, str]
 
     @cached_property
     def content(self) -> Content:
@@ -37,7 +42,7 @@ class Fetched:
             return contents[0]
         parts = [part for content in contents for part in content.parts]
         named = [replace(part, name=name) for part, name in zip(parts, self.source.parts, strict=True)]
-        return replace(contents[0], parts=named)
+        return Content(named)
 
     @cached_property
     def source(self) -> Source:
@@ -46,7 +51,7 @@ class Fetched:
             for file in self.files
             for part in file.names
         ]
-        return Source(self.name, self._read, names)
+        return Source(self.name, self._read, names, name_values=self.name_values)
 
     def _read(self, context: ReadContext) -> Iterator[Batch]:
         first_part, endings = 0, []
@@ -66,35 +71,64 @@ class Fetcher(AbstractContextManager["Fetcher"]):
     def __init__(self, scope: Scope, context: ReadContext, options: Options) -> None:
         self._scope, self._context, self._options = scope, context, options
         self._files: dict[str, Sequence[StoredFile]] = {}
+        self._settles_at: dict[str, datetime | None] = {}
         self._shelf = Shelf()
         self._last: Fetched | None = None
         self._downloads = Downloads()
 
-    def offer(self, name: str, files: Sequence[StoredFile]) -> Offer:
+    def offer(self, name: str, files: Sequence[StoredFile], settles_at: datetime | None = None) -> Offer:
         """A file under its own name, or several under their folder's."""
-        self._files[name] = files
+        self._files[name], self._settles_at[name] = files, settles_at
         is_folder = name.endswith("/")
-        etag = digest_of(file.name.removeprefix(name) + file.etag for file in files) if is_folder else files[0].etag
-        # A folder is as old as its first part, so that a part which comes late does not make it the newest.
-        modified = min(file.modified for file in files)
-        return Offer(name, etag, modified, sum(file.size for file in files), lambda: self.fetch(name).content)
+        return Offer(
+            name,
+            digest_of(file.name.removeprefix(name) + file.etag for file in files) if is_folder else files[0].etag,
+            # A folder is as old as its first part, so that a part which comes late does not make it the newest.
+            min(file.modified for file in files),
+            sum(file.size for file in files),
+            self._declared_date(files[0].name),
+            "changed in the last minute, and waits for the next run"
+            if any(file.may_be_growing for file in files)
+            else None,
+        )
+
+    def settles_at(self, name: str) -> datetime | None:
+        return self._settles_at[name]
 
     def expect(self, names: Iterable[str]) -> None:
         """These deliveries are about to be fetched, in this order."""
         self._downloads.close()
         self._downloads = Downloads([file for name in names for file in self._files[name]])
 
-    def fetch(self, name: str) -> Fetched:
+    def source(self, name: str) -> Source:
+        return self._fetch(name).source
+
+    def content(self, name: str) -> Content:
+        return self._fetch(name).content
+
+    def content_in_hand(self, name: str) -> Content | None:
+        with suppress(LoadError):
+            return self._last.content if self._last and self._last.name == name else None
+        return None
+
+    def readable_content(self, name: str, *, with_other_sheets: bool = False) -> Content | None:
+        """None for a file that is at fault itself. Its load will meet the fault again, and record it."""
+        with suppress(Refusal, DiskFull):
+            fetched = self._fetch(name)
+            return replace(fetched.content, has_other_sheets=with_other_sheets and fetched.files[0].has_other_sheets())
+        return None
+
+    def with_source_aside(self, name: str, use: Callable[[Source], str | None]) -> str | None:
+        with Fetcher(self._scope, self._context, self._options) as other:
+            other.offer(name, self._files[name])
+            return use(other.source(name))
+
+    def _fetch(self, name: str) -> Fetched:
         if self._last is None or self._last.name != name:
             self.close()
-            self._last = Fetched(name, list(map(self._parts, self._files[name])))
+            values = {} if name.endswith("/") else self._values_in(name).spelt(self._context, self._options.date_order)
+            self._last = Fetched(name, list(map(self._parts, self._files[name])), values)
         return self._last
-
-    def aside(self, name: str) -> Fetcher:
-        """Another fetcher for one of these deliveries, which leaves the one in hand where it is."""
-        other = Fetcher(self._scope, self._context, self._options)
-        other.offer(name, self._files[name])
-        return other
 
     def close(self) -> None:
         self._shelf.close()
@@ -104,10 +138,21 @@ class Fetcher(AbstractContextManager["Fetcher"]):
         self._downloads.close()
         self.close()
 
-    def _parts(self, file: StoredFile) -> FileParts:
-        pattern, rest = self._scope.pattern, self._scope.rest(file.name)
+    def _values_in(self, name: str) -> NameValues:
+        pattern, rest = self._scope.pattern, self._scope.rest(name)
         declared = pattern.values(pattern.matched_in(rest) or rest, partial(could_fill, self._context))
-        values = NameValues(declared, folder_values(file.name))
+        return NameValues(declared, folder_values(name))
+
+    def _declared_date(self, name: str) -> date | None:
+        """That of the first `{name}` that fills a column of dates or times."""
+        dated = [each for each in self._scope.pattern.names if self._context.type_for(each) in TIME_TYPES]
+        with suppress(Refusal):  # The file's load will say what is wrong with its name.
+            if dated and (text := self._values_in(name).spelt(self._context, self._options.date_order).get(dated[0])):
+                return day_in(text, self._options.date_order)
+        return None
+
+    def _parts(self, file: StoredFile) -> FileParts:
+        values = self._values_in(file.name)
         with room_on_disk(file.name):
             # A lone large file loads while it arrives. A folder may have too many for a descriptor and a thread each.
             if file.size > _LARGE and file.is_fetched_side_by_side and file.name in self._files:

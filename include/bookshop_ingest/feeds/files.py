@@ -1,33 +1,38 @@
-"""Feeds of files: each distinct delivery once, in the order in which they came."""
+"""Feeds of files: list the store, plan against the table's history, and carry out the plan."""
 
 from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from datetime import datetime
-from functools import partial
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, islice
 
-from bookshop_ingest.cells.batches import Source
-from bookshop_ingest.cells.deliveries import Offer
-from bookshop_ingest.common.errors import DiskFull, LoadError, NotFound, Outage, Refusal
+from bookshop_ingest.cells.contents import Content
+from bookshop_ingest.common.errors import LoadError, NotFound, Outage, Refusal
+from bookshop_ingest.common.limits import MIB
 from bookshop_ingest.common.receipt import Receipt
 from bookshop_ingest.contract.mapping import Mapper
-from bookshop_ingest.feeds.downloads import SMALL_BYTES
+from bookshop_ingest.feeds.downloads import MOST_FILES
 from bookshop_ingest.feeds.fetching import Fetcher
 from bookshop_ingest.feeds.listing import Folder, Scope, group_in_folders
+from bookshop_ingest.history.facts import Delivery, History, Holding, Listing, Offer
+from bookshop_ingest.history.identity import Identifier
+from bookshop_ingest.history.planning import ALREADY_LOADED, Action, RunPlan, Step, plan
+from bookshop_ingest.ledger import feeds
+from bookshop_ingest.ledger.deliveries import Deliveries
+from bookshop_ingest.ledger.entries import Feed
+from bookshop_ingest.ledger.loads import Origin
+from bookshop_ingest.ledger.rejects import Rejecter
 from bookshop_ingest.load.attempt import Load
-from bookshop_ingest.load.file_progress import OUTDATED_NOTE, FileProgress
-from bookshop_ingest.load.history import Arrival, FileHistory
+from bookshop_ingest.load.files import PlanRunner
 from bookshop_ingest.load.retrying import retry_rejects
 from bookshop_ingest.load.run import Destination, FeedRun
 from bookshop_ingest.load.silence import note_arrival
-from bookshop_ingest.load.together import Together
-from bookshop_ingest.postgres.ledger import feeds
-from bookshop_ingest.postgres.ledger.deliveries import State
-from bookshop_ingest.postgres.ledger.entries import Feed
+from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest.postgres.database import translated_errors
 from bookshop_ingest.sources.files.patterns import Pattern
 from bookshop_ingest.sources.files.stores import Store, StoredFile
 
@@ -35,21 +40,25 @@ log = logging.getLogger(__name__)
 
 # A lone file's feed is its folder, above any folders that are dates.
 _DATED_FOLDERS_AND_NAME = re.compile(r"(?:(?<=/)(?:\w+=)?\d[\d_T:.-]*/)*[^/]*$")
-_MOST_ROUNDS = 3
+# Files share a transaction up to this size, beyond which a commit costs nothing beside them.
+_BYTES_TOGETHER = 2 * MIB
+# Snapshots that are passed over are read this far, so that each is known if it is packed afresh or moved.
+_PASSED_OVER_FILES_READ = 10
+_PASSED_OVER_BYTES_READ = 256 * MIB
 
 
 def load_prefix(run: FeedRun, store: Store, prefix: str, *, pattern: str = "*", skip: Sequence[str] = ()) -> None:
     run.source = store.url(prefix)
     skipped = {skip} if isinstance(skip, str) else set(skip)
     scope = Scope(run.source, Pattern(pattern), store.url(""), skipped, (run.feed.location, run.feed.pattern))
-    listing = {file.name: file for file in store.files(prefix).values()}
-    matching = [file for name, file in listing.items() if scope.matches(name) and not scope.is_skipped(name)]
+    stored = {file.name: file for file in store.files(prefix).values()}
+    matching = [file for name, file in stored.items() if scope.matches(name) and not scope.is_skipped(name)]
     files = [file for file in matching if scope.is_data(file.name)]
     if len(files) < len(matching):
         run.notes.append(f"Markers and temporary files passed over: {len(matching) - len(files):,}")
     if not files:
         run.notes.append(f"No file under {run.source} matches {pattern}")
-    _FileFeed(run, store, scope, listing, is_listed=True).load(files)
+    _FileFeed(run, store, scope, stored, is_listed=True).load(files)
 
 
 def load_file(destination: Destination, conn_id: str, store: Store, key: str, *, pattern: str = "*") -> Receipt:
@@ -77,167 +86,214 @@ def lone_scope(file: StoredFile, pattern: str, folder: str = "") -> Scope:
 @dataclass
 class _FileFeed:
     """
-    :param listing: all that the store was seen to hold, by name
-    :param is_listed: the listing is of all that lies under the scope's base
+    :param stored: all that the store was seen to hold, by name
+    :param is_listed: that is all that lies under the scope's base
     """
 
     run: FeedRun
     store: Store
     scope: Scope
-    listing: Mapping[str, StoredFile]
+    stored: Mapping[str, StoredFile]
     is_listed: bool
     _offers: dict[str, Offer] = field(default_factory=dict)
-    _settles_at: dict[str, datetime | None] = field(default_factory=dict)
+    _contents: dict[str, Content | None] = field(default_factory=dict)
+    _taken: set[str] = field(default_factory=set)
     _problems: list[LoadError] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._mapper = Mapper(self.run.table, self.run.options)
         self._fetcher = Fetcher(self.scope, self._mapper.context(), self.run.options)
-        covers = self.scope.covers if self.is_listed else lambda name: name.startswith(self.run.feed.location)
-        self._history = FileHistory(self.run, self._still_holds, covers)
+        self._revision_when_listed = self.run.state.revision
 
     def load(self, files: Sequence[StoredFile]) -> None:
-        newest = max((file.modified for file in files), default=None)
         with self._fetcher:
             self._offer(files)
-            self._drop_set_aside()
-            for _ in range(_MOST_ROUNDS):
-                looks_before, self._problems = self.run.closer_looks, []
-                self._load_snapshot() if self.run.options.snapshot else self._load_in_order()
-                if retry_rejects(self.run, self._history):
-                    self._problems = []
-                    self._load_in_order()
-                # Otherwise the table was changed during the run, and files that were passed by may be needed.
-                if self.run.closer_looks == looks_before:
-                    break
-            else:
-                raise Outage(f"{self.run.table.name} keeps changing under its loads; look for another writer")
-        try:
-            if self.is_listed:
-                self._history.refuse_missing(self.scope.is_skipped)
-        except Refusal as refusal:
-            self._problems.append(refusal)
+            self._take_all_steps()
+        retry_rejects(self.run, self._would_read)
+        newest = max((file.modified for file in files), default=None)
         if self._problems:
             with suppress(Refusal):  # A refused file is the more pressing news.
                 note_arrival(self.run, newest)
             raise _as_one(self._problems) if self.is_listed else self._problems[0]
         note_arrival(self.run, newest)
 
+    def _take_all_steps(self) -> None:
+        """Each transaction takes the next few steps. The plan is made afresh if another run has come between."""
+        runner: PlanRunner | None = None
+        while runner is None or runner.waiting or runner.is_outdated:
+            steps: list[Step] = []
+            with self._failure_recorded(steps), self.run.locked() as connection:
+                if runner is None or runner.is_outdated:
+                    runner = PlanRunner(self.run, self._plan(connection), self._fetcher, self._covers, self._taken)
+                    self._fetcher.expect(
+                        step.offer.name for step in runner.waiting if step.offer and step.action is Action.LOAD
+                    )
+                steps += _next_few(runner.waiting)
+                results = runner.take(connection, steps)
+            self._report(results)
+        if not self._problems:
+            self._pass_over(runner)
+        self._note_skipped(runner.plan)
+
+    # What the store has.
+
     def _offer(self, files: Sequence[StoredFile]) -> None:
         if self.run.options.snapshot != "folder":
-            self._offers = {
-                file.name: self._fetcher.offer(file.name, [file]) for file in files if self._is_still([file])
-            }
+            self._offers = {file.name: self._fetcher.offer(file.name, [file]) for file in files}
             return
-        for folder in self._whole_folders(group_in_folders(files, self.listing, self._mapper.column_for)):
-            if not self._is_still(folder.files):
-                continue
-            self._offers[folder.name] = self._fetcher.offer(folder.name, folder.files)
-            self._settles_at[folder.name] = folder.settles_at
+        folders = group_in_folders(files, self.stored, self._mapper.column_for)
+        awaits_markers = self._awaits_markers(folders)
+        for folder in folders:
+            offer = self._fetcher.offer(folder.name, folder.files, folder.settles_at)
+            is_unmarked = awaits_markers and not folder.has_marker
+            self._offers[folder.name] = replace(offer, unready="waits for its _SUCCESS") if is_unmarked else offer
 
-    def _drop_set_aside(self) -> None:
-        for verdict in self.run.verdicts:
-            if verdict.is_set_aside and (offer := self._offers.get(verdict.source)) and offer.etag == verdict.etag:
-                self.run.notes.append(f"{offer.name} was set aside, and is passed over")
-                del self._offers[offer.name]
-
-    def _is_still(self, files: Sequence[StoredFile]) -> bool:
-        growing = [file.name for file in files if file.may_be_growing]
-        self.run.notes += [f"{name} changed in the last minute, and waits for the next run" for name in growing]
-        return not growing
-
-    def _whole_folders(self, folders: Sequence[Folder]) -> Sequence[Folder]:
-        if not self.run.known.has_markers:
-            if not any(folder.has_marker for folder in folders):
-                return folders
+    def _awaits_markers(self, folders: Sequence[Folder]) -> bool:
+        if not self.run.known.has_markers and any(folder.has_marker for folder in folders):
             with self.run.warehouse.connect() as connection:
                 feeds.note_markers(connection, self.run.known.feed_id)
-        self.run.notes += [f"{folder.name} waits for its _SUCCESS" for folder in folders if not folder.has_marker][-3:]
-        return [folder for folder in folders if folder.has_marker]
+            return True
+        return self.run.known.has_markers
 
-    def _load_in_order(self) -> None:
-        arrivals = self._history.sort(list(self._offers.values()))
-        wanted = [arrival.offer.name for arrival in arrivals if self._history.needs_load(arrival)]
-        self._fetcher.expect(wanted)
-        options = self.run.options
-        may_share = len(wanted) > 1 and not (options.children or options.deleted_path or self.run.table.has_triggers)
-        together, done = Together(self._history, self._load), len(self._offers)
-        for arrival in arrivals:
-            if may_share and arrival.delivery is None and arrival.offer.size <= SMALL_BYTES:
-                done -= 1
-                together.add(arrival, partial(self._source, arrival.offer.name))
-                continue
-            together.finish()
-            # This is asked only now, as the load of an older file may have made this one due.
-            if self._history.needs_load(arrival):
-                done -= 1
-                self._load(arrival)
-        together.finish()
-        self._note_done(done)
+    def _covers(self, name: str) -> bool:
+        return self.scope.covers(name) if self.is_listed else name.startswith(self.run.feed.location)
 
-    def _source(self, name: str) -> Source:
-        return self._fetcher.fetch(name).source
+    def _would_read(self, rejecter: Rejecter) -> bool:
+        return self.is_listed and self.scope.covers(rejecter.source) and rejecter.selector == self.run.options.selector
 
-    def _load_snapshot(self) -> None:
-        tried: set[str] = set()
-        # If the newest turns out to be a copy of an old one, the one before it is the newest after all.
-        while arrivals := self._history.sort(list(self._offers.values())):
-            *older, newest = arrivals
-            if newest.offer.name in tried or not self._history.needs_load(newest):
-                break
-            tried.add(newest.offer.name)
-            rival = older[-1] if older and not older[-1].delivery and self.run.options.snapshot is True else None
-            self._load(newest, partial(self._stage_aside, rival.offer) if rival else None)
-            if self._problems:
-                return
-        if not arrivals:
-            return
-        if older:
-            self.run.notes.append(f"Older snapshots passed over: {len(older):,}")
-        if newest.delivery:
-            self._history.pass_over(older)
-            if newest.delivery.state == State.PASSED:
-                self.run.notes.append(OUTDATED_NOTE)
-            elif not tried:
-                self._note_done(1)
+    def _would_list(self, name: str) -> bool:
+        is_in_scope = name.startswith(self.scope.base) if name.endswith("/") else self.scope.matches(name)
+        return self.is_listed and is_in_scope and name not in self.stored
 
-    def _note_done(self, count: int) -> None:
-        if count:
-            self.run.notes.append(f"Files already loaded: {count:,}" if self.is_listed else "Already loaded")
-
-    def _load(self, arrival: Arrival, stage_rival: Callable[[str], str | None] | None = None) -> None:
-        name, receipts_before = arrival.offer.name, len(self.run.receipts)
-        self._history.coming.discard(arrival.delivery.delivery_id if arrival.delivery else 0)
-        load = Load(self.run, name, arrival.offer.etag)
-        load.arrived_at = arrival.arrived_at
-        try:
-            with load.failures_recorded():
-                source = self._source(name)
-                progress = FileProgress(self._history, arrival, load.context, stage_rival, self._settles_at.get(name))
-                load.load(source, progress)
-        except (Refusal, DiskFull) as problem:
-            self._problems.append(problem)
-        if len(self._offers) > 1:
-            for outcome in self.run.receipts[receipts_before:] or self._problems[-1:]:
-                log.info("%s", outcome)
-
-    def _stage_aside(self, offer: Offer, stage: str) -> str | None:
-        """An older file that cannot be read is no part of this snapshot, and must not hold it up."""
-        with self._fetcher.aside(offer.name) as fetcher, self.run.warehouse.connect() as connection:
-            try:
-                Load(self.run, offer.name).stage_aside(connection, fetcher.fetch(offer.name).source, stage)
-            except Refusal:
-                return None
-        return offer.name
+    def _is_missed(self, delivery: Delivery) -> bool:
+        is_own = delivery.feed_id == self.run.known.feed_id or self.scope.covers(delivery.name)
+        is_wanted = delivery.selector in (None, self.run.options.selector) and not self.scope.is_skipped(delivery.name)
+        return self.is_listed and is_own and is_wanted
 
     def _still_holds(self, name: str, etag: str) -> bool:
-        if seen := self._offers.get(name) or self.listing.get(name):
+        if seen := self.stored.get(name):
             return seen.etag == etag
         if self.store.key(name) is None:
             return True  # It lies in another store, so it cannot be seen to have gone.
-        if self.is_listed and name.startswith(self.scope.base) and not name.endswith("/"):
-            return False
-        return is_stored(self.store, name, etag)
+        return not self._would_list(name) and is_stored(self.store, name, etag)
+
+    # Planning.
+
+    def _plan(self, connection: Connection) -> RunPlan:
+        """Put to the store the questions that planning has, and record the moves that it finds."""
+        run, selector = self.run, self.run.options.selector
+        ledger = Deliveries(connection, run.table_id)
+        history = ledger.history(selector)
+        self._drop_outdated_offers(history)
+        listing = Listing(
+            list(self._offers.values()),
+            would_list=self._would_list,
+            is_missed=self._is_missed,
+            child_tables=run.children_emptied_after,
+        )
+        self._read(Identifier(listing, history, selector).names_to_read(), history)
+        listing = replace(listing, contents={name: content for name, content in self._contents.items() if content})
+        sought = Identifier(listing, history, selector).names_to_look_for(
+            with_last_loaded=run.options.reload and bool(run.options.snapshot)
+        )
+        listing = replace(listing, vacated={name for name, etag in sought.items() if not self._still_holds(name, etag)})
+
+        made = plan(listing, history, run.options)
+        ledger.save_holdings(made.holdings)
+        if made.given_up:
+            ledger.set_due([each.delivery_id or 0 for each in made.given_up], None)
+            run.notes.append(f"Files whose rows are lost, and which do not load again: {len(made.given_up):,}")
+        return made
+
+    def _drop_outdated_offers(self, history: History) -> None:
+        """Another run may have loaded newer content under a name since this one listed it."""
+        if self.run.state.revision == self._revision_when_listed:
+            return
+        for holding in history.holdings:
+            offer, held = self._offers.get(holding.name), history.deliveries[holding.delivery_id]
+            if offer and offer.etag != holding.etag and held.name == offer.name and held.arrived_at > offer.modified:
+                del self._offers[offer.name]
+
+    def _read(self, names: Sequence[str], history: History) -> None:
+        names = [name for name in names if name not in self._contents]
+        # Bookshop 1 did not record which sheet it loaded, which matters only if several fit.
+        asks_for_sheets = self.run.options.sheet is not None and any(
+            each.selector is None for each in history.deliveries.values()
+        )
+        self._fetcher.expect(names)
+        for name in names:
+            self._contents[name] = self._fetcher.readable_content(name, with_other_sheets=asks_for_sheets)
+
+    def _pass_over(self, runner: PlanRunner) -> None:
+        """Record the new snapshots that a newer one has made needless, so that they keep their places."""
+        new = [
+            step for step in reversed(runner.plan.steps) if step.action is Action.SKIP and not step.delivery.delivery_id
+        ]
+        if not new:
+            return
+        sizes = accumulate(step.offer.size if step.offer else 0 for step in new)
+        read = [
+            step
+            for step, size in zip(new[:_PASSED_OVER_FILES_READ], sizes, strict=False)
+            if size <= _PASSED_OVER_BYTES_READ
+        ]
+        contents = {step.name: self._fetcher.readable_content(step.name) for step in read}
+        with self.run.locked() as connection:
+            ledger = Deliveries(connection, self.run.table_id)
+            # If another run has come between, it has seen the same files.
+            for step, delivery_id in () if runner.is_outdated else zip(new, ledger.reserve_ids(len(new)), strict=True):
+                delivery = replace(step.delivery, delivery_id=delivery_id, feed_id=self.run.known.feed_id)
+                ledger.save(delivery, contents.get(step.name), has_loaded=False)
+                ledger.save_holdings([Holding(step.name, self.run.options.selector, delivery.etag or "", delivery_id)])
+
+    # Reporting.
+
+    def _report(self, results: Sequence[tuple[Step, Receipt | LoadError | None]]) -> None:
+        """These have been committed."""
+        for step, result in results:
+            if isinstance(result, Receipt):
+                self.run.receipts.append(result)
+            elif result:
+                self._problems.append(result)
+            # A new plan would have it again only if it was refused, waits, or is being reloaded.
+            if not isinstance(result, Receipt) or self.run.options.reload:
+                self._taken.add(step.name)
+            if result and len(self._offers) > 1:
+                log.info("%s", result)
+            if isinstance(result, LoadError) and not result.spares_other_files:
+                raise result
+
+    @contextmanager
+    def _failure_recorded(self, steps: Sequence[Step]) -> Iterator[None]:
+        """For a failure of the transaction itself, which rolls back all its loads."""
+        try:
+            with translated_errors(self.run.table_name):
+                yield
+        except LoadError as error:
+            if steps:
+                with Load(self.run, steps[0].name) as load:
+                    load.record_failure_afterwards(error, Origin())
+            raise
+
+    def _note_skipped(self, made: RunPlan) -> None:
+        self.run.notes += [step.reason for step in made.steps if step.action is Action.WAIT][-10:]
+        loaded_now = {receipt.source for receipt in self.run.receipts}
+        skipped = Counter(
+            step.reason for step in made.steps if step.action is Action.SKIP and step.name not in loaded_now
+        )
+        for reason, count in skipped.items():
+            is_lone = not self.is_listed and reason == ALREADY_LOADED
+            self.run.notes.append("Already loaded" if is_lone else reason if ";" in reason else f"{reason}: {count:,}")
+
+
+def _next_few(steps: Iterable[Step]) -> list[Step]:
+    """The steps that are to share a transaction."""
+    chosen, size = list[Step](), 0
+    for step in islice(steps, MOST_FILES):
+        if (size := size + (step.offer.size if step.offer else 0)) > _BYTES_TOGETHER and chosen:
+            break
+        chosen.append(step)
+    return chosen
 
 
 def _as_one(problems: Sequence[LoadError]) -> LoadError:

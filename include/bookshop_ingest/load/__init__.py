@@ -1,1 +1,1 @@
-"""The run of a feed and of each load in it: how rows meet the table, and what is done already."""
+"""Carrying out a plan: a feed's run, each load in it, and what people do about a load afterwards."""

@@ -1,24 +1,23 @@
-"""One load: rows, rejects, progress and ledger entry, in one transaction."""
+"""One load: reading its source, having a mode write the rows, and recording what came of it."""
 
 from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import chain
-from typing import Any
 
 import psycopg
 
 from bookshop_ingest.cells.batches import Batch, FormatRules, Source
-from bookshop_ingest.common.errors import Doubt, LoadError, Outage, Refusal, room_on_disk
+from bookshop_ingest.common.errors import LoadError, Outage, Refusal, room_on_disk
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.common.pipeline import Spool
-from bookshop_ingest.common.receipt import COUNTS, Receipt
+from bookshop_ingest.common.receipt import Receipt
 from bookshop_ingest.contract.children import ChildRows
 from bookshop_ingest.contract.deletions import with_deletions
 from bookshop_ingest.contract.mapping import Mapper, Plan, keyless
@@ -26,103 +25,103 @@ from bookshop_ingest.contract.rejects import Rejects
 from bookshop_ingest.contract.rows import Accepted, RowChecker
 from bookshop_ingest.contract.values.columns import Converters
 from bookshop_ingest.contract.values.conventions import Reread
-from bookshop_ingest.load.modes import Changes, Mode, NotNew, NotYet
-from bookshop_ingest.load.progress import Progress
+from bookshop_ingest.ledger import loads, rejects
+from bookshop_ingest.ledger.loads import Origin, Outcome
+from bookshop_ingest.load import recording
+from bookshop_ingest.load.guards import Guards
+from bookshop_ingest.load.modes import Changes, Mode, NoLoad
+from bookshop_ingest.load.order import Order
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.load.silence import check_size
+from bookshop_ingest.load.tracing import Tracer
 from bookshop_ingest.load.writer import Writer
-from bookshop_ingest.postgres import witnesses
-from bookshop_ingest.postgres.database import Connection, translated_errors
-from bookshop_ingest.postgres.ledger import feeds, loads, rejects, verdicts
-from bookshop_ingest.postgres.stage import STAGE, Stage
-from bookshop_ingest.postgres.witnesses import Witness
+from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest.postgres.database import translated_errors
 
 log = logging.getLogger(__name__)
 
 
-class Load:
-    """A load from its start, which comes before its source is fetched, to its ledger entry.
+class Load(ExitStack):
+    """A load from its start, which comes before its source is fetched, to its row in the ledger.
 
-    :param etag: tells one version of the source from another, where that is known beforehand
+    `write` and then one of the `record` methods are called under the table's lock, within one savepoint.
+
     :param options: in place of the run's
+    :param started_at: when its source began to be read, if that was earlier than now
     """
 
-    def __init__(self, run: FeedRun, source_name: str, etag: str | None = None, options: Options | None = None) -> None:
+    def __init__(
+        self,
+        run: FeedRun,
+        source_name: str,
+        *,
+        guards: Guards | None = None,
+        options: Options | None = None,
+        started_at: datetime | None = None,
+    ) -> None:
+        super().__init__()
         self.run, self.source_name, self.options = run, source_name, options or run.options
+        self.guards = guards or Guards()
         self.mapper = Mapper(run.table, self.options)
         self.context = self.mapper.context()
-        self._verdicts = [verdict for verdict in run.verdicts_on(source_name, etag) if verdict.guard]
-        self.context.accepted = {str(verdict.guard) for verdict in self._verdicts}
-        self._etag = etag
-        # Its rows close the rejects of deliveries that came no later than this, or of all if it is None.
-        self.arrived_at: datetime | None = None
-        self._started_at, self._clock = datetime.now(UTC), time.monotonic()
-        self._rejects = Rejects()
-        self._checker: RowChecker | None = None
-        self._spools = ExitStack()
-        self._loaded: Stage | None = None
+        self.rejects = self.enter_context(Rejects())
+        self.checker: RowChecker | None = None
+        self.written: tuple[Writer, Mode] | None = None
+        self._started_at, self._clock = started_at or datetime.now(UTC), time.monotonic()
         self._checked_ahead: Spool[Accepted] | None = None
 
     @contextmanager
-    def resources(self) -> Iterator[None]:
-        with self._rejects, self._spools:
+    def errors_translated(self) -> Iterator[None]:
+        with translated_errors(self.run.table.name), room_on_disk(self.source_name):
             yield
 
     @contextmanager
-    def failures_recorded(self) -> Iterator[None]:
-        with self.resources():
+    def failure_recorded(self) -> Iterator[None]:
+        """For a load whose failure rolls back all of its transaction, or comes before that."""
+        with self:
             try:
-                with translated_errors(self.run.table.name), room_on_disk(self.source_name):
+                with self.errors_translated():
                     yield
             except LoadError as error:
-                self._record_failure(error)
+                self.record_failure_afterwards(error, Origin())
                 raise
 
-    def load(self, source: Source, progress: Progress) -> None:
-        """Load the source unless it is done, and add the receipt to the run's."""
-        try:
-            with self.run.locked() as connection:
-                if progress.is_done(connection):
-                    raise NotYet("Already loaded")
-                receipt = self._load(connection, with_deletions(source, self.run.options.deleted_path), progress)
-                self.run.warehouse.stop_if_cancelled()
-        except NotYet as reason:
-            self.run.notes.append(str(reason))
-        else:
-            self.run.receipts.append(receipt)
-
-    def stage_aside(self, connection: Connection, source: Source, stage: str) -> None:
-        """Put a source's keyed rows into a stage of their own, only to be compared with."""
-
-        def put_aside(checker: RowChecker, batches: Iterable[Batch]) -> None:
-            if not checker.plan.key:
-                raise keyless(self.run.table, source.name, need="a snapshot cannot tell which rows are gone")
-            with connection.transaction():
-                self._writer(connection, checker, 0).stage(batches, stage)
-
-        self.options = replace(self.options, max_rejected=float("inf"), children=None)
-        with self.resources():
-            self._read_through(with_deletions(source, self.options.deleted_path), put_aside, keeps_rejected_keys=True)
+    # Reading.
 
     def check_ahead(self, source: Source, *, keeps_rejected_keys: bool) -> None:
         """Check records while more of them arrive, so that the transaction has only to write them."""
-        checked = self._spools.enter_context(Spool[Accepted]())
+        checked = self.enter_context(Spool[Accepted]())
 
         def keep(checker: RowChecker, batches: Iterable[Batch]) -> None:
             if not checker.plan.key:  # A wrong table should not cost the whole read.
                 raise keyless(self.run.table, source.name)
             checked.clear()
-            for accepted in checker.accepted(batches, to_the_end=self.run.destination.is_dry_run):
+            for accepted in self._accepted(checker, batches):
                 checked.append(accepted)
             self._checked_ahead = checked
 
-        self._read_through(with_deletions(source, self.options.deleted_path), keep, keeps_rejected_keys)
+        self._read_through(source, keep, keeps_rejected_keys)
+
+    def stage_aside(self, connection: Connection, source: Source) -> str | None:
+        """Put a source's keys into a stage of their own, only to be compared with, and return its name."""
+        stage_name = None
+
+        def put_aside(checker: RowChecker, batches: Iterable[Batch]) -> None:
+            nonlocal stage_name
+            if not checker.plan.key:
+                raise keyless(self.run.table, source.name, need="a snapshot cannot tell which rows are gone")
+            with connection.transaction():
+                writer = replace(self._writer(connection, checker, 0, lambda rows: None), purpose="aside")
+                stage_name = writer.stage(batches, Order()).name
+
+        self._read_through(source, put_aside, keeps_rejected_keys=True)
+        return stage_name
 
     def _read_through(
-        self, source: Source, take: Callable[[RowChecker, Iterable[Batch]], None], keeps_rejected_keys: bool = False
+        self, source: Source, take: Callable[[RowChecker, Iterable[Batch]], None], keeps_rejected_keys: bool
     ) -> None:
         """Give a source's batches and their checker to `take`, and again for as long as that asks for a reread."""
-        self._meet(source)
+        source = self._start_reading(source)
         while True:
             with suppress(Reread):
                 batches = source.read(self.context)
@@ -131,229 +130,203 @@ class Load:
                     take(checker, chain([first], batches))
                 return
 
-    def _meet(self, source: Source) -> None:
-        """Start to learn how a source spells its values, which holds for all passes over it."""
-        self._converters = Converters(source, self.options, self.context)
-        children = self.run.children if self.options.children else ()
-        self._children = [self._spools.enter_context(ChildRows(each, self._converters)) for each in children]
-
-    def _new_checker(self, plan: Plan, rules: FormatRules, keeps_rejected_keys: bool) -> RowChecker:
-        self._rejects.clear()
-        for child in self._children:
-            child.clear()
-        self._checker = RowChecker(
-            plan,
-            rules,
-            self.mapper,
-            self._converters,
-            self._rejects,
-            keeps_rejected_keys=keeps_rejected_keys,
-            lists=self._children,
-        )
-        return self._checker
-
-    def _load(self, connection: Connection, source: Source, progress: Progress) -> Receipt:
+    def _start_reading(self, source: Source) -> Source:
+        """What is learnt of how a source spells its values holds for all passes over it."""
+        source = with_deletions(source, self.options.deleted_path)
         if self.mapper.table is not self.run.table:
             self.mapper, self._checked_ahead = Mapper(self.run.table, self.options), None
             self.context.names = self.mapper.names
             self.context.type_for, self.context.column_for = self.mapper.type_for, self.mapper.column_for
-        load_id = loads.next_load_id(connection)
-        result: Changes | NotNew
-        try:
-            result, entry = self._write(connection, source, progress, load_id)
-        except NotNew as reason:
-            self.context.note(str(reason))
-            self._rejects.clear()
-            result, entry, self._checker = reason, {"outcome": "skipped"}, None
-
-        receipt = self._receipt(load_id, result if isinstance(result, Changes) else Changes())
-        if not receipt.balances:
-            raise Outage(
-                f"{source.name}: the rows that {receipt.table} took do not add up to those read; "
-                "look for a trigger that drops rows, or another writer",
-                str(receipt),
-            )
-        entry |= progress.advance(connection, load_id, result, self._checker)
-        if watermark := entry.get("watermark"):
-            number = entry["bookmark"]["number"]
-            receipt = replace(
-                receipt, watermark=watermark.astimezone(UTC).isoformat() if number is None else str(number)
-            )
-        self._record(connection, receipt, entry)
-        if self._verdicts:
-            verdicts.use_up(connection, [verdict.load_id for verdict in self._verdicts])
-        return receipt
-
-    def _write(
-        self, connection: Connection, source: Source, progress: Progress, load_id: int
-    ) -> tuple[Changes, dict[str, Any]]:
-        """The changes, and values for the load's row in the ledger."""
         if self._checked_ahead is None:
-            self._meet(source)
-        converters, children = self._converters, self._children
-        may_copy_directly = True
+            self.converters = Converters(source, self.options, self.context)
+            children = self.run.children if self.options.children else ()
+            self._children = [self.enter_context(ChildRows(each, self.converters)) for each in children]
+        return source
+
+    def _new_checker(self, plan: Plan, rules: FormatRules, keeps_rejected_keys: bool) -> RowChecker:
+        self.rejects.clear()
+        for child in self._children:
+            child.clear()
+        self.checker = RowChecker(
+            plan,
+            rules,
+            self.mapper,
+            self.converters,
+            self.rejects,
+            keeps_rejected_keys=keeps_rejected_keys,
+            lists=self._children,
+        )
+        return self.checker
+
+    def _accepted(self, checker: RowChecker, batches: Iterable[Batch]) -> Iterator[Accepted]:
+        return checker.accepted(batches, to_the_end=self.run.destination.is_dry_run)
+
+    # Writing.
+
+    def write(
+        self,
+        connection: Connection,
+        load_id: int,
+        source: Source,
+        choose_mode: Callable[[Plan], Mode],
+        roll_back: Callable[[], None],
+    ) -> Changes | NoLoad:
+        """:param roll_back: goes back to the load's savepoint, for when it must start again"""
+        source, may_copy_directly = self._start_reading(source), True
         while True:
             batches = source.read(self.context)
-            first = next(batches, None)
-            if first is None:
-                self._check_size(connection, progress, 0)
-                return Changes(), {"outcome": "success"}
+            if (first := next(batches, None)) is None:
+                return Changes()
             # What was checked ahead serves the first pass alone.
             checked, self._checked_ahead = self._checked_ahead, None
-            checker = None if checked is None else self._checker
+            checker = self.checker if checked is not None else None
             plan = checker.plan if checker else self.mapper.plan(first, source)
-            mode = progress.mode(connection, plan, self.mapper, first)
+            mode = choose_mode(plan)
             checker = checker or self._new_checker(plan, first.rules, mode.needs_rejected_keys)
-            writer = replace(self._writer(connection, checker, load_id, children), checked=checked)
+            writer = self._writer(connection, checker, load_id, mode.on_rows, checked)
             wanted = (batch for batch in chain([first], batches) if batch.part not in mode.left_out)
             is_direct = (
                 may_copy_directly
                 and writer.can_copy_directly
-                and mode.can_copy_directly(writer, is_empty=self.run.state.is_empty)
+                and mode.can_copy_directly(writer, is_empty=self.run.is_empty)
             )
             try:
-                with connection.transaction():
+                with self._constraints_checked(connection):
                     changes = (
                         Changes(inserted=writer.copy_directly(wanted)) if is_direct else mode.write(writer, wanted)
                     )
-                    self._refuse_renamed_field(first.rules)
-                    progress.approve(changes)
-                    self._check_size(connection, progress, checker.read)
             except Reread:
-                continue
+                roll_back()
             except psycopg.IntegrityError:
                 if not is_direct:
                     raise
+                roll_back()
                 may_copy_directly = False  # The stage can tell which rows are at fault.
-                continue
-            self.mapper.add_notes(self.context)
-            for child in children:
-                child.add_notes()
-            entry = self._remember(connection, writer) | {"witness": self._take_witness(writer, mode, changes)}
-            if plan.key and not first.rules.later_wins:
-                # After a direct COPY, the table holds just what a stage would.
-                name = self.run.table.name if is_direct else STAGE
-                self._loaded = Stage(connection, self.run.table, [], {}, plan.key, plan.version, load_id, name=name)
-            if self._rejects.count:
-                entry["reading"] = {"rules": asdict(converters.rules), "conventions": converters.settled}
-            return changes, entry | {"is_sized": progress.is_sized}
+            else:
+                self.written = writer, mode
+                return changes
 
-    def _check_size(self, connection: Connection, progress: Progress, rows: int) -> None:
-        if progress.is_sized:
-            check_size(connection, self.run, self.source_name, rows, self.context)
-
-    def _refuse_renamed_field(self, rules: FormatRules) -> None:
-        known = self.run.known
-        if self._checker and self._checker.steady is not None and not rules.has_fixed_fields:
-            self.mapper.refuse_renamed(self.source_name, known.steady_columns or (), known.other_names)
+    @contextmanager
+    def _constraints_checked(self, connection: Connection) -> Iterator[None]:
+        """Have deferred constraints object at the end of this load, and not of a transaction which it shares."""
+        if self.run.table.may_defer_checks:
+            connection.queue("set constraints all deferred")
+        yield
+        if self.run.table.may_defer_checks:
+            connection.execute("set constraints all immediate")
 
     def _writer(
-        self, connection: Connection, checker: RowChecker, load_id: int, children: Sequence[ChildRows] = ()
+        self,
+        connection: Connection,
+        checker: RowChecker,
+        load_id: int,
+        on_rows: Callable[[Accepted], None],
+        checked: Iterable[Accepted] | None = None,
     ) -> Writer:
-        run = self.run
         return Writer(
-            connection,
-            checker,
-            load_id,
-            run.foreign_columns,
-            run.warehouse.stop_if_cancelled,
-            run.destination.is_dry_run,
-            children,
-            partial(self._close_rejects, connection) if run.has_open_rejects and load_id else None,
+            connection=connection,
+            checker=checker,
+            rows=partial(self._accepted, checker) if checked is None else lambda batches: checked,
+            tracer=self.enter_context(Tracer(self.run.table, checker.plan, on_rows)),
+            load_id=load_id,
+            guards=self.guards,
+            foreign_columns=self.run.foreign_columns,
+            stop_if_cancelled=self.run.warehouse.stop_if_cancelled,
+            child_rows=self._children,
         )
 
-    def _close_rejects(self, connection: Connection, stage: Stage) -> None:
-        stage.close_rejects(rejects.open_loads_before(connection, self.run.known.feed_id, self.arrived_at))
+    # Recording.
 
-    def _remember(self, connection: Connection, writer: Writer) -> dict[str, Any]:
-        """Keep what later loads need to know of this one's columns. Returns values for its row in the ledger."""
-        known = self.run.known.having_seen(self.mapper.filled, writer.checker.steady, self.mapper.unknown)
-        if known != self.run.known:
-            feeds.remember(connection, known)
-            self.run.known = known
-        return {
-            "outcome": "success",
-            "columns": [column.name for column in writer.columns],
-            "is_partial": writer.plan.has_deletions or writer.checker.rules.absent_is_unchanged,
-            "ends_with_line_end": self.context.ends_with_line_end,
-        }
+    def record(
+        self, connection: Connection, load_id: int, changes: Changes, origin: Origin, *, is_mending: bool = False
+    ) -> Receipt:
+        """Make the last checks, which may still refuse the load, and add it to the ledger.
 
-    def _take_witness(self, writer: Writer, mode: Mode, changes: Changes) -> dict[str, Any] | None:
-        """How to find the load's rows again, if it wrote any."""
-        run, connection = self.run, writer.connection
-        if changes.places or (changes.places is None and changes.inserted):
-            hashed = writer.witnessed(has_new_rows=bool(changes.inserted))
-            hashes = witnesses.take(connection, run.table, run.table_id, hashed, changes.places)
-            is_conclusive = bool(changes.inserted) and not mode.deletes_missing_keys
-            return self._witness(writer, changes, hashes, is_conclusive=is_conclusive) if hashes else None
-        if changes.deleted:
-            witnesses.renew_sign(connection, run.table, run.table_id, newest=False)
-        return None
+        :param is_mending: the source has loaded before, so its rejects are known and count as unchanged
+        """
+        if is_mending:
+            changes = replace(changes, unchanged=changes.unchanged + self.rejects.count)
+            self.rejects.clear()
+        if origin.is_sized:
+            check_size(
+                connection,
+                self.run,
+                self.source_name,
+                self.checker.read if self.checker else 0,
+                self.context,
+                self.guards,
+            )
+        if self.written:
+            self._refuse_renamed_field(self.written[0].checker)
+            self.mapper.add_notes(self.context)
+            for child in self._children:
+                child.add_notes()
+        receipt = self._receipt(
+            load_id, changes, children=recording.count_children(self.run, self.written and self.written[0])
+        )
+        if not receipt.balances:
+            raise Outage(
+                f"{self.source_name}: the rows that {receipt.table} took do not add up to those read; "
+                "look for a trigger that drops rows, or another writer",
+                str(receipt),
+            )
+        outcome = Outcome(outcome="success")
+        if self.written:
+            outcome = recording.leave_evidence(self.run, *self.written, changes, origin)
+        if self.rejects.count:
+            reading = {"rules": asdict(self.converters.rules), "conventions": self.converters.settled}
+            outcome = replace(outcome, reading=reading, reject_causes=self.rejects.summary(), has_rejects=True)
+        loads.record(connection, receipt, self.run.place(self._started_at), origin, outcome)
+        return receipt
 
-    def _witness(self, writer: Writer, changes: Changes, hashes: list[int], *, is_conclusive: bool) -> dict[str, Any]:
-        types = [(column.name, column.type.sql) for column in writer.witnessed(has_new_rows=bool(changes.inserted))]
-        return asdict(Witness(types, hashes, bool(writer.plan.key), is_conclusive))
+    def record_skip(self, connection: Connection, load_id: int, note: str, origin: Origin) -> Receipt:
+        self.context.note(note)
+        self.rejects.clear()
+        self.checker = None
+        receipt = self._receipt(load_id, Changes())
+        loads.record(connection, receipt, self.run.place(self._started_at), origin, Outcome(outcome="skipped"))
+        return receipt
 
-    def _receipt(self, load_id: int, changes: Changes) -> Receipt:
+    def record_failure(self, connection: Connection, load_id: int, error: LoadError, origin: Origin) -> None:
+        if not isinstance(error, Refusal):
+            self.rejects.clear()  # The retry will find them again.
+        error.name_load(load_id)
+        receipt, place = self._receipt(load_id, Changes()), self.run.place(self._started_at)
+        outcome = replace(Outcome.of(error), reject_causes=self.rejects.summary())
+        if self.checker and receipt.rejected:
+            holder = loads.same_refusal(connection, receipt, place, origin, outcome)
+            outcome = replace(outcome, rejects_load_id=holder, has_rejects=not holder)
+            if not holder:
+                rejects.store(connection, load_id, self.rejects, self.checker.source.parts)
+        loads.record(connection, receipt, place, origin, outcome)
+
+    def record_failure_afterwards(self, error: LoadError, origin: Origin) -> None:
+        """In a transaction of its own, as the load's has been rolled back."""
+        try:
+            with self.run.warehouse.connect() as connection, connection.transaction():
+                self.record_failure(connection, loads.reserve_ids(connection)[0], error, origin)
+        except (psycopg.Error, LoadError):
+            log.warning("The ledger could not be told of this failure")
+
+    def _refuse_renamed_field(self, checker: RowChecker) -> None:
+        known = self.run.known
+        if checker.steady is not None and not checker.rules.has_fixed_fields:
+            self.mapper.refuse_renamed(self.source_name, known.steady_columns or (), known.other_names)
+
+    def _receipt(self, load_id: int, changes: Changes, children: dict[str, dict[str, int]] | None = None) -> Receipt:
         return Receipt(
-            table=self.run.table.name,
+            table=self.run.table_name,
             source=self.source_name,
             load_ids=(load_id,),
-            read=self._checker.read if self._checker else 0,
+            read=self.checker.read if self.checker else 0,
             inserted=changes.inserted,
             updated=changes.updated,
             unchanged=changes.unchanged,
             superseded=changes.superseded,
             deleted=changes.deleted,
-            children=changes.children,
-            rejected=self._rejects.count,
+            children=children or {},
+            rejected=self.rejects.count,
             encoding=self.context.encoding,
             notes=tuple(self.context.notes),
             seconds=round(time.monotonic() - self._clock, 3),
         )
-
-    def _record(self, connection: Connection, receipt: Receipt, entry: dict[str, Any]) -> None:
-        [load_id] = receipt.load_ids
-        entry = {
-            "load_id": load_id,
-            "table_name": receipt.table,
-            "table_id": self.run.table_id,
-            "feed_id": self.run.known.feed_id,
-            "feed_run_id": self.run.id,
-            "started_at": self._started_at,
-            "etag": self._etag,
-            "settings": self.run.settings,
-            "comes_again": self.run.is_whole,
-            "notes": list(receipt.notes),
-            "children": receipt.children or None,
-            "reject_causes": self._rejects.summary(),
-            **{name: getattr(receipt, name) for name in (*COUNTS, "source", "encoding")},
-            **entry,
-        }
-        if self._checker and receipt.rejected:
-            holder = loads.same_refusal(connection, entry) if entry["outcome"] == "refused" else None
-            entry |= {"rejects_load_id": holder, "has_rejects": not holder}
-            if not holder:
-                rejects.store(connection, load_id, self._rejects, self._checker.source.parts)
-            if entry["outcome"] == "success":
-                if self._loaded:  # A reject whose key has loaded from another row of the source is a repeated key.
-                    self._loaded.close_rejects([load_id])
-                if self.run.has_open_rejects:
-                    rejects.close_repeated(connection, load_id, self.run.known.feed_id, self.arrived_at)
-                self.run.has_open_rejects = True
-        loads.record(connection, self.run.destination.task, entry)
-
-    def _record_failure(self, error: LoadError) -> None:
-        outcome = "refused" if isinstance(error, Refusal) else "failed"
-        if outcome == "failed":
-            self._rejects.clear()  # The retry will find them again.
-        try:
-            with self.run.warehouse.connect() as connection, connection.transaction():
-                receipt = self._receipt(loads.next_load_id(connection), Changes())
-                error.name_load(receipt.load_ids[0])
-                guard = error.guard.value if isinstance(error, Doubt) else None
-                self._record(
-                    connection, receipt, {"outcome": outcome, "error": str(error).replace("\0", ""), "guard": guard}
-                )
-        except (psycopg.Error, LoadError):
-            log.warning("The ledger could not be told of this failure")

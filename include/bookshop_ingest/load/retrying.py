@@ -1,8 +1,9 @@
-"""Trying open rejects again, once the table or the options have changed."""
+"""Trying open rejects again, once the table or the options have changed, where that is sure to be right."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -10,110 +11,166 @@ import numpy as np
 import pyarrow as pa
 
 from bookshop_ingest.cells.batches import Batch, Cells, FormatRules, Source
-from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.common.errors import Guard, Refusal
 from bookshop_ingest.common.pipeline import Spool
-from bookshop_ingest.contract.mapping import Mapper, Plan
-from bookshop_ingest.contract.rows import RowChecker
-from bookshop_ingest.contract.table import LOAD_ID
+from bookshop_ingest.common.receipt import Receipt
+from bookshop_ingest.contract.mapping import Plan
+from bookshop_ingest.history.order import in_order
+from bookshop_ingest.ledger import decisions, loads, rejects
+from bookshop_ingest.ledger.decisions import Acceptance, Verdict
+from bookshop_ingest.ledger.deliveries import Deliveries
+from bookshop_ingest.ledger.loads import Origin
+from bookshop_ingest.ledger.rejects import Rejecter
+from bookshop_ingest.load import order
 from bookshop_ingest.load.attempt import Load
-from bookshop_ingest.load.history import FileHistory
-from bookshop_ingest.load.modes import Append, Changes, Merge, Mode, NotNew, NotYet
-from bookshop_ingest.load.ordering import merge_in_order
-from bookshop_ingest.load.progress import Progress
+from bookshop_ingest.load.guards import Guards
+from bookshop_ingest.load.modes import Append, Changes, Merge, Mode
+from bookshop_ingest.load.replacing import JoinPeriods
 from bookshop_ingest.load.run import FeedRun
-from bookshop_ingest.postgres.database import Connection, translated_errors
-from bookshop_ingest.postgres.ledger import loads, rejects
-from bookshop_ingest.postgres.ledger.deliveries import Deliveries
-from bookshop_ingest.postgres.ledger.rejects import Waiting
-from bookshop_ingest.postgres.stage import Precedence
+from bookshop_ingest.load.writer import Writer
+from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest.postgres.merging import Precedence
+from bookshop_ingest.postgres.stage import Stage
 
 
-def retry_rejects(run: FeedRun, history: FileHistory | None = None) -> bool:
-    """Returns whether newer deliveries must now load again. Rejects that still cannot load fail no task."""
-    # A dry run is one transaction, which has room for one load's temporary tables.
-    if not run.has_open_rejects or (run.destination.is_dry_run and run.receipts):
-        return False
+def retry_rejects(run: FeedRun, would_read: Callable[[Rejecter], bool] = lambda rejecter: False) -> None:
+    """Rejects that still cannot load fail no task.
+
+    :param would_read: whether the feed, as it is now, reads a source that it loaded before it was edited
+    """
+    if not run.rejecters:
+        return
     with run.warehouse.connect() as connection:
-        retries = [_Retry(run, history, each) for each in rejects.waiting(connection, run.known.feed_id, run.settings)]
-    for retry in retries:
+        waiting = [
+            each
+            for each in rejects.rejecters(connection, run.table_id)
+            if each.may_come_back and (each.settings != run.settings or each.is_accepted)
+            if each.feed_id == run.known.feed_id or would_read(each)
+        ]
+        history = Deliveries(connection, run.table_id).history(run.options.selector) if waiting else None
+    if not history:
+        return
+    deliveries = in_order(history.deliveries.values(), by_date=run.options.order_by != "arrival")
+    ranks = {each.delivery_id: rank for rank, each in enumerate(deliveries)}
+    has_new_content = {each.follows for each in deliveries if each.follows and not each.is_set_aside}
+    # The newest go first, so that they close the older rejects of the same rows.
+    for rejecter in sorted(waiting, key=lambda each: (ranks.get(each.delivery_id, -1), each.first_id), reverse=True):
+        newer = {each for each, rank in ranks.items() if rejecter.delivery_id and rank > ranks[rejecter.delivery_id]}
         try:
-            retry.load()
+            with run.locked() as connection:
+                receipt = _retry(run, connection, rejecter, newer, is_sure=rejecter.delivery_id not in has_new_content)
+            run.receipts += filter(None, [receipt])
         except Refusal as refusal:
-            run.notes.append(f"The rejects of load {retry.waiting.load_id} stay open: {refusal.headline}")
-    return any(retry.has_made_due for retry in retries)
+            run.notes.append(
+                f"The rejects of load {rejecter.load_id} stay open: {refusal.headline}. {_answers(rejecter)}"
+            )
 
 
-@dataclass
-class _Retry(Progress):
-    """One load's rejects, which have the age of their delivery."""
-
-    run: FeedRun
-    history: FileHistory | None
-    waiting: Waiting
-    has_made_due: bool = False
-    _overlapping: list[int] = field(default_factory=list)
-
-    def load(self) -> None:
-        run, waiting = self.run, self.waiting
-        load = Load(run, waiting.source, options=replace(run.options, max_rejected=float("inf")))
-        load.context.conventions, load.arrived_at = waiting.reading["conventions"], waiting.arrived_at
-        load.context.note(f"The open rejects of load {waiting.load_id} were tried again")
-        rules, parts = FormatRules(**waiting.reading["rules"]), dict[int, str]()
-        with load.resources(), Spool[Batch]() as batches, translated_errors(run.table.name):
-            with run.warehouse.connect() as connection, connection.transaction():
-                for rows in rejects.open_rows(connection, waiting.load_id):
-                    for (part, name, _), alike in groupby(rows, key=lambda row: (row[0], row[1], list(row[3]))):
-                        parts[part] = name or ""
-                        batches.append(_to_batch(list(alike), rules).in_part(part))
-            names = [parts.get(part, "") for part in range(max(parts, default=0) + 1)]
-            load.load(Source(waiting.source, lambda context: iter(batches), names), self)
-
-    def is_done(self, connection: Connection) -> bool:
-        still_waiting = rejects.waiting(connection, self.run.known.feed_id, self.run.settings)
-        return all(each.load_id != self.waiting.load_id for each in still_waiting)
-
-    def mode(self, connection: Connection, plan: Plan, mapper: Mapper, first: Batch) -> Mode:
-        waiting = self.waiting
-        if not plan.key:
-            if waiting.has_later_loads and not waiting.is_accepted:
-                raise NotYet(
-                    f"The rejects of {waiting.source} may have been sent again since; "
-                    f"`accept {waiting.load_id}` tries them, and `accept {waiting.load_id} --skip` gives them up"
-                )
-            return Append()
-        merge = self._merge(connection, plan, mapper)
-        # Records from elsewhere have no place among the deliveries, so the order of the loads decides.
-        if others := loads.of_other_records(connection, self.run.table_id, self.run.known.feed_id, waiting.first_id):
-            is_traceable = LOAD_ID in self.run.table.columns and merge.precedence.others_are_older
-            newer_loads = [*merge.precedence.newer_loads, *others]
-            merge.precedence = replace(merge.precedence, newer_loads=newer_loads, others_are_older=is_traceable)
-            merge.newer_can_load_again = False
-        return merge
-
-    def _merge(self, connection: Connection, plan: Plan, mapper: Mapper) -> Merge:
-        waiting = self.waiting
-        if not (self.history and waiting.arrived_at):
-            return Merge(columns_of_others=[other.columns for other in self.run.other_feeds])
-        if self.run.options.snapshot:
-            return Merge(precedence=Precedence(by_version=False))
-        ledger = Deliveries(connection, self.run.table_id)
-        newer = ledger.newer_than(waiting.arrived_at, str(waiting.name), after_load=0)
-        merge, self._overlapping = merge_in_order(self.history, ledger, newer, plan, mapper)
-        return merge
-
-    def advance(
-        self, connection: Connection, load_id: int, result: Changes | NotNew, checker: RowChecker | None
-    ) -> dict[str, Any]:
-        rejects.close_tried(connection, self.waiting.load_id, load_id)
-        if isinstance(result, Changes) and result.overwrote_newer:
-            Deliveries(connection, self.run.table_id).make_due(self._overlapping)
-            self.has_made_due = True
-        return {"retry_of": self.waiting.first_id, "delivery_id": self.waiting.delivery_id, "comes_again": True}
+def _answers(rejecter: Rejecter) -> str:
+    return f"`accept {rejecter.load_id}` tries them, and `accept {rejecter.load_id} --skip` gives them up"
 
 
-def _to_batch(rows: list[tuple[Any, ...]], rules: FormatRules) -> Batch:
-    """:param rows: as `open_rows` gives them, all with the same fields"""
-    _, _, numbers, raws, kinds = zip(*rows, strict=True)
+def _retry(
+    run: FeedRun, connection: Connection, rejecter: Rejecter, newer_files: set[int | None], *, is_sure: bool
+) -> Receipt | None:
+    """
+    :param newer_files: the ids of the deliveries that come after its own
+    :param is_sure: its file's name has had no new content
+    """
+    [load_id], table = loads.reserve_ids(connection), run.table
+    key = table.key if set(table.key) <= set(rejecter.columns or ()) else ()
+    stored = Stage(
+        connection=connection,
+        table=table,
+        name=table.name,
+        columns=(),
+        load_id=None,
+        key=key,
+        period=run.options.period,
+    )
+    condition = rejects.is_untouched(stored, run.table_id, rejecter) if is_sure else "false"
+    taken, left = rejects.take_for_retry(
+        connection, rejecter.load_id, load_id, "true" if rejecter.is_accepted else condition
+    )
+    if rejecter.is_accepted:
+        decisions.decide(connection, [rejecter.load_id], Verdict.USED_UP)
+    if left:
+        run.notes.append(
+            f"{left:,} rejects of {rejecter.source} may have been mended or sent again since; {_answers(rejecter)}"
+        )
+    if not taken or not rejecter.reading:
+        return None
+
+    # Files and records have no order among each other but that of their loads.
+    newer = [
+        each.load_id
+        for each in loads.past(connection, run.table_id)
+        if not each.voided
+        if (
+            each.delivery_id in newer_files
+            if each.delivery_id and rejecter.delivery_id
+            else (each.retry_of or each.load_id) > rejecter.first_id
+        )
+    ]
+    guards = Guards([Acceptance(rejecter.load_id, Guard.MAYBE_OLDER, None)] * rejecter.is_accepted)
+    with Load(run, rejecter.source, guards=guards, options=replace(run.options, max_rejected=float("inf"))) as load:
+        load.context.conventions = rejecter.reading["conventions"]
+        load.context.note(f"The open rejects of load {rejecter.load_id} were tried again")
+        source, lacks_a_key = _source_of(load, connection, rejecter, load_id, len(key))
+
+        def choose_mode(plan: Plan) -> Mode:
+            if not (plan.key or plan.period):
+                return Append()
+            own_order = order.behind(connection, table, run.table_id, newer, plan.period)
+            mode = (
+                JoinPeriods
+                if plan.period
+                else _IntoSnapshot
+                if run.options.snapshot and rejecter.delivery_id
+                else Merge
+            )
+            others = [each for each in run.rejecters if each.load_id != rejecter.load_id]
+            # Nothing was known of the row for a key that could not be read, so nothing shows that it is untouched.
+            return mode(
+                order=own_order,
+                rejecters=others,
+                columns_of_others=run.columns_of_others,
+                updates_are_in_doubt=lacks_a_key,
+            )
+
+        with load.errors_translated(), connection.savepoint(f"load_{load_id}") as roll_back:
+            changes = load.write(connection, load_id, source, choose_mode, roll_back)
+            assert isinstance(changes, Changes), "None of these modes declines to load"
+            return load.record(
+                connection, load_id, changes, Origin(delivery_id=rejecter.delivery_id, retry_of=rejecter.first_id)
+            )
+
+
+class _IntoSnapshot(Merge):
+    """In a snapshot, versions do not count."""
+
+    def precedence(self, writer: Writer, stage: Stage) -> Precedence:
+        return replace(super().precedence(writer, stage), by_version=False)
+
+
+def _source_of(
+    load: Load, connection: Connection, rejecter: Rejecter, load_id: int, key_length: int
+) -> tuple[Source, bool]:
+    """The rejects as their source wrote them, and whether the key of any could not be read."""
+    rules, batches = FormatRules(**(rejecter.reading or {})["rules"]), load.enter_context(Spool[Batch]())
+    parts, lacks_a_key = dict[int, str](), False
+    for rows in rejects.taken_rows(connection, rejecter.load_id, load_id):
+        lacks_a_key |= any(None in (identity or [None])[:key_length] for *_, identity in rows)
+        for (part, name, _), alike in groupby(rows, key=lambda row: (row[0], row[1], list(row[3]))):
+            parts[part] = name or ""
+            batches.append(_to_batch(list(alike), rules).in_part(part))
+    names = [parts.get(part, "") for part in range(max(parts) + 1)]
+    return Source(rejecter.source, lambda context: iter(batches), names), lacks_a_key
+
+
+def _to_batch(rows: Sequence[tuple[Any, ...]], rules: FormatRules) -> Batch:
+    """:param rows: as `taken_rows` gives them, all with the same fields"""
+    _, _, numbers, raws, kinds, _ = zip(*rows, strict=True)
 
     def having(kind: str, name: str) -> Any:
         flags = np.array([name in each[kind] for each in kinds])

@@ -3,32 +3,35 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import psycopg
 
-from bookshop_ingest.cells.deliveries import digest_of
-from bookshop_ingest.common.errors import LoadError, Outage, Refusal
-from bookshop_ingest.common.masking import mask_secrets
+from bookshop_ingest.cells.contents import digest_of
+from bookshop_ingest.common.errors import Doubt, LoadError, Outage, Refusal
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.common.pipeline import sparing_collections
 from bookshop_ingest.common.receipt import Receipt, combine
 from bookshop_ingest.contract.children import ChildTable
 from bookshop_ingest.contract.table import Table
-from bookshop_ingest.load.agreement import look_closer
-from bookshop_ingest.postgres import ddl, witnesses
-from bookshop_ingest.postgres.catalogue import foreign_key, hold_definition, is_empty, read_table
-from bookshop_ingest.postgres.database import Connection, Warehouse, locked_transaction, translated_errors
-from bookshop_ingest.postgres.ledger import expiry, feeds, rejects, tables, verdicts
-from bookshop_ingest.postgres.ledger.entries import Feed, Task
-from bookshop_ingest.postgres.ledger.feeds import KnownFeed
-from bookshop_ingest.postgres.ledger.verdicts import Verdict
-from bookshop_ingest.postgres.stage import FallingVersions
-from bookshop_ingest.postgres.table_files import prepare_table
-from bookshop_ingest.postgres.witnesses import TableState
+from bookshop_ingest.ledger import decisions, expiry, feeds, loads, rejects, tables, traces
+from bookshop_ingest.ledger.decisions import Acceptance
+from bookshop_ingest.ledger.entries import Feed, Task
+from bookshop_ingest.ledger.evidence import Evidence, TableState
+from bookshop_ingest.ledger.feeds import KnownFeed
+from bookshop_ingest.ledger.loads import Origin, Outcome, Place
+from bookshop_ingest.ledger.rejects import Rejecter
+from bookshop_ingest.load import table_check
+from bookshop_ingest.load.table_files import needs_change, prepare_table, try_on_a_copy
+from bookshop_ingest.postgres import ddl
+from bookshop_ingest.postgres.catalogue import foreign_key, hold_definition, read_table
+from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest.postgres.database import Warehouse, locked_transaction, translated_errors
 
 log = logging.getLogger(__name__)
 
@@ -56,37 +59,47 @@ class FeedRun:
     :param is_whole: the run sees all that the feed has to offer, as one that is given a single file does not
     """
 
+    id: int
+    # In a dry run, `table` may be a copy of the one that has this name.
     table: Table
+    table_name: str
     table_id: int
-    state: TableState
     known: KnownFeed
     other_feeds: list[KnownFeed]
-    id: int
+
+    # These are read under the lock, whenever someone else has changed the table's history. That raises `generation`.
+    state: TableState
+    is_empty: bool
+    acceptances: Mapping[int | str, Sequence[Acceptance]]
+    rejecters: list[Rejecter]
+    children_emptied_after: dict[str, int]
 
     def __init__(self, destination: Destination, feed: Feed, source: str = "", *, is_whole: bool = True) -> None:
-        self.destination, self.feed = destination, feed
+        self.destination, self.feed, self.is_whole = destination, feed, is_whole
         self.warehouse, self.options = destination.warehouse, destination.options
         self.source = source or feed.location
         self.receipts: list[Receipt] = []
         self.notes: list[str] = []
-        self.closer_looks = 0
-        self.falling_versions: FallingVersions | None = None
-        self.is_deferred = False
-        self.verdicts: list[Verdict] = []
-        self.usual_size: tuple[float, int] | None = None
-        self.has_open_rejects = False
-        self.is_whole = is_whole
         self.children: list[ChildTable] = []
+        self.is_deferred = False
+        self.usual_size: tuple[float, int] | None = None
+        self.generation = 0
+        self._child_ids: list[int] = []
+        self._revision: int | None = None
         self._connection = ExitStack()
 
     @property
     def receipt(self) -> Receipt:
         """The sum of the run's loads so far."""
-        return combine(self.receipts, table=self.table.name, source=self.source, notes=self.notes)
+        return combine(self.receipts, table=self.table_name, source=self.source, notes=self.notes)
+
+    @property
+    def columns_of_others(self) -> list[Sequence[str]]:
+        return [other.columns for other in self.other_feeds if other.columns]
 
     @property
     def foreign_columns(self) -> set[str]:
-        return {name for other in self.other_feeds for name in other.columns} - set(self.known.columns)
+        return {name for columns in self.columns_of_others for name in columns} - set(self.known.columns)
 
     @property
     def settings(self) -> str:
@@ -94,8 +107,25 @@ class FeedRun:
         fingerprints = [table.fingerprint for table in (self.table, *(child.table for child in self.children))]
         return digest_of([*fingerprints, self.options.for_values])[:16]
 
-    def verdicts_on(self, source: str, etag: str | None) -> list[Verdict]:
-        return [each for each in self.verdicts if (each.source, each.etag) == (source, etag)]
+    def place(self, started_at: datetime) -> Place:
+        return Place(
+            table_id=self.table_id,
+            started_at=started_at,
+            task=self.destination.task,
+            feed_id=self.known.feed_id,
+            feed_run_id=self.id,
+            settings=self.settings,
+            comes_again=self.is_whole,
+        )
+
+    def evidence(self, connection: Connection) -> Evidence:
+        return Evidence(connection, self.table, self.table_id)
+
+    def child_evidence(self, connection: Connection) -> list[Evidence]:
+        return [
+            Evidence(connection, child.table, own_id)
+            for child, own_id in zip(self.children, self._child_ids, strict=True)
+        ]
 
     @contextmanager
     def recorded(self) -> Iterator[FeedRun]:
@@ -117,7 +147,6 @@ class FeedRun:
                 self._record_failure(error)
                 raise
             if not self.is_deferred:
-                self._note_children()
                 self._finish("success")
 
     @contextmanager
@@ -128,72 +157,73 @@ class FeedRun:
         self._connection.enter_context(self.warehouse.connect())
 
     @contextmanager
-    def locked(self, *, is_start: bool = False) -> Iterator[Connection]:
-        """A transaction in which no other load writes to the table, and `table` and `state` are as they stand."""
-        with self.warehouse.connect() as connection, locked_transaction(connection, self.table.name):
-            hold_definition(connection, self.table)
-            self.state = witnesses.read_state(connection, self.table, self.table_id)
-            if self.state.fingerprint != self.table.fingerprint:
-                self._read_table(connection, read_table(connection, self.table.name))
-            # A table that is empty only because nothing has loaded into it yet has lost nothing.
-            if not self.state.agrees and (is_start or self.state.has_sign or not self.state.is_empty):
-                self.notes += filter(None, [look_closer(connection, self.table, self.table_id, self.state)])
-                self.closer_looks += 1
-                self.state = witnesses.read_state(connection, self.table, self.table_id)
+    def locked(self) -> Iterator[Connection]:
+        """A transaction in which no other load writes to the table, and the table has passed its check."""
+        expected, self._revision = self._revision, None
+        with self.warehouse.connect() as connection, locked_transaction(connection, self.table_name):
+            # A dry run is one transaction, so what it has seen once holds.
+            if not (self.destination.is_dry_run and self.generation):
+                self._check(connection)
+            if self.state.revision != expected:
+                self._read_history(connection)
             yield connection
+            [(revision,)] = self.evidence(connection).touch().rows
+            self.warehouse.stop_if_cancelled()
+        self._revision, self.state = revision, replace(self.state, revision=revision)
+
+    def _check(self, connection: Connection) -> None:
+        hold_definition(connection, self.table)
+        state = self.evidence(connection).state()
+        if state.fingerprint != self.table.fingerprint:
+            self._set_table(connection, read_table(connection, self.table_name))
+        self.state = table_check.check(self.evidence(connection), self.child_evidence(connection), state)
+        self.is_empty = self.state.is_empty
+
+    def _read_history(self, connection: Connection) -> None:
+        self.generation += 1
+        self.acceptances = decisions.acceptances(connection, self.table_id)
+        self.rejecters = rejects.rejecters(connection, self.table_id)
+        emptied_after = (evidence.state().reset_at for evidence in self.child_evidence(connection))
+        self.children_emptied_after = dict(zip((child.name for child in self.children), emptied_after, strict=True))
 
     def _start(self) -> None:
+        destination, lists = self.destination, self.options.children or {}
+        targets = [destination.target, *(ddl.resolve_table(each, destination.folders) for each in lists.values())]
         with self.warehouse.connect() as connection:
-            self._read_table(connection, prepare_table(connection, self.destination.target, self.notes))
+            prepare = partial(prepare_table, connection, notes=self.notes, may_alter=not destination.is_dry_run)
+            self._set_table(connection, prepare(targets[0]))
             self._open_entry(connection, self.table_id)
-            self.verdicts = verdicts.standing(connection, self.known.feed_id)
-            self.has_open_rejects = rejects.are_any_open(connection, self.known.feed_id)
-            self.receipts += feeds.unreported_receipts(connection, self.known.feed_id, self.destination.task)
-        if self.options.reload or not self.state.agrees:
-            # Under the lock no load is under way, so every later one has a higher transaction id.
-            with self.locked(is_start=True):
-                if self.options.reload:
-                    self.falling_versions = FallingVersions(self.id, self.state.next_transaction)
-        if self.options.children:
-            self._prepare_children()
-
-    def _prepare_children(self) -> None:
-        with self.warehouse.connect() as connection:
-            for path, written in (self.options.children or {}).items():
-                table = prepare_table(connection, ddl.resolve_table(written, self.destination.folders), self.notes)
-                self.children.append(ChildTable(path, table, foreign_key(connection, table, self.table)))
-                had_rows = self.known.children.get(table.name)
-                lacks_rows = had_rows is None or (had_rows and is_empty(connection, table))
-                if lacks_rows and self.is_whole and not self.state.is_empty:
-                    self.notes.append(
-                        f"{table.name} is new to this feed or has been emptied, so its parents load again"
-                    )
-                    self.options = replace(self.options, reload=True)
-            # A new child's foreign key has put triggers on this table.
-            self._read_table(connection, read_table(connection, self.table.name))
-        if len({child.table.oid for child in self.children}) < len(self.children):
+            self.receipts += feeds.unreported_receipts(connection, self.known.feed_id, destination.task)
+            for path, table in zip(lists, map(prepare, targets[1:]), strict=True):
+                self.children.append(ChildTable(path, table, foreign_key(connection, table, self.table), table.name))
+                self._child_ids.append(table_check.evidence_of(connection, table).table_id)
+        if len(set(self._child_ids)) < len(self.children):
             raise Refusal(
                 "children= gives two lists the same table, where each would replace the other; give each its own"
             )
+        with self.locked() as connection:
+            if destination.is_dry_run:
+                self._work_on_copies(connection, targets)
 
-    def _note_children(self) -> None:
-        if self.is_whole and (self.children or self.known.children):
-            with self.warehouse.connect() as connection:
-                have_rows = {child.table.name: not is_empty(connection, child.table) for child in self.children}
-                feeds.note_children(connection, self.known.feed_id, have_rows)
-
-    def _read_table(self, connection: Connection, table: Table) -> None:
-        if table.may_hide_rows:
-            raise Refusal(
-                f"Row security may hide rows of {table.name} from the loader, which must see them all; "
-                "give its role a policy `using (true)`, or BYPASSRLS"
+    def _work_on_copies(self, connection: Connection, targets: Sequence[str | ddl.DdlFile]) -> None:
+        """Altering a table in a dry run would hold up its readers until the run has ended."""
+        originals = [self.table, *(child.table for child in self.children)]
+        if any(needs_change(connection, target, table) for target, table in zip(targets, originals, strict=True)):
+            self.table, *copies = (
+                try_on_a_copy(connection, *each, self.notes) for each in zip(targets, originals, strict=True)
             )
-        self.table, self.table_id = table, tables.identify(connection, table)
-        self.state = witnesses.read_state(connection, table, self.table_id)
+            self.children = [replace(child, table=copy) for child, copy in zip(self.children, copies, strict=True)]
+
+    def _set_table(self, connection: Connection, table: Table) -> None:
+        self.table_id = table_check.evidence_of(connection, table).table_id
+        self.table, self.table_name = table, table.name
 
     def _open_entry(self, connection: Connection, table_id: int) -> None:
-        self.known, self.other_feeds = feeds.identify(connection, table_id, self.feed)
-        self.id = feeds.start_run(connection, self.known.feed_id, self.source, self.destination.task)
+        task = self.destination.task
+        self.known, self.other_feeds = feeds.identify(
+            connection, table_id, self.feed, task if self.is_whole else Task()
+        )
+        self.id = feeds.start_run(connection, self.known.feed_id, self.source, task)
 
     def _finish(self, outcome: str, error: str | None = None, *, has_seen_all: bool = True) -> None:
         with self.warehouse.connect() as connection:
@@ -201,9 +231,10 @@ class FeedRun:
             if has_seen_all:
                 feeds.end_problems(connection, self.known.feed_id, self.id, None if self.is_whole else self.source)
             expiry.prune(connection)
+            if self.receipts:
+                traces.prune(connection, self.table_id)
 
     def _record_failure(self, error: BaseException) -> None:
-        text = str(error) if isinstance(error, LoadError) else mask_secrets(f"{type(error).__name__}: {error}")[:500]
         is_refusal = isinstance(error, Refusal)
         with suppress(Refusal):  # The ledger may be newer than this code, or the table's name no name at all.
             try:
@@ -211,9 +242,26 @@ class FeedRun:
                     if not hasattr(self, "id"):
                         name = ddl.table_name(self.destination.target)
                         self._open_entry(connection, tables.identify_by_name(connection, name))
+                    if isinstance(error, Doubt) and error.load_id is None:
+                        self._record_doubt(connection, error)
                     has_seen_all = is_refusal and getattr(error, "load_id", None) is not None
                     self._finish(
-                        "refused" if is_refusal else "failed", text.replace("\0", ""), has_seen_all=has_seen_all
+                        "refused" if is_refusal else "failed", _without_values(error), has_seen_all=has_seen_all
                     )
             except (psycopg.Error, Outage):
                 log.warning("The ledger could not be told of this failure")
+
+    def _record_doubt(self, connection: Connection, doubt: Doubt) -> None:
+        """A doubt about the table comes before any load, and needs one by which to be answered."""
+        doubt.name_load(loads.reserve_ids(connection)[0])
+        receipt = Receipt(table=self.table_name, source=self.source, load_ids=(doubt.load_id or 0,))
+        loads.record(connection, receipt, self.place(datetime.now(UTC)), Origin(), Outcome.of(doubt))
+
+
+def _without_values(error: BaseException) -> str:
+    """Only the first line of one of our own errors is sure to hold no cell's value."""
+    return (
+        error.headline.replace("\0", "")
+        if isinstance(error, LoadError)
+        else f"{type(error).__name__}; the task's log has more"
+    )

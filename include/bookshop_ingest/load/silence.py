@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from datetime import UTC, datetime
 
 from bookshop_ingest.cells.batches import ReadContext
 from bookshop_ingest.common.errors import Doubt, Guard, Refusal
+from bookshop_ingest.ledger import feeds, loads
+from bookshop_ingest.load.guards import Guards
 from bookshop_ingest.load.run import FeedRun
-from bookshop_ingest.postgres.database import Connection
-from bookshop_ingest.postgres.ledger import feeds, loads
+from bookshop_ingest.postgres.connection import Connection
 
 _LOADS_THAT_MAKE_A_HABIT = 3
 
@@ -32,14 +34,17 @@ def note_arrival(run: FeedRun, arrived_at: datetime | None) -> None:
         )
 
 
-def check_size(connection: Connection, run: FeedRun, source: str, rows: int, context: ReadContext) -> None:
+def check_size(
+    connection: Connection, run: FeedRun, source: str, rows: int, context: ReadContext, guards: Guards
+) -> None:
     least = run.options.min_rows
     # A note is not worth a query for each of a run's files.
     if run.usual_size is None or 0 < least < 1:
         run.usual_size = loads.usual_size(connection, run.known.feed_id)
     usual, loads_seen = run.usual_size
     size = f"{source} has {rows:,} rows" + (f", where {usual:,.0f} is usual" if loads_seen else "")
-    if rows < (least * usual if least < 1 else least) and Guard.TOO_SHORT not in context.accepted:
-        raise Doubt(Guard.TOO_SHORT, f"{size}, which is under min_rows={least:g}; check that it is whole")
+    if (shortfall := math.ceil((least * usual if least < 1 else least) - rows)) > 0:
+        problem = f"{size}, which is under min_rows={least:g}; check that it is whole"
+        guards.raise_unless_lifted(Doubt(Guard.TOO_SHORT, problem, extent=shortfall))
     if not least and loads_seen >= _LOADS_THAT_MAKE_A_HABIT and 2 * rows < usual:
         context.note(size)

@@ -1,111 +1,308 @@
-"""Putting a table back as it was before a load."""
+"""Taking back one load and nothing else, as `git revert` does."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import psycopg
 
-from bookshop_ingest.common.errors import Refusal
-from bookshop_ingest.contract.table import LOAD_ID, Table
+from bookshop_ingest.common.errors import Doubt, Refusal
+from bookshop_ingest.common.receipt import Receipt
+from bookshop_ingest.contract.children import ChildTable
+from bookshop_ingest.contract.table import LOAD_ID
+from bookshop_ingest.history.facts import Due
+from bookshop_ingest.ledger import decisions, evidence, feeds, kept_rows, loads, rejects, schema
+from bookshop_ingest.ledger.decisions import Shown, Verdict
+from bookshop_ingest.ledger.deliveries import Deliveries
+from bookshop_ingest.ledger.entries import Task
+from bookshop_ingest.ledger.evidence import Evidence
+from bookshop_ingest.ledger.expiry import UNDO_DAYS
+from bookshop_ingest.ledger.loads import ModeName, Origin, Outcome, PastLoad, Place
+from bookshop_ingest.load import table_check
 from bookshop_ingest.postgres import witnesses
-from bookshop_ingest.postgres.catalogue import foreign_key, hold_definition, read_table
-from bookshop_ingest.postgres.database import Connection, Warehouse, locked_transaction, translated_errors
-from bookshop_ingest.postgres.ledger import kept_rows, loads, schema, undoing
-from bookshop_ingest.postgres.ledger.deliveries import State
-from bookshop_ingest.postgres.ledger.entries import Task
-from bookshop_ingest.postgres.ledger.expiry import UNDO_DAYS
-from bookshop_ingest.postgres.ledger.undoing import DoneLoad
+from bookshop_ingest.postgres.catalogue import hold_definition, read_table
+from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest.postgres.database import Warehouse, locked_transaction, translated_errors
+from bookshop_ingest.postgres.reverting import KeptRows, LaterLoad, Reversal, Reverted, revert
+from bookshop_ingest.postgres.stage import id_array
 
 # Given a connection's id, whether a name in its store still has this ETag.
 IsStored = Callable[[str, str, str], bool]
 
 
-def undo(warehouse: Warehouse, load_id: int, is_stored: IsStored, *, is_dry_run: bool, task: Task | None = None) -> str:
-    """Take back a load and all after it, in one transaction. Returns what was done or, in a dry run, would be."""
-    with warehouse.connect() as connection, translated_errors(f"Undoing load {load_id}"):
+@contextmanager
+def about_load(
+    warehouse: Warehouse, load_id: int, subject: str, *, is_dry_run: bool
+) -> Iterator[tuple[Connection, Shown]]:
+    """A transaction for a person's decision about a load, under the lock of its table."""
+    with warehouse.connect() as connection, translated_errors(subject):
         schema.upgrade(connection)
-        if not (found := undoing.table_of(connection, load_id)):
+        if not (found := decisions.shown(connection, load_id)):
             raise Refusal(f"There is no load {load_id}; `status` and the Bookshop page show the ids")
-        table_id, name = found
-        with connection.transaction(force_rollback=is_dry_run), locked_transaction(connection, name):
-            table = read_table(connection, name)
-            hold_definition(connection, table)
-            done = undoing.loads_from(connection, table_id, load_id)
-            _refuse_impossible(table, load_id, done, is_stored)
-            _put_back(connection, table, done)
-            report = _report(table, done)
-            _record(connection, table, table_id, done, report, task or Task())
-    return "\n".join(report)
+        with connection.transaction(force_rollback=is_dry_run), locked_transaction(connection, found.table_name):
+            yield connection, decisions.shown(connection, load_id) or found
+            evidence.touch(connection, found.table_id)
 
 
-def _refuse_impossible(table: Table, load_id: int, done: Sequence[DoneLoad], is_stored: IsStored) -> None:
-    if not done or done[-1].load_id != load_id:
-        raise Refusal(f"Load {load_id} has no rows in {table.name}: it was refused, skipped, undone or truncated away")
-    if LOAD_ID not in table.columns:
-        raise Refusal(
-            f"{table.name} has no {LOAD_ID} by which to find a load's rows; add `{LOAD_ID} bigint` for next time"
-        )
-    if not all(load.is_kept for load in done):
-        raise Refusal(
-            f"The rows from before load {load_id} are not kept, as it is over {UNDO_DAYS} days old or from Bookshop "
-            "1.1, or they were erased; send a corrected file"
-        )
-    for later in done[:-1]:
-        if later.is_retry or not later.read or later.state in (State.REPLACED, State.PASSED):
-            continue  # Its rejects are tried again, or a still later load has taken its place.
-        is_there = later.state is None or any(
-            is_stored(later.conn_id or "", *each) for each in (later.files or {}).items()
-        )
-        if not (later.comes_again and is_there):
-            cause = "its file is gone or has changed" if later.comes_again else "no scheduled run would load it again"
+@dataclass
+class Repair:
+    """A table with its children and its past, for a person's decision."""
+
+    own: Evidence
+    children: Sequence[ChildTable]
+    child_evidence: Sequence[Evidence]
+
+    @classmethod
+    def of(cls, connection: Connection, shown: Shown) -> Repair:
+        table = read_table(connection, shown.table_name)
+        hold_definition(connection, table)
+        table_check.refuse_if_uncheckable(table)
+        children = table_check.recorded_children(connection, table, loads.past(connection, shown.table_id))
+        child_evidence = [table_check.evidence_of(connection, child.table) for child in children]
+        return cls(Evidence(connection, table, shown.table_id), children, child_evidence)
+
+    def past(self) -> list[PastLoad]:
+        return loads.past(self.own.connection, self.own.table_id)
+
+    def take_as_it_is(self) -> None:
+        """Leave evidence that passes the check."""
+        standing = {each.load_id for each in self.past() if not each.voided}
+        for each in (self.own, *self.child_evidence):
+            each.take_afresh(witnesses.take_census(each.connection, each.table).load_ids - standing)
+
+
+def undo(warehouse: Warehouse, load_id: int, is_stored: IsStored, *, is_dry_run: bool, task: Task | None = None) -> str:
+    """Take back a load, in one transaction. Returns what was done or, in a dry run, would be."""
+    with about_load(warehouse, load_id, f"Undoing load {load_id}", is_dry_run=is_dry_run) as (connection, shown):
+        repair = Repair.of(connection, shown)
+        try:
+            table_check.check(repair.own, repair.child_evidence, repair.own.state())
+        except Doubt as doubt:
+            raise Refusal(f"{doubt.headline}; run its feed, and answer that refusal first") from None
+        undoing = Undoing(repair, task or Task())
+        return "\n".join(undoing.take_back(load_id, is_stored))
+
+
+class Undoing:
+    """One undo, which has a row of its own among the loads."""
+
+    def __init__(self, repair: Repair, task: Task) -> None:
+        self._repair, self._task, self._past = repair, task, repair.past()
+        self._connection, self._table, self._table_id = repair.own.connection, repair.own.table, repair.own.table_id
+        [self._undo_id] = loads.reserve_ids(self._connection)
+        self._standing = [each for each in self._past if not each.voided]
+        repair.own.touch()
+
+    def take_back(self, load_id: int, is_stored: IsStored) -> list[str]:
+        """A file's later reloads and returning rejects are part of its load, and go with it."""
+        first = next((each for each in self._standing if each.load_id == load_id and each.outcome == "success"), None)
+        if not first:
             raise Refusal(
-                f"Undoing load {load_id} would also take back load {later.load_id}, of {later.source}, and {cause}; "
-                f"undo {later.load_id} first if it may go, or send a corrected file"
+                f"Load {load_id} has no rows in {self._table.name}: it was refused, skipped, undone or truncated away"
+            )
+        if LOAD_ID not in self._table.columns:
+            raise Refusal(
+                f"{self._table.name} has no {LOAD_ID} by which to find a load's rows; "
+                f"add `{LOAD_ID} bigint` for next time"
+            )
+        taken = [
+            each for each in self._standing if each is first or (each.load_id > load_id and _is_part_of(each, first))
+        ]
+        self._standing = [each for each in self._standing if each not in taken]
+        # What these loads overwrote may be the values of a load that has been undone beneath them.
+        beneath = [
+            each
+            for each in self._past
+            if each.undone_by and any(each.load_id < own.load_id < each.undone_by for own in taken)
+        ]
+        results = self._revert_all([*taken, *beneath], is_restored=False)
+        loads.void(self._connection, self._table_id, [each.load_id for each in taken], undone_by=self._undo_id)
+
+        earlier = next(
+            (each for each in self._standing if first.delivery_id and each.delivery_id == first.delivery_id), None
+        )
+        if first.retry_of:
+            rejects.rest_until_a_change(self._connection, first.retry_of, first.settings)
+            fate = "Its rejects are open again."
+        elif earlier:
+            fate = f"It was a reload, and load {earlier.load_id} stays; undo that one to be rid of the file."
+        elif first.delivery_id:
+            decisions.decide(self._connection, [load_id], Verdict.SET_ASIDE)
+            fate = "The file stays out until it changes."
+        else:
+            fate = "An API's next read is a full one, so mend its records at the source first."
+        headline = (
+            f"Load {load_id} of {first.source} is taken back from {self._table.name}: {_in_words(results)}. {fate}"
+        )
+        return self._finish(f"undo of load {load_id}", [headline, *self._have_later_ones_mend(results, is_stored)])
+
+    def take_out_again(self, undone: Sequence[PastLoad]) -> list[str]:
+        """After a restore has brought back what these loads wrote."""
+        results = self._revert_all(undone, is_restored=True)
+        ids = ", ".join(str(each.load_id) for each in undone)
+        headline = f"What was undone (load {ids}) is taken out again: {_in_words(results)}."
+        return self._finish(
+            f"undo of load {ids}, after a restore", [headline, *self._have_later_ones_mend(results, None)]
+        )
+
+    def _revert_all(self, chosen: Sequence[PastLoad], *, is_restored: bool) -> dict[int, Reverted]:
+        results = {}
+        for load in sorted(chosen, key=lambda each: -each.load_id):
+            if load.has_written and not self._is_overtaken(load):
+                self._refuse_unless_kept(load)
+                if load.inserted and not is_restored:
+                    self._refuse_if_rewritten(load)
+                try:
+                    keep = partial(kept_rows.keeping, self._undo_id)
+                    results[load.load_id] = revert(
+                        self._connection, self._table, self._reversal(load, is_restored), keep
+                    )
+                except (psycopg.errors.ForeignKeyViolation, psycopg.errors.UniqueViolation) as error:
+                    raise Refusal(
+                        f"Undoing load {load.load_id} would break {error.diag.constraint_name} of "
+                        f"{error.diag.table_name}, for rows that it did not write; move or delete those first, "
+                        "or send a corrected file"
+                    ) from None
+        return results
+
+    def _later_than(self, load: PastLoad) -> list[PastLoad]:
+        return [each for each in self._standing if each.load_id > load.load_id]
+
+    def _is_overtaken(self, load: PastLoad) -> bool:
+        """Whether a later snapshot or correction has taken its place, so that the table is already as without it."""
+        return any(
+            (each.mode == ModeName.SNAPSHOT and each.delivery_id) or load.delivery_id in (each.replaces or ())
+            for each in self._later_than(load)
+        )
+
+    def _refuse_unless_kept(self, load: PastLoad) -> None:
+        is_recent = load.settings and datetime.now(UTC) - load.started_at < timedelta(days=UNDO_DAYS)
+        kept = kept_rows.counts(self._connection, [load.load_id]).get(load.load_id, 0)
+        if kept < max(load.updated, load.deleted) or not (is_recent or load.undone_by):
+            raise Refusal(
+                f"The rows from before load {load.load_id} are not kept, as it is over {UNDO_DAYS} days old or from "
+                "Bookshop 1.1, or they were erased; send a corrected file"
             )
 
+    def _refuse_if_rewritten(self, load: PastLoad) -> None:
+        """A row that a person has edited stays. After a rewrite of the table, every row looks like one."""
+        table, since = self._table.name, self._since(load).query
+        is_by_hand = (
+            f"{LOAD_ID} = {load.load_id} and _bookshop_writer not in ({loads.writers_of_table(self._table_id)})"
+        )
+        stored = f"select {LOAD_ID}, xmin::text as _bookshop_writer from {table}"
+        [(cannot_tell,)] = self._connection.queue(f"""
+            select (
+                exists (select from ({stored}) t where {is_by_hand})
+                or exists (select from ({since}) t where {is_by_hand})
+            ) and not exists (
+                select from {table} t join bookshop_meta.loads as own on own.load_id = t.{LOAD_ID}
+                where own.load_id <= {load.load_id} and t.xmin::text = any(own.writers)
+            )
+        """).rows
+        if cannot_tell:
+            raise Refusal(
+                f"Rows of {table} have been edited by hand since load {load.load_id}, or the table was rewritten or "
+                "restored, and an undo cannot tell which; send a corrected file, or mend the rows by hand"
+            )
 
-def _put_back(connection: Connection, table: Table, done: Sequence[DoneLoad]) -> None:
-    try:
-        if kept_rows.has_edits(connection, table, [load.load_id for load in done]):
-            raise kept_rows.Edited
-        for load in done:
-            children = [read_table(connection, name) for name in load.children or ()]
-            linked = [(child, foreign_key(connection, child, table)) for child in children]
-            kept_rows.put_back(connection, table, load.load_id, load.inserted, linked)
-    except (kept_rows.Edited, psycopg.errors.UniqueViolation):
-        raise Refusal(
-            f"Rows of {table.name} have been edited by hand since load {done[-1].load_id}, or the table was rewritten "
-            "or restored, and an undo would lose that; send a corrected file, or mend the rows by hand"
-        ) from None
+    def _since(self, load: PastLoad) -> KeptRows:
+        later_ids = [each.load_id for each in self._past if each.load_id > load.load_id]
+        return KeptRows(kept_rows.query(self._table, id_array([*later_ids, self._undo_id])), ())
+
+    def _reversal(self, load: PastLoad, is_restored: bool) -> Reversal:
+        table = self._table
+        kept = partial(kept_rows.of_load, self._connection, table, load.load_id)
+        earlier_undos = [
+            each.load_id
+            for each in self._past
+            if each.mode == ModeName.UNDO and load.undone_by and each.load_id >= load.undone_by
+        ]
+        return Reversal(
+            load_id=load.load_id,
+            columns=load.columns or (),
+            is_keyed=bool(table.key) and set(table.key) <= set(load.columns or ()),
+            before=kept(are_deleted=False),
+            after=kept(are_deleted=False, side="afters"),
+            deleted=kept(are_deleted=True),
+            since=self._since(load),
+            put_back_before=KeptRows(
+                kept_rows.query(table, id_array([] if is_restored else earlier_undos), are_deleted=True), ()
+            ),
+            later=[LaterLoad(each.load_id, each.names, each.replace_by or ()) for each in self._later_than(load)],
+            own_writers=None if is_restored else loads.writers_of_table(self._table_id),
+            children=[
+                (
+                    child,
+                    kept_rows.of_load(self._connection, child.table, load.load_id, are_deleted=True, child=child.name),
+                )
+                for child in self._repair.children
+                if child.name in (load.children or ())
+            ],
+        )
+
+    def _have_later_ones_mend(self, results: dict[int, Reverted], is_stored: IsStored | None) -> list[str]:
+        """A later delivery that confirmed a row, or lost to it, does not show in the table, and must merge again."""
+        oldest = min((load_id for load_id, result in results.items() if result.has_changed_rows), default=None)
+        later = [each for each in self._standing if oldest and each.load_id > oldest and self._may_be_hidden(each)]
+        deliveries = Deliveries(self._connection, self._table_id)
+        history, conn_ids = deliveries.history(""), feeds.conn_ids(self._connection, self._table_id)
+        routine_feeds = {each.feed_id for each in self._past if each.comes_again}
+        for load in later if is_stored else ():
+            holdings = (each for each in history.holdings if each.delivery_id == load.delivery_id)
+            if load.feed_id not in routine_feeds:
+                cause = "no scheduled run would load it again"
+            elif (
+                load.delivery_id
+                and is_stored
+                and not any(is_stored(conn_ids[load.feed_id or 0], each.name, each.etag) for each in holdings)
+            ):
+                cause = "its file is gone or has changed"
+            else:
+                continue
+            raise Refusal(
+                f"The later load {load.load_id}, of {load.source}, may have confirmed rows that this undo would "
+                f"change, and {cause}; undo {load.load_id} first if it may go, or send a corrected file"
+            )
+        due = {each.delivery_id for each in later if each.delivery_id}
+        deliveries.set_due(due, Due.UNDO)
+        return [
+            f"Later files that may have confirmed those rows, and merge them again at the next run: {len(due):,}"
+        ] * bool(due)
+
+    def _may_be_hidden(self, load: PastLoad) -> bool:
+        """Whether it may have had a say in rows that do not show it. Replacing a period also says what is not in it."""
+        return bool(load.unchanged or load.superseded or (load.replace_by and (self._table.key or not load.inserted)))
+
+    def _finish(self, source: str, report: list[str]) -> list[str]:
+        connection, own = self._connection, self._repair.own
+        self._repair.take_as_it_is()
+        # A dump from just before the undo has the newest load's rows too, so the check must see these as well.
+        own.require(*witnesses.of_changes(connection, own.table, kept_rows.query(own.table, id_array([self._undo_id]))))
+        receipt = Receipt(table=own.table.name, source=source, load_ids=(self._undo_id,), notes=tuple(report))
+        place = Place(table_id=self._table_id, started_at=datetime.now(UTC), task=self._task)
+        # It is voided from the start, as it is no load that could count as done.
+        loads.record(connection, receipt, place, Origin(), Outcome(outcome="success", mode=ModeName.UNDO, voided=True))
+        return report
 
 
-def _report(table: Table, done: Sequence[DoneLoad]) -> list[str]:
-    def line(load: DoneLoad) -> str:
-        counts = f"{load.inserted:,} inserted, {load.updated:,} updated, {load.deleted:,} deleted"
-        return f"load {load.load_id} of {load.source} ({counts})"
-
-    *later, first = done
-    fate = "The file stays out until it changes" if first.state else "Any watermark goes back too"
-    if first.is_retry:
-        fate = "Its rejects are open again"
-    elif first.earlier_id:
-        fate = f"It was a reload, and the rows of load {first.earlier_id} stay; undo that one to be rid of the file"
-    return [
-        f"{table.name} goes back to before {line(first)}. {fate}.",
-        *(f"Also taken back, until the next run: {line(load)}" for load in reversed(later)),
-    ]
+def _is_part_of(later: PastLoad, first: PastLoad) -> bool:
+    if first.retry_of or not first.delivery_id:
+        return later.retry_of == (first.retry_of or first.load_id)
+    return later.delivery_id == first.delivery_id
 
 
-def _record(
-    connection: Connection, table: Table, table_id: int, done: Sequence[DoneLoad], report: list[str], task: Task
-) -> None:
-    undo_id = loads.next_load_id(connection)
-    undoing.take_back(connection, table_id, [load.load_id for load in done], undo_id)
-    witnesses.renew_sign(connection, table, table_id, newest=True)
-    entry = {"load_id": undo_id, "table_name": table.name, "table_id": table_id, "started_at": datetime.now(UTC)}
-    # It is voided from the start, as it is no load that could count as done.
-    entry |= {"source": f"undo of load {done[-1].load_id}", "outcome": "success", "voided": True, "notes": report[:50]}
-    loads.record(connection, task, entry)
-    undoing.note_writer(connection, undo_id)
+def _in_words(results: dict[int, Reverted]) -> str:
+    total = Reverted()
+    for result in results.values():
+        total = replace(total, **{name: getattr(total, name) + count for name, count in vars(result).items()})
+    words = (
+        f"{total.removed:,} rows removed, {total.restored:,} given their earlier values, "
+        f"and {total.put_back:,} put back"
+    )
+    staying = f"; {total.staying:,} keep what a later load or a person has written since"
+    return words + staying * bool(total.staying)

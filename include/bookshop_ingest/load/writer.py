@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -15,48 +16,54 @@ from bookshop_ingest.contract.children import ChildRows
 from bookshop_ingest.contract.rejects import Reject
 from bookshop_ingest.contract.rows import Accepted, RowChecker
 from bookshop_ingest.contract.table import LOAD_ID, Column
+from bookshop_ingest.ledger import kept_rows
+from bookshop_ingest.load.guards import Guards
+from bookshop_ingest.load.order import EXTRA_FIELD, Order
+from bookshop_ingest.load.tracing import Tracer
 from bookshop_ingest.postgres import wire
-from bookshop_ingest.postgres.child_stage import ChildStage
-from bookshop_ingest.postgres.copying import check_constraints, copy_rows
-from bookshop_ingest.postgres.database import Connection
+from bookshop_ingest.postgres.children import Children
+from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest.postgres.copying import copy_rows
+from bookshop_ingest.postgres.faults import Fault, Faults, checks_of, fill_from_earlier_rows
 from bookshop_ingest.postgres.rare_types import cast_rare_types
-from bookshop_ingest.postgres.repeats import KeyHashes, can_hash
-from bookshop_ingest.postgres.stage import ROW, STAGE, Fault, Stage, create_stage
+from bookshop_ingest.postgres.stage import ROW, Stage, create_stage, id_array
+from bookshop_ingest.postgres.writing import Keeper, can_be_undone
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Writer:
     """One attempt at writing.
 
+    :param rows: gives the source's checked rows from its batches
     :param foreign_columns: those that only the table's other feeds have ever filled
-    :param close_rejects: closes the feed's open rejects that these rows outdate, if it has any
-    :param checked: the rows, if the checker has been through the source already
+    :param purpose: sets its stage apart from another that is in use
     """
 
     connection: Connection
     checker: RowChecker
+    rows: Callable[[Iterable[Batch]], Iterable[Accepted]]
+    tracer: Tracer
     load_id: int
+    guards: Guards
     foreign_columns: Collection[str]
     stop_if_cancelled: Callable[[], None]
-    reads_to_the_end: bool = False
     child_rows: Sequence[ChildRows] = ()
-    close_rejects: Callable[[Stage], None] | None = None
-    checked: Iterable[Accepted] | None = None
+    purpose: str = "stage"
 
     def __post_init__(self) -> None:
         self.plan, self.table, self.source = self.checker.plan, self.checker.mapper.table, self.checker.source
+        self.options, self.context = self.checker.options, self.checker.context
+        self.keep: Keeper | None = partial(kept_rows.keeping, self.load_id) if can_be_undone(self.table) else None
         self.staged = 0
-        self.children: dict[str, ChildStage] = {}
-        self._may_repeat = False
+        self.children: dict[str, Children] = {}
+        # It is the table itself after a direct COPY, as that then holds just what a stage would.
+        self._stage_name = self.table.name
 
     @property
     def can_copy_directly(self) -> bool:
         """Whether rows need nothing from SQL on their way into the table."""
         needs_sql = self.plan.flags or self.table.has_row_security or (self.plan.version and self.table.has_triggers)
-        may_close_rejects = self.close_rejects and self.plan.key
-        return not (needs_sql or may_close_rejects) and all(
-            wire.is_native(column.type.name) for column in self.plan.columns
-        )
+        return not needs_sql and all(wire.is_native(column.type.name) for column in self.plan.columns)
 
     @property
     def columns(self) -> list[Column]:
@@ -69,76 +76,79 @@ class Writer:
             lacking &= {*self.plan.marks, *self.foreign_columns}
         return [column for column in self.plan.columns if column.name not in lacking]
 
-    def witnessed(self, *, has_new_rows: bool) -> list[Column]:
-        """The columns by which the load's rows are found again.
+    @property
+    def column_names(self) -> list[str]:
+        """As the ledger records them."""
+        fields = (EXTRA_FIELD + name for name in self.as_staged().extra_fields or () if "\0" not in name)
+        return [*(column.name for column in self.columns), *fields]
 
-        A new key shows the load whatever becomes of the row's values. An update may only have put old ones back.
-        """
-        return [self.table.columns[name] for name in self.plan.key] if self.plan.key and has_new_rows else self.columns
-
-    def encode_with(self, batches: Iterable[Batch], number: int | None, kind: str = "int8") -> Iterator[pa.Buffer]:
-        """The good rows, ready for COPY, with a number of this type as one more column of each."""
-        for accepted in self._accepted(batches):
-            columns = self._typed(accepted)
-            if number is not None:
-                columns.append((kind, pa.array(np.full(len(accepted.rows), number))))
-            if (accepted.rows < 0).any():
-                columns = [(name, values.filter(accepted.rows > 0)) for name, values in columns]
-            if len(columns[0][1]):
-                yield wire.encode(columns)
+    def as_staged(self) -> Stage:
+        """The source's rows, once they have all been read."""
+        plan, mapper = self.plan, self.checker.mapper
+        return Stage(
+            connection=self.connection,
+            table=self.table,
+            name=self._stage_name,
+            columns=self.columns,
+            load_id=self.load_id,
+            marks=plan.marks,
+            key=plan.key,
+            version=plan.version,
+            period=plan.period,
+            extra_fields=list(mapper.unknown) if mapper.extra and not self.checker.rules.is_whole_state else None,
+            has_deletions=plan.has_deletions,
+        )
 
     def copy_directly(self, batches: Iterable[Batch]) -> int:
         """The quick way, when no row can meet one in the table. A broken constraint raises."""
         stamp = self.table.columns.get(LOAD_ID)
-        encoded = self.encode_with(batches, self.load_id, stamp.type.name) if stamp else self.encode_with(batches, None)
-        inserted = self._copy(self.table.name, [LOAD_ID] if stamp else [], encoded)
+
+        def encoded() -> Iterator[pa.Buffer]:
+            for accepted in self.rows(batches):
+                self.tracer.observe(accepted)
+                columns = self._typed(accepted)
+                if stamp:
+                    columns.append((stamp.type.name, pa.array(np.full(len(accepted.rows), self.load_id))))
+                if (accepted.rows <= 0).any():
+                    columns = [(name, values.filter(accepted.rows > 0)) for name, values in columns]
+                if len(columns[0][1]):
+                    yield wire.encode(columns)
+
+        inserted = self._copy(self.table.name, [LOAD_ID] if stamp else [], encoded())
         self.checker.refuse_bad_source()
-        check_constraints(self.connection)
         return inserted
 
-    def stage(self, batches: Iterable[Batch], name: str = STAGE) -> Stage:
-        plan, marks = self.plan, self.plan.flags
-        create_stage(self.connection, plan.columns, marks, name)
-        is_hashable = can_hash(self.table.columns[column] for column in plan.key)
+    def stage(self, batches: Iterable[Batch], order: Order) -> Stage:
+        plan, order_flags = self.plan, order.flags
+        self._stage_name = create_stage(self.connection, self.purpose, plan.columns, [*plan.flags, *order_flags])
         # The stage has no index, so PostgreSQL outruns one thread that both reads and checks.
-        with KeyHashes() as hashes, closing(read_ahead([batches])) as read:
+        with closing(read_ahead([batches])) as read:
 
             def encoded() -> Iterator[pa.Buffer]:
-                for accepted in self._accepted(read):
-                    if plan.key and is_hashable:
-                        hashes.add([accepted.values[column] for column in plan.key])
-                    marked = [("bool", accepted.values[mark]) for mark in marks]
-                    yield wire.encode([*self._typed(accepted), *marked, ("int8", pa.array(accepted.rows))])
+                for accepted in self.rows(read):
+                    hashes = self.tracer.observe(accepted)
+                    flags = [accepted.values[flag] for flag in plan.flags]
+                    for trace in order_flags.values():
+                        own = hashes.get(trace.subject)
+                        flags.append(
+                            pa.array(
+                                np.zeros(len(accepted.rows), bool) if own is None else trace.has_above(order.rank, own)
+                            )
+                        )
+                    yield wire.encode(
+                        [*self._typed(accepted), *(("bool", each) for each in flags), ("int8", pa.array(accepted.rows))]
+                    )
 
-            self.staged = self._copy(name, [*marks, ROW], encoded())
-            self._may_repeat = bool(plan.key) and (not is_hashable or hashes.may_repeat())
-        cast_rare_types(self.connection, self.table, plan.columns, name)
-        self.children = {rows.path: self._stage_children(rows) for rows in self.child_rows}
-        return self.as_staged(self.load_id)
+            self.staged = self._copy(self._stage_name, [*plan.flags, *order_flags, ROW], encoded())
+        cast_rare_types(self.connection, self.table, plan.columns, self._stage_name)
+        self.children = {rows.child.name: self._stage_children(rows) for rows in self.child_rows}
+        return self.as_staged()
 
-    def as_staged(self, load_id: int) -> Stage:
-        """The SQL for the source's rows, once they have all been read."""
-        plan, mapper = self.plan, self.checker.mapper
-        extra_fields = list(mapper.unknown) if mapper.extra and not self.checker.rules.is_whole_state else None
-        return Stage(
-            self.connection,
-            self.table,
-            self.columns,
-            plan.marks,
-            plan.key,
-            plan.version,
-            load_id,
-            extra_fields,
-            has_deletions=plan.has_deletions,
-            children=list(self.children.values()),
-        )
-
-    def _stage_children(self, rows: ChildRows) -> ChildStage:
+    def _stage_children(self, rows: ChildRows) -> Children:
         table, link, flag = rows.child.table, rows.child.link, self.plan.list_flags[rows.path]
-        name = f"{STAGE}{flag}"
         columns = rows.checker.plan.columns if rows.checker else [table.columns[column] for column in link]
         marks = rows.checker.plan.marks if rows.checker else {}
-        create_stage(self.connection, columns, marks.values(), name)
+        name = create_stage(self.connection, flag, columns, marks.values())
         names = [*(column.name for column in columns), *marks.values()]
         types = [*(column.type.name for column in columns), *["bool"] * len(marks)]
         encoded = (
@@ -151,42 +161,32 @@ class Writer:
         # A column that fills itself, and that no child has, is no difference between two children.
         supplied = rows.checker.mapper.supplied if rows.checker else set()
         compared = [column for column in columns if column.name in supplied or column.name not in marks]
-        return ChildStage(
-            self.connection,
-            table,
-            compared,
-            marks,
-            [],
-            None,
-            self.load_id,
-            name=name,
-            link=link,
-            flag=flag,
-            keeps_rows=LOAD_ID in self.table.columns,
+        stage = Stage(
+            connection=self.connection, table=table, name=name, columns=compared, load_id=self.load_id, marks=marks
         )
+        return Children(stage, link, flag)
+
+    def drop_placeholders(self, stage: Stage) -> None:
+        if self.checker.rejects.count or not self.checker.read:
+            self.staged -= stage.remove(f"{ROW} <= 0").count
 
     def remove_faults(self, stage: Stage) -> int:
         """Take out the rows that break a CHECK or repeat a key. Returns how many of them are merely superseded."""
-        superseded = 0
-        for path, child in self.children.items():
-            self._reject_parents(stage, path, child.faults())
-        if stage.checks or self._may_repeat:
-            stage.create_fault_list()
-            if self._may_repeat and self.checker.rules.absent_is_unchanged:
-                stage.fill_from_earlier_rows()
-            faults = stage.remove_failed_checks()
-            if self._may_repeat:
-                repeats, clashes = stage.remove_repeats(later_wins=self.checker.rules.later_wins)
-                superseded, faults = repeats - clashes, faults + clashes
-            self.staged -= faults + superseded
-            self._reject_faults(stage, faults)
+        superseded, may_repeat = 0, self.tracer.may_repeat_a_key()
+        for rows, children in zip(self.child_rows, self.children.values(), strict=True):
+            self._reject_parents(stage, rows.path, children.faults())
+        if checks_of(stage) or may_repeat:
+            faults = Faults(stage)
+            if may_repeat and self.checker.rules.absent_is_unchanged:
+                fill_from_earlier_rows(stage)
+            count = faults.remove_failed_checks()
+            if may_repeat:
+                repeats, clashes = faults.remove_repeats(later_wins=self.checker.rules.later_wins)
+                superseded, count = repeats - clashes, count + clashes
+            self.staged -= count + superseded
+            self._reject_faults(faults, count)
         self.checker.refuse_bad_source()
         return superseded
-
-    def _accepted(self, batches: Iterable[Batch]) -> Iterator[Accepted]:
-        if self.checked is not None:
-            return iter(self.checked)
-        return self.checker.accepted(batches, to_the_end=self.reads_to_the_end)
 
     def _typed(self, accepted: Accepted) -> list[tuple[str, pa.Array]]:
         return [(column.type.name, accepted.values[column.name]) for column in self.plan.columns]
@@ -196,25 +196,30 @@ class Writer:
         return copy_rows(self.connection, table, names, encoded, self.stop_if_cancelled)
 
     def _reject_parents(self, stage: Stage, path: str, reasons: dict[int, str]) -> None:
-        removed = stage.remove_rows(reasons) if reasons else {}
-        rows = np.array(sorted(removed), np.int64)
-        self.staged -= len(rows)
-        for batch in self.source.read(self.checker.context) if len(rows) else ():
-            if len(indices := np.flatnonzero(np.isin(batch.rows, rows))):
+        if not reasons:
+            return
+        removing = (
+            f"delete from {stage.name} s where {ROW} = any({id_array(reasons)}) returning {ROW}, {stage.identity}"
+        )
+        identities: dict[int, list[str | None]] = dict(stage.run(removing).rows)
+        self.staged -= len(identities)
+        self.tracer.forget(identities)
+        for batch in self.source.read(self.context) if identities else ():
+            if len(indices := np.flatnonzero(np.isin(batch.rows, list(identities)))):
                 found = zip(batch.rows[indices].tolist(), batch.raw(indices), strict=True)
                 self.checker.rejects.add(
-                    [Reject(row, path, raw.get(path), reasons[row], raw, "", removed[row]) for row, raw in found]
+                    [Reject(row, path, raw.get(path), reasons[row], raw, "", identities[row]) for row, raw in found]
                 )
 
-    def _reject_faults(self, stage: Stage, faults: int) -> None:
+    def _reject_faults(self, faults: Faults, count: int) -> None:
         """The stage holds converted values, so the raw ones take a second look at the source."""
-        for batch in self.source.read(self.checker.context) if faults else ():
-            found = stage.faults_between(int(batch.rows[0]), int(batch.rows[-1])) if len(batch.rows) else []
-            if found:
-                raws = batch.raw(batch.rows.searchsorted([fault.row for fault in found]))
-                self.checker.rejects.add(list(map(self._reject, found, raws)))
-                faults -= len(found)
-            if not faults:
+        for batch in self.source.read(self.context) if count else ():
+            if found := faults.between(int(batch.rows[0]), int(batch.rows[-1])) if len(batch.rows) else []:
+                rows = [fault.row for fault in found]
+                self.checker.rejects.add(list(map(self._reject, found, batch.raw(batch.rows.searchsorted(rows)))))
+                self.tracer.forget(rows)
+                count -= len(found)
+            if not count:
                 break
 
     def _reject(self, fault: Fault, raw: RawRow) -> Reject:

@@ -1,1 +1,1 @@
-"""All that speaks SQL: the catalogue, table files, COPY, merging and the ledger."""
+"""The SQL on users' tables: reading the catalogue, COPY, merging, and taking a load back."""

@@ -10,11 +10,8 @@ from psycopg.rows import namedtuple_row
 
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.contract.table import Column, ColumnType, Constraint, Table
-from bookshop_ingest.postgres.database import Connection
+from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.identifiers import quote, spellings
-
-# An OID in the ledger means nothing once that has been restored into another database, which changes its own.
-THIS_LEDGER = "'bookshop_meta.tables'::regclass::oid"
 
 
 def fingerprint_of(relation: str) -> str:
@@ -40,6 +37,7 @@ select c.oid, format('%%I.%%I', n.nspname, c.relname) as name, c.relkind, c.relr
            select from pg_trigger
            where not tgisinternal and (tgrelid = c.oid or tgrelid in (select relid from pg_partition_tree(c.oid)))
        ) as has_triggers,
+       exists (select from pg_constraint where condeferrable) as may_defer_checks,
        row_security_active(c.oid) and (
            select bool_or(polpermissive and shows_all) is not true or bool_or(not polpermissive and not shows_all)
            from pg_policy, lateral (select pg_get_expr(polqual, polrelid) = 'true' as shows_all) as policy
@@ -154,6 +152,7 @@ def read_table(connection: Connection, name: str, *, writable: bool = True) -> T
         may_hide_rows=bool(found.may_hide_rows),
         has_triggers=found.has_triggers,
         is_partitioned=found.relkind == "p",
+        may_defer_checks=found.may_defer_checks,
     )
 
 
@@ -178,22 +177,33 @@ def is_empty(connection: Connection, table: Table) -> bool:
 
 def hold_definition(connection: Connection, table: Table) -> None:
     """Keep the table from being altered or emptied until the transaction ends. Readers and writers go on."""
-    connection.execute(f"lock table {table.name} in row exclusive mode".encode())
+    connection.queue(f"lock table {table.name} in row exclusive mode")
+
+
+def _foreign_keys(connection: Connection, parent: Table, condition: str) -> list[tuple[str, dict[str, str]]]:
+    """The tables that refer to this one, each with the parent's column for each column of its foreign key."""
+    return connection.execute(
+        f"""
+        select format('%%I.%%I', nspname, relname), json_object_agg(own.attname, theirs.attname) from pg_constraint
+        join pg_class on pg_class.oid = conrelid join pg_namespace on pg_namespace.oid = relnamespace
+        cross join unnest(conkey, confkey) as pair (own, theirs)
+        join pg_attribute as own on (own.attrelid, own.attnum) = (conrelid, pair.own)
+        join pg_attribute as theirs on (theirs.attrelid, theirs.attnum) = (confrelid, pair.theirs)
+        where contype = 'f' and confrelid = %s and {condition} group by pg_constraint.oid, 1
+        """.encode(),
+        [parent.oid],
+    ).fetchall()
+
+
+def cascading_keys(connection: Connection, parent: Table) -> list[tuple[str, dict[str, str]]]:
+    """The foreign keys by which deleting a row deletes or changes others."""
+    return _foreign_keys(connection, parent, "confdeltype in ('c', 'n', 'd')")
 
 
 def foreign_key(connection: Connection, child: Table, parent: Table) -> dict[str, str]:
     """For each column by which a child names its parent's key, the parent's column."""
-    found = connection.execute(
-        """
-        select json_object_agg(own.attname, theirs.attname) from pg_constraint
-        cross join unnest(conkey, confkey) as pair (own, theirs)
-        join pg_attribute as own on (own.attrelid, own.attnum) = (conrelid, pair.own)
-        join pg_attribute as theirs on (theirs.attrelid, theirs.attnum) = (confrelid, pair.theirs)
-        where contype = 'f' and conrelid = %s and confrelid = %s group by pg_constraint.oid
-        """,
-        [child.oid, parent.oid],
-    )
-    links: list[dict[str, str]] = [link for (link,) in found if set(link.values()) == set(parent.key)]
+    found = _foreign_keys(connection, parent, f"conrelid = {child.oid}")
+    links = [link for _, link in found if set(link.values()) == set(parent.key)]
     if len(links) != 1 or child.oid == parent.oid:
         raise Refusal(
             f"{child.name} needs exactly one foreign key to the primary key of {parent.name}, which says whose "

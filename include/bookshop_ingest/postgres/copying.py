@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from bookshop_ingest.common.pipeline import read_ahead
 from bookshop_ingest.postgres import wire
-from bookshop_ingest.postgres.database import Connection, drain
+from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest.postgres.database import drain
 from bookshop_ingest.postgres.identifiers import quote
 
 _BATCHES_PER_COPY = 32
@@ -38,8 +39,3 @@ def copy_rows(
                 copy.write(wire.TRAILER)
             copied += cursor.rowcount
     return copied
-
-
-def check_constraints(connection: Connection) -> None:
-    """Have deferred constraints object now, while the load can still take another way."""
-    connection.execute("set constraints all immediate")

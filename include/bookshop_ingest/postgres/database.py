@@ -7,14 +7,13 @@ import selectors
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 import psycopg
 from psycopg import sql
 
 from bookshop_ingest.common.errors import LoadError, Outage, Refusal
-
-Connection: TypeAlias = psycopg.Connection[tuple[Any, ...]]
+from bookshop_ingest.postgres.connection import Connection
 
 # Local to the transaction, so that nothing stays behind on a pooled connection. The loader's own
 # statements are long by design, and the task's timeout bounds them.
@@ -22,6 +21,7 @@ _LOAD_SETTINGS = """
 set local statement_timeout = 0;
 set local idle_in_transaction_session_timeout = 0;
 set local lock_timeout = 0;
+set local client_min_messages = warning;
 set local jit = off;
 set local work_mem = '128MB';
 set local datestyle = 'ISO';
@@ -64,6 +64,7 @@ class Warehouse:
         self._open[thread] = self._new_connection()
         try:
             yield self._open[thread]
+            self._open[thread].flush()
         finally:
             connection = self._open.pop(thread)
             _interrupt(connection)  # A task's timeout can leave a statement running.
@@ -82,7 +83,7 @@ class Warehouse:
     def _new_connection(self) -> Connection:
         try:
             # PgBouncer in transaction mode may lose a prepared statement.
-            connection = psycopg.connect(
+            connection = Connection.connect(
                 **self.current_parameters(), autocommit=True, prepare_threshold=None, client_encoding="utf8"
             )
         except psycopg.Error as error:

@@ -55,6 +55,13 @@ def parse_ddl(name: str, sql: str) -> DdlFile:
     return DdlFile(name, sql, "".join(words[:end]), "".join(_stripped(words[end:])))
 
 
+def alterations(ddl: DdlFile) -> list[str]:
+    """What the file's own ALTER TABLE statements do to its table, each as the text after the table's name."""
+    opening = re.compile(rf"alter table (?:if exists )?(?:only )?{re.escape(ddl.table)} ")
+    statements = map("".join, _split(_words(ddl.sql), ";"))
+    return [statement[found.end() :] for statement in statements if (found := opening.match(statement))]
+
+
 def _words(sql: str) -> list[str]:
     """Tokens, with one space for each run of space and comments. Unquoted names are in lower case."""
     words: list[str] = []

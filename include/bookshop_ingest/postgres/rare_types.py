@@ -10,15 +10,16 @@ from bookshop_ingest.common.errors import Refusal, shown
 from bookshop_ingest.common.limits import ROWS_PER_PART
 from bookshop_ingest.contract.table import Column, Table
 from bookshop_ingest.postgres import wire
-from bookshop_ingest.postgres.database import Connection, refused_value
+from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest.postgres.database import refused_value
 from bookshop_ingest.postgres.identifiers import quote
-from bookshop_ingest.postgres.stage import ROW, STAGE
+from bookshop_ingest.postgres.stage import ROW
 
 # These round a value or cut it short without a word. Beside each is a type that keeps it whole.
 _LOSSY = {"interval": "interval", "timetz": "timetz", "name": "text", "char": "text"}
 
 
-def cast_rare_types(connection: Connection, table: Table, columns: Sequence[Column], stage: str = STAGE) -> None:
+def cast_rare_types(connection: Connection, table: Table, columns: Sequence[Column], stage: str) -> None:
     rare = [column for column in columns if not wire.is_native(column.type.name)]
     # The bare type first, since a cast to a length cuts a value short where an assignment fails.
     casts = [

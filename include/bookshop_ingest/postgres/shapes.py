@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from psycopg.rows import class_row
 
 from bookshop_ingest.common.errors import Refusal
-from bookshop_ingest.postgres.database import Connection
+from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.ddl import DdlFile
 from bookshop_ingest.postgres.identifiers import quote
 

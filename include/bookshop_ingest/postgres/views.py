@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-from bookshop_ingest.postgres.database import Connection
+from bookshop_ingest.postgres.connection import Connection
 
 
 class ForeignView(Exception):

@@ -11,7 +11,7 @@ import threading
 import time
 from collections import deque
 
-from bookshop_ingest.postgres.ledger import schema
+from bookshop_ingest.ledger import schema
 from bookshop_plugins.audit import store
 from bookshop_plugins.audit.connections import Connections
 from bookshop_plugins.audit.events import Event

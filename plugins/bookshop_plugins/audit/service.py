@@ -14,8 +14,8 @@ from datetime import UTC, datetime, timedelta
 import httpx
 from fastapi import FastAPI
 
-from bookshop_ingest.postgres.database import Connection
-from bookshop_ingest.postgres.ledger import schema
+from bookshop_ingest.ledger import schema
+from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.sources.api.failures import ssl_context
 from bookshop_plugins.audit import handoff, relay, store, sweep
 from bookshop_plugins.audit.connections import LINEAGE_CONN_ID, Connections, Ends

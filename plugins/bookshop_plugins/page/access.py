@@ -13,8 +13,8 @@ from psycopg.errors import QueryCanceled
 
 from bookshop import WAREHOUSE_CONN_ID, BookshopWarehouseHook
 from bookshop_ingest.common.errors import LoadError, Outage
+from bookshop_ingest.ledger import schema
 from bookshop_ingest.postgres.database import translated_errors
-from bookshop_ingest.postgres.ledger import schema
 from bookshop_plugins.airflow_internals import get_auth_manager, get_user
 from bookshop_plugins.page.queries import Ledger
 

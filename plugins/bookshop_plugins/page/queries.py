@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 from psycopg.rows import dict_row
 
 from bookshop_ingest.common.limits import ROWS_PER_PART
-from bookshop_ingest.postgres.database import Connection
-from bookshop_ingest.postgres.ledger.status import MOST_COUNTED
+from bookshop_ingest.ledger.status import MOST_COUNTED
+from bookshop_ingest.postgres.connection import Connection
 
 Row: TypeAlias = dict[str, Any]
 
@@ -39,7 +39,7 @@ class Ledger:
 
     def rows(self, query: str, **parameters: Any) -> list[Row]:
         cursor = self.connection.cursor(row_factory=dict_row)
-        return cursor.execute(query.encode(), {"dag_ids": self.dag_ids, **parameters}).fetchall()
+        return list(cursor.execute(query.encode(), {"dag_ids": self.dag_ids, **parameters}))
 
     def first(self, query: str, **parameters: Any) -> Row | None:
         return next(iter(self.rows(query, **parameters)), None)

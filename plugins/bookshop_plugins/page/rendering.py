@@ -13,9 +13,9 @@ from fastapi.responses import HTMLResponse
 
 from bookshop import WAREHOUSE_CONN_ID
 from bookshop_ingest.common.receipt import COUNTS
-from bookshop_ingest.postgres.ledger.expiry import KEPT_DAYS, UNDO_DAYS
-from bookshop_ingest.postgres.ledger.loads import CHART_DAYS
-from bookshop_ingest.postgres.ledger.status import MOST_COUNTED
+from bookshop_ingest.ledger.expiry import KEPT_DAYS, UNDO_DAYS
+from bookshop_ingest.ledger.loads import CHART_DAYS
+from bookshop_ingest.ledger.status import MOST_COUNTED
 from bookshop_plugins import urls
 from bookshop_plugins.page.queries import LONGEST_ROW, LONGEST_VALUE, OUTCOME_FILTERS, PAGE_SIZE
 

@@ -103,7 +103,8 @@ def test_an_edit_and_a_purge_are_not_taken_for_a_restore(db, s3):
     s3.load(db)
     db.run("delete from t where sku = 'a'; update t set qty = qty * 2")
     with pytest.raises(Refusal, match="truncate"):
-        s3.load(db)
+        s3.load_after_a_restore(db)
+    assert db.rows() == [("b", 6), ("c", 10)]
 
 
 def test_a_table_that_was_emptied_and_filled_by_hand_is_noticed(db, s3):
@@ -111,8 +112,8 @@ def test_a_table_that_was_emptied_and_filled_by_hand_is_noticed(db, s3):
     s3.put("a.csv", "sku\na\n")
     s3.load(db)
     db.run("truncate t; insert into t values ('x')")
-    with pytest.raises(Refusal, match="truncate"):
-        s3.load(db)
+    s3.load_after_a_restore(db)
+    assert db.rows("sku") == [("a",), ("x",)]
 
 
 @pytest.mark.parametrize(

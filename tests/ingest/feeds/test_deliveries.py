@@ -7,8 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from bookshop_ingest.common.errors import DiskFull, Outage, Refusal
-from bookshop_ingest.common.file_names import hold_different_dates
-from bookshop_ingest.postgres.ledger.entries import Task
+from bookshop_ingest.ledger.entries import Task
 from bookshop_ingest.sources.files.s3 import Bucket
 from bookshop_ingest.sources.files.shelf import Shelf
 from bookshop_ingest.sources.files.workbook import book
@@ -76,7 +75,7 @@ class TestKnownContent:
     @pytest.mark.parametrize(("on_repeat", "result"), [("skip", 6), ("load", 5)])
     def test_prices_that_go_back_need_a_decision_once(self, db, s3, on_repeat, result):
         s3.put("wednesday.csv", price(5))
-        with pytest.raises(Refusal, match=r"same content as .*monday.*on_repeat=.*\{day\}"):
+        with pytest.raises(Refusal, match=r"same content as .*monday.*on_repeat=.*dated in their names"):
             s3.load(db)
         s3.load(db, on_repeat=on_repeat)
         db.run("truncate t")
@@ -87,55 +86,36 @@ class TestKnownContent:
         assert s3.load(db, pattern="*.csv", decimal=",").load_ids == ()
 
 
-def test_another_days_folder_is_no_move_and_its_name_can_tell_it_apart(db, s3):
+def test_another_days_folder_is_no_move_and_no_repeat(db, s3):
     db.create(PRICES)
     for day, value in ((1, 5), (2, 6)):
         s3.put(f"2026-01-0{day}/stock.csv", price(value))
         s3.load(db)
     s3.delete("2026-01-01/stock.csv")
     s3.put("2026-01-03/stock.csv", price(5))
-    with pytest.raises(Refusal, match="on_repeat="):
-        s3.load(db)
-    assert (s3.load(db, pattern="{day}/stock.csv").updated, db.rows()) == (1, [("a", 5)])
+    assert (s3.load(db).updated, db.rows()) == (1, [("a", 5)])
 
 
+@pytest.mark.parametrize(("on_repeat", "result"), [("skip", "a"), ("load", "aa")])
 @pytest.mark.parametrize(
-    ("first", "second", "content", "is_resend"),
+    ("first", "second", "content"),
     [
-        ("sales.csv", "sales (1).csv", sales(), True),
-        ("sales-2026-01-01.csv", "again/2026-03-01/sales-2026-01-01.csv", sales(), True),
-        ("sales-2026-01-01.csv", "sales-2026-01-02.csv", sales(), False),
-        ("acme/sales.csv", "zenith/sales.csv", sales(), False),
-        ("monday.csv", "tuesday.csv", "sku\na\n", False),
+        ("sales.csv", "sales (1).csv", sales()),
+        ("sales-2026-01-01.csv", "again/2026-03-01/sales-2026-01-01.csv", sales()),
+        ("sales-2026-01-01.csv", "sales-2026-01-02.csv", sales()),
+        ("acme/sales.csv", "zenith/sales.csv", sales()),
+        ("monday.csv", "tuesday.csv", "sku\na\n"),
     ],
 )
-def test_known_rows_with_a_date_are_a_resend_unless_the_names_say_otherwise(db, s3, first, second, content, is_resend):
+def test_known_rows_are_neither_skipped_nor_appended_on_a_guess(db, s3, first, second, content, on_repeat, result):
     db.create(SALES)
     s3.put(first, content)
     s3.load(db)
     s3.put(second, content)
-    if is_resend:
-        assert ("has the same content as" in s3.load(db).notes[-1], skus(db)) == (True, "a")
-        return
-    with pytest.raises(Refusal, match="on_repeat="):
+    with pytest.raises(Refusal, match=r"replace_by=.*on_repeat="):
         s3.load(db)
-    assert (s3.load(db, on_repeat="load").inserted, skus(db)) == (1, "aa")
-
-
-@pytest.mark.parametrize(
-    ("one", "other", "differ"),
-    [
-        ("s_20260101.csv", "s_20260102.csv", True),
-        ("01.02.2026.csv", "02.02.2026.csv", True),
-        ("2026/01/01/s.csv", "2026/01/02/s.csv", True),
-        ("s-2026-01-01T10.csv", "s-2026-01-01T11.csv", True),
-        ("s-2026-01-01.csv", "s_20260101.csv", False),
-        ("s-2026-01-01.csv", "s-2026-01-01 (2).csv", False),
-        ("s-1.csv", "s-2.csv", False),
-    ],
-)
-def test_dates_in_names(one, other, differ):
-    assert hold_different_dates(one, other) == differ
+    s3.load(db, on_repeat=on_repeat)
+    assert (s3.load(db).load_ids, skus(db)) == ((), result)
 
 
 def test_days_with_no_sales_are_no_repeats(db, s3):
@@ -180,7 +160,9 @@ class TestOneWorkbook:
         db.create(SALES)
         self.put(s3, "a", "first.xlsx")
         self.put(s3, "ab", "second.xlsx")
-        s3.load(db, sheet="*")
+        with pytest.raises(Refusal, match="sheet Sheet1 has the same rows as"):
+            s3.load(db, sheet="*")
+        s3.load(db, sheet="*", on_repeat="skip")
         s3.load(db, sheet="*", reload=True)
         assert skus(db) == "ab"
 
@@ -203,16 +185,14 @@ def test_an_api_leaves_the_column_that_only_another_feed_fills(db):
     assert db.rows() == [("a", 5, 7)]
 
 
-def test_a_late_file_that_breaks_off_before_the_newer_one_loads_again_is_mended_by_the_next_run(db, s3, monkeypatch):
+def test_a_late_file_gives_way_without_the_newer_one_being_read_again(db, s3, monkeypatch):
     db.create(PRICES)
     s3.put("new.csv", price(6))
     s3.load(db)
     s3.put("old.csv", price(5), LONG_AGO)
     with monkeypatch.context() as patch:
         fail_download(patch, "new.csv")
-        with pytest.raises(Outage):
-            s3.load(db)
-    assert (s3.load(db).updated, db.rows()) == (1, [("a", 6)])
+        assert (s3.load(db).superseded, db.rows()) == (1, [("a", 6)])
 
 
 def fail_download(monkeypatch, name):

@@ -122,7 +122,7 @@ class TestAppend:
         s3.load(db, on_repeat="skip")
         s3.put("wednesday.csv", "name\nc\n")
         s3.put("tuesday.csv", "name\na\n")
-        with pytest.raises(Refusal, match=r"(?s)came as a copy.*cannot be its own correction"):
+        with pytest.raises(Refusal, match=r"(?s)came as a copy.*has the same rows as"):
             s3.load(db, on_change="replace")
         assert names(db) == "ab"
 
@@ -177,7 +177,7 @@ class TestSnapshot:
 
     def test_an_older_snapshot_is_passed_over(self, db, s3):
         s3.delete("1.csv")
-        assert s3.load(db, snapshot=True).notes == ("A newer snapshot is already loaded",)
+        assert s3.load(db, snapshot=True).notes == ("Older snapshots passed over: 1",)
         assert len(db.rows()) == 8
 
     def test_it_needs_a_key_and_a_table_of_its_own(self, db, s3):
@@ -205,19 +205,24 @@ class TestAnOlderFileRetriedAfterANewerOne:
         assert counts(self.retry(db, s3, version_column=version)) == {"inserted": 1, "superseded": 1, "rejected": 1}
         assert db.rows("id, name") == [(1, "new"), (2, "b")]
 
-    def test_the_newer_one_loads_again_where_nothing_can_tell(self, db, s3):
+    def test_it_gives_way_in_a_table_with_no_load_id_and_no_version(self, db, s3):
         db.create(KEYED)
-        assert len(self.retry(db, s3).load_ids) == 2
+        assert self.retry(db, s3).superseded == 1
         assert db.rows() == [(1, "new"), (2, "b")]
 
-    def test_it_is_refused_if_the_newer_one_is_gone_too(self, db, s3):
+    @pytest.mark.parametrize("has_traces", [True, False])
+    def test_it_gives_way_to_a_file_that_is_gone_or_is_refused_if_nothing_can_tell(self, db, s3, has_traces):
         db.create(KEYED)
         s3.put("newer.csv", keyed([1], "new"))
         s3.load(db)
         s3.delete("newer.csv")
         s3.put("older.csv", keyed([1], "old"), datetime(2025, 1, 1, tzinfo=UTC))
-        with pytest.raises(Refusal, match="is older than"):
-            s3.load(db)
+        if has_traces:
+            assert s3.load(db).superseded == 1
+        else:
+            db.run("delete from bookshop_meta.traces")
+            with pytest.raises(Refusal, match="is older than"):
+                s3.load(db)
         assert names(db) == "new"
 
     def test_load_id_cannot_tell_of_a_row_that_the_newer_file_confirmed(self, db, s3):

@@ -3,8 +3,8 @@
 import pytest
 
 from bookshop_ingest.common.errors import Refusal
-from bookshop_ingest.postgres.ledger import status
-from bookshop_ingest.postgres.ledger.entries import Task
+from bookshop_ingest.ledger import status
+from bookshop_ingest.ledger.entries import Task
 
 
 def states(db):

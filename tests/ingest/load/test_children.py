@@ -43,7 +43,7 @@ def test_children_are_replaced_with_their_parent(db, orders):
     changes = [order(1, "a"), order(2), item(3, value=7), order(4, "x", updated_at=START), order(5, "f")]
     receipt = db.load_records(changes, children=LINES)
     assert (lines(db), counts(receipt)) == (["1a", "3d", "4e", "5f"], {"updated": 3, "unchanged": 1, "superseded": 1})
-    assert "public.lines: 1 inserted, 3 deleted" in str(receipt)
+    assert "public.lines: 0 inserted, 1 updated, 2 deleted" in str(receipt)
 
 
 @pytest.mark.parametrize(

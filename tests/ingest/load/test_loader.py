@@ -9,9 +9,9 @@ import pytest
 
 from bookshop_ingest.common.errors import Outage, Refusal
 from bookshop_ingest.feeds.files import load_file
+from bookshop_ingest.ledger import schema
+from bookshop_ingest.ledger.reject_report import rejects_csv
 from bookshop_ingest.postgres.ddl import parse_ddl
-from bookshop_ingest.postgres.ledger import schema
-from bookshop_ingest.postgres.ledger.reject_report import rejects_csv
 from bookshop_ingest.sources.files.stores import LocalFiles
 from bookshop_local.ports import free_port
 from bookshop_local.processes import wait_until

@@ -76,19 +76,30 @@ class TestRejects:
 
 
 class TestUndo:
-    def test_a_wrong_file_stays_out_until_it_changes_and_later_ones_load_again(self, db, s3):
+    def test_a_wrong_file_stays_out_until_it_changes_and_later_ones_stay(self, db, s3):
         db.create("id integer primary key, n integer, _load_id bigint")
         for name, rows in (("1.csv", "1,1\n2,1"), ("2.csv", "1,9\n2,9\n3,9"), ("3.csv", "2,3")):
             s3.put(name, f"id,n\n{rows}\n")
         wrong = s3.load(db).load_ids[1]
-        assert "file is gone" in str(refused(lambda: db.undo(wrong, lambda *_: False)))
-        assert "Also taken back" in db.undo(wrong, dry_run=True)
-        db.undo(wrong)
-        assert db.rows("id, n") == [(1, 1), (2, 1)]
+        preview = db.undo(wrong, dry_run=True)
+        assert "1 rows removed, 1 given their earlier values, and 0 put back; 1 keep what a later load" in preview
+        assert db.undo(wrong, lambda *_: False) == preview
+        assert db.rows("id, n") == [(1, 1), (2, 3)]
         s3.load(db, reload=True)
         assert db.rows("id, n") == [(1, 1), (2, 3)]
         s3.put("2.csv", "id,n\n4,4\n")
         assert s3.load(db).inserted == 1
+
+    def test_a_later_file_that_confirmed_a_row_merges_it_again_and_must_still_be_there(self, db, s3):
+        db.create("id integer primary key, n integer, _load_id bigint")
+        for name, rows in (("1.csv", "1,1\n2,1"), ("2.csv", "1,9\n2,9"), ("3.csv", "2,9\n3,3")):
+            s3.put(name, f"id,n\n{rows}\n")
+        wrong = s3.load(db).load_ids[1]
+        db.run("update t set n = 77 where id = 3")
+        assert "file is gone" in str(refused(lambda: db.undo(wrong, lambda *_: False)))
+        db.undo(wrong)
+        s3.load(db)
+        assert db.rows("id, n") == [(1, 1), (2, 9), (3, 77)]
 
     @pytest.mark.parametrize("marks", ["", ", _deleted_at timestamptz"])
     def test_children_deletions_and_the_watermark_go_back(self, db, shop, marks):
@@ -104,15 +115,21 @@ class TestUndo:
         assert (db.rows(), db.rows("*", "lines")) == before
         assert shop.load(db, **options).read == 4
 
-    @pytest.mark.parametrize(
-        "edit", ["update t set n = 0", "delete from t where id = 1", "delete from bookshop_meta.kept_rows"]
-    )
-    def test_it_is_refused_after_an_edit_by_hand(self, db, edit):
+    @pytest.mark.parametrize("edit", ["update t set n = 0", "delete from bookshop_meta.kept_rows"])
+    def test_it_is_refused_if_every_row_was_rewritten_or_the_kept_ones_are_gone(self, db, edit):
         db.create("id integer primary key, n integer, _load_id bigint")
         db.load("id,n\n1,1\n")
         [wrong] = db.load("id,n\n1,2\n2,2\n").load_ids
         db.run(edit)
         assert "corrected file" in str(refused(lambda: db.undo(wrong)))
+
+    def test_what_a_person_has_done_since_stays(self, db):
+        db.create("id integer primary key, n integer, note text, _load_id bigint")
+        db.load("id,n,note\n1,1,a\n2,1,a\n3,1,a\n")
+        [wrong] = db.load("id,n,note\n1,2,b\n2,2,b\n3,2,b\n4,2,b\n").load_ids
+        db.run("update t set note = 'hers' where id = 1; delete from t where id = 2")
+        db.undo(wrong)
+        assert db.rows("id, n, note") == [(1, 1, "hers"), (3, 1, "a")]
 
     def test_awkward_columns_come_back_and_a_renamed_one_is_refused(self, db):
         db.create(
@@ -134,9 +151,9 @@ class TestUndo:
         db.run("insert into lines values (1, 77)")
         assert "by hand" in str(refused(lambda: db.undo(wrong)))
 
-    def test_it_is_refused_beneath_a_hooks_rows_which_can_be_undone_first(self, db):
+    def test_it_is_refused_beneath_a_hook_that_confirmed_its_rows_which_can_be_undone_first(self, db):
         db.create("id integer primary key, n integer, _load_id bigint")
-        [first], [second] = db.load("id,n\n1,1\n").load_ids, db.load("id,n\n1,2\n").load_ids
+        [first], [second] = db.load("id,n\n1,1\n").load_ids, db.load("id,n\n1,1\n2,2\n").load_ids
         assert "no scheduled run" in str(refused(lambda: db.undo(first)))
         db.undo(second)
         db.undo(first)

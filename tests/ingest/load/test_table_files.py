@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from bookshop_ingest.common.errors import Outage, Refusal
-from bookshop_ingest.postgres import table_files
+from bookshop_ingest.load import table_files
 from bookshop_ingest.postgres.ddl import parse_ddl
 
 FIRST = "id integer primary key, n integer not null check (n > 0), name varchar(3) default 'a', serial_id serial"

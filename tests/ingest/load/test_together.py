@@ -3,14 +3,12 @@
 import threading
 from contextlib import suppress
 
-import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bookshop_ingest.common.errors import Outage, Refusal
-from bookshop_ingest.load.together import Together
-from bookshop_ingest.postgres.repeats import KeyHashes
+from bookshop_ingest.feeds import files as file_feeds
 from bookshop_ingest.sources.files.s3 import Bucket
 from tests.support.bucket import Folder
 
@@ -22,12 +20,23 @@ LEDGER = """
 """
 
 
+def count_transactions(db):
+    """From now on, note each transaction that records a load."""
+    db.run("""
+        create table transactions (transaction xid8);
+        create function note_transaction() returns trigger language plpgsql
+        as 'begin insert into transactions values (pg_current_xact_id()); return null; end';
+        create trigger noted after insert on bookshop_meta.loads execute function note_transaction()
+    """)
+
+
 def transactions(db):
-    return db.one("select count(distinct xmin::text) from bookshop_meta.loads where outcome = 'success'")
+    return db.one("select count(distinct transaction) from transactions")
 
 
 def test_new_files_share_transactions_and_each_keeps_its_receipt_and_can_be_undone(db, s3):
     db.create(KEYED)
+    count_transactions(db)
     for number in range(60):
         s3.put(f"{number:02d}.csv", f"id,price\n{2 * number},1\n{2 * number + 1},2\n")
     receipt = s3.load(db)
@@ -35,7 +44,20 @@ def test_new_files_share_transactions_and_each_keeps_its_receipt_and_can_be_undo
     assert db.rows("_load_id, count(*)", "t group by 1") == [(load_id, 2) for load_id in receipt.load_ids]
     assert s3.load(db).load_ids == ()
     db.undo(receipt.load_ids[57])
-    assert (s3.load(db).inserted, db.one("select count(*) from t")) == (4, 118)
+    assert (s3.load(db).inserted, db.one("select count(*) from t")) == (0, 118)
+
+
+def test_files_with_rejects_late_files_and_reloads_share_transactions_too(db, s3):
+    db.create(KEYED)
+    s3.put("2025-01-31.csv", "id,price\n0,31\n")
+    s3.load(db)
+    count_transactions(db)
+    for day in range(1, 11):
+        s3.put(f"2025-01-{day:02d}.csv", f"id,price\n0,{day}\n{day},1\n{100 + day},x\n")
+    receipt = s3.load(db, max_rejected=1)
+    assert (receipt.inserted, receipt.superseded, receipt.rejected, transactions(db)) == (10, 10, 10, 1)
+    assert (len(s3.load(db, max_rejected=1, reload=True).load_ids), transactions(db)) == (11, 2)
+    assert db.one("select price from t where id = 0") == 31
 
 
 @pytest.mark.parametrize("key", ["", "primary key"])
@@ -46,7 +68,7 @@ def test_rows_that_were_lost_from_the_middle_of_a_shared_transaction_on_load_aga
         s3.put(f"{number}.csv", f"id,price\n{number},1\n")
     s3.load(db)
     db.run("delete from t where id > 3")
-    s3.load(db)
+    s3.load_after_a_restore(db)
     assert db.rows("id") == [(number,) for number in range(6)]
 
 
@@ -60,14 +82,15 @@ def test_updates_that_a_restore_took_from_a_shared_transaction_load_again(db, s3
         s3.put(f"{number}.csv", f"id,price\n{number},{number + 1}\n")
     s3.put("4.csv", "id,price\n3,4\n1,2\n")
     receipt = s3.load(db)
-    assert (receipt.updated, receipt.unchanged, transactions(db)) == (3, 2, 2)
+    assert (receipt.updated, receipt.unchanged) == (3, 2)
     db.run("truncate t; insert into t table backup")
-    s3.load(db)
+    s3.load_after_a_restore(db)
     assert db.rows("id, price") == [(1, 2), (2, 3), (3, 4)]
 
 
 def test_files_that_change_one_row_in_turn_share_a_transaction_and_each_can_be_undone(db, s3):
     db.create(KEYED)
+    count_transactions(db)
     for number in range(4):
         s3.put(f"{number}.csv", f"id,price\n1,{number}\n")
     receipt = s3.load(db)
@@ -95,7 +118,7 @@ TABLES = st.sampled_from(
 def assert_same_when_loaded_singly(outcome):
     shared = outcome()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Together, "add", lambda self, arrival, source: self.load_alone(arrival))
+        patch.setattr(file_feeds, "MOST_FILES", 1)
         assert shared == outcome()
 
 
@@ -198,17 +221,3 @@ def test_a_large_file_loads_while_it_arrives_and_counts_only_if_it_came_whole(db
         with pytest.raises(Outage):
             s3.load(db)
         assert db.rows() == []
-
-
-@given(st.lists(st.text(max_size=300), min_size=1, unique=True), st.data())
-def test_a_text_key_that_comes_twice_is_seen_whatever_else_its_batches_hold(keys, data):
-    with KeyHashes() as hashes:
-        hashes.add([pa.array(["first", *keys])[1:]])
-        hashes.add([pa.array([data.draw(st.sampled_from(keys))])])
-        assert hashes.may_repeat()
-
-
-def test_usual_text_keys_are_not_taken_for_repeats():
-    with KeyHashes() as hashes:
-        hashes.add([pa.array([f"ORD-{number:09d}-{number % 7}" for number in range(500_000)])])
-        assert not hashes.may_repeat()

@@ -59,6 +59,13 @@ def day_readings(text: str, *, year_may_lead: bool = False) -> Mapping[str, int]
     return readings
 
 
+def day_in(text: str, date_order: str | None) -> date | None:
+    """The day of a date or a time, if it can be read in only one way, or in the declared one."""
+    readings = day_readings(re.split(r"[T ](?=\d\d)", text)[0], year_may_lead=date_order == "ymd")
+    days = {readings[date_order]} if date_order and date_order in readings else set(readings.values())
+    return date.fromordinal(_EPOCH + days.pop()) if len(days) == 1 else None
+
+
 @lru_cache(maxsize=100_000)
 def clock_microseconds(text: str) -> int:
     if not text:

@@ -35,7 +35,7 @@ class Span:
     :param since: a time, or a version if those are integers
     :param resumed_at: the watermark, if `since` came from it
     :param is_routine: the user gave no bounds, so the read may move the watermark
-    :param expected_keys: those of the last read's newest records, of which one must come back
+    :param expected_hashes: those of the keys of the last read's newest records, of which one must come back
     :param is_doubted: none did, which is why everything is read
     """
 
@@ -44,7 +44,7 @@ class Span:
     started: datetime
     resumed_at: datetime | int | None = None
     is_routine: bool = False
-    expected_keys: tuple[tuple[str, ...], ...] = ()
+    expected_hashes: tuple[int, ...] = ()
     is_doubted: bool = False
 
     @property

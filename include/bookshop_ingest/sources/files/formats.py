@@ -43,6 +43,9 @@ _CHARACTERS_PER_ROW = 400
 def read_member(member: Member, context: ReadContext, options: Options) -> Iterator[Batch]:
     """Readers with large libraries are imported here, so that a CSV's load does not pay for them."""
     source = member.where
+    # A gzip's checksum shows that it is meant to be empty, where a file of no bytes may be a broken upload.
+    if not member.start and (member.layers or options.allow_empty) and not context.is_trial:
+        return numbered_batches([], context, source=source, rules=RECORDS_IN_A_FILE)
     if options.reader:
         records = map(as_json_record, options.reader(member.open_seekable()))
         return numbered_batches(records, context, source=source, rules=RECORDS_IN_A_FILE)

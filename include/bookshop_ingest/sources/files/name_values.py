@@ -14,6 +14,7 @@ from bookshop_ingest.common.errors import Refusal
 
 _MONTH = re.compile(r"((?:19|20)\d\d)[-_.]?(0[1-9]|1[0-2])")
 _DAY = re.compile(r"(\d{1,4})_(\d\d)_(\d{1,4})")
+_SHORT_DAY = re.compile(r"(\d\d)(\d\d)(\d\d|(?:19|20)\d\d)")
 _SHAPES = {
     **dict.fromkeys(TIME_TYPES, re.compile(r"\d{4}[-_.]?\d\d([-_.]?\d\d([T ][\d:.]+Z?)?)?|\d\d?[-_.]\d\d?[-_.]\d{4}")),
     **dict.fromkeys(INTEGER_TYPES, re.compile(r"-?\d+")),
@@ -42,14 +43,26 @@ class NameValues:
         """The values by which two parts with the same content are still two deliveries."""
         return [f"{name}={value}" for name, value in sorted({**self._usable_folders(context), **self.declared}.items())]
 
-    def fill(self, batch: Batch, context: ReadContext, where: str) -> Batch:
+    def label(self, context: ReadContext) -> str:
+        """The values that fill no column, and so do not show in the rows."""
+        return "/".join(value for name, value in sorted(self.declared.items()) if context.column_for(name) is None)
+
+    def spelt(self, context: ReadContext, date_order: str | None) -> dict[str, str]:
+        """Each value as a cell would hold it."""
+        values = {**self._usable_folders(context), **self.declared}
+        return {
+            name: _as_date(name, value, date_order) if context.type_for(name) in TIME_TYPES else value
+            for name, value in values.items()
+        }
+
+    def fill(self, batch: Batch, context: ReadContext, date_order: str | None) -> Batch:
         """The batch with a column for each value. Where the rows have a declared one too, they must agree with it."""
         if not (self.declared or self.folders):
             return batch
         supplied = set(map(context.column_for, batch.columns))
         added, expected = {}, {}
-        for name, value in {**self._usable_folders(context), **self.declared}.items():
-            cells = Cells(pa.repeat(pa.scalar(_spelt(context, name, value)), len(batch.rows)), json_strings=True)
+        for name, value in self.spelt(context, date_order).items():
+            cells = Cells(pa.repeat(pa.scalar(value), len(batch.rows)), json_strings=True)
             column = context.column_for(name)
             if name not in batch.columns and (column is None or column not in supplied):
                 added[name] = cells
@@ -69,10 +82,17 @@ def could_fill(context: ReadContext, name: str, value: str) -> bool:
     return bool(shape.fullmatch(value)) if shape else True
 
 
-def _spelt(context: ReadContext, name: str, value: str) -> str:
-    """A month stands for its first day, and names often have underscores where a date has hyphens."""
-    if context.type_for(name) not in TIME_TYPES:
-        return value
+def _as_date(name: str, value: str, date_order: str | None) -> str:
+    """A month stands for its first day, and names often have underscores or nothing where a date has hyphens."""
+    day = _DAY.fullmatch(value) or _SHORT_DAY.fullmatch(value)
     if month := _MONTH.fullmatch(value):
-        return f"{month[1]}-{month[2]}-01"
-    return "-".join(day.groups()) if (day := _DAY.fullmatch(value)) else value
+        # 201012 may be December 2010, or a day such as the 20th of October 2012.
+        may_be_a_day = day and "01" <= day[2] <= "12" and "month" not in name.lower()
+        if may_be_a_day and not date_order:
+            raise Refusal(
+                f"The {{{name}}} in a name may be a month or a day with a short year; pass date_order= for a day, "
+                f'or write {{month}} in the pattern and pass columns={{"month": "{name}"}}'
+            )
+        if not may_be_a_day:
+            return f"{month[1]}-{month[2]}-01"
+    return "-".join(day.groups()) if day else value

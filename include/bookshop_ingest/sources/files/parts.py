@@ -13,7 +13,7 @@ from gzip import BadGzipFile
 from typing import TYPE_CHECKING
 
 from bookshop_ingest.cells.batches import Batch, ReadContext, matches
-from bookshop_ingest.cells.deliveries import Content, Part, digest_of
+from bookshop_ingest.cells.contents import Content, Part, digest_of
 from bookshop_ingest.common.errors import LoadError, NoTable, Refusal, listed, room_on_disk
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.sources.files.formats import read_member
@@ -68,24 +68,24 @@ class FileParts:
     def content(self) -> Content:
         with reader_errors(self.source):
             parts = list(map(self._digested, self._chosen))
-        return Content(parts, self._opener.digest, self._has_other_sheets)
+        return Content(parts, self._opener.digest())
 
     def read(self, context: ReadContext, first_part: int = 0) -> Iterator[Batch]:
         for note in self.notes:
             context.note(note)
         with reader_errors(self.source):
             for position, part in enumerate(self._chosen, first_part):
-                where = ", ".join(filter(None, [self.source, part.name]))
                 for batch in part.read(context):
-                    yield part.values.fill(batch, context, where).in_part(position)
+                    yield part.values.fill(batch, context, self._options.date_order).in_part(position)
         if self._file.layers or self._file.kind is not Kind.OTHER:
             context.ends_with_line_end = None  # An archive's checksum has shown that it is whole.
 
     def _digested(self, part: _Candidate) -> Part:
         bare, values = part.digest(), part.values.identity(self._context)
-        return Part(part.name, digest_of([bare, *values]) if values else bare, bare)
+        return Part(part.name, digest_of([bare, *values]) if values else bare, bare, part.values.label(self._context))
 
-    def _has_other_sheets(self) -> bool:
+    def has_other_sheets(self) -> bool:
+        """Whether more of its sheets fit the table than one."""
         with reader_errors(self.source):
             sheets = [each for member in self._members(self._file) for each in self._candidates(member, None)]
             return len(self._fitting(sheets)) > 1 or len(self._chosen) > 1

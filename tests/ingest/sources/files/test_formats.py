@@ -76,7 +76,7 @@ def test_a_file_that_is_cut_short_is_refused(db, form, packing):
     [
         (as_zip({"a.csv": "isbn", "b.csv": "isbn"}), "2 files that fit"),
         (as_zip({}), "an empty zip"),
-        (gzip.compress(b""), "is empty"),
+        (b"", "allow_empty="),
         (b'[{"isbn": "0306406152"}', "cut short"),
         (b'{\n"isbn": "0306406152"\n}\n{\n"isbn": "0306406160"\n}', "one record to a line"),
         (b'{"new": [{"isbn": "0306406152"}], "old": [{"isbn": "0306406160"}]}', "2 lists of records"),

@@ -58,9 +58,9 @@ def test_a_key_in_two_parts_names_the_earlier(db):
 
 def test_the_names_of_a_file_and_its_sheets_fill_columns(db, s3):
     rows = [("sku", "qty"), ("a", 1)]
-    s3.put("sales_2026-10.xlsx", branches(Leeds=rows, York=rows, Blank=[]))
+    s3.put("sales_2025-10.xlsx", branches(Leeds=rows, York=rows, Blank=[]))
     s3.load(db, pattern="sales_{month}.xlsx", sheet="{branch}")
-    assert db.rows("branch, month") == [(name, date(2026, 10, 1)) for name in ("Leeds", "York")]
+    assert db.rows("branch, month") == [(name, date(2025, 10, 1)) for name in ("Leeds", "York")]
 
 
 def test_a_zip_of_workbooks_takes_both_patterns(db):

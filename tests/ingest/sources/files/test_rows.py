@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from bookshop_ingest.common.errors import Refusal
-from bookshop_ingest.postgres.ledger.reject_report import rejects_csv
+from bookshop_ingest.ledger.reject_report import rejects_csv
 from tests.support.database import counts
 from tests.support.files import as_csv, as_ods, as_xls, as_xlsx
 
@@ -200,5 +200,5 @@ def test_a_code_page_must_be_named_and_the_refusal_shows_the_line(db):
     assert "line 3 is not utf-8; name its code page with encoding=" in refusal.headline
     assert "Pan Tadeusz – ¯ó³æ" in refusal.details[0]
     for encoding in ("cp1250", "utf-8", "utf-16"):
-        db.load(f"{content}{encoding}\n".encode(encoding), encoding="cp1250")
+        db.load(f"{content}{encoding}\n".encode(encoding), encoding="cp1250", on_repeat="load")
     assert db.one("select count(*) from t where title = 'Pan Tadeusz – Żółć'") == 3

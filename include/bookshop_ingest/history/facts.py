@@ -1,0 +1,121 @@
+"""What a plan is made from: the files that a store lists, and the deliveries that the ledger has recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from enum import StrEnum
+
+from bookshop_ingest.cells.contents import Content, Part
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A file as its store lists it, or a snapshot's folder, whose name ends in a slash.
+
+    :param etag: changes whenever the stored bytes do
+    :param declared_date: the date that a `{name}` of the pattern takes from its name
+    :param unready: why it cannot be read yet, if it cannot
+    """
+
+    name: str
+    etag: str
+    modified: datetime
+    size: int = 0
+    declared_date: date | None = None
+    unready: str | None = None
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What a run has seen of its store.
+
+    :param contents: of the offers that `names_to_read` asked for, unless they are unreadable
+    :param vacated: those of `names_to_look_for` that no longer hold their delivery
+    :param would_list: whether a file of this name would be among the offers, if it were there
+    :param is_missed: whether the feed should fail if this delivery must load again and is not among the offers
+    :param child_tables: those that the feed fills, each with the id of the last load before it was emptied
+    """
+
+    offers: Sequence[Offer]
+    contents: Mapping[str, Content] = field(default_factory=dict)
+    vacated: Collection[str] = ()
+    would_list: Callable[[str], bool] = lambda name: True
+    is_missed: Callable[[Delivery], bool] = lambda delivery: True
+    child_tables: Mapping[str, int] = field(default_factory=dict)
+
+
+class Due(StrEnum):
+    """Why a delivery that has loaded must load again."""
+
+    LOST = "lost"  # A restore has taken its rows, or an older file's reload has overwritten them.
+    UNDO = "undo"  # An undo has put back rows that it had confirmed, or had lost to.
+    CHILDREN = "children"  # A child table lacks its rows.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Delivery:
+    """One distinct file or snapshot's folder, and what its loads and people's decisions say of it.
+
+    :param delivery_id: None until the ledger has it
+    :param name: the name under which it first came
+    :param selector: the `sheet=` and `member=` that chose its parts, or None if Bookshop 1 did not record them
+    :param follows: the delivery that its name held before
+    :param follows_a_copy: that name held only a copy of the other delivery
+    :param parts: those that it brought into the table, where planning needs them
+    :param load_ids: its loads that count as done, the oldest first
+    :param child_tables: those that the last of these filled
+    :param was_loaded: it has been in the table, even if it is not now
+    :param is_set_aside: a person has undone it or set it aside
+    :param is_replaced: a correction has taken its place
+    """
+
+    delivery_id: int | None = None
+    name: str
+    arrived_at: datetime
+    declared_date: date | None = None
+    selector: str | None = ""
+    etag: str | None = None
+    digest: str | None = None
+    bare_digest: str | None = None
+    feed_id: int | None = None
+    follows: int | None = None
+    follows_a_copy: bool = False
+    parts: Sequence[Part] = ()
+    load_ids: Sequence[int] = ()
+    child_tables: Collection[str] = ()
+    was_loaded: bool = False
+    due: Due | None = None
+    is_set_aside: bool = False
+    is_replaced: bool = False
+
+    @property
+    def is_withdrawn(self) -> bool:
+        return self.is_set_aside or self.is_replaced
+
+    @property
+    def is_in_table(self) -> bool:
+        return bool(self.load_ids) and not self.is_withdrawn
+
+
+@dataclass(frozen=True)
+class Holding:
+    """What a name held when it was last seen.
+
+    :param is_copy: it came as a repeat of the delivery, and was skipped
+    """
+
+    name: str
+    selector: str
+    etag: str
+    delivery_id: int
+    is_copy: bool = False
+
+
+@dataclass(frozen=True)
+class History:
+    """All of one table's deliveries, by their ids, whichever feeds brought them."""
+
+    deliveries: Mapping[int, Delivery] = field(default_factory=dict)
+    holdings: Sequence[Holding] = ()

@@ -1,0 +1,191 @@
+"""Which delivery each listed file holds: one that its name held before, one that was moved there, or a new one.
+
+Names and ETags settle most files. For the rest the caller is asked two questions in turn, `names_to_read` and
+`names_to_look_for`, and puts the answers into the listing.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from bookshop_ingest.common.file_names import file_name
+from bookshop_ingest.history.facts import Delivery, History, Holding, Listing, Offer
+from bookshop_ingest.history.names import are_siblings, earlier_stems, folder_of, series_of, stem
+
+
+@dataclass(frozen=True)
+class Match:
+    """An offer and its delivery, which has no id if it is new.
+
+    :param holding: what the ledger must learn about the name, if the delivery is a known one
+    :param is_half_moved: the folder has only some parts of a known snapshot, and another of its name has the rest
+    """
+
+    offer: Offer
+    delivery: Delivery
+    holding: Holding | None = None
+    is_half_moved: bool = False
+
+
+class Identifier:
+    """:param selector: the feed's choice of sheets and members"""
+
+    def __init__(self, listing: Listing, history: History, selector: str) -> None:
+        self._listing, self._history, self._selector = listing, history, selector
+        self._offers = {offer.name: offer for offer in listing.offers}
+        self._holdings: dict[str, dict[str, Holding]] = defaultdict(dict)
+        for holding in history.holdings:
+            self._holdings[holding.name][holding.selector] = holding
+        self._unsettled = [offer for offer in listing.offers if not (offer.unready or self._is_unchanged(offer))]
+        # By their stems, the deliveries that may have left the name under which they came.
+        self._departed: dict[str, list[Delivery]] = defaultdict(list)
+        for delivery in history.deliveries.values() if self._unsettled else ():
+            if delivery.selector in (None, selector) and not self._is_listed_at_home(delivery):
+                self._departed[stem(delivery.name)].append(delivery)
+
+    def names_to_read(self) -> list[str]:
+        """The offers that only their content can tell from a known delivery."""
+        return [
+            offer.name
+            for offer in self._unsettled
+            if offer.name in self._holdings or any(self._may_have_left(offer)) or self._folders_of_its_name(offer)
+        ]
+
+    def names_to_look_for(self, *, with_last_loaded: bool = False) -> dict[str, str]:
+        """The names outside the listing whose content has turned up elsewhere, each with the ETag that it had.
+
+        :param with_last_loaded: that of the delivery which loaded last too, as a snapshot's reload asks after it
+        """
+        deliveries = [delivery for offer in self._unsettled for delivery in self._with_same_content(offer)]
+        if with_last_loaded:
+            loaded = [each for each in self._history.deliveries.values() if each.is_in_table]
+            deliveries += sorted(loaded, key=lambda each: each.load_ids[-1])[-1:]
+        homes = filter(None, map(self._home_of, deliveries))
+        return {holding.name: holding.etag for holding in homes if holding.name not in self._offers}
+
+    def matches(self) -> list[Match]:
+        return [self._match(offer) for offer in self._listing.offers if not offer.unready]
+
+    def lost_namesake(self, offer: Offer) -> Delivery | None:
+        """The table's last delivery of this file name, if it has vanished and this folder may be its archive."""
+        namesakes = [each for each in self._may_have_left(offer) if each.is_in_table]
+        last = max(namesakes, key=lambda delivery: delivery.arrived_at, default=None)
+        if last and stem(last.name) == stem(offer.name) and folder_of(last.name) != folder_of(offer.name):
+            return last if self._listing.would_list(last.name) else None
+        return None
+
+    def _match(self, offer: Offer) -> Match:
+        own = self._own_holding(offer.name)
+        if own and own.etag == offer.etag:
+            return Match(offer, self._history.deliveries[own.delivery_id])
+        held = self._held_before(offer)
+        if (delivery := held or self._moved_to(offer)) and delivery.delivery_id:
+            is_copy = bool(held and own and own.is_copy)
+            return Match(
+                offer, delivery, Holding(offer.name, self._selector, offer.etag, delivery.delivery_id, is_copy)
+            )
+        new = Delivery(
+            name=offer.name,
+            arrived_at=offer.modified,
+            declared_date=offer.declared_date,
+            selector=self._selector,
+            etag=offer.etag,
+        )
+        if own:
+            # A name's new content comes after its old, even if the sender has kept an old time on the file.
+            arrived_at = max(offer.modified, self._history.deliveries[own.delivery_id].arrived_at)
+            new = replace(new, arrived_at=arrived_at, follows=own.delivery_id, follows_a_copy=own.is_copy)
+        return Match(offer, new, is_half_moved=self._is_half_moved(offer))
+
+    def _own_holding(self, name: str) -> Holding | None:
+        return self._holdings.get(name, {}).get(self._selector)
+
+    def _is_unchanged(self, offer: Offer) -> bool:
+        own = self._own_holding(offer.name)
+        return own is not None and own.etag == offer.etag
+
+    def _home_of(self, delivery: Delivery) -> Holding | None:
+        """The name under which a delivery came, if that still held it when last seen."""
+        holding = self._holdings.get(delivery.name, {}).get(delivery.selector or "")
+        return holding if holding and holding.delivery_id == delivery.delivery_id else None
+
+    def _is_listed_at_home(self, delivery: Delivery) -> bool:
+        home, offer = self._home_of(delivery), self._offers.get(delivery.name)
+        return bool(home and offer and (offer.etag == home.etag or self._has_content_of(offer, delivery)))
+
+    def _has_content_of(self, offer: Offer, delivery: Delivery) -> bool:
+        content = self._listing.contents.get(offer.name)
+        if content and delivery.digest:
+            # A name may gain or lose its values, as by a new pattern or a move. With other values, it is other content.
+            digests = (content.digest, content.bare_digest, content.packed_digest)
+            return delivery.digest in digests or delivery.bare_digest == content.digest
+        return delivery.etag == offer.etag
+
+    def _held_before(self, offer: Offer) -> Delivery | None:
+        """The delivery that the name last held, if it was only packed afresh or read with another choice of sheets."""
+        own, content = self._own_holding(offer.name), self._listing.contents.get(offer.name)
+        part_names = [part.name for part in content.parts] if content else None
+        for holding in [own] if own else self._holdings.get(offer.name, {}).values():
+            delivery = self._history.deliveries[holding.delivery_id]
+            has_same_parts = own or delivery.selector is None or [part.name for part in delivery.parts] == part_names
+            if has_same_parts and self._has_content_of(offer, delivery):
+                return delivery
+        return None
+
+    def _may_have_left(self, offer: Offer) -> Iterator[Delivery]:
+        """The departed deliveries that could have this name now. The folders of one series are no archives."""
+        folder, series = folder_of(offer.name), series_of(offer.name)
+        for earlier_stem in earlier_stems(offer.name) if self._departed else ():
+            for delivery in self._departed.get(earlier_stem, ()):
+                is_next_in_series = series_of(delivery.name) == series and folder_of(delivery.name) != folder
+                if delivery.name != offer.name and not is_next_in_series:
+                    yield delivery
+
+    def _with_same_content(self, offer: Offer) -> list[Delivery]:
+        return [delivery for delivery in self._may_have_left(offer) if self._has_content_of(offer, delivery)]
+
+    def _moved_to(self, offer: Offer) -> Delivery | None:
+        """The delivery that has been moved here, if nothing else could explain the file."""
+        candidates = [
+            delivery
+            for delivery in self._with_same_content(offer)
+            if not self._home_of(delivery) or delivery.name in self._offers or delivery.name in self._listing.vacated
+            if not self._may_be_another_arrival(offer, delivery)
+        ]
+        folders = set(folder_of(offer.name).split("/"))
+        return max(
+            candidates,
+            key=lambda delivery: (len(folders.intersection(delivery.name.split("/"))), delivery.arrived_at),
+            default=None,
+        )
+
+    def _may_be_another_arrival(self, offer: Offer, delivery: Delivery) -> bool:
+        """After `mon/prices.csv` and `tue/prices.csv`, `wed/prices.csv` may be new even if it has Monday's content."""
+        home, here = series_of(delivery.name), series_of(offer.name)
+        if not are_siblings(home, here):
+            return False
+        known = [each.name for each in self._history.deliveries.values()]
+        new = [each.name for each in self._unsettled if not self._with_same_content(each)]
+        namesakes = {series_of(name) for name in (*known, *new) if file_name(name) == file_name(delivery.name)}
+        return any(series == here or are_siblings(series, here) for series in namesakes - {home})
+
+    def _folders_of_its_name(self, offer: Offer) -> list[Delivery]:
+        """The known snapshots whose folders have the same last name, and are still listed."""
+        if not offer.name.endswith("/"):
+            return []
+        return [
+            delivery
+            for delivery in self._history.deliveries.values()
+            if file_name(delivery.name[:-1]) == file_name(offer.name[:-1]) and delivery.name in self._offers
+            if any(
+                file_name(name[:-1]) == file_name(offer.name[:-1]) and series_of(name) != series_of(delivery.name)
+                for name in self._offers
+            )
+        ]
+
+    def _is_half_moved(self, offer: Offer) -> bool:
+        content = self._listing.contents.get(offer.name)
+        digests = {part.digest for part in content.parts} if content else set()
+        return any(set() < digests < {part.digest for part in each.parts} for each in self._folders_of_its_name(offer))

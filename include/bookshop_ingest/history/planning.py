@@ -1,0 +1,264 @@
+"""The plan of one run: for each listed file, whether to load it, skip it, wait for it or refuse it, and why."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.common.options import Options
+from bookshop_ingest.history.facts import Delivery, Due, History, Holding, Listing, Offer
+from bookshop_ingest.history.identity import Identifier, Match
+from bookshop_ingest.history.names import series_of
+from bookshop_ingest.history.order import in_order, is_ahead, own_date
+
+ALREADY_LOADED = "Files already loaded"
+OLDER_SNAPSHOT = "Older snapshots passed over"
+BY_ARRIVAL = 'to go by upload time alone, pass order_by="arrival"'
+
+
+class Action(Enum):
+    LOAD = auto()
+    SKIP = auto()
+    WAIT = auto()
+    REFUSE = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """What to do with one delivery.
+
+    :param offer: None if it is refused for being missing
+    :param reason: why it does not load
+    :param rank: its position in the order of all the table's deliveries
+    :param mends: if it loads again only to mend some rows, which those are
+    :param is_late_for_its_date: a delivery that came before it has a later date
+    :param earlier_versions: what its name held before, the newest first
+    :param other_readings: the deliveries that other choices of sheets or members have made of its file
+    :param lost_namesake: a delivery of which it may be a correction that was archived before any run saw it
+    :param rival: for a snapshot, the new file before it, of which it may be only another part
+    """
+
+    action: Action
+    offer: Offer | None
+    delivery: Delivery
+    reason: str = ""
+    rank: int = 0
+    mends: Due | None = None
+    is_late_for_its_date: bool = False
+    earlier_versions: Sequence[Delivery] = ()
+    other_readings: Sequence[Delivery] = ()
+    lost_namesake: Delivery | None = None
+    rival: Offer | None = None
+
+    @property
+    def name(self) -> str:
+        return self.offer.name if self.offer else self.delivery.name
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    """
+    :param steps: in the order in which to take them
+    :param order: all of the table's deliveries, so that each one's position is its rank
+    :param holdings: the names that now hold a known delivery, as after a move
+    :param given_up: missing deliveries that `reload=True` goes on without
+    :param listed: the ids of the known deliveries that are listed
+    """
+
+    steps: Sequence[Step]
+    order: Sequence[Delivery]
+    holdings: Sequence[Holding] = ()
+    given_up: Sequence[Delivery] = ()
+    listed: frozenset[int | None] = frozenset()
+
+    def is_relevant(self, delivery: Delivery) -> bool:
+        """Whether it matters that a new file repeats this delivery. It does not if that is truncated and gone."""
+        is_awaited = delivery.delivery_id in self.listed or delivery.is_withdrawn
+        return bool(delivery.load_ids) or (delivery.was_loaded and is_awaited)
+
+
+def plan(listing: Listing, history: History, options: Options) -> RunPlan:
+    identifier = Identifier(listing, history, options.selector)
+    return _Planner(listing, history, options, identifier, identifier.matches()).plan()
+
+
+@dataclass
+class _Planner:
+    listing: Listing
+    history: History
+    options: Options
+    identifier: Identifier
+    matches: Sequence[Match]
+    holdings_by_delivery: Mapping[int | None, list[Holding]] = field(default_factory=lambda: defaultdict(list))
+    holdings_by_name: Mapping[str, list[Holding]] = field(default_factory=lambda: defaultdict(list))
+
+    def __post_init__(self) -> None:
+        self.moves = [match.holding for match in self.matches if match.holding]
+        for holding in (*self.history.holdings, *self.moves):
+            self.holdings_by_delivery[holding.delivery_id].append(holding)
+            self.holdings_by_name[holding.name].append(holding)
+
+    def plan(self) -> RunPlan:
+        new = {match.offer.name: match for match in self.matches if not match.delivery.delivery_id}
+        # A delivery that is listed twice is read from the name under which it came.
+        known = {
+            match.delivery.delivery_id: match
+            for match in sorted(self.matches, key=lambda match: match.offer.name == match.delivery.name)
+            if match.delivery.delivery_id
+        }
+        deliveries = [self._with_declared_date(each, known) for each in self.history.deliveries.values()]
+        deliveries += [match.delivery for match in new.values() if not match.is_half_moved]
+        order = in_order(deliveries, by_date=self.options.order_by != "arrival")
+
+        steps, earliest_after = [], None
+        for rank, delivery in reversed(list(enumerate(order))):
+            if match := known.get(delivery.delivery_id) if delivery.delivery_id else new[delivery.name]:
+                is_late = earliest_after is not None and earliest_after < delivery.arrived_at
+                steps.append(replace(self._step(match.offer, delivery), rank=rank, is_late_for_its_date=is_late))
+            elif delivery.due and not delivery.is_withdrawn and self.listing.is_missed(delivery):
+                steps.append(Step(action=Action.REFUSE, offer=None, delivery=delivery, rank=rank))
+            earliest_after = min(delivery.arrived_at, earliest_after or delivery.arrived_at)
+        steps.reverse()
+        if self.options.snapshot:
+            steps = self._only_the_newest(steps, order)
+
+        given_up = [step.delivery for step in steps if step.offer is None and self.options.reload]
+        steps = [step for step in steps if step.offer or not self.options.reload]
+        # A name whose file is refused must be looked into again by the next run.
+        refused = {step.name for step in steps if step.action is Action.REFUSE}
+        moves = [holding for holding in self.moves if holding.name not in refused]
+        return RunPlan([*self._waits(), *steps], order, moves, given_up, frozenset(known))
+
+    def _with_declared_date(self, delivery: Delivery, known: Mapping[int, Match]) -> Delivery:
+        """A delivery that came before the pattern declared its date takes it now."""
+        match = known.get(delivery.delivery_id or 0)
+        if match and match.offer.declared_date and not delivery.declared_date and match.offer.name == delivery.name:
+            return replace(delivery, declared_date=match.offer.declared_date)
+        return delivery
+
+    def _waits(self) -> list[Step]:
+        reasons = {offer: offer.unready for offer in self.listing.offers if offer.unready}
+        for match in self.matches:
+            if match.is_half_moved:
+                reasons[match.offer] = "holds part of a snapshot that is being moved, and is passed over"
+        return [
+            Step(
+                action=Action.WAIT,
+                offer=offer,
+                delivery=Delivery(name=offer.name, arrived_at=offer.modified),
+                reason=f"{offer.name} {reason}",
+            )
+            for offer, reason in reasons.items()
+        ]
+
+    def _step(self, offer: Offer, delivery: Delivery) -> Step:
+        skip = Step(action=Action.SKIP, offer=offer, delivery=delivery, reason=ALREADY_LOADED)
+        if delivery.is_set_aside:
+            return replace(skip, reason="Files that were set aside or undone")
+        content, due = self.listing.contents.get(offer.name), self._due(delivery)
+        is_wanted = not delivery.is_replaced and (due or self.options.reload or not delivery.load_ids)
+        if not is_wanted and delivery.selector is None and content and content.has_other_sheets:
+            problem = "has several sheets that fit, and Bookshop 1.1 did not record which one it loaded"
+            return _refused(skip, f"{problem}; run once with reload=True, or list the file in skip=")
+        if not is_wanted:
+            return skip
+
+        day = own_date(delivery) if self.options.order_by != "arrival" and not delivery.was_loaded else None
+        if is_ahead(day, max(offer.modified, delivery.arrived_at)):
+            problem = f"is dated {day}, well after it came, and would hide every file until then"
+            return _refused(skip, f"{problem}; have it renamed or, {BY_ARRIVAL}")
+        return Step(
+            action=Action.LOAD,
+            offer=offer,
+            delivery=delivery,
+            mends=due if delivery.load_ids and due is not Due.LOST and not self.options.reload else None,
+            earlier_versions=self._earlier_versions(delivery),
+            other_readings=[
+                self.history.deliveries[holding.delivery_id]
+                for holding in self.holdings_by_name.get(offer.name, ())
+                if holding.selector != self.options.selector and holding.delivery_id != delivery.delivery_id
+            ],
+            lost_namesake=None if delivery.was_loaded else self._lost_namesake(offer),
+        )
+
+    def _due(self, delivery: Delivery) -> Due | None:
+        lacks_children = bool(delivery.load_ids) and any(
+            name not in delivery.child_tables or delivery.load_ids[-1] <= emptied_after
+            for name, emptied_after in self.listing.child_tables.items()
+        )
+        if not lacks_children or delivery.due is Due.CHILDREN:
+            return delivery.due
+        return Due.LOST if delivery.due else Due.CHILDREN
+
+    def _was_moved(self, delivery: Delivery) -> bool:
+        holdings = self.holdings_by_delivery.get(delivery.delivery_id, ())
+        return any(holding.name != delivery.name and not holding.is_copy for holding in holdings)
+
+    def _earlier_versions(self, delivery: Delivery) -> list[Delivery]:
+        """An undated name is free for the next file once its last one has been archived, as `sales.csv` is each day."""
+        versions = []
+        while (earlier := self.history.deliveries.get(delivery.follows or 0)) and not delivery.follows_a_copy:
+            is_freed = earlier.name == delivery.name and not own_date(delivery) and self._was_moved(earlier)
+            if is_freed and not earlier.is_replaced:
+                break
+            versions.append(delivery := earlier)
+        return versions
+
+    def _lost_namesake(self, offer: Offer) -> Delivery | None:
+        namesake = self.identifier.lost_namesake(offer)
+        if not namesake or self._was_moved(namesake):
+            return None
+        here = series_of(offer.name)
+        arrivals = [each for each in self.history.deliveries.values() if each.was_loaded]
+        is_archive = any(
+            holding.name != each.name and series_of(holding.name) == here
+            for each in arrivals
+            for holding in self.holdings_by_delivery.get(each.delivery_id, ())
+        )
+        return namesake if is_archive or all(series_of(each.name) != here for each in arrivals) else None
+
+    def _only_the_newest(self, steps: Sequence[Step], order: Sequence[Delivery]) -> list[Step]:
+        """Each snapshot replaces the table, so only the newest counts, and only if the table has none that is newer."""
+        loaded = [(each.load_ids[-1], rank) for rank, each in enumerate(order) if each.is_in_table]
+        current = max(loaded, default=(0, -1))[1]
+        if self.options.reload and current >= 0 and self._is_removed(order[current], steps):
+            current = -1
+        candidates = [
+            step for step in steps if not step.delivery.is_withdrawn and (step.offer or not self.options.reload)
+        ]
+        newest = candidates[-1] if candidates and candidates[-1].rank >= current else None
+        if newest and newest.action is Action.SKIP and newest.rank > current:
+            newest = replace(newest, action=Action.LOAD, reason="")
+        if newest and self.options.snapshot is True and len(candidates) > 1:
+            newest = replace(newest, rival=None if candidates[-2].delivery.delivery_id else candidates[-2].offer)
+
+        def passed_over(step: Step) -> Step:
+            reason = OLDER_SNAPSHOT
+            if step.is_late_for_its_date and not step.delivery.delivery_id:
+                reason = f"{step.delivery.name} is new, but a snapshot of a later date has come before it; {BY_ARRIVAL}"
+            return step if step.delivery.is_withdrawn else replace(step, action=Action.SKIP, reason=reason)
+
+        others = [step for step in steps if not newest or step.rank != newest.rank]
+        missing = [step for step in others if not step.offer and self.options.reload]
+        return [*filter(None, [newest]), *(passed_over(step) for step in others if step.offer), *missing]
+
+    def _is_removed(self, delivery: Delivery, steps: Sequence[Step]) -> bool:
+        is_listed = any(step.offer and step.delivery.delivery_id == delivery.delivery_id for step in steps)
+        return not is_listed and (self.listing.would_list(delivery.name) or delivery.name in self.listing.vacated)
+
+
+def _refused(step: Step, problem: str) -> Step:
+    return replace(step, action=Action.REFUSE, reason=f"{step.name} {problem}")
+
+
+def refusal_of(step: Step, table: str) -> Refusal:
+    """The error for a step whose action is to refuse."""
+    if step.offer:
+        return Refusal(step.reason)
+    return Refusal(
+        f"{table} has lost the rows of {step.delivery.name}, which this run does not find as it was; "
+        "put it back, or set it aside to go on without it"
+    )

@@ -1,0 +1,95 @@
+"""Rows as they were before a load, and as it left them, which an undo needs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from psycopg import sql
+
+from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.contract.table import Table
+from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest.postgres.identifiers import quote
+from bookshop_ingest.postgres.reverting import KEPT_BY, WRITER, KeptRows
+from bookshop_ingest.postgres.stage import id_array
+
+# So many rows of the largest size still fit into one value.
+_ROWS_TOGETHER = 50
+
+
+def keeping(load_id: int, rows: str, *, are_deleted: bool, child: str | None = None) -> str:
+    """With the load's id, this is a `Keeper`."""
+    return f"""
+        insert into bookshop_meta.kept_rows (load_id, child, are_deleted, rows, writers, afters)
+        select {load_id}, {sql.quote(child)}, {are_deleted}, json_agg(before), array_agg(writer), json_agg(after)
+        from (
+            select *, row_number() over () / {_ROWS_TOGETHER} as bundle from ({rows}) as chosen (before, writer, after)
+        ) as numbered
+        group by bundle
+    """
+
+
+def query(
+    table: Table, load_ids: str, *, side: str = "rows", are_deleted: bool | None = None, child: str | None = None
+) -> str:
+    """A query for kept rows in the table's own types. A column that they did not have is null.
+
+    :param load_ids: SQL for an array
+    :param side: `rows` for how they were before their load, or `afters`
+    """
+    values = [
+        f"(r.{quote(name)} #>> '{{}}')::{column.type.sql} as {quote(name)}" if column.is_json else f"r.{quote(name)}"
+        for name, column in table.columns.items()
+    ]
+    return f"""
+        select {", ".join(values)}, k.load_id as {KEPT_BY}, k.writers[one.position] as {WRITER}
+        from bookshop_meta.kept_rows k, json_array_elements(k.{side}) with ordinality as one (content, position),
+             json_populate_record(
+                 null::{table.name}, case json_typeof(one.content) when 'object' then one.content end
+             ) r
+        where {_chosen(load_ids, are_deleted, child)} and json_typeof(one.content) = 'object'
+    """
+
+
+def of_load(
+    connection: Connection,
+    table: Table,
+    load_id: int,
+    *,
+    are_deleted: bool,
+    side: str = "rows",
+    child: str | None = None,
+) -> KeptRows:
+    chosen = _chosen(id_array([load_id]), are_deleted, child)
+    first_row = f"select k.rows -> 0 from bookshop_meta.kept_rows k where {chosen} limit 1"
+    names = [name for (name,) in connection.queue(f"select json_object_keys(({first_row}))").rows]
+    if gone := [name for name in names if name not in table.columns]:
+        raise Refusal(
+            f"{table.name} had a column {gone[0]} at load {load_id}, whose values an undo would lose; "
+            "give it that name back for the undo, or send a corrected file"
+        )
+    columns = [table.columns[name] for name in names if not table.columns[name].generated]
+    return KeptRows(query(table, id_array([load_id]), side=side, are_deleted=are_deleted, child=child), columns)
+
+
+def counts(connection: Connection, load_ids: Collection[int]) -> dict[int, int]:
+    """How many of its own table's rows each of these loads still has here."""
+    chosen = _chosen(id_array(load_ids), None, None)
+    return dict(
+        connection.queue(
+            f"select load_id, sum(json_array_length(rows)) from bookshop_meta.kept_rows k where {chosen} group by 1"
+        ).rows
+    )
+
+
+def changed_by_undos(table: Table, table_id: int, after: int) -> str:
+    """A query for the rows that the table's undos have changed since a load."""
+    undos = (
+        f"select load_id from bookshop_meta.loads where table_id = {table_id} and load_id > {after} and mode = 'undo'"
+    )
+    return query(table, f"array({undos})")
+
+
+def _chosen(load_ids: str, are_deleted: bool | None, child: str | None) -> str:
+    of_kind = "true" if are_deleted is None else f"k.are_deleted = {are_deleted}"
+    return f"k.load_id = any({load_ids}) and k.child is not distinct from {sql.quote(child)} and {of_kind}"

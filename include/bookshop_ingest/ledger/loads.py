@@ -1,0 +1,324 @@
+"""Loads: one row for each attempt at a delivery, with its receipt."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+from psycopg import sql
+from psycopg.rows import kwargs_row
+from psycopg.types.json import Jsonb
+
+from bookshop_ingest.common.errors import Doubt, LoadError, Refusal
+from bookshop_ingest.common.receipt import COUNTS, Receipt
+from bookshop_ingest.ledger.entries import Task
+from bookshop_ingest.ledger.rows import inserting
+from bookshop_ingest.ledger.watermarks import Bookmark
+from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest.postgres.stage import id_array
+from bookshop_ingest.postgres.witnesses import Witness
+
+CHART_DAYS = 30
+_CLOCKS_DIFFER_BY = timedelta(minutes=5)
+_SEQUENCE = "pg_get_serial_sequence('bookshop_meta.loads', 'load_id')"
+
+
+class ModeName(StrEnum):
+    APPEND = "append"
+    MERGE = "merge"
+    REPLACE_BY = "replace_by"
+    SNAPSHOT = "snapshot"
+    UNDO = "undo"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """What the feed knows about a load's source. Each field is a column of `loads`.
+
+    :param etag: a file's or, for a read of an API, whose watermark it is
+    :param is_sized: it is a whole file or a full read, so its size says what is usual
+    """
+
+    delivery_id: int | None = None
+    etag: str | None = None
+    digest: str | None = None
+    modified_at: datetime | None = None
+    replaces: Sequence[int] | None = None
+    retry_of: int | None = None
+    watermark: datetime | None = None
+    bookmark: Bookmark | None = None
+    is_sized: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """What came of a load, beside its receipt. Each field is a column of `loads`, and the migrations explain them."""
+
+    outcome: str
+    mode: ModeName | None = None
+    replace_by: Sequence[str] | None = None
+    columns: Sequence[str] | None = None
+    is_partial: bool = False
+    ends_with_line_end: bool | None = None
+    reading: Mapping[str, Any] | None = None
+    reject_causes: Sequence[Mapping[str, Any]] = ()
+    has_rejects: bool = False
+    rejects_load_id: int | None = None
+    error: str | None = None
+    guard: str | None = None
+    extent: int | None = None
+    voided: bool = False
+
+    @classmethod
+    def of(cls, error: LoadError) -> Outcome:
+        """Only an error's first line is free of cell values, so only that is stored."""
+        return cls(
+            outcome="refused" if isinstance(error, Refusal) else "failed",
+            error=error.headline.replace("\0", ""),
+            guard=error.guard if isinstance(error, Doubt) else None,
+            extent=error.extent if isinstance(error, Doubt) else None,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Place:
+    """Where a load belongs. Each field is a column of `loads`, and so is each of the task's.
+
+    :param settings: a hash of the table and the options, which changes whenever a reject might now load
+    :param comes_again: its feed's next run would see the same source
+    """
+
+    table_id: int
+    started_at: datetime
+    task: Task = field(default_factory=Task)
+    feed_id: int | None = None
+    feed_run_id: int | None = None
+    settings: str | None = None
+    comes_again: bool = False
+
+
+def reserve_ids(connection: Connection, count: int = 1) -> list[int]:
+    query = f"select nextval({_SEQUENCE}) from generate_series(1, {count})"
+    return sorted(load_id for (load_id,) in connection.queue(query).rows)
+
+
+def keep_ids_above(connection: Connection, load_id: int) -> None:
+    """A table's rows may name loads of a ledger that was lost, and new loads must not share their ids."""
+    connection.execute(
+        f"select setval({_SEQUENCE}, %(id)s) where coalesce(pg_sequence_last_value({_SEQUENCE}), 0) < %(id)s",
+        {"id": load_id},
+    )
+
+
+def record(connection: Connection, receipt: Receipt, place: Place, origin: Origin, outcome: Outcome) -> None:
+    """Add a load. One that has written rows takes the table's evidence, which it has just renewed."""
+    row = {
+        "load_id": receipt.load_ids[0],
+        "table_name": receipt.table,
+        "children": receipt.children or None,
+        **{name: getattr(receipt, name) for name in (*COUNTS, "source", "encoding", "notes")},
+        **{
+            name: value
+            for each in (place, place.task, origin, outcome)
+            for name, value in vars(each).items()
+            if name != "task"
+        },
+    }
+    evidence = {}
+    if receipt.inserted or receipt.updated or receipt.deleted or outcome.mode is ModeName.UNDO:
+        of_table = f"from bookshop_meta.tables as known where known.table_id = {place.table_id}"
+        evidence = {
+            "writers": f"(select array[known.xmin::text] {of_table})",
+            "places": f"(select sign_places {of_table})",
+        }
+        evidence["witness"] = f"(select present {of_table} and known.xmin::text = any(sign_writers))"
+    connection.queue(f"""
+        with load as (
+            {inserting("loads", [row], **evidence)} returning *, (finished_at at time zone 'UTC')::date as day
+        )
+        insert into bookshop_meta.table_status as status
+        select table_name, coalesce(dag_id, ''), load_id, case outcome when 'success' then finished_at end,
+               jsonb_build_object(day, inserted + updated)
+        from load
+        on conflict (table_name, dag_id) do update set
+            last_load_id = excluded.last_load_id,
+            last_success_at = coalesce(excluded.last_success_at, status.last_success_at),
+            rows_by_day = (
+                select jsonb_object_agg(day, written) from (
+                    select day, sum(written::bigint) as written
+                    from (
+                        select * from jsonb_each_text(status.rows_by_day)
+                        union all select * from jsonb_each_text(excluded.rows_by_day)
+                    ) as entries (day, written)
+                    group by day order by day desc limit {CHART_DAYS}
+                ) as days
+            )
+    """)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PastLoad:
+    """A load that has succeeded or was skipped, whether or not it still stands. Each field is a column of `loads`."""
+
+    load_id: int
+    source: str
+    outcome: str
+    started_at: datetime
+    finished_at: datetime
+    feed_id: int | None
+    delivery_id: int | None
+    mode: str | None
+    replace_by: Sequence[str] | None
+    replaces: Sequence[int] | None
+    columns: Sequence[str] | None
+    children: Mapping[str, Mapping[str, int]] | None
+    is_partial: bool
+    read: int
+    inserted: int
+    updated: int
+    unchanged: int
+    superseded: int
+    rejected: int
+    deleted: int
+    retry_of: int | None
+    settings: str | None
+    comes_again: bool
+    voided: bool
+    undone_by: int | None
+    witness: Witness | None
+    bookmark: Bookmark | None
+
+    @property
+    def has_written(self) -> bool:
+        return bool(self.inserted or self.updated or self.deleted)
+
+    @property
+    def names(self) -> frozenset[str]:
+        """The columns and the child tables that it had a say in."""
+        return frozenset([*(self.columns or ()), *(self.children or ())])
+
+
+def past(
+    connection: Connection, table_id: int, *, after: int = 0, among: Collection[int] | None = None
+) -> list[PastLoad]:
+    """The table's loads from after an id, or with some ids, the oldest first. Its undos are among them."""
+    chosen = "true" if among is None else f"load_id = any({id_array(among)})"
+    return _past(connection, f"table_id = {table_id} and load_id > {after} and {chosen}")
+
+
+def of_deliveries(connection: Connection, delivery_ids: Collection[int]) -> list[PastLoad]:
+    """Their standing loads."""
+    return _past(connection, f"delivery_id = any({id_array(delivery_ids)}) and not voided")
+
+
+def finished_since(connection: Connection, table_id: int, moment: datetime) -> list[PastLoad]:
+    """The table's standing loads that were committed, or nearly so, after a moment."""
+    # Loads take turns, so their ids rise with their times, and the search goes back no further than it must.
+    before = f"""
+        select load_id from bookshop_meta.live_loads
+        where table_id = {table_id} and finished_at < {sql.quote(moment - _CLOCKS_DIFFER_BY)}
+        order by load_id desc limit 1
+    """
+    found = _past(connection, f"table_id = {table_id} and load_id > coalesce(({before}), 0) and not voided")
+    return [each for each in found if max(each.started_at, each.finished_at) > moment]
+
+
+def _past(connection: Connection, condition: str) -> list[PastLoad]:
+    def as_load(*, witness: Any, bookmark: Any, **columns: Any) -> PastLoad:
+        return PastLoad(
+            witness=witness and Witness(**witness), bookmark=msgspec.convert(bookmark, Bookmark | None), **columns
+        )
+
+    query = f"""
+        select {", ".join(PastLoad.__annotations__)} from bookshop_meta.loads
+        where {condition} and outcome in ('success', 'skipped') order by load_id
+    """
+    return list(connection.cursor(row_factory=kwargs_row(as_load)).execute(query.encode()))
+
+
+def ids_of_table(table_id: int) -> str:
+    return f"select load_id from bookshop_meta.loads where table_id = {table_id}"
+
+
+def writers_of_table(table_id: int) -> str:
+    """A query for the transactions in which loads and undos have written to a table, the one in hand too."""
+    return f"""
+        select unnest(writers) from bookshop_meta.loads where table_id = {table_id}
+        union select xmin::text from bookshop_meta.tables where table_id = {table_id}
+    """
+
+
+def void(connection: Connection, table_id: int, load_ids: Collection[int] | None, undone_by: int | None = None) -> None:
+    """These loads, or all, no longer count as done. What they had closed is open again, and no watermark holds."""
+    chosen = "true" if load_ids is None else f"load_id = any({id_array(load_ids)})"
+    connection.queue(f"""
+        with voided as (
+            update bookshop_meta.live_loads set voided = true, undone_by = {undone_by or "null"}
+            where table_id = {table_id} and {chosen} returning load_id
+        ),
+        traces as (delete from bookshop_meta.traces where table_id = {table_id} and load_id in (table voided))
+        update bookshop_meta.rejects set closed_by = null
+        where closed_by in (table voided) and load_id not in (table voided) and load_id = any(array(
+            select load_id from bookshop_meta.live_loads where table_id = {table_id} and has_rejects
+        ))
+    """)
+    forget_watermarks(connection, table_id)
+
+
+def forget_watermarks(connection: Connection, table_id: int) -> None:
+    """Each API's next read is a full one."""
+    reset_at = "(select coalesce(max(load_id), 0) from bookshop_meta.loads)"
+    connection.queue(f"update bookshop_meta.tables set reset_at = {reset_at} where table_id = {table_id}")
+
+
+def sources_of_other_feeds(connection: Connection, table_id: int, feed_id: int) -> list[tuple[str, str]]:
+    """What other feeds have loaded since this one's last snapshot, each with the sheets and members that it chose."""
+    return connection.queue(f"""
+        select distinct source, coalesce(selector, '')
+        from bookshop_meta.live_loads as loads left join bookshop_meta.feeds using (feed_id)
+        where loads.table_id = {table_id} and read > 0 and feed_id is distinct from {feed_id} and load_id > coalesce((
+            select load_id from bookshop_meta.live_loads
+            where table_id = {table_id} and feed_id = {feed_id} and mode = 'snapshot' order by load_id desc limit 1
+        ), 0)
+    """).rows
+
+
+def last_ended_with_line_end(connection: Connection, table_id: int) -> bool:
+    return connection.queue(f"""
+        select ends_with_line_end from bookshop_meta.live_loads
+        where table_id = {table_id} and outcome = 'success' and retry_of is null order by load_id desc limit 1
+    """).rows == [(True,)]
+
+
+def same_refusal(
+    connection: Connection, receipt: Receipt, place: Place, origin: Origin, outcome: Outcome
+) -> int | None:
+    """The load that holds the rejects of an open refusal just like this one, if there is one."""
+    found = connection.execute(
+        """
+        select holder.load_id from bookshop_meta.loads as refusal
+        join bookshop_meta.loads as holder on holder.load_id = coalesce(refusal.rejects_load_id, refusal.load_id)
+        where refusal.outcome = 'refused' and refusal.ended_by is null and holder.has_rejects
+          and (refusal.feed_id, refusal.source, refusal.etag, refusal.reject_causes) = (%s, %s, %s, %s)
+          -- A guard's refusal names its own load.
+          and replace(refusal.error, 'accept ' || refusal.load_id, 'accept ' || %s) = %s
+        limit 1
+        """,
+        [place.feed_id, receipt.source, origin.etag, Jsonb(outcome.reject_causes), receipt.load_ids[0], outcome.error],
+    ).fetchone()
+    return found[0] if found else None
+
+
+def usual_size(connection: Connection, feed_id: int) -> tuple[float, int]:
+    """The median of the rows in the feed's last ten files or full reads, and how many of those there are."""
+    [(rows, count)] = connection.queue(f"""
+        select coalesce(percentile_cont(0.5) within group (order by read), 0), count(*) from (
+            select read from bookshop_meta.loads where feed_id = {feed_id} and is_sized and undone_by is null
+            order by load_id desc limit 10
+        ) as last
+    """).rows
+    return rows, count

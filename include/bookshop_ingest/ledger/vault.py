@@ -1,0 +1,41 @@
+"""Where refresh tokens that rotate are kept."""
+
+from __future__ import annotations
+
+import base64
+import hmac
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+from cryptography.fernet import Fernet
+
+from bookshop_ingest.common.tokens import Tokens
+from bookshop_ingest.ledger import schema
+from bookshop_ingest.postgres.database import Warehouse, locked_transaction, translated_errors
+
+
+@dataclass(frozen=True)
+class WarehouseVault:
+    """Row and key derive from the pasted token, so the warehouse alone reveals nothing and a new token wins."""
+
+    warehouse: Warehouse
+
+    def update(self, pasted: str, renew: Callable[[Tokens | None], Tokens]) -> Tokens:
+        token_id = hmac.digest(pasted.encode(), b"bookshop token id", "sha256").hex()
+        cipher = Fernet(base64.urlsafe_b64encode(hmac.digest(pasted.encode(), b"bookshop token key", "sha256")))
+        # It has a connection of its own, since a spent token must be replaced even if the load is rolled back.
+        with self.warehouse.with_parameters().connect() as connection, translated_errors("Keeping the API's token"):
+            schema.upgrade(connection)
+            with locked_transaction(connection, f"token {token_id}"):
+                query = "select sealed from bookshop_meta.tokens where token_id = %s for update"
+                found = connection.execute(query, [token_id]).fetchone()
+                tokens = renew(msgspec.json.decode(cipher.decrypt(found[0]), type=Tokens) if found else None)
+                connection.execute(
+                    """
+                    insert into bookshop_meta.tokens (token_id, sealed) values (%s, %s)
+                    on conflict (token_id) do update set sealed = excluded.sealed, stored_at = now()
+                    """,
+                    [token_id, cipher.encrypt(msgspec.json.encode(tokens))],
+                )
+        return tokens

@@ -1,0 +1,101 @@
+"""What a load that has written its rows leaves in the ledger for later ones: evidence, its trace and its rejects."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from bookshop_ingest.contract.table import LOAD_ID, Column
+from bookshop_ingest.ledger import feeds, rejects
+from bookshop_ingest.ledger.evidence import Evidence
+from bookshop_ingest.ledger.loads import ModeName, Origin, Outcome
+from bookshop_ingest.ledger.rejects import Rejecter
+from bookshop_ingest.load.modes import Changes, Mode
+from bookshop_ingest.load.run import FeedRun
+from bookshop_ingest.load.writer import Writer
+from bookshop_ingest.postgres.writing import Written, total
+
+
+def count_children(run: FeedRun, writer: Writer | None) -> dict[str, dict[str, int]]:
+    """For each child table, the rows inserted and deleted and, if any were, those updated."""
+    counts = {child.name: {"inserted": 0, "deleted": 0} for child in run.children}
+    for name, children in writer.children.items() if writer else ():
+        counts[name] = {"inserted": total(children.inserted), "deleted": total(children.deleted)}
+        if updated := total(children.updated):
+            counts[name]["updated"] = updated
+    return counts
+
+
+def leave_evidence(run: FeedRun, writer: Writer, mode: Mode, changes: Changes, origin: Origin) -> Outcome:
+    """Returns what the load's own row is to say."""
+    connection, checker, plan = writer.connection, writer.checker, writer.plan
+    _note_rows(run, writer, mode, changes)
+    is_whole_file = mode.name is ModeName.SNAPSHOT and origin.delivery_id
+    if not is_whole_file:  # An older file never loads beneath such a snapshot, so no load would ask for its trace.
+        writer.tracer.save(connection, run.table_id, writer.load_id)
+    if checker.rejects.count:
+        _store_rejects(run, writer, mode, origin)
+    known = run.known.having_seen(checker.mapper.filled, checker.steady, checker.mapper.unknown)
+    if checker.read and known != run.known:
+        feeds.remember(connection, known)
+        run.known = known
+    run.is_empty &= not changes.inserted
+    return Outcome(
+        outcome="success",
+        mode=mode.name,
+        replace_by=plan.period if mode.name is ModeName.REPLACE_BY else None,
+        columns=writer.column_names,
+        is_partial=checker.rules.absent_is_unchanged,
+        ends_with_line_end=writer.context.ends_with_line_end,
+    )
+
+
+def _note_rows(run: FeedRun, writer: Writer, mode: Mode, changes: Changes) -> None:
+    plan, own = writer.plan, run.evidence(writer.connection)
+    # A key that is new to a table which never loses one cannot have been in any dump of it.
+    has_new_keys = bool(changes.inserted) and mode.name is ModeName.MERGE and not plan.has_deletions
+    hashed = [writer.table.columns[name] for name in plan.key] if has_new_keys else writer.columns
+    if changes.inserted and not changes.new_rows:
+        own.take_written(None, _unless_stamped(own, hashed), is_conclusive=has_new_keys or not plan.key)
+    else:
+        writes = [changes.new_rows, changes.changed_rows, *changes.removals]
+        _note_writes(own, writes, hashed, is_conclusive=has_new_keys or not plan.key)
+    for evidence, children in zip(run.child_evidence(writer.connection), writer.children.values(), strict=False):
+        of_new_parents = children.inserted[-1:]
+        writes = [*of_new_parents, *children.inserted, *children.updated, *children.deleted]
+        _note_writes(
+            evidence, writes, children.stage.columns, is_conclusive=has_new_keys and bool(total(of_new_parents))
+        )
+
+
+def _note_writes(
+    evidence: Evidence, writes: Sequence[Written | None], hashed: Sequence[Column], *, is_conclusive: bool
+) -> None:
+    """:param writes: the best evidence first"""
+    if places := next((each.places for each in writes if each and each.places), None):
+        evidence.take_written(places, _unless_stamped(evidence, hashed), is_conclusive=is_conclusive)
+    elif hashes := [one for each in writes if each for one in each.hashes]:
+        evidence.take_deleted(hashes)
+
+
+def _unless_stamped(evidence: Evidence, hashed: Sequence[Column]) -> Sequence[Column]:
+    return [] if LOAD_ID in evidence.table.columns else hashed
+
+
+def _store_rejects(run: FeedRun, writer: Writer, mode: Mode, origin: Origin) -> None:
+    connection, load_id, stage = writer.connection, writer.load_id, writer.as_staged()
+    rejects.store(connection, load_id, writer.checker.rejects, writer.source.parts)
+    if stage.key:
+        if not writer.checker.rules.later_wins:  # A reject whose key has loaded from another row is a repeated key.
+            rejects.close_by_key(stage, [load_id])
+        rejects.close_repeated(connection, mode.older_rejecters(writer), load_id)
+        rejects.note_stored_rows(stage)
+    run.rejecters.append(
+        Rejecter(
+            load_id=load_id,
+            first_id=origin.retry_of or load_id,
+            source=writer.source.name,
+            feed_id=run.known.feed_id,
+            delivery_id=origin.delivery_id,
+            columns=writer.column_names,
+        )
+    )

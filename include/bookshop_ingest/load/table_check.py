@@ -1,0 +1,145 @@
+"""Seeing that a table is as it was left. Bookshop never repairs one unasked: if it has changed, a person says why."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from bookshop_ingest.common.errors import Doubt, Guard, Refusal
+from bookshop_ingest.contract.children import ChildTable
+from bookshop_ingest.contract.table import LOAD_ID, Table
+from bookshop_ingest.ledger import loads, tables
+from bookshop_ingest.ledger.evidence import Evidence, TableState
+from bookshop_ingest.ledger.loads import PastLoad
+from bookshop_ingest.postgres.catalogue import find_table, foreign_key, read_table
+from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest.postgres.witnesses import Census, count_found, take_census
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What a scan has shown of a table, or of one of its children.
+
+    :param strangers: the ids that its rows name, other than those of standing loads
+    :param problem: why it is not as it was left, as words that follow its name
+    """
+
+    evidence: Evidence
+    census: Census
+    strangers: frozenset[int]
+    problem: str | None
+
+
+def refuse_if_uncheckable(table: Table) -> None:
+    if LOAD_ID in table.columns and table.columns[LOAD_ID].type.name not in ("int8", "int4"):
+        raise Refusal(f"{LOAD_ID} in {table.name} holds the ledger's ids; make it a bigint")
+    if table.may_hide_rows:
+        raise Refusal(
+            f"Row security may hide rows of {table.name} from the loader, which must see them all; "
+            "give its role a policy `using (true)`, or BYPASSRLS"
+        )
+
+
+def check(own: Evidence, children: Sequence[Evidence], state: TableState) -> TableState:
+    """Raise a doubt if a table or a child of it has changed, and otherwise return its state. This needs its lock."""
+    state, findings = examine(own, children, state)
+    if findings:
+        problems = "; ".join(f"{each.evidence.table.name} {each.problem}" for each in findings)
+        raise Doubt(Guard.TABLE_CHANGED, problems)
+    return state
+
+
+def examine(own: Evidence, children: Sequence[Evidence], own_state: TableState) -> tuple[TableState, list[Finding]]:
+    """The table's state, and what is wrong with it and its children. An empty table starts over."""
+    states = [own_state, *(evidence.state() for evidence in children)]
+    if all(state.is_as_left for state in states):
+        return states[0], []
+    findings = []
+    for evidence, state in zip((own, *children), states, strict=True):
+        if state.is_as_left:
+            continue
+        if state.is_empty and evidence is own:
+            tables.start_over(evidence)
+        elif state.is_empty:
+            evidence.note_emptied()
+        elif (finding := _scan(evidence, state, own)).problem:
+            findings.append(finding)
+        else:
+            evidence.renew_sign(finding.strangers)
+            if not (state.is_same_ledger and (state.sign_writers is not None or state.foreign_ids is None)):
+                evidence.note_unknown_rows()
+    own.touch()
+    return own.state(), findings
+
+
+def _scan(evidence: Evidence, state: TableState, parent: Evidence) -> Finding:
+    connection, table = evidence.connection, evidence.table
+    census, past = take_census(connection, table, state.sign_writers or ()), loads.past(connection, parent.table_id)
+    if census.load_ids:
+        loads.keep_ids_above(connection, max(census.load_ids))
+    strangers = census.load_ids - {each.load_id for each in past if not each.voided}
+    undone = strangers & {each.load_id for each in past if each.undone_by}
+    unexplained = undone if state.foreign_ids is None else strangers - set(state.foreign_ids)
+
+    problem = None
+    if unexplained:
+        fate = "was taken back" if unexplained & {each.load_id for each in past} else "the ledger does not know"
+        problem = f"has rows from load {max(unexplained)}, which {fate}"
+    elif not census.has_row_by_writers:
+        problem = _sign_of_a_restore(evidence, state, census)
+        is_appended = evidence is parent and not (problem or table.key or LOAD_ID in table.columns)
+        standing = [each for each in past if not each.voided and each.has_written]
+        if is_appended and standing and last_load_held(evidence, census, standing) not in (None, standing[-1].load_id):
+            problem = "has just the rows of its earlier loads"
+    return Finding(evidence, census, strangers, problem)
+
+
+def _sign_of_a_restore(evidence: Evidence, state: TableState, census: Census) -> str | None:
+    if state.last_load_id and LOAD_ID in evidence.table.columns and state.last_load_id not in census.load_ids:
+        return f"has no row of load {state.last_load_id}, the last that wrote there"
+    witnesses = [each for each in (state.present, state.absent) if each]
+    shares = dict(zip(map(id, witnesses), count_found(evidence.connection, evidence.table, witnesses), strict=True))
+    if shares.get(id(state.present)) == 0:
+        return "has none of the rows that were last written there"
+    if shares.get(id(state.absent)):
+        return "has rows again that were last deleted there"
+    # Values can go back to what they were. But a table that was restored along with its ledger agrees with it.
+    if state.present and not state.present.is_conclusive and state.is_same_ledger:
+        return f"was rewritten or edited, and has no {LOAD_ID} by which to tell that from a restore"
+    return None
+
+
+def last_load_held(evidence: Evidence, census: Census, writers: Sequence[PastLoad]) -> int | None:
+    """The last load whose rows a restored table surely has, 0 for none, or None if that cannot be told.
+
+    :param writers: the standing loads that have written rows, the oldest first
+    """
+    table = evidence.table
+    if LOAD_ID in table.columns:
+        return max(census.load_ids, default=0)
+    witnessed = [each for each in writers if each.witness]
+    found = count_found(evidence.connection, table, [each.witness for each in witnessed if each.witness])
+    shares = {each.load_id: share for each, share in zip(witnessed, found, strict=True)}
+    if table.key or any(each.replace_by for each in writers):
+        # Merging or replacing the later ones again does no harm.
+        held = [each for each in witnessed if shares[each.load_id] and each.witness and each.witness.is_conclusive]
+        return held[-1].load_id if held else 0
+    # Appended rows may be alike, so the table must also have just as many as it once had.
+    sizes = accumulate(each.inserted - each.deleted for each in writers)
+    for position, size in reversed(list(enumerate(sizes))):
+        if size == census.rows and all(shares.get(each.load_id) != 0 for each in writers[: position + 1]):
+            return writers[position].load_id
+    return None
+
+
+def recorded_children(connection: Connection, table: Table, past: Sequence[PastLoad]) -> list[ChildTable]:
+    """The child tables that a table's standing loads have filled, for when no feed is at hand to name them."""
+    names = dict.fromkeys(name for each in past if not each.voided for name in each.children or ())
+    children = [read_table(connection, name) for name in names if find_table(connection, name)]
+    return [ChildTable("", child, foreign_key(connection, child, table), child.name) for child in children]
+
+
+def evidence_of(connection: Connection, table: Table) -> Evidence:
+    refuse_if_uncheckable(table)
+    return Evidence(connection, table, tables.identify(connection, table))

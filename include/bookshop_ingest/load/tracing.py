@@ -1,0 +1,85 @@
+"""Hashing a load's rows as they pass: its keys and periods for its trace, and whole rows to tell a resend."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+
+import numpy as np
+
+from bookshop_ingest.cells.batches import Rows
+from bookshop_ingest.common.pipeline import Spool
+from bookshop_ingest.contract.hashes import row_hashes
+from bookshop_ingest.contract.mapping import Plan
+from bookshop_ingest.contract.rows import Accepted
+from bookshop_ingest.contract.table import Table
+from bookshop_ingest.ledger import traces
+from bookshop_ingest.load.order import Hashes, key_subject, period_subject
+from bookshop_ingest.postgres.connection import Connection
+
+_HASHES_TOGETHER = 250_000
+_HASHES_COMPARED = 4_000_000
+
+
+class Tracer(ExitStack):
+    """:param on_rows: is shown each batch too"""
+
+    def __init__(self, table: Table, plan: Plan, on_rows: Callable[[Accepted], None]) -> None:
+        super().__init__()
+        self._on_rows, self._has_key = on_rows, bool(plan.key)
+        self._key, self._period = ([table.columns[name] for name in names] for names in (plan.key, plan.period))
+        self._key_subject = key_subject(table) if plan.key else None
+        self._period_subject = period_subject(table, plan.period)
+        self._keys = self.enter_context(Spool[tuple[Rows, Hashes]]())
+        self._periods = self.enter_context(Spool[Hashes]())
+        self._rejected_later: list[int] = []
+        self._count = 0
+
+    def observe(self, accepted: Accepted) -> dict[str, Hashes]:
+        """Returns the rows' hashes, by their subjects."""
+        self._on_rows(accepted)
+        hashes = {}
+        if self._key_subject:
+            hashes[self._key_subject] = keys = row_hashes(self._key, accepted.values)
+            self._keys.append((accepted.rows, keys))
+            self._count += len(keys)
+        if self._period_subject:
+            hashes[self._period_subject] = periods = row_hashes(self._period, accepted.values)
+            self._periods.append(np.unique(periods))
+        return hashes
+
+    def forget(self, rows: Iterable[int]) -> None:
+        """PostgreSQL has rejected these rows, so the load has not had their keys after all."""
+        self._rejected_later += rows
+
+    def may_repeat_a_key(self) -> bool:
+        """If no two hashes are alike, PostgreSQL is spared a pass over the stage."""
+        if not self._key_subject:
+            return self._has_key
+        # They are compared a share at a time, which keeps memory flat.
+        shares = self._count // _HASHES_COMPARED + 1
+        for share in range(shares):
+            some = (each[each % shares == share] if shares > 1 else each for each in self.key_hashes())
+            hashes = np.sort(np.concatenate([np.empty(0, np.int64), *some]))
+            if (hashes[1:] == hashes[:-1]).any():
+                return True
+        return False
+
+    def key_hashes(self) -> Iterator[Hashes]:
+        """Those of the good rows, many at a time."""
+        waiting, rejected = list[Hashes](), np.array(self._rejected_later, np.int64)
+        for rows, hashes in self._keys:
+            waiting.append(hashes[(rows > 0) & ~np.isin(rows, rejected)] if len(rejected) else hashes[rows > 0])
+            if sum(map(len, waiting)) >= _HASHES_TOGETHER:
+                yield np.concatenate(waiting)
+                waiting = []
+        if waiting:
+            yield np.concatenate(waiting)
+
+    def save(self, connection: Connection, table_id: int, load_id: int) -> None:
+        if self._key_subject and self._count <= traces.MOST_HASHES:
+            traces.save(connection, table_id, load_id, self._key_subject, self.key_hashes())
+        if self._period_subject and len(self._periods):
+            traces.save(
+                connection, table_id, load_id, self._period_subject, [np.unique(np.concatenate(list(self._periods)))]
+            )

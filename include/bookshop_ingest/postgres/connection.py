@@ -1,0 +1,104 @@
+"""A connection that saves round trips, which cost a small file more than loading its rows does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import psycopg
+from psycopg.pq import TransactionStatus
+
+from bookshop_ingest.common.limits import MIB
+
+Row = tuple[Any, ...]
+
+
+@dataclass(eq=False)
+class Queued:
+    """One statement. Asking for its result sends it, and all that were queued with it."""
+
+    connection: Connection
+    statement: str
+    result: tuple[list[Row], int] | None = None
+
+    @property
+    def rows(self) -> list[Row]:
+        return self._awaited()[0]
+
+    @property
+    def count(self) -> int:
+        """How many rows it wrote or returned."""
+        return self._awaited()[1]
+
+    def _awaited(self) -> tuple[list[Row], int]:
+        if self.result is None:
+            self.connection.flush()
+        assert self.result is not None, "The statement was rolled back before it was sent"
+        return self.result
+
+
+class Connection(psycopg.Connection[Row]):
+    """Statements run in the order in which they are given, whether they are queued or executed."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._queue: list[Queued] = []
+
+    @property
+    def is_in_transaction(self) -> bool:
+        """False too if the transaction has failed."""
+        return self.info.transaction_status == TransactionStatus.INTRANS
+
+    def queue(self, statement: str) -> Queued:
+        """Run one statement, which takes no parameters, along with the next one whose result is needed."""
+        self._queue.append(queued := Queued(self, statement))
+        if len(statement) > MIB:
+            self.flush()
+        return queued
+
+    def flush(self) -> None:
+        waiting, self._queue = self._queue, []
+        if waiting:
+            cursor = super().cursor().execute(";\n".join(each.statement for each in waiting).encode())
+            for queued, result in zip(waiting, cursor.results(), strict=True):
+                queued.result = result.fetchall() if result.description is not None else [], result.rowcount
+
+    def cursor(self, *arguments: Any, **options: Any) -> Any:
+        self.flush()
+        return super().cursor(*arguments, **options)
+
+    @contextmanager
+    def transaction(self, savepoint_name: str | None = None, force_rollback: bool = False) -> Iterator[Any]:
+        self.flush()
+        with super().transaction(savepoint_name, force_rollback) as transaction:
+            try:
+                yield transaction
+                self.flush()
+            finally:
+                self._queue = []
+
+    @contextmanager
+    def savepoint(self, name: str) -> Iterator[Callable[[], None]]:
+        """A subtransaction that costs no round trip of its own. It gives a function that rolls back to its start.
+
+        :param name: unique in the transaction, so that a failure of what was queued earlier cannot pass for its own
+        """
+        start = self.queue(f"savepoint {name}")
+
+        def roll_back() -> None:
+            if start in self._queue:
+                del self._queue[self._queue.index(start) + 1 :]
+            else:
+                self._queue = []
+                self.execute(f"rollback to savepoint {name}".encode())
+
+        try:
+            yield roll_back
+        except Exception:
+            if self.info.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
+                roll_back()
+                self.queue(f"release savepoint {name}")
+            raise
+        self.queue(f"release savepoint {name}")

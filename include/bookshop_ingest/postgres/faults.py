@@ -1,0 +1,136 @@
+"""The staged rows that only PostgreSQL can find wanting: those that break a check, or repeat a key."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bookshop_ingest.contract.table import Column, Constraint
+from bookshop_ingest.postgres.identifiers import quote
+from bookshop_ingest.postgres.stage import ROW, Stage, as_one_value, empty_table, names_of
+
+
+@dataclass(frozen=True)
+class Fault:
+    """:param earlier_row: the row with the same key and other values, if it breaks no check"""
+
+    row: int
+    checks: Sequence[Constraint]
+    earlier_row: int | None
+    identity: Sequence[str | None] | None
+
+
+def checks_of(stage: Stage) -> list[Constraint]:
+    """A row may lack a required column only if the table has that row already, which just SQL can tell."""
+    required = [column.name for column in stage.columns if column.is_required and column.name in stage.marks]
+    return [*stage.table.checks, *(Constraint(f"({quote(name)} IS NOT NULL)", [name]) for name in required)]
+
+
+def failing_rows(stage: Stage) -> str:
+    """A query for the rows that break checks, each with their positions among `checks_of`."""
+    broken = [f"not {_condition(check)}" for check in checks_of(stage)]
+    positions = ", ".join(f"case when {condition} then {position} end" for position, condition in enumerate(broken))
+    return (
+        f"select {ROW}, array_remove(array[{positions}], null) from ({_as_stored(stage)}) r where {' or '.join(broken)}"
+    )
+
+
+class Faults:
+    """Takes such rows out of a stage, and lists them."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        columns = f"{ROW} bigint primary key, broken integer[], earlier bigint, identity text[]"
+        self._list = empty_table(stage.connection, "faults", columns)
+
+    def remove_failed_checks(self) -> int:
+        stage = self._stage
+        if not checks_of(stage):
+            return 0
+        return stage.run(f"""
+            with faults ({ROW}, broken) as materialized ({failing_rows(stage)}),
+            removed as (
+                delete from {stage.name} s where {ROW} in (select {ROW} from faults)
+                returning {ROW}, {stage.identity} as identity
+            )
+            insert into {self._list} select {ROW}, broken, null, identity from faults join removed using ({ROW})
+        """).count
+
+    def remove_repeats(self, *, later_wins: bool) -> tuple[int, int]:
+        """Leave one row for each key. Returns how many went, and how many of those are faults."""
+        stage, key = self._stage, names_of(self._stage.key, "s")
+        key_and_version = names_of(dict.fromkeys(filter(None, [*stage.key, stage.version])), "s")
+        by_version = f"s.{quote(stage.version)} desc, " if stage.version else ""
+        differs = "false" if later_wins else "_bookshop_all is distinct from first_value(_bookshop_all) over rivals"
+        [(removed, faults)] = stage.run(f"""
+            with repeated as materialized (
+                select {key_and_version}, {ROW},
+                       row({as_one_value(stage.columns, "s")}, {stage.is_gone}) as _bookshop_all
+                from {stage.name} s
+                where ({key}) in (select {key} from {stage.name} s group by {key} having count(*) > 1)
+            ),
+            ranked as (
+                select {ROW}, first_value({ROW}) over rivals as earlier, {differs} as differs,
+                       row_number() over (partition by {key} order by {by_version}{ROW} {"desc" * later_wins}) as place
+                from repeated s window rivals as (partition by {key_and_version} order by {ROW})
+            ),
+            removed as (delete from {stage.name} where {ROW} in (select {ROW} from ranked where place > 1) returning 1),
+            faults as (insert into {self._list} select {ROW}, null, earlier from ranked where differs returning 1)
+            select (select count(*) from removed), (select count(*) from faults)
+        """).rows
+        return removed, faults
+
+    def between(self, first_row: int, last_row: int) -> list[Fault]:
+        checks = checks_of(self._stage)
+        found = self._stage.run(f"select * from {self._list} where {ROW} between {first_row} and {last_row} order by 1")
+        return [
+            Fault(row, [checks[n] for n in broken or ()], earlier, identity)
+            for row, broken, earlier, identity in found.rows
+        ]
+
+
+def fill_from_earlier_rows(stage: Stage) -> None:
+    """Give a record that lacks a field the value that the last record before it with the same key had."""
+    for column in (column for column in stage.columns if column.name in stage.marks):
+        name, mark = quote(column.name), stage.marks[column.name]
+        stage.run(f"""
+            update {stage.name} s set {name} = latest.{name}, {mark} = false
+            from (
+                select distinct on (s.{ROW}) s.{ROW}, t.{name}
+                from {stage.name} s join {stage.name} t on {stage.same_key}
+                where s.{mark} and not t.{mark} and t.{ROW} between 0 and s.{ROW} order by s.{ROW}, t.{ROW} desc
+            ) as latest
+            where s.{ROW} = latest.{ROW}
+        """)
+
+
+def _as_stored(stage: Stage) -> str:
+    """Each staged row with the checked columns as the table would hold them."""
+    checked = {name for check in checks_of(stage) for name in check.columns}
+    columns = stage.table.columns.values()
+    derived = [column for column in columns if column.generated and _plain_default(column) and column.name in checked]
+    needed = [column for column in columns if column not in derived and (derived or column.name in checked)]
+    values = "".join(f", {_stored_value(stage, column)} as {quote(column.name)}" for column in needed)
+    generated = "".join(f", {column.default} as {quote(column.name)}" for column in derived)
+    # PostgreSQL drops the join when no value comes from it.
+    join = f"left join {stage.table.name} t on {stage.same_key}" if stage.key else ""
+    return f"select *{generated} from (select s.{ROW}{values} from {stage.name} s {join} where not {stage.is_gone}) r"
+
+
+def _stored_value(stage: Stage, column: Column) -> str:
+    default = None if column.generated else _plain_default(column)
+    value = f"({stage.stamp.get(column.name) or default or 'null'})::{column.type.sql}"
+    if stage.key:
+        value = f"case when t.{quote(stage.key[0])} is null then {value} else t.{quote(column.name)} end"
+    return stage.staged_or(column, value) if column in stage.columns else value
+
+
+def _plain_default(column: Column) -> str | None:
+    """A check must not use up a sequence. PostgreSQL checks such a column when it writes the row."""
+    return column.default if column.default and "nextval(" not in column.default else None
+
+
+def _condition(check: Constraint) -> str:
+    if check.of_domain:
+        return f"(select {check.condition} from (select r.{quote(check.columns[0])} as value) v)"
+    return f"({check.condition})"

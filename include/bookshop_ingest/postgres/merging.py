@@ -1,0 +1,225 @@
+"""Merging staged rows into a table with a key: finding those that differ, deciding who wins, and writing them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from psycopg import sql
+
+from bookshop_ingest.contract.table import DELETED_AT, LOAD_ID, Column
+from bookshop_ingest.postgres import writing
+from bookshop_ingest.postgres.children import Children
+from bookshop_ingest.postgres.identifiers import quote
+from bookshop_ingest.postgres.stage import ROW, Stage, as_json, assignments, differs, empty_table, id_array
+from bookshop_ingest.postgres.writing import Keeper, Written, summary_of
+
+# What becomes of a staged row that differs from the table: new, changed, gone, stale or in doubt.
+_CHANGE = "_bookshop_change"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Precedence:
+    """What decides between a staged row and a different one in the table. By default, the higher or equal version wins.
+
+    The conditions are SQL on the staged row `s`.
+
+    :param by_version: False if versions do not count
+    :param may_fall: whether the row may lower the stored version
+    :param unversioned: the columns about which the stored version says nothing, as what set it does not have them
+    :param overtaken: whether a newer delivery has had all of the row
+    :param partly_overtaken: for each condition, the only columns in which a newer delivery has had the row
+    :param perhaps_overtaken: whether a newer delivery has had parts of the row, and nothing tells which
+    :param newer_loads: loads whose keys are not known, and whose stored rows win
+    :param newer_may_have_confirmed: those may also have had stored rows that do not name them
+    :param newer_may_have_deleted: those may have deleted rows that the table lacks
+    :param deleted_between: a newer read has deleted all the rows that it lacked, from one version to another
+    :param adds_no_rows: it may neither insert rows nor delete any
+    """
+
+    by_version: bool = True
+    may_fall: str = "false"
+    unversioned: Collection[str] = ()
+    overtaken: str = "false"
+    partly_overtaken: Mapping[str, Collection[str]] = field(default_factory=dict)
+    perhaps_overtaken: str = "false"
+    newer_loads: Sequence[int] = ()
+    newer_may_have_confirmed: bool = False
+    newer_may_have_deleted: bool = False
+    deleted_between: Sequence[tuple[datetime | int | None, datetime | None]] = ()
+    adds_no_rows: bool = False
+
+
+class Merging:
+    """The statements of one merge. None is sent until a result is needed."""
+
+    def __init__(self, stage: Stage, children: Sequence[Children], precedence: Precedence, keep: Keeper | None) -> None:
+        self._stage, self._children, self._precedence, self._keep = stage, children, precedence, keep
+        self._version = quote(stage.version) if stage.version and precedence.by_version else None
+        self._differing = [child.differing(stage.name) for child in children]
+        more = f"{_CHANGE} text, _bookshop_before json, _bookshop_writer text"
+        self._changes = empty_table(stage.connection, "changes", f"like {stage.name}, {more}")
+        self._found = stage.run(f"""
+            with found as (insert into {self._changes} {self._changed_rows()} returning {_CHANGE})
+            select {_CHANGE}, count(*) from found group by 1
+        """)
+
+    @property
+    def found(self) -> Counter[str]:
+        """How many staged rows differ from the table, by what becomes of them."""
+        return Counter(dict(self._found.rows))
+
+    def write(self) -> tuple[Written, Written, Written | None]:
+        """Returns the rows inserted, updated and deleted."""
+        stage, keep = self._stage, self._keep
+        deleted = self._delete_gone() if stage.has_deletions else None
+        kept = f", _bookshop_before, _bookshop_writer, {as_json(stage.table, 't')} as after" if keep else ""
+        rows_to_keep = "select _bookshop_before, _bookshop_writer, after from updated"
+        # They are one statement, so that an updated row may refer to an inserted one.
+        statement = stage.run(f"""
+            with updated as ({self._updating()} returning t.ctid as place{kept}),
+            inserted as ({stage.inserting(f"{self._changes} s where {_CHANGE} = 'new'")} returning t.ctid as place)
+            {f", kept as ({keep(rows_to_keep, are_deleted=False)})" if keep else ""}
+            select * from ({summary_of("updated")}) as first, ({summary_of("inserted")}) as second
+        """)
+        for child, differing in zip(self._children, self._differing, strict=True):
+            if keep:
+                child.keep_all_of(self._rows("changed"), keep)
+            parents = f"{self._rows('changed')} and {ROW} in (table {differing})"
+            own_rows, of_new_parents = (
+                f"s.{ROW} in (select {ROW} from ({rows}) as parents)" for rows in (parents, self._rows("new"))
+            )
+            child.replace(parents, own_rows, of_new_parents)
+        return Written(statement, 3), Written(statement, 0), deleted
+
+    def has_lost_versions(self) -> bool:
+        """Whether a row that was just written has a higher version than it was given, as a trigger may set."""
+        stage, precedence = self._stage, self._precedence
+        if not (self._version and stage.table.has_triggers) or precedence.unversioned or precedence.partly_overtaken:
+            return False
+        return bool(
+            stage.run(f"""
+                select from {self._changes} s join {stage.table.name} t on {stage.same_key}
+                where {_CHANGE} in ('new', 'changed') and t.{self._version} is distinct from s.{self._version} limit 1
+            """).count
+        )
+
+    def count_changes_before(self, version: datetime | int) -> int:
+        older = f"{self._version} < {sql.quote(version)}"
+        return int(
+            self._stage.run(f"select count(*) from {self._changes} where {_CHANGE} <> 'stale' and {older}").rows[0][0]
+        )
+
+    def _rows(self, change: str) -> str:
+        return f"select * from {self._changes} where {_CHANGE} = '{change}'"
+
+    def _changed_rows(self) -> str:
+        stage = self._stage
+        is_new = f"t.{quote(stage.key[0])} is null"
+        differences = [
+            differs(column, self._updated(column), f"t.{quote(column.name)}") for column in stage.value_columns
+        ]
+        differences += [
+            is_new,
+            f"not {stage.is_live}",
+            *(f"d{n}.{ROW} is not null" for n in range(len(self._differing))),
+        ]
+        joins = [f"left join {name} d{n} on d{n}.{ROW} = s.{ROW}" for n, name in enumerate(self._differing)]
+        before = f"{as_json(stage.table, 't')}, t.xmin::text" if self._keep else "null, null"
+        wanted = " or ".join(differences)
+        if stage.has_deletions:
+            wanted = f"case when {stage.is_gone} then not {is_new} and {stage.is_live} else {wanted} end"
+        verdicts = " ".join(f"when {when} then '{then}'" for when, then in self._verdicts(is_new))
+        return f"""
+            select s.*, case {verdicts} end, {before}
+            from {stage.name} s left join {stage.table.name} t on {stage.same_key} {" ".join(joins)} where {wanted}
+        """
+
+    def _verdicts(self, is_new: str) -> list[tuple[str, str]]:
+        """The first condition that holds says what becomes of a row."""
+        stage, precedence, version = self._stage, self._precedence, self._version
+        in_newer = " or ".join([precedence.overtaken, precedence.perhaps_overtaken, *precedence.partly_overtaken])
+        is_absent = f"({is_new} or not {stage.is_live})"
+        verdicts = [(f"{is_absent} or {stage.is_gone}", "stale")] * precedence.adds_no_rows
+        for lowest, latest in precedence.deleted_between:
+            bounds = [
+                f"s.{version} {sign} {sql.quote(bound)}" for sign, bound in ((">=", lowest), ("<=", latest)) if bound
+            ]
+            verdicts.append((" and ".join([is_absent, *bounds * bool(version)]), "stale"))
+        # The table lacks the row though a newer delivery had it, so that delivery or a person has deleted it.
+        verdicts += [
+            (f"{is_new} and ({in_newer})", "stale"),
+            (is_new, "in doubt" if precedence.newer_may_have_deleted else "new"),
+        ]
+        if version:
+            verdicts += [
+                (f"s.{version} > t.{version} and {stage.is_gone}", "gone"),
+                (f"s.{version} > t.{version}", "changed"),
+            ]
+        verdicts.append((f"{precedence.overtaken} or (({in_newer}) and ({is_absent} or {stage.is_gone}))", "stale"))
+        if version:
+            has_newer_version = [flag for flag, names in precedence.partly_overtaken.items() if stage.version in names]
+            has_own_columns = " or ".join([str(bool(precedence.unversioned)), *has_newer_version])
+            is_older = f"s.{version} < t.{version} and not {precedence.may_fall}"
+            verdicts.append((f"{is_older} and ({stage.is_gone} or not ({has_own_columns}))", "stale"))
+        if precedence.newer_loads and stage.stamp:
+            verdicts.append((f"t.{LOAD_ID} = any({id_array(precedence.newer_loads)})", "stale"))
+        verdicts.append((f"{precedence.newer_may_have_confirmed} or {precedence.perhaps_overtaken}", "in doubt"))
+        return [*verdicts, (stage.is_gone, "gone"), ("true", "changed")]
+
+    def _updated(self, column: Column) -> str:
+        """The value that a column gets if its row is written."""
+        precedence, version = self._precedence, self._version
+        is_newer = f"(s.{version} > t.{version}) is true" if version else "false"
+        keeps_its_value = [
+            f"({flag} and not {precedence.overtaken} and not {is_newer})"
+            for flag, names in precedence.partly_overtaken.items()
+            if column.name in names
+        ]
+        if version and precedence.unversioned and column.name not in precedence.unversioned:
+            keeps_its_value.append(f"s.{version} < t.{version} and not {precedence.may_fall}")
+        merged = self._stage.merged(column)
+        if not keeps_its_value:
+            return merged
+        return f"(case when {' or '.join(keeps_its_value)} then t.{quote(column.name)} else {merged} end)"
+
+    def _updating(self) -> str:
+        stage = self._stage
+        values = {quote(column.name): self._updated(column) for column in stage.value_columns} | stage.stamp
+        values |= {DELETED_AT: "null"} if stage.table.marks_deletions else {}
+        # A row that has nothing but its key can still differ in its children.
+        values = values or {quote(stage.key[0]): f"t.{quote(stage.key[0])}"}
+        return f"""
+            update {stage.table.name} t set {assignments(values)} from {self._changes} s
+            where {stage.same_key} and {_CHANGE} = 'changed'
+        """
+
+    def _delete_gone(self) -> Written:
+        stage = self._stage
+        # A marked row takes the deletion's version, so that an older record cannot bring it back.
+        version = quote(stage.version or "")
+        marks = {version: f"coalesce(s.{version}, t.{version})"} if stage.version else {}
+        chosen = f"{stage.same_key} and {_CHANGE} = 'gone'"
+        return remove_rows(stage, self._children, chosen, self._keep, using=f"{self._changes} s", marks=marks)
+
+
+def remove_rows(
+    stage: Stage,
+    children: Sequence[Children],
+    condition: str,
+    keep: Keeper | None,
+    *,
+    using: str = "",
+    marks: Mapping[str, str] | None = None,
+) -> Written:
+    """Delete the rows `t` that the source no longer has, with their children, or mark them if the table does that."""
+    if stage.table.marks_deletions:
+        return writing.mark_deleted(stage, condition, keep, using, **marks or {})
+    parents = f"select t.* from {stage.table.name} t {f', {using}' * bool(using)} where {condition}"
+    for child in children:
+        if keep:
+            child.keep_all_of(parents, keep)
+        child.delete_all_of(parents)
+    return writing.delete(stage, stage.table, condition, keep, using)

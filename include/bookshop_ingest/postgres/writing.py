@@ -1,0 +1,96 @@
+"""Inserting and deleting a table's rows, and what every write reports and keeps for an undo."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from bookshop_ingest.contract.table import DELETED_AT, LOAD_ID, Table
+from bookshop_ingest.postgres.connection import Queued
+from bookshop_ingest.postgres.stage import Stage, as_json, assignments
+from bookshop_ingest.postgres.witnesses import identifying_columns, row_hash
+
+
+class Keeper(Protocol):
+    def __call__(self, rows: str, *, are_deleted: bool, child: str | None = None) -> str:
+        """The statement that keeps rows for an undo.
+
+        :param rows: a query for each row as it was, the transaction that had written it, and the row as it is now
+        """
+
+
+@dataclass(frozen=True)
+class Written:
+    """The result of a statement that selects `summary_of` its rows.
+
+    :param column: where that summary starts among the statement's results
+    """
+
+    statement: Queued
+    column: int = 0
+
+    @property
+    def rows(self) -> int:
+        return int(self.statement.rows[0][self.column])
+
+    @property
+    def places(self) -> Sequence[str]:
+        """Where the first and the last of the rows lie in the table, if they are still there."""
+        return self.statement.rows[0][self.column + 1] or ()
+
+    @property
+    def hashes(self) -> Sequence[int]:
+        """Those of the first and the last of the rows, if they were deleted."""
+        return self.statement.rows[0][self.column + 2] or ()
+
+
+def total(writes: Iterable[Written]) -> int:
+    return sum(each.rows for each in writes)
+
+
+def summary_of(written: str) -> str:
+    """A query that sums up a step of a statement, which returns a `place` for each row."""
+    return f"select count(*), array_remove(array[min(place)::text, max(place)::text], null), null from {written}"
+
+
+def write(stage: Stage, statement: str) -> Written:
+    return Written(stage.run(f"with written as ({statement} returning t.ctid as place) {summary_of('written')}"))
+
+
+def can_be_undone(table: Table) -> bool:
+    return LOAD_ID in table.columns
+
+
+def delete(stage: Stage, table: Table, condition: str, keep: Keeper | None, using: str = "") -> Written:
+    """Delete the rows `t` of a table for which the condition holds."""
+    kept = f", {as_json(table, 't')} as before, t.xmin::text as writer" if keep else ""
+    keeping = f", kept as ({keep('select before, writer, null::json from deleted', are_deleted=True)})" if keep else ""
+    return Written(
+        stage.run(f"""
+            with deleted as (
+                delete from {table.name} t {f"using {using}" * bool(using)} where {condition}
+                returning {row_hash(identifying_columns(table))} as hash{kept}
+            ){keeping}
+            select count(*), null, array_remove(array[min(hash), max(hash)], null) from deleted
+        """)
+    )
+
+
+def mark_deleted(stage: Stage, condition: str, keep: Keeper | None, using: str = "", **more: str) -> Written:
+    """Set `_deleted_at` on the rows `t` for which the condition holds, and any more values."""
+    table, marks = stage.table, {DELETED_AT: "now()", **stage.stamp, **more}
+    kept = (
+        f", {as_json(table, 'was')} as before, was.xmin::text as writer, {as_json(table, 't')} as after" if keep else ""
+    )
+    keeping = f", kept as ({keep('select before, writer, after from marked', are_deleted=False)})" if keep else ""
+    return Written(
+        stage.run(f"""
+            with marked as (
+                update {table.name} t set {assignments(marks)} from {table.name} was {f", {using}" * bool(using)}
+                where (was.tableoid, was.ctid) = (t.tableoid, t.ctid) and {condition} and {stage.is_live}
+                returning t.ctid as place{kept}
+            ){keeping}
+            {summary_of("marked")}
+        """)
+    )

@@ -1,0 +1,88 @@
+"""Planning is a function of a listing, a history and the options, and needs no database."""
+
+from datetime import UTC, date, datetime, timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bookshop_ingest.cells.contents import Content, Part
+from bookshop_ingest.common.options import Options
+from bookshop_ingest.history.facts import Delivery, Due, History, Holding, Listing, Offer
+from bookshop_ingest.history.names import date_in
+from bookshop_ingest.history.planning import plan
+
+NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
+
+
+def offers(*names):
+    """In the order of their upload."""
+    return [Offer(name, f"etag of {name}", NOON + timedelta(minutes=minute)) for minute, name in enumerate(names)]
+
+
+def history_of(name, **facts):
+    content = Content([Part("", "rows")])
+    facts = {"load_ids": [1], "was_loaded": True, "digest": content.digest} | facts
+    delivery = Delivery(delivery_id=1, name=name, arrived_at=NOON - timedelta(days=1), **facts)
+    return History({1: delivery}, [Holding(name, "", f"etag of {name}", 1)]), content
+
+
+def actions(listing, history=None, **options):
+    return [(step.action.name, step.name) for step in plan(listing, history or History(), Options(**options)).steps]
+
+
+@pytest.mark.parametrize(
+    ("name", "day"),
+    [
+        ("prices_2026-02-03.csv", date(2026, 2, 3)),
+        ("2026-02-01/prices_20260203.csv", date(2026, 2, 3)),
+        ("from_2026-02-01_to_2026-02-03.csv", date(2026, 2, 3)),
+        ("2026/02/03/prices.csv", date(2026, 2, 3)),
+        ("year=2026/month=2/day=3/part-0.parquet", date(2026, 2, 3)),
+        ("prices_03-02-2026.csv", None),
+        ("prices_2026-02.csv", None),
+        ("prices_2026-02-30.csv", None),
+        ("9780306406157.csv", None),
+    ],
+)
+def test_the_date_in_a_name(name, day):
+    assert date_in(name) == day
+
+
+@given(st.permutations([f"prices_2026-02-{day:02d}.csv" for day in range(1, 6)]))
+def test_dated_files_load_by_date_however_they_were_uploaded(names):
+    assert actions(Listing(offers(*names))) == [("LOAD", name) for name in sorted(names)]
+    assert actions(Listing(offers(*names)), order_by="arrival") == [("LOAD", name) for name in names]
+
+
+def test_a_file_with_no_date_takes_the_latest_so_far():
+    listing = Listing(offers("2026-02-02.csv", "fix.csv", "2026-02-01.csv", "2026-02-03.csv"))
+    assert [name for _, name in actions(listing)] == ["2026-02-01.csv", "2026-02-02.csv", "fix.csv", "2026-02-03.csv"]
+
+
+def test_only_the_newest_snapshot_loads():
+    assert actions(Listing(offers("1.csv", "2.csv")), snapshot=True) == [("LOAD", "2.csv"), ("SKIP", "1.csv")]
+
+
+@pytest.mark.parametrize(
+    ("facts", "options", "action"),
+    [
+        ({}, {}, "SKIP"),
+        ({}, {"reload": True}, "LOAD"),
+        ({"load_ids": []}, {}, "LOAD"),
+        ({"is_set_aside": True}, {"reload": True}, "SKIP"),
+    ],
+)
+def test_a_known_file(facts, options, action):
+    assert actions(Listing(offers("a.csv")), history_of("a.csv", **facts)[0], **options) == [(action, "a.csv")]
+
+
+@pytest.mark.parametrize(("vacated", "action"), [({"a.csv"}, "SKIP"), (set(), "LOAD")])
+def test_known_content_has_moved_only_if_it_has_left_its_old_name(vacated, action):
+    history, content = history_of("a.csv")
+    listing = Listing(offers("archive/a.csv"), {"archive/a.csv": content}, vacated)
+    assert actions(listing, history) == [(action, "archive/a.csv")]
+
+
+def test_a_lost_delivery_that_is_not_listed_is_refused():
+    assert actions(Listing([]), history_of("a.csv", load_ids=[], due=Due.LOST)[0]) == [("REFUSE", "a.csv")]
