@@ -13,7 +13,7 @@ import pytest
 
 from bookshop_local.project import Project
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.nights")
 
 PROJECT = Project.find()
 # `astro dev pytest` runs in Astronomer's image, which has no services and none of the test tools.

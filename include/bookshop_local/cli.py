@@ -171,7 +171,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     load.add_argument(
         "--replace-by",
-        type=lambda text: text.split(","),
+        type=lambda text: [name.strip() for name in text.split(",")],
         metavar="COLUMN,…",
         help="replace the stored rows that have the file's values in these columns, such as its day",
     )

@@ -7,6 +7,7 @@ from itertools import count
 import numpy as np
 
 from tests.benchmarks import data
+from tests.benchmarks.apis import LINES
 from tests.benchmarks.bench import TABLE, Result
 from tests.benchmarks.contest import COLUMNS, Contender, contest, fresh_load
 from tests.support.files import as_json_lines, as_parquet
@@ -68,6 +69,51 @@ def small_files(bench):
         changing = {"Bookshop, updates": contenders["Bookshop"]}
         result.figures |= contest(bench, "", changing, before={"key": "small/"}, key="updates/").figures
     return result.judge_against(["A plain loop"], at_least=2)
+
+
+def awkward_files(bench):
+    """The plain loop could load none of these, so it is timed on the clean ones."""
+    for number in range(300):
+        orders = data.orders(50, first=50 * number)
+        content, rows = data.as_csv(orders), orders.to_pydict()
+        lines = [[{"sku": f"{isbn}-{line}", "quantity": 1} for line in range(3)] for isbn in rows["isbn"]]
+        records = [[*COLUMNS, "lines"], *zip(*rows.values(), lines, strict=True)]
+        bench.put(f"clean/{number:03d}.csv", content)
+        bench.put(f"rejects/{number:03d}.csv", content + f"BAD-{number},no number,,,,,,,,\n".encode())
+        bench.put(f"late/old/2025-01-01_{number:03d}.csv", content)
+        bench.put(f"children/{number:03d}.jsonl", as_json_lines(records))
+    bench.put("late/new/2025-01-02.csv", data.as_csv(data.orders(7_500)))
+    (lines_file := bench.stack.folder / "lines.sql").write_text(LINES)
+
+    def after(first_key, key, **options):
+        bench.new_table(data.ORDERS)
+        bench.run("bookshop", "file", key=first_key)
+        bench.settle()
+        return bench.run("bookshop", "file", key=key, **options)
+
+    def loop():
+        bench.new_table(data.ORDERS)
+        return bench.run("copy", "loop", key="clean/")
+
+    entries = {
+        "A reject in each": partial(fresh_load, bench, "rejects/", 15_000, max_rejected=1),
+        "Late": partial(after, "late/new/", "late/"),
+        "Reloaded": partial(after, "clean/", "clean/", reload=True),
+        "With children": partial(fresh_load, bench, "children/", 15_000, children={"lines": str(lines_file)}),
+    }
+    with bench.at_a_distance():
+        result = Result(f"300 awkward files, with {DISTANCE}", bench.in_turn(entries | {"The plain loop": loop}))
+    for name in entries:
+        result.judge(f"times as fast as the loop: {name.lower()}", result.ratio("The plain loop", name), at_least=2)
+    return result
+
+
+def periods(bench):
+    bench.put("periods/orders.csv", data.as_csv(data.orders(MILLION)))
+    load = partial(fresh_load, bench, "periods/", MILLION, columns=data.ORDERS.replace(" primary key", ""))
+    entries = {"With replace_by": partial(load, replace_by="order_date"), "Appended": load}
+    result = Result("1M rows into a table with no key", bench.in_turn(entries))
+    return result.judge("times as long with replace_by", result.ratio(*entries), at_most=1.5)
 
 
 def many_files(bench):

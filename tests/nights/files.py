@@ -6,6 +6,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
+from functools import partial
 
 from hypothesis import strategies as st
 from hypothesis.stateful import precondition, rule
@@ -56,13 +57,15 @@ class Store:
 class FileNights(Nights):
     """
     :param kind: merge, snapshot, replace_by or append
+    :param has_key: the table has one, though its kind needs none
     :param feeds: for each feed's folder, the columns that it fills beside the key
     """
 
-    def __init__(self, db, tally, kind, *, has_load_id=True, feeds=None):
+    def __init__(self, db, tally, kind, *, has_load_id=True, has_key=False, feeds=None):
         self.kind, self.has_load_id, self.feeds = kind, has_load_id, feeds or {"a/": ["value"]}
         self.is_keyed = kind in ("merge", "snapshot")
-        columns = f"id integer {'primary key' * self.is_keyed}, value integer, stock integer, version integer, day date"
+        self.has_key, key = has_key, "primary key" * (self.is_keyed or has_key)
+        columns = f"id integer {key}, value integer, stock integer, version integer, day date"
         super().__init__(db, tally, columns + ", _load_id bigint" * has_load_id)
         self.options = {"max_rejected": 99, "max_deleted": 1} | {
             "merge": {"version_column": "version"},
@@ -100,7 +103,7 @@ class FileNights(Nights):
             ordered, are_snapshots = model.in_order(self.taken, self.seen), self.kind == "snapshot"
             rows = model.merged(ordered, self.fits, self.edits, are_snapshots=are_snapshots, left_out=self.out)
         else:
-            apply = model.appended if self.kind == "append" else model.replaced_by_day
+            apply = model.appended if self.kind == "append" else partial(model.replaced_by_day, has_key=self.has_key)
             rows = apply(self.standing(self.taken), self.fits)
             rows = [row for row in rows if not any(row is edit.row for edit in self.edits)]
         expected = sorted((row["id"], row.get("value"), row.get("stock")) for row in rows)
@@ -119,6 +122,9 @@ class FileNights(Nights):
         if "has lost the rows" in str(refusal):
             delivery = self.delivery_of(refusal.load_id)
             assert delivery not in self.store.deliveries.values(), refusal
+            # With no _load_id its rows may be there after all, so only having it again gives a sure table.
+            if not self.has_load_id and self.kind == "replace_by":
+                return self.put(f"a/found{next(self.numbers)}/{key.rpartition('/')[2]}", delivery)
             self.out.add(delivery)
             return self.db.accept(refusal.load_id, skip=True)
         # These guards cannot know that the partner has meant what it sent.
@@ -214,8 +220,8 @@ class FileNights(Nights):
     @rule(values=VALUES, bad=KEYS, day=DAYS)
     def send_a_bad_row(self, values, bad, day):
         self.send_and_run(0, values | {bad: self.limit}, day)
-        # A snapshot's reject keeps the value of the last snapshot that loaded, which the model does not follow.
-        if self.kind == "snapshot":
+        # Where a file replaces rows by their key, a reject keeps the value before it, which the model does not follow.
+        if self.kind == "snapshot" or self.has_key:
             self.widen()
 
     @rule()

@@ -47,9 +47,14 @@ def appended(deliveries, fits):
     return [row for delivery in deliveries if delivery not in corrected for row in delivery.rows if fits(row)]
 
 
-def replaced_by_day(deliveries, fits):
-    days = {row["day"]: delivery for delivery in deliveries for row in delivery.rows}
-    return [row for day, delivery in days.items() for row in delivery.rows if row["day"] == day and fits(row)]
+def replaced_by_day(deliveries, fits, *, has_key=False):
+    table = []
+    for delivery in deliveries:
+        days = {row["day"] for row in delivery.rows}
+        rejected = {row["id"] for row in delivery.rows if has_key and not fits(row)}
+        table = [row for row in table if row["day"] not in days or row["id"] in rejected]
+        table += filter(fits, delivery.rows)
+    return table
 
 
 def merged(deliveries, fits, edits=(), *, are_snapshots=False, left_out=()):

@@ -21,6 +21,7 @@ KINDS = {
         for kind in ("merge", "snapshot", "replace_by", "append")
         for has_load_id in (True, False)
     },
+    "replace_by, keyed": partial(FileNights, kind="replace_by", has_key=True),
     "versions": partial(FileNights, kind="merge", feeds={"a/": ["value", "version"]}),
     "two feeds, own columns": partial(FileNights, kind="merge", feeds={"a/": ["value"], "b/": ["stock"]}),
     "two feeds, same columns": partial(FileNights, kind="merge", feeds={"a/": ["value"], "b/": ["value"]}),

@@ -20,7 +20,7 @@ def test_the_repair_form_shows_what_it_would_do_and_then_undoes_a_load(airflow, 
     [load_id] = warehouse.load_records([{"id": 1}], "repaired").load_ids
     for form, rows in (({}, 1), ({"apply": True}, 0)):
         run = airflow.finish(airflow.trigger("bookshop_repair", load_id=load_id, **form))
-        assert f"before load {load_id}" in airflow.xcom(run, "repair")
+        assert f"Undoing load {load_id}" in airflow.xcom(run, "repair")
         assert warehouse.one("select count(*) from repaired") == rows
 
 

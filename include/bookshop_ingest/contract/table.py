@@ -32,6 +32,7 @@ class Column:
     :param constant: the default as text, if it is the same for every row and a value that a source could give
     :param fills_itself: an insert may leave the column out and still get a value
     :param generated: no source may supply it
+    :param is_identity: if it is generated too, a row that is put back can still keep its value
     :param loose_collation: its collation, if that takes different texts for equal, as one that ignores case does
     """
 
@@ -42,6 +43,7 @@ class Column:
     constant: str | None
     fills_itself: bool
     generated: bool
+    is_identity: bool = False
     loose_collation: str | None = None
 
     def __hash__(self) -> int:

@@ -82,7 +82,7 @@ class Identifier:
             return Match(offer, self._history.deliveries[own.delivery_id])
         held = self._held_before(offer)
         if (delivery := held or self._moved_to(offer)) and delivery.delivery_id:
-            is_copy = bool(held and own and own.is_copy)
+            is_copy = bool(held and own and (own.is_copy or self._was_a_copy_before(own, delivery)))
             return Match(
                 offer, delivery, Holding(offer.name, self._selector, offer.etag, delivery.delivery_id, is_copy)
             )
@@ -98,6 +98,9 @@ class Identifier:
             arrived_at = max(offer.modified, self._history.deliveries[own.delivery_id].arrived_at)
             new = replace(new, arrived_at=arrived_at, follows=own.delivery_id, follows_a_copy=own.is_copy)
         return Match(offer, new, is_half_moved=self._is_half_moved(offer))
+
+    def _was_a_copy_before(self, own: Holding, delivery: Delivery) -> bool:
+        return own.delivery_id != delivery.delivery_id and self._history.deliveries[own.delivery_id].follows_a_copy
 
     def _own_holding(self, name: str) -> Holding | None:
         return self._holdings.get(name, {}).get(self._selector)
@@ -126,10 +129,16 @@ class Identifier:
     def _held_before(self, offer: Offer) -> Delivery | None:
         """The delivery that the name last held, if it was only packed afresh or read with another choice of sheets."""
         own, content = self._own_holding(offer.name), self._listing.contents.get(offer.name)
+        # A wrong file that never loaded may have been replaced by the one before it.
+        before = own and self._history.deliveries[own.delivery_id]
+        while before and not before.was_loaded and not self._has_content_of(offer, before):
+            before = self._history.deliveries.get(before.follows or 0)
+        if before and self._has_content_of(offer, before):
+            return before
         part_names = [part.name for part in content.parts] if content else None
-        for holding in [own] if own else self._holdings.get(offer.name, {}).values():
+        for holding in () if own else self._holdings.get(offer.name, {}).values():
             delivery = self._history.deliveries[holding.delivery_id]
-            has_same_parts = own or delivery.selector is None or [part.name for part in delivery.parts] == part_names
+            has_same_parts = delivery.selector is None or [part.name for part in delivery.parts] == part_names
             if has_same_parts and self._has_content_of(offer, delivery):
                 return delivery
         return None

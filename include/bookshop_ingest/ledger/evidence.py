@@ -63,14 +63,15 @@ class Evidence:
     table_id: int
 
     def state(self) -> TableState:
-        [(*columns, present, absent)] = self.connection.queue(f"""
+        [row] = self.connection.queue(f"""
             select {fingerprint_of(str(self.table.oid))}, not exists (select from {self.table.name}),
                    {self._sign_holds},
                    ledger = {THIS_LEDGER}, sign_writers, revision, reset_at, unknown_before, last_load_id, foreign_ids,
                    present, absent
             from bookshop_meta.tables as known where table_id = {self.table_id}
         """).rows
-        return TableState(*columns, present and Witness(**present), absent and Witness(**absent))  # type: ignore[call-arg]
+        columns = [*row[:-2], *(witness and Witness(**witness) for witness in row[-2:])]
+        return TableState(*columns)
 
     def touch(self) -> Queued:
         return touch(self.connection, self.table_id)
@@ -152,7 +153,7 @@ class Evidence:
     def _take_newest(self, condition: str) -> None:
         hashed = [] if LOAD_ID in self.table.columns else identifying_columns(self.table)
         is_wanted = f"(select {condition} from bookshop_meta.tables as known where table_id = {self.table_id})"
-        self._take(self._newest(hashed, is_wanted), hashed, not self.table.key, is_wanted)
+        self._take(self._newest(hashed, is_wanted), hashed, False, is_wanted)
 
     def _take(self, rows: str, hashed: Sequence[Column], is_conclusive: bool, condition: str) -> None:
         witness = as_literal(Witness([column.name for column in hashed], (), is_conclusive))

@@ -68,7 +68,12 @@ def of_load(
             f"{table.name} had a column {gone[0]} at load {load_id}, whose values an undo would lose; "
             "give it that name back for the undo, or send a corrected file"
         )
-    columns = [table.columns[name] for name in names if not table.columns[name].generated]
+    is_inserted = are_deleted and not child
+    columns = [
+        each
+        for each in map(table.columns.__getitem__, names)
+        if not each.generated or (is_inserted and each.is_identity)
+    ]
     return KeptRows(query(table, id_array([load_id]), side=side, are_deleted=are_deleted, child=child), columns)
 
 

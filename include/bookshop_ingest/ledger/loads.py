@@ -259,8 +259,7 @@ def void(connection: Connection, table_id: int, load_ids: Collection[int] | None
         with voided as (
             update bookshop_meta.live_loads set voided = true, undone_by = {undone_by or "null"}
             where table_id = {table_id} and {chosen} returning load_id
-        ),
-        traces as (delete from bookshop_meta.traces where table_id = {table_id} and load_id in (table voided))
+        )
         update bookshop_meta.rejects set closed_by = null
         where closed_by in (table voided) and load_id not in (table voided) and load_id = any(array(
             select load_id from bookshop_meta.live_loads where table_id = {table_id} and has_rejects

@@ -47,9 +47,11 @@ def _set_aside(connection: Connection, shown: Shown) -> str:
         return f"The open rejects of {shown.source} are given up"
     if shown.outcome != "refused" or not shown.delivery_id:
         raise Refusal(f"Load {shown.load_id} of {shown.source} is no refused file, and has no open rejects to give up")
-    _refuse_if_loaded_since(shown)
     deliveries = Deliveries(connection, shown.table_id)
-    if deliveries.history("").deliveries[shown.delivery_id].load_ids:
+    delivery = deliveries.history("").deliveries[shown.delivery_id]
+    if not delivery.due:
+        _refuse_if_loaded_since(shown)
+    if delivery.load_ids:
         deliveries.set_due([shown.delivery_id], None)
         return f"The next run goes on without loading {shown.source} again"
     decisions.decide(connection, [shown.load_id], Verdict.SET_ASIDE)

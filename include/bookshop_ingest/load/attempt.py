@@ -290,7 +290,8 @@ class Load(ExitStack):
     def record_failure(self, connection: Connection, load_id: int, error: LoadError, origin: Origin) -> None:
         if not isinstance(error, Refusal):
             self.rejects.clear()  # The retry will find them again.
-        error.name_load(load_id)
+        if not self.run.destination.is_dry_run:  # Its id is rolled back, so no one could answer by it.
+            error.name_load(load_id)
         receipt, place = self._receipt(load_id, Changes()), self.run.place(self._started_at)
         outcome = replace(Outcome.of(error), reject_causes=self.rejects.summary())
         if self.checker and receipt.rejected:

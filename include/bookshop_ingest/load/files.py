@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property, partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from bookshop_ingest.history.repeats import Verdict
 from bookshop_ingest.history.resends import LoadedPart, LoadedParts, RowSummary
 from bookshop_ingest.ledger import decisions, kept_rows, loads, rejects
 from bookshop_ingest.ledger.deliveries import Deliveries
-from bookshop_ingest.ledger.loads import Origin
+from bookshop_ingest.ledger.loads import Origin, PastLoad
 from bookshop_ingest.load import order
 from bookshop_ingest.load.attempt import Load
 from bookshop_ingest.load.guards import Guards
@@ -117,7 +117,27 @@ class PlanRunner:
                 self.connection, self.run.table, self.run.table_id, ranks, plan.period
             )
         own = self._ranked[is_mending].above(step.rank)
+        if step.mends is Due.UNDO:
+            return replace(own, undone=self._freed_by_undos(step, plan))
         return replace(own, keeps_versions=self.keeps_versions) if plan.version and self.run.options.reload else own
+
+    def _freed_by_undos(self, step: Step, plan: Plan) -> Trace | None:
+        """The keys or the periods in which a file gave way only to loads that have been undone since."""
+        newer = {each.delivery_id for each in self.plan.order[step.rank + 1 :] if each.delivery_id}
+        rivals, last = [each for each in self._past if each.delivery_id in newer], step.delivery.load_ids[-1]
+        undone = [each.load_id for each in rivals if each.load_id < last < (each.undone_by or 0)]
+        subject = (
+            order.period_subject(self.run.table, plan.period) if plan.period else order.key_subject(self.run.table)
+        )
+        if not (undone and subject):
+            return None
+        standing = [each.load_id for each in rivals if not each.voided]
+        return order.only_in(self.connection, self.run.table_id, subject, undone, standing)
+
+    @cached_property
+    def _past(self) -> list[PastLoad]:
+        """The table's loads from before this plan."""
+        return loads.past(self.connection, self.run.table_id)
 
     def _ranks(self, is_mending: bool) -> dict[int, int]:
         """The loads that a step may have to give way to. One that mends is followed by the others that do."""
@@ -135,16 +155,15 @@ class PlanRunner:
         since = min((each.load_ids[0] for each in mending), default=float("inf"))
         return {
             each.load_id: newer.get(each.delivery_id, NEWEST)
-            for each in loads.past(self.connection, self.run.table_id)
+            for each in self._past
             if not each.voided and (each.delivery_id in newer or (not each.delivery_id and each.load_id > since))
         }
 
     @cached_property
     def keeps_versions(self) -> Trace | None:
         """A reload may lower a version that only its own files can have set, and only before it has been there."""
-        past = loads.past(self.connection, self.run.table_id)
         reloading = {step.delivery.delivery_id for step in self._loading if step.delivery.delivery_id}
-        others = [each.load_id for each in past if not each.voided and each.delivery_id not in reloading]
+        others = [each.load_id for each in self._past if not each.voided and each.delivery_id not in reloading]
         return order.keys_of(self.connection, self.run.table, self.run.table_id, others)
 
     def note_loaded(self, delivery: Delivery, load: Load, changes: Changes) -> None:
@@ -231,15 +250,25 @@ class _FileLoad:
         if not (plan.key or plan.period):
             return self._append(plan)
         undone_rows = partial(kept_rows.changed_by_undos, run.table, run.table_id)
-        has_known_name = any(each.was_loaded for each in (step.delivery, *step.earlier_versions))
-        mode: Callable[..., Mode] = partial(ReplacePeriods, has_known_name=has_known_name) if plan.period else Merge
+        mode: Callable[..., Mode] = self._replace_periods if plan.period else Merge
         return mode(
             order=self.runner.order_of(step, plan),
             rejecters=() if step.mends else run.rejecters,
             columns_of_others=run.columns_of_others,
             only_among=undone_rows(step.delivery.load_ids[-1]) if step.mends is Due.UNDO else None,
+            own_writers=loads.writers_of_table(run.table_id),
             only_children=step.mends is Due.CHILDREN,
             is_late_for_its_date=step.is_late_for_its_date and not step.delivery.was_loaded,
+        )
+
+    def _replace_periods(self, **as_a_merge: Any) -> ReplacePeriods:
+        delivery = self.step.delivery
+        own = loads.of_deliveries(self._connection, [self.delivery_id]) if delivery.load_ids else []
+        return ReplacePeriods(
+            has_replaced_before=delivery.was_loaded and (not own or any(each.replace_by for each in own)),
+            own_loads=[each.load_id for each in own],
+            loads_of_its_name=[load_id for each in self.step.earlier_versions for load_id in each.load_ids],
+            **as_a_merge,
         )
 
     def _snapshot(self, plan: Plan) -> Snapshot:

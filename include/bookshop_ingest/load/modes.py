@@ -15,7 +15,7 @@ from bookshop_ingest.history.planning import BY_ARRIVAL
 from bookshop_ingest.ledger import rejects
 from bookshop_ingest.ledger.loads import ModeName
 from bookshop_ingest.ledger.rejects import Rejecter
-from bookshop_ingest.load.order import Order
+from bookshop_ingest.load.order import HAD_GIVEN_WAY, Order
 from bookshop_ingest.load.writer import Writer
 from bookshop_ingest.postgres import comparing, writing
 from bookshop_ingest.postgres.merging import Merging, Precedence
@@ -179,6 +179,7 @@ class Merge(Mode):
 
     :param columns_of_others: for each of the table's other feeds, the columns that it has filled
     :param only_among: if it mends what an undo has changed, a query for those rows
+    :param own_writers: then, a query for the transactions of the table's loads
     :param only_children: it mends a child table, and leaves the values of the parents alone
     :param updates_are_in_doubt: it may add rows, but any stored row may be newer than its own
     :param is_late_for_its_date: it would be the newest by upload time alone
@@ -187,13 +188,18 @@ class Merge(Mode):
     name: ClassVar[ModeName] = ModeName.MERGE
     columns_of_others: Sequence[Collection[str]] = ()
     only_among: str | None = None
+    own_writers: str = ""
     only_children: bool = False
     updates_are_in_doubt: bool = False
     is_late_for_its_date: bool = False
 
+    @property
+    def is_mending(self) -> bool:
+        return bool(self.only_among or self.only_children)
+
     def can_copy_directly(self, writer: Writer, *, is_empty: bool) -> bool:
-        is_alone = not (self.order.traces or self.order.untraced or self.order.full_reads or self.rejecters)
-        return is_empty and is_alone and not (self.only_among or self.only_children)
+        is_alone = not (self.order.has_newer or self.rejecters)
+        return is_empty and is_alone and not self.is_mending
 
     def write(self, writer: Writer, batches: Iterable[Batch]) -> Changes | NoLoad:
         return self.merge(writer, writer.stage(batches, self.order))[0]
@@ -201,7 +207,7 @@ class Merge(Mode):
     def merge(self, writer: Writer, stage: Stage) -> tuple[Changes, Merging]:
         superseded = writer.remove_faults(stage)
         if self.only_among:
-            stage.remove(f"not {self.is_to_be_mended(stage.key, 's')}")
+            stage.remove(f"not ({self.is_to_be_mended(stage.key, 's')} or {self.had_given_way(stage)})")
         precedence = self.precedence(writer, stage)
         if self.only_children:
             stage = replace(stage, columns=[each for each in stage.columns if each.name in (*stage.key, stage.version)])
@@ -240,6 +246,13 @@ class Merge(Mode):
 
     def is_to_be_mended(self, names: Sequence[str], alias: str) -> str:
         return f"({names_of(names, alias)}) in (select {names_of(names, 'undone')} from ({self.only_among}) as undone)"
+
+    def had_given_way(self, stage: Stage) -> str:
+        """Whether the staged row lost to a load that is now undone, which may only have confirmed the stored one."""
+        if not self.order.undone or stage.period:
+            return f"s.{HAD_GIVEN_WAY}" if self.order.undone else "false"
+        not_by_hand = f"{stage.table.name} t where {stage.same_key} and t.xmin::text in ({self.own_writers})"
+        return f"s.{HAD_GIVEN_WAY} and exists (select from {not_by_hand})"
 
     def precedence(self, writer: Writer, stage: Stage) -> Precedence:
         own = frozenset([*writer.column_names, *writer.children]) - set(stage.key)

@@ -24,17 +24,21 @@ from bookshop_ingest.postgres.merging import Precedence
 Hashes = NDArray[np.int64]
 
 NEWEST = 2**31 - 1
+_OF_PERIODS = "period: "
+# The stage's flag for the rows that had given way to a load which has since been undone.
+HAD_GIVEN_WAY = "_bookshop_had_given_way"
 # Beside its columns, a load records each field of `_extra` that it had under a name that starts like this.
 EXTRA_FIELD = f"{EXTRA}."
 
 
 def key_subject(table: Table) -> str | None:
-    return subject_of([table.columns[name] for name in table.key])
+    subject = subject_of([table.columns[name] for name in table.key])
+    return subject and f"key: {subject}"
 
 
 def period_subject(table: Table, period: Sequence[str]) -> str | None:
     subject = subject_of([table.columns[name] for name in period])
-    return subject and f"period {subject}"
+    return subject and f"{_OF_PERIODS}{subject}"
 
 
 class Trace:
@@ -75,36 +79,45 @@ class Order:
     """Where one load stands among the table's others. By default, it is the newest.
 
     :param traces: by the names of the stage's flags for them
-    :param untraced: the newer loads whose traces are not kept
+    :param untraced: the newer loads whose keys are not known
+    :param without_periods: those whose periods are not known
     :param full_reads: the newer reads of an API that have deleted what they lacked
     :param ranks: for each of the other loads, by id, the rank of its delivery
     :param keeps_versions: in a reload, the keys whose versions may not fall
+    :param undone: in a load that mends after an undo, what only the newer loads that are now undone had
     """
 
     rank: int = -1
     traces: Mapping[str, Trace] = field(default_factory=dict)
     untraced: Sequence[PastLoad] = ()
+    without_periods: Sequence[PastLoad] = ()
     full_reads: Sequence[PastLoad] = ()
     ranks: Mapping[int, int] = field(default_factory=dict)
     keeps_versions: Trace | None = None
+    undone: Trace | None = None
 
     @property
     def flags(self) -> dict[str, Trace]:
-        return {**self.traces, **({"_bookshop_keeps_version": self.keeps_versions} if self.keeps_versions else {})}
+        others = {"_bookshop_keeps_version": self.keeps_versions, HAD_GIVEN_WAY: self.undone}
+        return {**self.traces, **{flag: trace for flag, trace in others.items() if trace}}
+
+    @property
+    def has_newer(self) -> bool:
+        return bool(self.traces or self.untraced or self.full_reads)
 
     def is_newer(self, load_id: int) -> bool:
         return self.ranks.get(load_id, -1) > self.rank
 
     def in_newer_period(self) -> str:
         """SQL for whether a newer delivery has replaced the staged row's period."""
-        return _any_of(flag for flag, trace in self.traces.items() if trace.subject.startswith("period"))
+        return _any_of(flag for flag, trace in self.traces.items() if trace.subject.startswith(_OF_PERIODS))
 
     def precedence(self, own: frozenset[str], *, has_load_id: bool, child_tables: Collection[str]) -> Precedence:
         """:param own: what the load has a say in, beside the key"""
         covering, unclear, partial = [], [], {}
         for flag, trace in self.traces.items():
             shared = own & trace.names
-            if trace.subject.startswith("period"):
+            if trace.subject.startswith(_OF_PERIODS):
                 continue
             if own <= trace.names and not trace.is_partial:
                 covering.append(flag)
@@ -156,11 +169,14 @@ class RankedLoads:
         for load_id, subject, hashes in traces.read(connection, table_id, ranks) if ranks else ():
             if subject in subjects:
                 groups[subject, past[load_id].names, past[load_id].is_partial].append((ranks[load_id], hashes))
-                traced.add(load_id)
+                traced.add((load_id, subject))
         self.traces = [Trace(subject, names, is_partial=is_partial) for subject, names, is_partial in groups]
         for trace, ranked in zip(self.traces, groups.values(), strict=True):
             trace.add(ranked)
-        self.untraced = [each for each in past.values() if each.load_id not in traced and each.read > each.rejected]
+        with_rows = [each for each in past.values() if each.read > each.rejected]
+        self._untraced, self._without_periods = (
+            [each for each in with_rows if (each.load_id, subject) not in traced] for subject in subjects
+        )
         self._full_reads = [each for each in past.values() if each.mode == ModeName.SNAPSHOT and not each.delivery_id]
 
     def above(self, rank: int) -> Order:
@@ -168,7 +184,8 @@ class RankedLoads:
         return Order(
             rank=rank,
             traces={f"_bookshop_newer_{number}": trace for number, trace in enumerate(newer)},
-            untraced=[each for each in self.untraced if self._ranks[each.load_id] > rank],
+            untraced=[each for each in self._untraced if self._ranks[each.load_id] > rank],
+            without_periods=[each for each in self._without_periods if self._ranks[each.load_id] > rank],
             full_reads=[each for each in self._full_reads if self._ranks[each.load_id] > rank],
             ranks=self._ranks,
         )
@@ -179,6 +196,20 @@ def behind(
 ) -> Order:
     """The order of a load that all of these are newer than."""
     return RankedLoads(connection, table, table_id, dict.fromkeys(load_ids, NEWEST), period).above(-1)
+
+
+def only_in(
+    connection: Connection, table_id: int, subject: str, load_ids: Collection[int], others: Collection[int]
+) -> Trace:
+    """What some loads had and others had not, whichever columns they brought."""
+
+    def hashes_of(chosen: Collection[int]) -> Hashes:
+        found = (hashes for _, own, hashes in traces.read(connection, table_id, chosen) if own == subject)
+        return np.concatenate([np.empty(0, np.int64), *found])
+
+    trace = Trace(subject)
+    trace.add([(NEWEST, np.setdiff1d(hashes_of(load_ids), hashes_of(others)))])
+    return trace
 
 
 def keys_of(connection: Connection, table: Table, table_id: int, load_ids: Collection[int]) -> Trace | None:

@@ -10,6 +10,7 @@ from bookshop_ingest.ledger.evidence import Evidence
 from bookshop_ingest.ledger.loads import ModeName, Origin, Outcome
 from bookshop_ingest.ledger.rejects import Rejecter
 from bookshop_ingest.load.modes import Changes, Mode
+from bookshop_ingest.load.replacing import ReplacePeriods
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.load.writer import Writer
 from bookshop_ingest.postgres.writing import Written, total
@@ -42,7 +43,7 @@ def leave_evidence(run: FeedRun, writer: Writer, mode: Mode, changes: Changes, o
     return Outcome(
         outcome="success",
         mode=mode.name,
-        replace_by=plan.period if mode.name is ModeName.REPLACE_BY else None,
+        replace_by=plan.period if isinstance(mode, ReplacePeriods) and not mode.is_mending else None,
         columns=writer.column_names,
         is_partial=checker.rules.absent_is_unchanged,
         ends_with_line_end=writer.context.ends_with_line_end,
@@ -54,11 +55,13 @@ def _note_rows(run: FeedRun, writer: Writer, mode: Mode, changes: Changes) -> No
     # A key that is new to a table which never loses one cannot have been in any dump of it.
     has_new_keys = bool(changes.inserted) and mode.name is ModeName.MERGE and not plan.has_deletions
     hashed = [writer.table.columns[name] for name in plan.key] if has_new_keys else writer.columns
+    # Rows that replace others may be just the same as those.
+    is_conclusive = has_new_keys or not (plan.key or changes.deleted)
     if changes.inserted and not changes.new_rows:
-        own.take_written(None, _unless_stamped(own, hashed), is_conclusive=has_new_keys or not plan.key)
+        own.take_written(None, _unless_stamped(own, hashed), is_conclusive=is_conclusive)
     else:
         writes = [changes.new_rows, changes.changed_rows, *changes.removals]
-        _note_writes(own, writes, hashed, is_conclusive=has_new_keys or not plan.key)
+        _note_writes(own, writes, hashed, is_conclusive=is_conclusive)
     for evidence, children in zip(run.child_evidence(writer.connection), writer.children.values(), strict=False):
         of_new_parents = children.inserted[-1:]
         writes = [*of_new_parents, *children.inserted, *children.updated, *children.deleted]

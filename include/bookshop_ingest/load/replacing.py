@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import ClassVar
 
 from bookshop_ingest.cells.batches import Batch
-from bookshop_ingest.common.errors import Doubt, Guard
+from bookshop_ingest.cells.column_types import TIME_TYPES
+from bookshop_ingest.common.errors import Doubt, Guard, Refusal
 from bookshop_ingest.contract.table import LOAD_ID
 from bookshop_ingest.ledger import rejects
 from bookshop_ingest.ledger.loads import ModeName
 from bookshop_ingest.load.modes import Changes, Merge, NoLoad, append, too_many_deletions
 from bookshop_ingest.load.writer import Writer
 from bookshop_ingest.postgres import comparing, writing
+from bookshop_ingest.postgres.comparing import Period
 from bookshop_ingest.postgres.merging import Precedence, remove_rows
 from bookshop_ingest.postgres.stage import ROW, Stage, id_array
 from bookshop_ingest.postgres.writing import Written
@@ -41,7 +43,7 @@ class JoinPeriods(Merge):
 
     def write(self, writer: Writer, batches: Iterable[Batch]) -> Changes | NoLoad:
         stage = writer.stage(batches, self.order)
-        superseded = self._leave_newer_periods(writer, stage)
+        superseded = self.leave_newer_periods(writer, stage)
         removal = self.make_way(writer, stage)
         writer.drop_placeholders(stage)
         if stage.key:
@@ -55,24 +57,23 @@ class JoinPeriods(Merge):
     def make_way(self, writer: Writer, stage: Stage) -> Written | None:
         return None
 
-    def _leave_newer_periods(self, writer: Writer, stage: Stage) -> int:
+    def leave_newer_periods(self, writer: Writer, stage: Stage) -> int:
         """Returns how many rows give way."""
-        if not (self.order.traces or self.order.untraced):
+        if not self.order.has_newer:
             return 0
-        condition, untraced = self.order.in_newer_period(), [each.load_id for each in self.order.untraced]
-        if untraced and stage.stamp:
-            condition += f" or {comparing.is_period_written_by(stage, untraced)}"
-        elif untraced and comparing.replaced_periods(stage):
-            problem = (
-                f"{writer.source.name} is older than a file whose periods are not known, and may replace newer rows"
-            )
-            writer.guards.raise_unless_lifted(
-                Doubt(Guard.MAYBE_OLDER, f"{problem}; truncate the table, or set it aside")
-            )
+        condition, unknown = self.order.in_newer_period(), self.order.without_periods
+        if unknown and stage.stamp:
+            condition += f" or {comparing.is_period_written_by(stage, [each.load_id for each in unknown])}"
         [(removed, superseded)] = stage.run(f"""
             with removed as (delete from {stage.name} s where {condition} returning {ROW})
             select count(*), count(*) filter (where {ROW} > 0) from removed
         """).rows
+        # The rows that a load has only confirmed do not name it.
+        if any(each.unchanged or not stage.stamp for each in unknown) and comparing.replaced_periods(stage):
+            problem = f"{writer.source.name} is older than a file whose periods are not known"
+            writer.guards.raise_unless_lifted(
+                Doubt(Guard.MAYBE_OLDER, f"{problem}, and may replace newer rows; truncate the table, or set it aside")
+            )
         writer.staged -= removed
         self.note_loss(writer, superseded)
         return int(superseded)
@@ -82,56 +83,88 @@ class JoinPeriods(Merge):
 class ReplacePeriods(JoinPeriods):
     """Replaces the stored rows that have the same values in the columns of `replace_by`.
 
-    :param has_known_name: its name has had rows in the table before, so it is no other sender's file
+    :param has_replaced_before: it has loaded in this way before, and so is no other sender's file
+    :param own_loads: the earlier loads of the same delivery, whose rows may have been read into other periods
+    :param loads_of_its_name: those of what its name held before
     """
 
     name: ClassVar[ModeName] = ModeName.REPLACE_BY
     needs_rejected_keys: ClassVar[bool] = True
-    has_known_name: bool = False
+    has_replaced_before: bool = False
+    own_loads: Sequence[int] = ()
+    loads_of_its_name: Sequence[int] = ()
+
+    def leave_newer_periods(self, writer: Writer, stage: Stage) -> int:
+        # Another sender's rows would be lost just the same by giving way.
+        if self.order.has_newer and not (self.is_mending or self.has_replaced_before):
+            self._check_sender(writer, stage, self._replaced_periods(writer, stage))
+        return super().leave_newer_periods(writer, stage)
 
     def make_way(self, writer: Writer, stage: Stage) -> Written | None:
-        within = comparing.is_in_staged_period(stage)
         if self.only_children or (stage.key and not _can_tell_what_is_missing(writer)):
             return None
-        if self.only_among and stage.key:
-            within += f" and {self.is_to_be_mended(stage.key, 't')}"
-        elif self.only_among:
-            if writer.checker.read:
-                writer.drop_placeholders(stage)
-            stage.remove(f"not {self.is_to_be_mended(stage.period, 's')}")
+        within = self._what_to_mend(writer, stage) if self.only_among else self._what_to_replace(writer, stage)
         rejects.close_by_period(stage, self.older_rejecters(writer))
-        if not self.only_among and not self._check_periods(writer, stage):
-            return None
-        return (
-            _delete_missing(writer, stage, within)
-            if stage.key
-            else writing.delete(stage, stage.table, within, writer.keep)
-        )
+        if within and stage.key:
+            return _delete_missing(writer, stage, within)
+        return writing.delete(stage, stage.table, within, writer.keep) if within else None
 
-    def _check_periods(self, writer: Writer, stage: Stage) -> bool:
-        """Returns whether the table has any rows in them."""
-        if not (periods := comparing.replaced_periods(stage)):
-            return False
-        writer.checker.refuse_bad_source()  # That is a likelier cause than those below.
-        name, by = writer.source.name, ", ".join(stage.period)
-        foreign = [each for each in periods if each.shared < _ALMOST_NONE * min(each.stored, each.staged)]
-        if foreign and not self.has_known_name:
-            stored = sum(each.stored for each in foreign)
+    def _what_to_mend(self, writer: Writer, stage: Stage) -> str:
+        within = comparing.is_in_staged_period(stage)
+        if stage.key:
+            had_given_way = comparing.is_in_staged_period(stage, self.had_given_way(stage))
+            return f"{within} and ({self.is_to_be_mended(stage.key, 't')} or {had_given_way})"
+        if writer.checker.read:
+            writer.drop_placeholders(stage)
+        stage.remove(f"not ({self.is_to_be_mended(stage.period, 's')} or {self.had_given_way(stage)})")
+        return within
+
+    def _what_to_replace(self, writer: Writer, stage: Stage) -> str | None:
+        """A condition on the stored rows, or None if it would hold for none."""
+        is_own = comparing.is_written_by(stage, self.own_loads)
+        if not stage.key and (column := comparing.empty_period_column(stage, f"not {is_own}")):
+            raise Refusal(
+                f"{stage.table.name} has rows with no {column}, which {writer.source.name} may repeat and cannot "
+                "replace; fill in that column for them, or truncate the table, which loads every file again"
+            )
+        periods = self._replaced_periods(writer, stage)
+        self._check_sender(writer, stage, periods)
+        self._check_shrinking(writer, stage, periods)
+        within = comparing.is_in_staged_period(stage)
+        if not self.own_loads:
+            return within if periods else None
+        # With a key, a newer file may have confirmed its earlier rows.
+        return within if stage.key and self.order.has_newer else f"({within} or {is_own})"
+
+    def _replaced_periods(self, writer: Writer, stage: Stage) -> list[Period]:
+        # A date in a file's name says when it was sent, and not by whom.
+        context, named = writer.context, writer.source.name_values
+        sent_at = [context.column_for(name) for name in named if context.type_for(name) in TIME_TYPES]
+        if periods := comparing.replaced_periods(stage, self.own_loads, self.loads_of_its_name, sent_at):
+            writer.checker.refuse_bad_source()  # That is a likelier cause than those of the guards.
+        return periods
+
+    def _check_sender(self, writer: Writer, stage: Stage, periods: Sequence[Period]) -> None:
+        stored, staged = sum(each.stored for each in periods), sum(each.staged for each in periods)
+        corrects_its_name = any(each.of_its_name for each in periods) if stage.stamp else self.loads_of_its_name
+        is_alike = sum(each.shared for each in periods) >= _ALMOST_NONE * min(stored, staged)
+        if not (self.has_replaced_before or corrects_its_name or is_alike):
             doubt = Doubt(
                 Guard.OTHER_ROWS,
-                f"{name} shares almost none of the {stored:,} rows that it would replace for its {by}, so they may be "
-                "another store's or sender's; if so, add the column that tells them apart to replace_by=",
+                f"{writer.source.name} shares almost none of the {stored:,} rows that the table has for its "
+                f"{', '.join(stage.period)}, so they may be another store's or sender's; if so, add the column that "
+                "tells them apart to replace_by=",
                 extent=stored,
             )
             writer.guards.raise_unless_lifted(doubt)
-            return True
-        if shrinking := [
-            each for each in periods if each.stored - each.staged > writer.options.deletions_allowed(each.stored)
-        ]:
+
+    def _check_shrinking(self, writer: Writer, stage: Stage, periods: Sequence[Period]) -> None:
+        allowed = writer.options.deletions_allowed
+        if shrinking := [each for each in periods if each.stored - each.staged > allowed(each.stored)]:
             stored, staged = sum(each.stored for each in shrinking), sum(each.staged for each in shrinking)
-            problem = f"{name} would replace {stored:,} rows for its {by} with {staged:,}"
+            by = ", ".join(stage.period)
+            problem = f"{writer.source.name} would replace {stored:,} rows for its {by} with {staged:,}"
             writer.guards.raise_unless_lifted(too_many_deletions(problem, writer, stored - staged))
-        return True
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -242,7 +242,7 @@ class FeedRun:
                     if not hasattr(self, "id"):
                         name = ddl.table_name(self.destination.target)
                         self._open_entry(connection, tables.identify_by_name(connection, name))
-                    if isinstance(error, Doubt) and error.load_id is None:
+                    if isinstance(error, Doubt) and error.load_id is None and not self.destination.is_dry_run:
                         self._record_doubt(connection, error)
                     has_seen_all = is_refusal and getattr(error, "load_id", None) is not None
                     self._finish(

@@ -135,10 +135,10 @@ class Undoing:
             fate = "The file stays out until it changes."
         else:
             fate = "An API's next read is a full one, so mend its records at the source first."
-        headline = (
-            f"Load {load_id} of {first.source} is taken back from {self._table.name}: {_in_words(results)}. {fate}"
+        headline = f"Undoing load {load_id}, of {first.source}, in {self._table.name}: {_in_words(results)}. {fate}"
+        return self._finish(
+            f"undo of load {load_id}", [headline, *self._have_later_ones_mend(taken, results, is_stored)]
         )
-        return self._finish(f"undo of load {load_id}", [headline, *self._have_later_ones_mend(results, is_stored)])
 
     def take_out_again(self, undone: Sequence[PastLoad]) -> list[str]:
         """After a restore has brought back what these loads wrote."""
@@ -146,7 +146,7 @@ class Undoing:
         ids = ", ".join(str(each.load_id) for each in undone)
         headline = f"What was undone (load {ids}) is taken out again: {_in_words(results)}."
         return self._finish(
-            f"undo of load {ids}, after a restore", [headline, *self._have_later_ones_mend(results, None)]
+            f"undo of load {ids}, after a restore", [headline, *self._have_later_ones_mend(undone, results, None)]
         )
 
     def _revert_all(self, chosen: Sequence[PastLoad], *, is_restored: bool) -> dict[int, Reverted]:
@@ -156,6 +156,7 @@ class Undoing:
                 self._refuse_unless_kept(load)
                 if load.inserted and not is_restored:
                     self._refuse_if_rewritten(load)
+                    self._refuse_if_unmatched_edits(load)
                 try:
                     keep = partial(kept_rows.keeping, self._undo_id)
                     results[load.load_id] = revert(
@@ -210,6 +211,26 @@ class Undoing:
                 "restored, and an undo cannot tell which; send a corrected file, or mend the rows by hand"
             )
 
+    def _refuse_if_unmatched_edits(self, load: PastLoad) -> None:
+        """With no key, nothing tells which of the rows to be put back a person has since edited or deleted."""
+        if not load.deleted or load.undone_by or self._is_keyed(load):
+            return
+        [(untouched,)] = self._connection.queue(f"""
+            select count(*) from (
+                select {LOAD_ID}, xmin::text as _bookshop_writer from {self._table.name}
+                union all select {LOAD_ID}, _bookshop_writer from ({self._since(load).query}) t
+            ) t
+            where {LOAD_ID} = {load.load_id} and _bookshop_writer in ({loads.writers_of_table(self._table_id)})
+        """).rows
+        if untouched < load.inserted:
+            raise Refusal(
+                f"Rows of load {load.load_id} have been deleted or edited by hand, and the rows that it replaced would "
+                "bring them back as they were; send a corrected file"
+            )
+
+    def _is_keyed(self, load: PastLoad) -> bool:
+        return bool(self._table.key) and set(self._table.key) <= set(load.columns or ())
+
     def _since(self, load: PastLoad) -> KeptRows:
         later_ids = [each.load_id for each in self._past if each.load_id > load.load_id]
         return KeptRows(kept_rows.query(self._table, id_array([*later_ids, self._undo_id])), ())
@@ -225,7 +246,7 @@ class Undoing:
         return Reversal(
             load_id=load.load_id,
             columns=load.columns or (),
-            is_keyed=bool(table.key) and set(table.key) <= set(load.columns or ()),
+            is_keyed=self._is_keyed(load),
             before=kept(are_deleted=False),
             after=kept(are_deleted=False, side="afters"),
             deleted=kept(are_deleted=True),
@@ -245,10 +266,18 @@ class Undoing:
             ],
         )
 
-    def _have_later_ones_mend(self, results: dict[int, Reverted], is_stored: IsStored | None) -> list[str]:
+    def _have_later_ones_mend(
+        self, taken: Sequence[PastLoad], results: dict[int, Reverted], is_stored: IsStored | None
+    ) -> list[str]:
         """A later delivery that confirmed a row, or lost to it, does not show in the table, and must merge again."""
         oldest = min((load_id for load_id, result in results.items() if result.has_changed_rows), default=None)
-        later = [each for each in self._standing if oldest and each.load_id > oldest and self._may_be_hidden(each)]
+        first_to_confirm = min((each.load_id for each in taken if each.unchanged and each.delivery_id), default=None)
+        later = [
+            each
+            for each in self._standing
+            if (oldest and each.load_id > oldest and self._may_be_hidden(each))
+            or (first_to_confirm and each.load_id > first_to_confirm and each.superseded and each.delivery_id)
+        ]
         deliveries = Deliveries(self._connection, self._table_id)
         history, conn_ids = deliveries.history(""), feeds.conn_ids(self._connection, self._table_id)
         routine_feeds = {each.feed_id for each in self._past if each.comes_again}

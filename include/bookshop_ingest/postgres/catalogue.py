@@ -131,6 +131,7 @@ def read_table(connection: Connection, name: str, *, writable: bool = True) -> T
             fills_itself=bool(row.default),
             # PostgreSQL lets such an identity be inserted but never updated, which suits only a key.
             generated=row.generated or (row.identity == "a" and row.name not in key),
+            is_identity=bool(row.identity),
             loose_collation=row.loose_collation,
         )
         if writable and row.is_constant and not column.generated:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -39,15 +39,33 @@ def among_versions(stage: Stage, latest: datetime | None) -> str:
     return f"t.{version} >= (select min({version}) from {stage.name} where {ROW} > 0){bound}"
 
 
-def is_in_staged_period(stage: Stage) -> str:
-    return f"({names_of(stage.period, 't')}) in (select {names_of(stage.period, 's')} from {stage.name} s)"
+def is_in_staged_period(stage: Stage, chosen: str = "true", names: Sequence[str] = ()) -> str:
+    """:param names: only these of the period's columns"""
+    names = names or stage.period
+    return f"({names_of(names, 't')}) in (select {names_of(names, 's')} from {stage.name} s where {chosen})"
+
+
+def is_written_by(stage: Stage, load_ids: Collection[int]) -> str:
+    """Whether the stored row `t` names one of these loads."""
+    return f"(t.{LOAD_ID} = any({id_array(load_ids)}) is true)" if stage.stamp and load_ids else "false"
+
+
+def empty_period_column(stage: Stage, condition: str) -> str | None:
+    """A column of the period that is empty in some stored rows, whose other columns put them in a staged period."""
+    found = {}
+    for name in (name for name in stage.period if not stage.table.columns[name].not_null):
+        others = [each for each in stage.period if each != name]
+        within = is_in_staged_period(stage, names=others) if others else f"exists (table {stage.name})"
+        rows = f"{stage.table.name} t where t.{quote(name)} is null and {within} and {condition}"
+        found[name] = stage.run(f"select exists (select from {rows})")
+    return next((name for name, query in found.items() if query.rows[0][0]), None)
 
 
 def is_period_written_by(stage: Stage, load_ids: Sequence[int]) -> str:
     """Whether the table has rows from these loads in the period of the staged row `s`."""
     return f"""exists (
         select from {stage.table.name} t
-        where {equal_in(stage.period, "t", "s")} and t.{LOAD_ID} = any({id_array(load_ids)})
+        where {equal_in(stage.period, "t", "s")} and {is_written_by(stage, load_ids)}
     )"""
 
 
@@ -56,33 +74,49 @@ class Period:
     """
     :param staged: its rows in the source, rejected ones too
     :param shared: how many of those the table has already, or has the keys of
+    :param of_its_name: how many of the stored rows came under the source's name
     """
 
     stored: int
     staged: int
     shared: int
+    of_its_name: int
 
 
-def replaced_periods(stage: Stage) -> list[Period]:
-    """The staged periods for which the table has rows."""
+def replaced_periods(
+    stage: Stage,
+    own_loads: Sequence[int] = (),
+    loads_of_its_name: Sequence[int] = (),
+    ignored: Collection[str | None] = (),
+) -> list[Period]:
+    """The staged periods for which the table has rows, other than from the source's own earlier loads.
+
+    :param ignored: the columns in which two rows may differ and still count as shared
+    """
     period = [stage.table.columns[name] for name in stage.period]
-    compared = [stage.table.columns[name] for name in stage.key] or stage.columns
+    compared = [stage.table.columns[name] for name in stage.key] or [
+        column for column in stage.columns if column.name not in ignored
+    ]
+    is_own, is_of_its_name = (is_written_by(stage, each) for each in (own_loads, loads_of_its_name))
     found = stage.run(f"""
         with stored as materialized (
-            select {as_one_value(period, "t")} as period, {as_one_value(compared, "t")} as content
-            from {stage.table.name} t where {is_in_staged_period(stage)} and {stage.is_live}
+            select {as_one_value(period, "t")} as period, {as_one_value(compared, "t")} as content,
+                   {is_of_its_name} as is_of_its_name
+            from {stage.table.name} t where {is_in_staged_period(stage)} and {stage.is_live} and not {is_own}
         ),
         alike as (
-            select period, sum(is_stored) as stored, sum(1 - is_stored) as staged
+            select period, sum(is_stored) as stored, sum(1 - is_stored) as staged,
+                   count(*) filter (where is_of_its_name) as of_its_name
             from (
                 select *, 1 as is_stored from stored
                 union all
-                select {as_one_value(period, "s")}, {as_one_value(compared, "s")}, 0 from {stage.name} s
+                select {as_one_value(period, "s")}, {as_one_value(compared, "s")}, false, 0 from {stage.name} s
                 where {ROW} <> 0 and exists (table stored)
             ) as both_sides
             group by period, content
         )
-        select sum(stored), sum(staged), sum(least(stored, staged)) from alike group by period having sum(stored) > 0
+        select sum(stored), sum(staged), sum(least(stored, staged)), sum(of_its_name)
+        from alike group by period having sum(stored) > 0
     """)
     return [Period(*map(int, row)) for row in found.rows]
 

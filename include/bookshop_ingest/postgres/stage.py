@@ -174,7 +174,9 @@ def differs(column: Column, one: str, other: str) -> str:
 
 def as_one_value(columns: Iterable[Column], alias: str) -> str:
     """A row that can be compared and grouped by. A query can select only 1,664 single values."""
-    return f"row({', '.join(comparable(column, f'{alias}.{quote(column.name)}') for column in columns)})"
+    # Unlike single values, rows are alike only if their types are, so a domain is taken for the type beneath it.
+    values = (comparable(column, f"{alias}.{quote(column.name)}::{column.type.sql}") for column in columns)
+    return f"row({', '.join(values)})"
 
 
 def as_json(table: Table, alias: str) -> str:

@@ -319,3 +319,34 @@ def test_a_dry_run_that_adds_a_column_never_holds_up_a_reader(db):
         1,
         [("id",)],
     )
+
+
+@pytest.mark.parametrize("edit", ["", "update t set price = 7 where id = 1"])
+def test_a_late_row_applies_once_the_file_that_only_confirmed_the_old_one_is_undone(db, s3, edit):
+    db.create(PRICES)
+    for day, content in ((1, prices(_1=1, _9=9)), (5, prices(_1=1, _2=5)), (3, prices(_1=3, _3=3))):
+        s3.put(f"2025-12-0{day}.csv", content)
+        s3.load(db)
+    if edit:
+        db.run(edit)
+    db.undo(db.one("select _load_id from t where id = 2"))
+    s3.load(db)
+    assert db.rows("id, price") == [(1, 7 if edit else 3), (3, 3), (9, 9)]
+
+
+def test_a_key_named_period_gives_way_like_any_other(db, s3):
+    db.create("period text primary key, amount integer")
+    for day in (6, 3):
+        s3.put(f"2025-12-0{day}.csv", f"period,amount\nP12,{day}\n")
+        s3.load(db)
+    assert db.rows("amount") == [(6,)]
+
+
+def test_a_file_that_is_put_back_after_a_wrong_one_is_nothing_new(db, s3):
+    db.create(SALES)
+    s3.put("sales.csv", sales())
+    s3.load(db)
+    s3.put("sales.csv", sales("2025-12-02"))
+    refused(lambda: s3.load(db), "on_change=")
+    s3.put("sales.csv", sales())
+    assert (s3.load(db).load_ids, sold(db)) == ((), [(1, 210)])

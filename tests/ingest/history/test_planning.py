@@ -40,6 +40,11 @@ def actions(listing, history=None, **options):
         ("2026/02/03/prices.csv", date(2026, 2, 3)),
         ("year=2026/month=2/day=3/part-0.parquet", date(2026, 2, 3)),
         ("prices_03-02-2026.csv", None),
+        ("prices_03-12-2025_09-15.csv", None),
+        ("prices-03-12-2025-09-15.csv", None),
+        ("2025/03-12-2025.csv", None),
+        ("2026-02-01-2026-02-03.csv", date(2026, 2, 3)),
+        ("2026-02/03/prices.csv", date(2026, 2, 3)),
         ("prices_2026-02.csv", None),
         ("prices_2026-02-30.csv", None),
         ("9780306406157.csv", None),
@@ -82,6 +87,16 @@ def test_known_content_has_moved_only_if_it_has_left_its_old_name(vacated, actio
     history, content = history_of("a.csv")
     listing = Listing(offers("archive/a.csv"), {"archive/a.csv": content}, vacated)
     assert actions(listing, history) == [(action, "archive/a.csv")]
+
+
+@pytest.mark.parametrize(
+    "stamp",
+    ["_20260303", "_20260303T031500Z", "_20260303_031500", "_2026-03-03_03-15-00", "_1772507700", ".csv.20260303"],
+)
+def test_an_archive_may_add_a_timestamp_to_a_name(stamp):
+    history, content = history_of("a_2026-02-01.csv")
+    name = f"archive/a_2026-02-01{stamp}.csv"
+    assert actions(Listing(offers(name), {name: content}, {"a_2026-02-01.csv"}), history) == [("SKIP", name)]
 
 
 def test_a_lost_delivery_that_is_not_listed_is_refused():
