@@ -1,6 +1,6 @@
 """Random nights against the model. After each run the table equals it, or the run is red and its answer works.
 
-This plays 8 sequences for each kind of table. For the long form: NIGHTS=170 NIGHTS_SEED=1 ./dev test tests/nights -s
+This plays 8 sequences for each kind of table. For the long form: NIGHTS=150 NIGHTS_SEED=1 ./dev test tests/nights -s
 """
 
 import os

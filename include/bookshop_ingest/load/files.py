@@ -35,6 +35,7 @@ from bookshop_ingest.load.order import NEWEST, Order, RankedLoads, Trace
 from bookshop_ingest.load.replacing import ReplacePeriods, Snapshot
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest.postgres.stage import empty_used_tables
 
 
 class Files(Protocol):
@@ -226,6 +227,9 @@ class _FileLoad:
     def _load(self, load: Load, roll_back: Callable[[], None]) -> Receipt | None:
         if self.step.action is Action.REFUSE:
             raise refusal_of(self.step, self._run.table_name)
+        # The last file's record is written while this one is read.
+        empty_used_tables(self._connection)
+        self._connection.send_meanwhile()
         source = self._files.source(self._name)
         write = partial(load.write, self._connection, self.load_id, source, self._choose_mode, roll_back)
         changes = write()

@@ -55,6 +55,7 @@ class Writer:
         self.options, self.context = self.checker.options, self.checker.context
         self.keep: Keeper | None = partial(kept_rows.keeping, self.load_id) if can_be_undone(self.table) else None
         self.staged = 0
+        self._copied: int | None = None
         self.children: dict[str, Children] = {}
         # It is the table itself after a direct COPY, as that then holds just what a stage would.
         self._stage_name = self.table.name
@@ -97,6 +98,7 @@ class Writer:
             period=plan.period,
             extra_fields=list(mapper.unknown) if mapper.extra and not self.checker.rules.is_whole_state else None,
             has_deletions=plan.has_deletions,
+            most_rows=self._copied,
         )
 
     def copy_directly(self, batches: Iterable[Batch]) -> int:
@@ -139,7 +141,7 @@ class Writer:
                         [*self._typed(accepted), *(("bool", each) for each in flags), ("int8", pa.array(accepted.rows))]
                     )
 
-            self.staged = self._copy(self._stage_name, [*plan.flags, *order_flags, ROW], encoded())
+            self.staged = self._copied = self._copy(self._stage_name, [*plan.flags, *order_flags, ROW], encoded())
         cast_rare_types(self.connection, self.table, plan.columns, self._stage_name)
         self.children = {rows.child.name: self._stage_children(rows) for rows in self.child_rows}
         return self.as_staged()

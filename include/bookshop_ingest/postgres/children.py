@@ -90,12 +90,11 @@ class Children:
         chosen = f"{self.is_child_of('p')} and not ({unless})"
         self.deleted.append(writing.delete(self.stage, self.stage.table, chosen, None, using=f"({parents}) p"))
 
-    def replace(self, parents: str, own_rows: str, new_parents_rows: str | None = None) -> None:
+    def replace(self, parents: str, own_rows: str) -> None:
         """Write only the children that differ, if they have a key, so that the others keep what refers to them.
 
         :param parents: a query for the stored parents whose lists are to be replaced
         :param own_rows: whether a staged child belongs to one of those
-        :param new_parents_rows: whether it belongs to a parent that has just been inserted, and so has none stored
         """
         stage, table = self.stage, self.stage.table
         if self.key:
@@ -113,5 +112,8 @@ class Children:
             own_rows += f" and not exists (select from {table.name} t where {same}) order by s.ctid"
         else:
             self.delete_all_of(parents)
-        for rows in filter(None, [own_rows, new_parents_rows]):
-            self.inserted.append(writing.write(stage, stage.inserting(f"{stage.name} s where {rows}")))
+        self.insert(own_rows)
+
+    def insert(self, rows: str) -> None:
+        """:param rows: whether a staged child is one of those"""
+        self.inserted.append(writing.write(self.stage, self.stage.inserting(f"{self.stage.name} s where {rows}")))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,10 +46,15 @@ class Connection(psycopg.Connection[Row]):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._queue: list[Queued] = []
+        # For each temporary table that is sure to exist, whether it is sure to be empty.
+        self.temporary_tables: dict[str, bool] = {}
+        self._sender = ThreadPoolExecutor(1)
+        self._under_way: Future[None] | None = None
 
     @property
     def is_in_transaction(self) -> bool:
         """False too if the transaction has failed."""
+        self._await_sent()
         return self.info.transaction_status == TransactionStatus.INTRANS
 
     def queue(self, statement: str) -> Queued:
@@ -58,8 +64,23 @@ class Connection(psycopg.Connection[Row]):
             self.flush()
         return queued
 
-    def flush(self) -> None:
+    def send_meanwhile(self) -> None:
+        """Have the queued statements run while this thread does other work. The next statement raises their error."""
+        self._await_sent()
         waiting, self._queue = self._queue, []
+        self._under_way = self._sender.submit(self._send, waiting)
+
+    def flush(self) -> None:
+        self._await_sent()
+        waiting, self._queue = self._queue, []
+        self._send(waiting)
+
+    def _await_sent(self) -> None:
+        under_way, self._under_way = self._under_way, None
+        if under_way:
+            under_way.result()
+
+    def _send(self, waiting: list[Queued]) -> None:
         if waiting:
             cursor = super().cursor().execute(";\n".join(each.statement for each in waiting).encode())
             for queued, result in zip(waiting, cursor.results(), strict=True):
@@ -77,7 +98,9 @@ class Connection(psycopg.Connection[Row]):
                 yield transaction
                 self.flush()
             finally:
-                self._queue = []
+                self._queue, self.temporary_tables = [], {}
+                with suppress(psycopg.Error):  # Another error is already rolling the transaction back.
+                    self._await_sent()
 
     @contextmanager
     def savepoint(self, name: str) -> Iterator[Callable[[], None]]:
@@ -88,6 +111,7 @@ class Connection(psycopg.Connection[Row]):
         start = self.queue(f"savepoint {name}")
 
         def roll_back() -> None:
+            self.temporary_tables = {}
             if start in self._queue:
                 del self._queue[self._queue.index(start) + 1 :]
             else:
@@ -97,6 +121,7 @@ class Connection(psycopg.Connection[Row]):
         try:
             yield roll_back
         except Exception:
+            self._await_sent()
             if self.info.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
                 roll_back()
                 self.queue(f"release savepoint {name}")

@@ -26,16 +26,18 @@ def copy_rows(
 ) -> int:
     """Send the rows while another thread encodes the next, and return how many PostgreSQL took."""
     statement = f"copy {table} ({', '.join(map(quote, columns))}) from stdin (format binary)".encode()
-    cursor, copied = connection.cursor(), 0
+    copied = 0
     with closing(read_ahead([encoded])) as buffers:
+        cursor, first = connection.cursor(), list[pa.Buffer]()
         # There are several statements, because a COPY tells of a broken constraint only when it ends.
-        for first in buffers:
+        while True:
             with cursor.copy(statement) as copy:
                 copy.write(wire.HEADER)
-                for buffer in chain([first], islice(buffers, _BATCHES_PER_COPY - 1)):
+                for buffer in chain(first, islice(buffers, _BATCHES_PER_COPY)):
                     stop_if_cancelled()
                     copy.write(memoryview(buffer))
                     drain(connection)
                 copy.write(wire.TRAILER)
-            copied += cursor.rowcount
-    return copied
+            copied += int(cursor.rowcount)
+            if not (first := list(islice(buffers, 1))):
+                return copied

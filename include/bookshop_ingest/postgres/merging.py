@@ -58,7 +58,7 @@ class Merging:
     def __init__(self, stage: Stage, children: Sequence[Children], precedence: Precedence, keep: Keeper | None) -> None:
         self._stage, self._children, self._precedence, self._keep = stage, children, precedence, keep
         self._version = quote(stage.version) if stage.version and precedence.by_version else None
-        self._differing = [child.differing(stage.name) for child in children]
+        self._differing = [child.differing(stage.all_of(stage.name)) for child in children]
         more = f"{_CHANGE} text, _bookshop_before json, _bookshop_writer text"
         self._changes = empty_table(stage.connection, "changes", f"like {stage.name}, {more}")
         self._found = stage.run(f"""
@@ -85,13 +85,15 @@ class Merging:
             select * from ({summary_of("updated")}) as first, ({summary_of("inserted")}) as second
         """)
         for child, differing in zip(self._children, self._differing, strict=True):
-            if keep:
+            if keep and self.found["changed"]:
                 child.keep_all_of(self._rows("changed"), keep)
             parents = f"{self._rows('changed')} and {ROW} in (table {differing})"
             own_rows, of_new_parents = (
                 f"s.{ROW} in (select {ROW} from ({rows}) as parents)" for rows in (parents, self._rows("new"))
             )
-            child.replace(parents, own_rows, of_new_parents)
+            if self.found["changed"]:
+                child.replace(parents, own_rows)
+            child.insert(of_new_parents)
         return Written(statement, 3), Written(statement, 0), deleted
 
     def has_lost_versions(self) -> bool:
@@ -113,7 +115,7 @@ class Merging:
         )
 
     def _rows(self, change: str) -> str:
-        return f"select * from {self._changes} where {_CHANGE} = '{change}'"
+        return f"select * from {self._stage.all_of(self._changes)} s where {_CHANGE} = '{change}'"
 
     def _changed_rows(self) -> str:
         stage = self._stage
@@ -134,7 +136,8 @@ class Merging:
         verdicts = " ".join(f"when {when} then '{then}'" for when, then in self._verdicts(is_new))
         return f"""
             select s.*, case {verdicts} end, {before}
-            from {stage.name} s left join {stage.table.name} t on {stage.same_key} {" ".join(joins)} where {wanted}
+            from {stage.all_of(stage.name)} s left join {stage.table.name} t on {stage.same_key} {" ".join(joins)}
+            where {wanted}
         """
 
     def _verdicts(self, is_new: str) -> list[tuple[str, str]]:
@@ -192,7 +195,7 @@ class Merging:
         # A row that has nothing but its key can still differ in its children.
         values = values or {quote(stage.key[0]): f"t.{quote(stage.key[0])}"}
         return f"""
-            update {stage.table.name} t set {assignments(values)} from {self._changes} s
+            update {stage.table.name} t set {assignments(values)} from {stage.all_of(self._changes)} s
             where {stage.same_key} and {_CHANGE} = 'changed'
         """
 

@@ -31,9 +31,18 @@ def empty_table(connection: Connection, purpose: str, definition: str, *, is_alt
     name = f"pg_temp.bookshop_{hashlib.sha256(f'{purpose} {definition}'.encode()).hexdigest()[:16]}"
     if is_altered:
         connection.queue(f"drop table if exists {name}")
-    connection.queue(f"create temporary table if not exists {name} ({definition}) on commit drop")
-    connection.queue(f"delete from {name}")
+    if is_altered or not connection.temporary_tables.get(name):
+        connection.queue(f"create temporary table if not exists {name} ({definition}) on commit drop")
+        connection.queue(f"delete from {name}")
+    connection.temporary_tables[name] = False
     return name
+
+
+def empty_used_tables(connection: Connection) -> None:
+    """Emptying them along with a load's last statements saves the next load a round trip."""
+    for name in [name for name, is_empty in connection.temporary_tables.items() if not is_empty]:
+        connection.queue(f"delete from {name}")
+        connection.temporary_tables[name] = True
 
 
 def create_stage(connection: Connection, purpose: str, columns: Sequence[Column], flags: Iterable[str]) -> str:
@@ -55,6 +64,7 @@ class Stage:
     :param marks: as in the plan
     :param load_id: what written rows get as their `_load_id`, or None to leave that to `columns`
     :param extra_fields: the fields of `_extra` that the source has a say in, or None for all of them
+    :param most_rows: how many rows were copied in, if that is known
     """
 
     connection: Connection
@@ -68,6 +78,11 @@ class Stage:
     period: Sequence[str] = ()
     extra_fields: Sequence[str] | None = None
     has_deletions: bool = False
+    most_rows: int | None = None
+
+    def all_of(self, table: str) -> str:
+        """A table with no more rows than the stage. Told how few they are, PostgreSQL looks each up by its key."""
+        return f"(select * from {table} limit {'all' if self.most_rows is None else self.most_rows})"
 
     def run(self, statement: str) -> Queued:
         return self.connection.queue(statement)
