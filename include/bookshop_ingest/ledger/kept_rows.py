@@ -10,7 +10,7 @@ from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.identifiers import quote
-from bookshop_ingest.postgres.reverting import KEPT_BY, WRITER, KeptRows
+from bookshop_ingest.postgres.reverting import IS_WHOLE_ROW, KEPT_BY, WRITER, KeptRows
 from bookshop_ingest.postgres.stage import id_array
 
 # So many rows of the largest size still fit into one value.
@@ -42,7 +42,8 @@ def query(
         for name, column in table.columns.items()
     ]
     return f"""
-        select {", ".join(values)}, k.load_id as {KEPT_BY}, k.writers[one.position] as {WRITER}
+        select {", ".join(values)}, k.load_id as {KEPT_BY}, k.writers[one.position] as {WRITER},
+               k.are_deleted as {IS_WHOLE_ROW}
         from bookshop_meta.kept_rows k, json_array_elements(k.{side}) with ordinality as one (content, position),
              json_populate_record(
                  null::{table.name}, case json_typeof(one.content) when 'object' then one.content end
@@ -88,10 +89,15 @@ def counts(connection: Connection, load_ids: Collection[int]) -> dict[int, int]:
 
 
 def changed_by_undos(table: Table, table_id: int, after: int) -> str:
-    """A query for the rows that the table's undos have changed since a load."""
-    undos = (
-        f"select load_id from bookshop_meta.loads where table_id = {table_id} and load_id > {after} and mode = 'undo'"
-    )
+    """A query for the rows that undos have changed since a load, unless they took back only later ones."""
+    since = f"bookshop_meta.loads where table_id = {table_id} and load_id > {after}"
+    undos = f"""
+        select load_id from {since} and mode = 'undo'
+        except (
+            select undone_by from {since}
+            except select undone_by from bookshop_meta.loads where table_id = {table_id} and load_id < {after}
+        )
+    """
     return query(table, f"array({undos})")
 
 

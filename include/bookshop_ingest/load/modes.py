@@ -19,6 +19,7 @@ from bookshop_ingest.load.order import HAD_GIVEN_WAY, Order
 from bookshop_ingest.load.writer import Writer
 from bookshop_ingest.postgres import comparing, writing
 from bookshop_ingest.postgres.merging import Merging, Precedence
+from bookshop_ingest.postgres.reverting import spare_untouched_values
 from bookshop_ingest.postgres.stage import Stage, id_array, names_of
 from bookshop_ingest.postgres.writing import Written
 
@@ -208,6 +209,7 @@ class Merge(Mode):
         superseded = writer.remove_faults(stage)
         if self.only_among:
             stage.remove(f"not ({self.is_to_be_mended(stage.key, 's')} or {self.had_given_way(stage)})")
+            spare_untouched_values(stage, self.only_among, unless=self.had_given_way(stage))
         precedence = self.precedence(writer, stage)
         if self.only_children:
             stage = replace(stage, columns=[each for each in stage.columns if each.name in (*stage.key, stage.version)])

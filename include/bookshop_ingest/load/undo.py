@@ -309,9 +309,14 @@ class Undoing:
 
     def _finish(self, source: str, report: list[str]) -> list[str]:
         connection, own = self._connection, self._repair.own
+        deleted_last = own.state().absent
         self._repair.take_as_it_is()
         # A dump from just before the undo has the newest load's rows too, so the check must see these as well.
-        own.require(*witnesses.of_changes(connection, own.table, kept_rows.query(own.table, id_array([self._undo_id]))))
+        changed = kept_rows.query(own.table, id_array([self._undo_id]))
+        present, absent = witnesses.of_changes(connection, own.table, changed)
+        if deleted_last and not absent and witnesses.count_found(connection, own.table, [deleted_last]) == [0]:
+            absent = deleted_last
+        own.require(present, absent)
         receipt = Receipt(table=own.table.name, source=source, load_ids=(self._undo_id,), notes=tuple(report))
         place = Place(table_id=self._table_id, started_at=datetime.now(UTC), task=self._task)
         # It is voided from the start, as it is no load that could count as done.

@@ -22,6 +22,8 @@ from bookshop_ingest.postgres.witnesses import row_hash
 from bookshop_ingest.postgres.writing import Keeper
 
 KEPT_BY, WRITER = "_bookshop_kept_by", "_bookshop_writer"
+# Whether a kept row was deleted by its load, or put back by its undo.
+IS_WHOLE_ROW = "_bookshop_is_whole_row"
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,32 @@ def revert(connection: Connection, table: Table, reversal: Reversal, keep: Keepe
     """:param keep: is given each row that is changed"""
     reverter = _Reverter(connection, table, reversal, keep)
     return reverter.by_key() if reversal.is_keyed else reverter.by_load_id()
+
+
+def spare_untouched_values(stage: Stage, undone_rows: str, unless: str) -> None:
+    """Give the staged rows the stored values that no undo has changed, which a person may have written.
+
+    :param undone_rows: a query for the rows as the undos found them
+    """
+    table, columns = stage.table.name, dict(enumerate(stage.value_columns))
+    if not columns:
+        return
+    changes = (
+        f"bool_or({IS_WHOLE_ROW} or {differs(column, _value(column, 'b'), _value(column, 't'))}) as _bookshop_{number}"
+        for number, column in columns.items()
+    )
+    values = {
+        quote(column.name): f"case when _bookshop_{number} then {_value(column, 's')} else {_value(column, 't')} end"
+        for number, column in columns.items()
+    }
+    stage.run(f"""
+        update {stage.name} s set {assignments(values)}
+        from {table} t, (
+            select {names_of(stage.key, "t")}, {", ".join(changes)}
+            from ({undone_rows}) b join {table} t on {equal_in(stage.key, "b", "t")} group by {names_of(stage.key, "t")}
+        ) as changed
+        where {stage.same_key} and {equal_in(stage.key, "changed", "t")} and not ({unless})
+    """)
 
 
 class _Reverter:

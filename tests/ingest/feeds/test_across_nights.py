@@ -350,3 +350,40 @@ def test_a_file_that_is_put_back_after_a_wrong_one_is_nothing_new(db, s3):
     refused(lambda: s3.load(db), "on_change=")
     s3.put("sales.csv", sales())
     assert (s3.load(db).load_ids, sold(db)) == ((), [(1, 210)])
+
+
+def test_a_restore_is_seen_after_an_undo_that_changed_no_row(db, s3):
+    db.create(PRICES)
+    s3.put("1.csv", prices(_1=1, _2=1))
+    [first] = s3.load(db, snapshot=True).load_ids
+    db.run("create table dump as table t")
+    s3.put("2.csv", prices(_1=1))
+    s3.load(db, snapshot=True, max_deleted=1)
+    db.undo(first)
+    restore(db)
+    s3.load_after_a_restore(db, snapshot=True, max_deleted=1)
+    assert db.rows("id") == [(1,)]
+
+
+def test_files_that_merge_again_leave_an_edit_that_an_undo_of_a_later_load_has_put_back(db, s3):
+    db.create(PRICES)
+    s3.put("1.csv", prices(_1=1, _2=1))
+    s3.put("2.csv", prices(_1=1, _3=3, _4=4))
+    first = s3.load(db).load_ids[0]
+    db.run("update t set price = 7 where id = 3")
+    s3.put("3.csv", prices(_3=9))
+    db.undo(*s3.load(db).load_ids)
+    db.undo(first)
+    s3.load(db)
+    assert db.rows("id, price") == [(1, 1), (3, 7), (4, 4)]
+
+
+def test_a_file_that_merges_again_mends_only_the_values_that_the_undo_changed(db, s3):
+    db.create(f"{PRICES}, note text")
+    for number, rows in enumerate(["1,1,a\n2,1,a", "1,2,b\n2,2,b", "1,2,b\n3,3,c"]):
+        s3.put(f"{number}.csv", f"id,price,note\n{rows}\n")
+    wrong = s3.load(db).load_ids[1]
+    db.run("update t set note = 'hers' where id = 1")
+    db.undo(wrong)
+    s3.load(db)
+    assert db.rows("id, price, note") == [(1, 2, "hers"), (2, 1, "a"), (3, 3, "c")]
