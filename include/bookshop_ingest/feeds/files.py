@@ -98,6 +98,7 @@ class _FileFeed:
     _offers: dict[str, Offer] = field(default_factory=dict)
     _contents: dict[str, Content | None] = field(default_factory=dict)
     _taken: set[str] = field(default_factory=set)
+    _refused: set[str] = field(default_factory=set)
     _problems: list[LoadError] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -109,7 +110,9 @@ class _FileFeed:
         with self._fetcher:
             self._offer(files)
             self._take_all_steps()
-        retry_rejects(self.run, self._would_read)
+        # What has just refused a file may be the very options by which its rejects would return.
+        if self.is_listed or not self._problems:
+            retry_rejects(self.run, self._would_read, leaving=self._refused)
         newest = max((file.modified for file in files), default=None)
         if self._problems:
             with suppress(Refusal):  # A refused file is the more pressing news.
@@ -255,6 +258,7 @@ class _FileFeed:
                 self.run.receipts.append(result)
             elif result:
                 self._problems.append(result)
+                self._refused.add(step.name)
             # A new plan would have it again only if it was refused, waits, or is being reloaded.
             if not isinstance(result, Receipt) or self.run.options.reload:
                 self._taken.add(step.name)

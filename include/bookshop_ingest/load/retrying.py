@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -33,10 +33,13 @@ from bookshop_ingest.postgres.merging import Precedence
 from bookshop_ingest.postgres.stage import Stage
 
 
-def retry_rejects(run: FeedRun, would_read: Callable[[Rejecter], bool] = lambda rejecter: False) -> None:
+def retry_rejects(
+    run: FeedRun, would_read: Callable[[Rejecter], bool] = lambda rejecter: False, leaving: Collection[str] = ()
+) -> None:
     """Rejects that still cannot load fail no task.
 
     :param would_read: whether the feed, as it is now, reads a source that it loaded before it was edited
+    :param leaving: the sources whose rejects are not to be tried
     """
     if not run.rejecters:
         return
@@ -44,7 +47,7 @@ def retry_rejects(run: FeedRun, would_read: Callable[[Rejecter], bool] = lambda 
         waiting = [
             each
             for each in rejects.rejecters(connection, run.table_id)
-            if each.may_come_back and (each.settings != run.settings or each.is_accepted)
+            if each.may_come_back and each.source not in leaving and (each.settings != run.settings or each.is_accepted)
             if each.feed_id == run.known.feed_id or would_read(each)
         ]
         history = Deliveries(connection, run.table_id).history(run.options.selector) if waiting else None

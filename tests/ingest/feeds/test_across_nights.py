@@ -387,3 +387,11 @@ def test_a_file_that_merges_again_mends_only_the_values_that_the_undo_changed(db
     db.undo(wrong)
     s3.load(db)
     assert db.rows("id, price, note") == [(1, 2, "hers"), (2, 1, "a"), (3, 3, "c")]
+
+
+def test_a_reload_that_is_refused_brings_back_none_of_the_files_rejects(db, s3):
+    db.create(PRICES)
+    s3.put("1.csv", "id,price,cost\n1,1,x\n2,x,2\n")
+    s3.load(db, max_rejected=1)
+    refused(lambda: s3.load(db, columns={"cost": "price", "price": None}, reload=True))
+    assert db.rows("id") == [(1,)]
