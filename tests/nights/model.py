@@ -62,8 +62,9 @@ def merged(deliveries, fits, edits=(), *, are_snapshots=False, left_out=()):
     table, waiting = {}, list(edits)
 
     def had_data_for(edit, delivery):
-        has_row = are_snapshots or any(row["id"] == edit.row["id"] for row in delivery.rows)
-        return delivery in edit.after and has_row
+        if are_snapshots:  # Whichever snapshot loads after an edit replaces the whole table.
+            return delivery in edit.after and delivery not in left_out
+        return delivery in edit.after and any(row["id"] == edit.row["id"] for row in delivery.rows)
 
     for position in range(len(deliveries) + 1):
         for edit in [each for each in waiting if not any(had_data_for(each, d) for d in deliveries[position:])]:
