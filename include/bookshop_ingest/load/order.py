@@ -112,6 +112,10 @@ class Order:
         """SQL for whether a newer delivery has replaced the staged row's period."""
         return _any_of(flag for flag, trace in self.traces.items() if trace.subject.startswith(_OF_PERIODS))
 
+    def has_newer_key(self) -> str:
+        """SQL for whether a newer delivery has had the staged row's key."""
+        return _any_of(flag for flag, trace in self.traces.items() if not trace.subject.startswith(_OF_PERIODS))
+
     def precedence(self, own: frozenset[str], *, has_load_id: bool, child_tables: Collection[str]) -> Precedence:
         """:param own: what the load has a say in, beside the key"""
         covering, unclear, partial = [], [], {}

@@ -17,8 +17,9 @@ from bookshop_ingest.load.modes import Changes, Merge, NoLoad, append, too_many_
 from bookshop_ingest.load.writer import Writer
 from bookshop_ingest.postgres import comparing, writing
 from bookshop_ingest.postgres.comparing import Period
+from bookshop_ingest.postgres.identifiers import quote
 from bookshop_ingest.postgres.merging import Precedence, remove_rows
-from bookshop_ingest.postgres.stage import ROW, Stage, id_array
+from bookshop_ingest.postgres.stage import ROW, Stage, equal_in, id_array
 from bookshop_ingest.postgres.writing import Written
 
 # A file that shares less than this of a period's rows is more likely another sender's than a correction.
@@ -43,6 +44,7 @@ class JoinPeriods(Merge):
 
     def write(self, writer: Writer, batches: Iterable[Batch]) -> Changes | NoLoad:
         stage = writer.stage(batches, self.order)
+        moved = self._delete_moved_rows(writer, stage)
         superseded = self.leave_newer_periods(writer, stage)
         removal = self.make_way(writer, stage)
         writer.drop_placeholders(stage)
@@ -52,7 +54,19 @@ class JoinPeriods(Merge):
             writer.remove_faults(stage)
             changes = append(stage)
             changes = replace(changes, unchanged=(writer.staged - changes.inserted) * bool(self.only_among))
-        return replace(changes, superseded=changes.superseded + superseded).with_removal(removal)
+        return replace(changes, superseded=changes.superseded + superseded).with_removal(removal).with_removal(moved)
+
+    def _delete_moved_rows(self, writer: Writer, stage: Stage) -> Written | None:
+        """A late file may move a row into a period that a newer file has since replaced without it."""
+        if not (stage.key and self.order.traces) or self.order.untraced or self.is_mending:
+            return None
+        is_no_older = f"s.{quote(stage.version)} >= t.{quote(stage.version)}" if stage.version else "true"
+        is_moved = f"""exists (
+            select from {stage.name} s
+            where {stage.same_key} and {ROW} > 0 and not ({equal_in(stage.period, "t", "s")}) and {is_no_older}
+              and {self.order.in_newer_period()} and not {self.order.has_newer_key()}
+        )"""
+        return remove_rows(stage, list(writer.children.values()), is_moved, writer.keep)
 
     def make_way(self, writer: Writer, stage: Stage) -> Written | None:
         return None

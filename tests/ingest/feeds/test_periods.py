@@ -72,6 +72,14 @@ def test_a_late_file_spares_the_rows_of_one_that_loaded_with_other_options(db, s
     assert ids(db) == list(range(10))
 
 
+def test_a_late_file_moves_a_row_into_a_period_that_a_newer_one_has_replaced(db, s3):
+    db.create(TABLES["a key"])
+    send(db, s3, "2025-12-01.csv", rows(range(10)))
+    send(db, s3, "2025-12-05.csv", rows([20], day=2))
+    send(db, s3, "2025-12-03.csv", rows([9, 20], day=2))
+    assert ids(db) == [*range(9), 20]
+
+
 class TestWithNoKey:
     @pytest.fixture(autouse=True)
     def table(self, db):
