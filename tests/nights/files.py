@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
+from itertools import takewhile
 
 from hypothesis import strategies as st
 from hypothesis.stateful import precondition, rule
@@ -100,8 +101,7 @@ class FileNights(Nights):
 
     def check(self):
         if self.is_keyed:
-            ordered, are_snapshots = model.in_order(self.taken, self.seen), self.kind == "snapshot"
-            rows = model.merged(ordered, self.fits, self.edits, are_snapshots=are_snapshots, left_out=self.out)
+            rows = model.merged(self.standing(self.taken), self.fits, self.edits, are_snapshots=self.kind == "snapshot")
         else:
             apply = model.appended if self.kind == "append" else partial(model.replaced_by_day, has_key=self.has_key)
             rows = apply(self.standing(self.taken), self.fits)
@@ -282,7 +282,13 @@ class FileNights(Nights):
             where table_name = 'public.{self.table}' and delivery_id is not null group by delivery_id order by 1 desc
         """)
         if first_loads and self.undo(load_id := pick(which, first_loads)[0], self.store.holds, statements):
-            self.out.add(self.delivery_of(load_id))
+            self.out.add(undone := self.delivery_of(load_id))
+            # An edit that outranked the undone delivery still outranks those that had given way to it.
+            older = takewhile(lambda each: each is not undone, model.in_order(self.taken, self.seen))
+            outranked = list(older) if undone in self.taken else []
+            for edit in self.edits:
+                if undone in edit.after and model.has_row(undone, edit):
+                    edit.after = [*edit.after, *outranked]
             if not self.db.rows("id", self.table):
                 self.may_have_changed = True
             self.run()

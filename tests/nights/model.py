@@ -57,14 +57,15 @@ def replaced_by_day(deliveries, fits, *, has_key=False):
     return table
 
 
-def merged(deliveries, fits, edits=(), *, are_snapshots=False, left_out=()):
-    """:param left_out: those of the deliveries that give an edit its place, but are not applied"""
+def has_row(delivery, edit):
+    return any(row["id"] == edit.row["id"] for row in delivery.rows)
+
+
+def merged(deliveries, fits, edits=(), *, are_snapshots=False):
     table, waiting = {}, list(edits)
 
     def had_data_for(edit, delivery):
-        if are_snapshots:  # Whichever snapshot loads after an edit replaces the whole table.
-            return delivery in edit.after and delivery not in left_out
-        return delivery in edit.after and any(row["id"] == edit.row["id"] for row in delivery.rows)
+        return delivery in edit.after and (are_snapshots or has_row(delivery, edit))
 
     for position in range(len(deliveries) + 1):
         for edit in [each for each in waiting if not any(had_data_for(each, d) for d in deliveries[position:])]:
@@ -73,7 +74,7 @@ def merged(deliveries, fits, edits=(), *, are_snapshots=False, left_out=()):
                 table.setdefault(edit.row["id"], dict(edit.row))[edit.column] = edit.row[edit.column]
             else:
                 table.pop(edit.row["id"], None)
-        if position == len(deliveries) or deliveries[position] in left_out:
+        if position == len(deliveries):
             continue
         rows = deliveries[position].rows
         if are_snapshots:
