@@ -52,7 +52,7 @@ def kill_worker_during_load(airflow, warehouse, run, name):
     with warehouse.connect() as blocker:
         blocker.execute("select from bookshop_meta.table_status where table_name = 'raw.orders' for update")
         run = run()
-        waiting = "select 1 from pg_stat_activity where wait_event = 'transactionid' and query like '%table_status%'"
+        waiting = f"select 1 from pg_stat_activity where {blocker.info.backend_pid} = any(pg_blocking_pids(pid))"
         airflow.wait_until(lambda: warehouse.run(waiting), "the load's last write")
 
         def only_the_load_is_left():
