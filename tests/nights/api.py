@@ -5,7 +5,6 @@ from datetime import timedelta
 from hypothesis import strategies as st
 from hypothesis.stateful import precondition, rule
 
-from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.postgres.ddl import parse_ddl
 from tests.nights import model
 from tests.nights.base import KEYS, PICK, Nights, pick
@@ -147,10 +146,4 @@ class ApiNights(Nights):
         of_known_parents = f"select * from dump_lines where id in (select id from {self.table})"
         self.db.run(f"truncate {self.lines}; insert into {self.lines} {of_known_parents}")
         self.may_have_changed = True
-        try:
-            self.load()
-        except Refusal as refusal:
-            if "--restored" in str(refusal):
-                self.tally["restores"] += 1
-                self.db.accept(refusal.load_id, restored=True)
-        self.run()
+        self.run_after_a_restore()

@@ -105,6 +105,16 @@ class Nights(RuleBasedStateMachine):
         self.columns, self.dump = f"{self.columns}, added_{next(self.numbers)} text", None
         self.run()
 
+    def run_after_a_restore(self):
+        """If the first run asks why the table has changed, say that it was restored."""
+        try:
+            self.load()
+        except Refusal as refusal:
+            if "--restored" in str(refusal):
+                self.tally["restores"] += 1
+                self.db.accept(refusal.load_id, restored=True)
+        self.run()
+
     def undo(self, load_id, is_stored, statements):
         """Returns whether it was done. An undo that is killed or refused changes nothing."""
         before = self.db.run(f"select t::text from {self.table} t order by 1")

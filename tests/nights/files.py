@@ -327,13 +327,7 @@ class FileNights(Nights):
         self.run()
         self.db.run(f"{way.format(self.table)}; insert into {self.table} table dump")
         self.edits, self.may_have_changed = [], True
-        try:
-            self.load()
-        except Refusal as refusal:
-            if "--restored" in str(refusal):
-                self.tally["restores"] += 1
-                self.db.accept(refusal.load_id, restored=True)
-        self.run()
+        self.run_after_a_restore()
 
     @precondition(lambda self: not self.edits and not self.has_given_up_rejects)
     @rule(values=st.tuples(VALUES, VALUES), day=DAYS, undone=st.none() | PICK, way=st.sampled_from(RESTORES))

@@ -1,7 +1,6 @@
 """A warehouse that version 1 of `bookshop_meta` wrote opens whole. It has every kind of load in it."""
 
 import gzip
-from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -35,14 +34,7 @@ def version_1(db, s3):
     db.run((FOLDER / "warehouse.sql").read_text())
     # The dump is older than the time for which rejects are kept.
     db.run("update bookshop_meta.loads set finished_at = now()")
-    s3.prefix = "upgrade/"
-    for key in s3.bucket.files(s3.prefix):
-        s3.storage.delete(key)
-    times = dict(db.run("select source, modified_at from bookshop_meta.loads order by load_id"))
-    for path in (FOLDER / "bucket").rglob("*.*"):
-        name = path.relative_to(FOLDER / "bucket").as_posix()
-        s3.put(name, path.read_bytes(), times.get(s3.bucket.url(s3.prefix + name)) or datetime(2026, 1, 1, tzinfo=UTC))
-    s3.start_at(datetime(2026, 2, 1, tzinfo=UTC))
+    s3.fill_as_recorded(db, "upgrade/", FOLDER / "bucket")
 
 
 def load(db, s3, table, **options):

@@ -1,6 +1,5 @@
 """A warehouse that version 3 of `bookshop_meta` wrote opens whole, with its rejects, decisions, undo and kept rows."""
 
-from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -35,14 +34,7 @@ def version_3(db, s3):
     # The dump is older than the times for which rejects and rows are kept.
     db.run("update bookshop_meta.loads set started_at = now(), finished_at = now()")
     db.run("update bookshop_meta.kept_rows set kept_at = now()")
-    s3.prefix = "upgrade3/"
-    for key in s3.bucket.files(s3.prefix):
-        s3.storage.delete(key)
-    times = dict(db.run("select source, modified_at from bookshop_meta.loads order by load_id"))
-    for path in (FOLDER / "bucket").rglob("*.*"):
-        name = path.relative_to(FOLDER / "bucket").as_posix()
-        s3.put(name, path.read_bytes(), times.get(s3.bucket.url(s3.prefix + name)) or datetime(2026, 1, 1, tzinfo=UTC))
-    s3.start_at(datetime(2026, 2, 1, tzinfo=UTC))
+    s3.fill_as_recorded(db, "upgrade3/", FOLDER / "bucket")
 
 
 def load(db, s3, table, **options):
