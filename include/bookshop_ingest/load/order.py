@@ -53,6 +53,10 @@ class Trace:
         self.newest_rank = -1
         self._hashes, self._ranks = np.empty(0, np.int64), np.empty(0, np.int32)
 
+    @property
+    def is_of_periods(self) -> bool:
+        return self.subject.startswith(_OF_PERIODS)
+
     def add(self, ranked: Sequence[tuple[int, Hashes]]) -> None:
         if not ranked:
             return
@@ -110,18 +114,18 @@ class Order:
 
     def in_newer_period(self) -> str:
         """SQL for whether a newer delivery has replaced the staged row's period."""
-        return _any_of(flag for flag, trace in self.traces.items() if trace.subject.startswith(_OF_PERIODS))
+        return _any_of(flag for flag, trace in self.traces.items() if trace.is_of_periods)
 
     def has_newer_key(self) -> str:
         """SQL for whether a newer delivery has had the staged row's key."""
-        return _any_of(flag for flag, trace in self.traces.items() if not trace.subject.startswith(_OF_PERIODS))
+        return _any_of(flag for flag, trace in self.traces.items() if not trace.is_of_periods)
 
     def precedence(self, own: frozenset[str], *, has_load_id: bool, child_tables: Collection[str]) -> Precedence:
         """:param own: what the load has a say in, beside the key"""
         covering, unclear, partial = [], [], {}
         for flag, trace in self.traces.items():
             shared = own & trace.names
-            if trace.subject.startswith(_OF_PERIODS):
+            if trace.is_of_periods:
                 continue
             if own <= trace.names and not trace.is_partial:
                 covering.append(flag)

@@ -17,6 +17,7 @@ from bookshop_ingest.load.modes import Changes, Merge, NoLoad, append, too_many_
 from bookshop_ingest.load.writer import Writer
 from bookshop_ingest.postgres import comparing, writing
 from bookshop_ingest.postgres.comparing import Period
+from bookshop_ingest.postgres.faults import checks_of, failing_rows
 from bookshop_ingest.postgres.identifiers import quote
 from bookshop_ingest.postgres.merging import Precedence, remove_rows
 from bookshop_ingest.postgres.stage import ROW, Stage, equal_in, id_array
@@ -61,10 +62,11 @@ class JoinPeriods(Merge):
         if not (stage.key and self.order.traces) or self.order.untraced or self.is_mending:
             return None
         is_no_older = f"s.{quote(stage.version)} >= t.{quote(stage.version)}" if stage.version else "true"
+        is_good = f"{ROW} not in (select {ROW} from ({failing_rows(stage)}) as bad)" if checks_of(stage) else "true"
         is_moved = f"""exists (
             select from {stage.name} s
             where {stage.same_key} and {ROW} > 0 and not ({equal_in(stage.period, "t", "s")}) and {is_no_older}
-              and {self.order.in_newer_period()} and not {self.order.has_newer_key()}
+              and {self.order.in_newer_period()} and not {self.order.has_newer_key()} and {is_good}
         )"""
         return remove_rows(stage, list(writer.children.values()), is_moved, writer.keep)
 

@@ -80,6 +80,14 @@ def test_a_late_file_moves_a_row_into_a_period_that_a_newer_one_has_replaced(db,
     assert ids(db) == [*range(9), 20]
 
 
+def test_a_late_row_that_fails_a_check_moves_nothing(db, s3):
+    db.create(f"{TABLES['a key']}, check (qty > 0)")
+    send(db, s3, "2025-12-01.csv", rows(range(10)))
+    send(db, s3, "2025-12-05.csv", rows([20], day=2))
+    send(db, s3, "2025-12-03.csv", rows([9], day=2, qty=0) + rows([20], day=2), max_rejected=1)
+    assert ids(db) == [*range(10), 20]
+
+
 class TestWithNoKey:
     @pytest.fixture(autouse=True)
     def table(self, db):
