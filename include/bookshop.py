@@ -14,7 +14,7 @@ import uuid
 import warnings
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from datetime import date, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -22,12 +22,22 @@ from typing import IO, TYPE_CHECKING, Any, ClassVar, Literal
 from weakref import WeakKeyDictionary
 
 from airflow.providers.postgres.hooks.postgres import PostgresHook
-from airflow.sdk import DAG, Asset, BaseHook, BaseOperator, Connection, Context, conf, get_current_context
+from airflow.sdk import (
+    DAG,
+    Asset,
+    BaseHook,
+    BaseOperator,
+    BaseSensorOperator,
+    Connection,
+    Context,
+    conf,
+    get_current_context,
+)
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, TaskDeferralTimeout
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from bookshop_ingest.common.errors import LoadError, Outage, Refusal
-from bookshop_ingest.common.options import Options
+from bookshop_ingest.common.options import Options, PgpKeys
 from bookshop_ingest.ledger.entries import Feed, Task
 from bookshop_ingest.postgres import ddl, table_checks
 from bookshop_ingest.postgres.database import Warehouse, libpq_parameters
@@ -46,7 +56,7 @@ if TYPE_CHECKING:
     from bookshop_ingest.feeds.api import ApiFeed, Records
     from bookshop_ingest.feeds.exports import ExportFeed
     from bookshop_ingest.load.run import Destination, FeedRun
-    from bookshop_ingest.sources.files.sftp import SftpServer
+    from bookshop_ingest.sources.files.servers import Server
     from bookshop_ingest.sources.files.stores import Store
 
 API_CONN_ID = "bookshop_api_default"
@@ -56,6 +66,7 @@ RECEIPT_XCOM = "receipt"
 TARGET_XCOM = "target"
 EXPORT_STATE_KEY = "bookshop_export"
 
+_SCHEMES = {"sftp": ("sftp",), "ssh": ("sftp",), "ftp": ("ftp", "ftps"), "ftps": ("ftp", "ftps")}
 _WATCHERS: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[object, ExportWatcher]] = WeakKeyDictionary()
 
 
@@ -83,6 +94,22 @@ def sql_folders(dag: DAG | None = None) -> list[Path]:
     depth = next((number for number, folder in enumerate(upwards) if folder in roots), 0)
     own = [upwards[0], *map(Path, dag.template_searchpath or ()), *(each / "sql" for each in upwards[: depth + 1])]
     return list(dict.fromkeys([*own, *usual]))
+
+
+def _is_on(extra: object, *, default: bool) -> bool:
+    """A connection that is given as a URI has its extras as text."""
+    return default if extra in (None, "") else str(extra).lower() not in ("false", "0")
+
+
+def pgp_keys(conn_id: str | None) -> PgpKeys | None:
+    """What the connection that `pgp_conn_id=` names holds."""
+    if conn_id is None:
+        return None
+    connection = BaseHook.get_connection(conn_id)
+    extras = connection.extra_dejson
+    return PgpKeys(
+        passphrase=connection.password, private_key=extras.get("private_key"), signer_key=extras.get("signer_key")
+    )
 
 
 # Hooks
@@ -225,7 +252,7 @@ class BookshopApiHook(BaseHook):
 
 
 class BookshopStorageHook(BaseHook):
-    """Where partners put their files: S3 or SFTP. It also takes connections of type `aws` and `sftp`."""
+    """Where partners put their files: S3, SFTP or FTP. It also takes connections of type `aws`, `sftp` and `ftp`."""
 
     conn_name_attr = "conn_id"
     default_conn_name = STORAGE_CONN_ID
@@ -258,14 +285,14 @@ class BookshopStorageHook(BaseHook):
     def open(self, key: str) -> Iterator[tuple[Store, str]]:
         """The store, and the key within it of a key or of a URL."""
         scheme, has_scheme, rest = key.partition("://")
-        is_sftp = self._connection.conn_type in ("sftp", "ssh")
-        if has_scheme and scheme.isalnum() and scheme != ("sftp" if is_sftp else "s3"):
+        own_schemes = _SCHEMES.get(self._connection.conn_type or "", ("s3",))
+        if has_scheme and scheme.isalnum() and scheme not in own_schemes:
             raise Refusal(
                 f"The connection {self.conn_id} cannot read {scheme}:// addresses; "
-                "give conn_id= a connection of type sftp for an SFTP server, or of type aws for S3"
+                "give conn_id= a connection of type sftp or ftp for a server, or of type aws for S3"
             )
-        if is_sftp:
-            with self._sftp_server() as server:
+        if "s3" not in own_schemes:
+            with self._sftp_server() if "sftp" in own_schemes else self._ftp_server() as server:
                 yield server, server.key_in(key)
             return
         from bookshop_ingest.sources.files.s3 import Bucket
@@ -294,7 +321,29 @@ class BookshopStorageHook(BaseHook):
         with cls(conn_id).open(url) as (store, _):
             return is_stored(store, url, etag)
 
-    def _sftp_server(self) -> SftpServer:
+    def has_file(self, pattern: str) -> bool:
+        """Whether a file is there, and whole, whose key or URL matches a shell pattern."""
+        from bookshop_ingest.sources.files.stores import has_match
+
+        with self.open(pattern) as (store, key):
+            return has_match(store, key)
+
+    def _ftp_server(self) -> Server:
+        from bookshop_ingest.sources.files.ftp import FtpAccount, FtpServer
+
+        connection, extras = self._connection, self._connection.extra_dejson
+        account = FtpAccount(
+            host=connection.host or "",
+            port=connection.port or 21,
+            user=connection.login or "anonymous",
+            password=connection.password or "",
+            tls=_is_on(extras.get("tls"), default=True),
+            passive=_is_on(extras.get("passive"), default=True),
+            authority=extras.get("ca_cert") or None,
+        )
+        return FtpServer(account)
+
+    def _sftp_server(self) -> Server:
         from airflow.providers.sftp.hooks.sftp import SFTPHook
 
         from bookshop_ingest.sources.files.sftp import SftpServer
@@ -330,8 +379,7 @@ class BookshopWarehouseHook(PostgresHook):
         connection = self.connection
         own = {name: getattr(connection, name) for name in ("host", "port", "login", "password")}
         parameters = libpq_parameters(own | {"schema": self.database or connection.schema}, connection.extra_dejson)
-        # A connection that is given as a URI has its extras as text.
-        uses_iam = str(connection.extra_dejson.get("iam") or "").lower() not in ("", "false")
+        uses_iam = _is_on(connection.extra_dejson.get("iam"), default=False)
         return Warehouse(parameters, self._iam_login if uses_iam else dict)
 
     def _iam_login(self) -> dict[str, Any]:
@@ -390,13 +438,16 @@ class BookshopWarehouseHook(PostgresHook):
         batch_rows: int = Options.batch_rows,
         storage_conn_id: str = STORAGE_CONN_ID,
         pattern: str = "*",
+        pgp_conn_id: str | None = None,
         **options: Any,
     ) -> int:
         """Load one file unless it is loaded already, and return how many rows were accepted."""
         from bookshop_ingest.feeds.files import load_file
 
         target = ddl.resolve_table(table, sql_folders())
-        destination = self.destination(target, Options(batch_rows=batch_rows, **options))
+        destination = self.destination(
+            target, Options(batch_rows=batch_rows, pgp_keys=pgp_keys(pgp_conn_id), **options)
+        )
         with BookshopStorageHook(storage_conn_id).open(key) as (store, key):
             receipt = load_file(destination, storage_conn_id, store, key, pattern=pattern)
         self.log.info("%s", receipt)
@@ -583,6 +634,9 @@ class BookshopLoadOperator(BookshopTableOperator):
         self.resolve_template_files()
         return [name for name in map(ddl.table_name, [self._target, *children]) if "{" not in name]
 
+    def _options(self) -> Options:
+        return Options.of(self)
+
     def _feed(self, options: Options) -> tuple[Feed, str]:
         """The feed as the DAG writes it, and what it reads in this run."""
         raise NotImplementedError
@@ -594,7 +648,7 @@ class BookshopLoadOperator(BookshopTableOperator):
 
         with _task_errors():
             self._announce_target(context)
-            options = Options.of(self)
+            options = self._options()
             destination = BookshopWarehouseHook(self.warehouse_conn_id).destination(
                 self._target, options, context, self.get_dag()
             )
@@ -622,14 +676,14 @@ class BookshopLoadOperator(BookshopTableOperator):
 
 
 class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
-    """Load each new file under a prefix in S3 or on an SFTP server, exactly once.
+    """Load each new file under a prefix in S3 or on an SFTP or FTP server, exactly once.
 
     It also takes the arguments that all loads share, such as `columns`, `max_rejected` and `snapshot`.
     `BookshopLoadOperator` explains those.
 
-    :param prefix: a prefix in the connection's bucket or on its SFTP server, or an `s3://` URL (templated)
+    :param prefix: a prefix in the connection's bucket or on its server, or an `s3://` URL (templated)
     :param table: the table's name, or a `.sql` file that creates it, such as one in `dags/sql` (templated)
-    :param conn_id: a connection of type `bookshop_storage`, `aws` or `sftp`
+    :param conn_id: a connection of type `bookshop_storage`, `aws`, `sftp` or `ftp`
     :param pattern: a shell pattern for the file's name or the rest of its key, in any letter case. `{name}` matches
         like `*`, and fills the column of that name. (templated)
     :param replace_by: a column, or several, if each file has all the rows for its values in them, as for a day. Those
@@ -646,6 +700,17 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
     :param member: a name or a pattern for a zip's files. By default, the one file that fits the table loads.
     :param header: the names of the columns, for files that have no header
     :param ignore_rows: shell patterns for the first filled cell of rows that are not data, such as a footer
+    :param separator: what parts the cells, of any length. By default, a comma, a semicolon, a tab or a pipe.
+    :param quote: the character that quotes a cell, if it is not the double quote
+    :param escape: the character that makes the next quote, separator or line end plain text, such as a backslash
+    :param short_rows: rows may leave out their empty last cells
+    :param widths: for columns of fixed widths, their names and their characters, as in `{"isbn": 13, "qty": 4}`
+    :param control_row: the cells of a first or last row that must be there and agree, as in `["TRL", "{rows}",
+        "{amount}"]`. `{rows}` is the count of the rows, `{amount}` the sum of that column, and `*` any cell.
+    :param totals: True passes over rows that are sums of others, and False loads them. By default, they refuse the
+        file, unless they are labelled "Total".
+    :param pgp_conn_id: a connection with the passphrase as its password, and the extras `private_key` and, if files
+        must be signed, `signer_key`
     :param quoting: False if quotes are plain text. True if a quoted cell may hold lines that look like rows.
     :param reader: a function that takes a binary file and yields dicts, for a format that Bookshop does not read
     """
@@ -669,6 +734,14 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
         member: str | None = None,
         header: Sequence[str] | None = None,
         ignore_rows: Sequence[str] = (),
+        separator: str | None = None,
+        quote: str | None = None,
+        escape: str | None = None,
+        short_rows: bool = False,
+        widths: Mapping[str, int] | None = None,
+        control_row: Sequence[str] | None = None,
+        totals: bool | None = None,
+        pgp_conn_id: str | None = None,
         quoting: bool | None = None,
         reader: Callable[[IO[bytes]], Iterable[Mapping[str, Any]]] | None = None,
         **kwargs: Any,
@@ -688,6 +761,14 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
         self.member = member
         self.header = header
         self.ignore_rows = ignore_rows
+        self.separator = separator
+        self.quote = quote
+        self.escape = escape
+        self.short_rows = short_rows
+        self.widths = widths
+        self.control_row = control_row
+        self.totals = totals
+        self.pgp_conn_id = pgp_conn_id
         self.quoting = quoting
         self.reader = reader
         self._written = str(prefix), str(pattern)
@@ -706,6 +787,76 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
 
     def _feed(self, options: Options) -> tuple[Feed, str]:
         return Feed(self.conn_id, *self._written, options.selector), self.prefix
+
+    def _options(self) -> Options:
+        return replace(super()._options(), pgp_keys=pgp_keys(self.pgp_conn_id))
+
+
+class BookshopFileSensor(BaseSensorOperator):
+    """Wait in the triggerer until a file is there, in S3 or on an SFTP or FTP server.
+
+    :param key: a shell pattern for the file's key or URL (templated)
+    :param conn_id: a connection of type `bookshop_storage`, `aws`, `sftp` or `ftp`
+    """
+
+    template_fields: Sequence[str] = ("key",)
+
+    def __init__(self, *, key: str, conn_id: str = STORAGE_CONN_ID, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.key = key
+        self.conn_id = conn_id
+
+    def execute(self, context: Context) -> None:
+        with _task_errors():
+            if _has_come(self.conn_id, self.key):
+                return
+        trigger = BookshopFileTrigger(self.conn_id, self.key, self.poke_interval)
+        self.defer(trigger=trigger, method_name="execute_complete", timeout=timedelta(seconds=self.timeout))
+
+    def execute_complete(self, context: Context, event: dict[str, Any]) -> None:
+        if event["refusal"]:
+            raise AirflowFailException(event["refusal"])
+
+
+def _has_come(conn_id: str, key: str) -> bool:
+    """A server that is down for a while is no reason to stop waiting."""
+    hook = BookshopStorageHook(conn_id)
+    try:
+        return hook.has_file(key)
+    except Outage as outage:
+        hook.log.warning("%s", outage)
+        return False
+
+
+class BookshopFileTrigger(BaseTrigger):
+    """Fires when a file is there, or when its store refuses to say.
+
+    :param conn_id: the store's connection
+    :param key: a shell pattern for the file's key or URL
+    :param poke_interval: the seconds between two looks
+    """
+
+    def __init__(self, conn_id: str, key: str, poke_interval: float) -> None:
+        super().__init__()
+        self.conn_id = conn_id
+        self.key = key
+        self.poke_interval = poke_interval
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        return "bookshop.BookshopFileTrigger", {
+            "conn_id": self.conn_id,
+            "key": self.key,
+            "poke_interval": self.poke_interval,
+        }
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        try:
+            while not await asyncio.to_thread(_has_come, self.conn_id, self.key):
+                await asyncio.sleep(self.poke_interval)
+        except Refusal as refusal:
+            yield TriggerEvent({"refusal": str(refusal)})
+        else:
+            yield TriggerEvent({"refusal": None})
 
 
 class BookshopApiToWarehouseOperator(BookshopLoadOperator):

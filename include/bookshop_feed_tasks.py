@@ -12,6 +12,7 @@ from airflow.sdk import Asset, BaseOperator
 
 from bookshop import (
     BookshopApiToWarehouseOperator,
+    BookshopFileSensor,
     BookshopFilesToWarehouseOperator,
     BookshopLoadOperator,
 )
@@ -48,7 +49,14 @@ def _load_task(name: str, arguments: dict[str, Any]) -> BookshopLoadOperator:
     Options.of(load)
     load.add_outlets(Asset(table) for table in load.written_tables())
     if awaited:
-        _wait_task(name, load.conn_id, arguments["prefix"] + awaited) >> load
+        wait = BookshopFileSensor(
+            task_id=f"wait_for_{name}",
+            conn_id=load.conn_id,
+            key=arguments["prefix"] + awaited,
+            timeout=_LONGEST_WAIT,
+            retries=0,  # Each retry would wait the whole time again.
+        )
+        wait >> load
     return load
 
 
@@ -59,19 +67,3 @@ def _refuse_unknown(arguments: Mapping[str, Any], operator: type[BaseOperator], 
         similar = get_close_matches(name, known, n=1)
         remedy = f"did you mean {similar[0]!r}?" if similar else "docs/reference.md lists them"
         raise Refusal(f"{operator.__name__} has no option {name!r}; {remedy}")
-
-
-def _wait_task(name: str, conn_id: str, key: str) -> BaseOperator:
-    from airflow.providers.amazon.aws.sensors.s3 import S3KeySensor  # It is slow to import, and few DAGs wait.
-
-    return S3KeySensor(
-        task_id=f"wait_for_{name}",
-        aws_conn_id=conn_id,
-        bucket_name=None if key.startswith("s3://") else f"{{{{ macros.bookshop.bucket({conn_id!r}) }}}}",
-        bucket_key=key,
-        wildcard_match=True,
-        deferrable=True,
-        poke_interval=60,
-        timeout=_LONGEST_WAIT,
-        retries=0,  # Each retry would wait the whole time again.
-    )

@@ -6,6 +6,7 @@ import shutil
 import signal
 import tempfile
 import time
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -128,17 +129,44 @@ def connections(stack, db, connect):
     connect("bookshop_warehouse_default", **warehouse | {"port": db.parameters["port"], "schema": "pooled"})
 
 
-@pytest.fixture
-def sftp(tmp_path, connect):
-    """An SFTP server, as the connection `acme_sftp`. `put` gives it a file that has been still for an hour."""
-    from tests.support.sftp import sftp_server
+def partner(home, fields):
+    """A server's connection, and `put`, which gives the server a file that has been still for an hour."""
 
     def put(name, content, age=3600):
-        (path := tmp_path / "home" / name).parent.mkdir(parents=True, exist_ok=True)
+        (path := home / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         os.utime(path, (time.time() - age,) * 2)
         return path
 
+    return SimpleNamespace(fields=fields, put=put)
+
+
+@pytest.fixture
+def sftp(tmp_path, connect):
+    """An SFTP server, as the connection `acme_sftp`."""
+    from tests.support.sftp import sftp_server
+
     with sftp_server(tmp_path) as fields:
         connect("acme_sftp", **fields)
-        yield SimpleNamespace(fields=fields, put=put)
+        yield partner(tmp_path / "home", fields)
+
+
+@pytest.fixture
+def start_ftp(tmp_path, connect):
+    """Starts an FTP server, as the connection `acme_ftp`."""
+    from tests.support.ftp import ftp_server
+
+    def start(**settings):
+        connect("acme_ftp", **(fields := started.enter_context(ftp_server(tmp_path, **settings))))
+        return partner(tmp_path / "home", fields)
+
+    with ExitStack() as started:
+        yield start
+
+
+@pytest.fixture(scope="session")
+def gpg():
+    from tests.support.pgp import gnupg
+
+    with gnupg() as running:
+        yield running

@@ -120,6 +120,21 @@ def _parser() -> argparse.ArgumentParser:
             metavar="PATTERN",
             help="pass over the rows whose first cell matches",
         )
+        command.add_argument("--separator", help="what parts the cells, of any length")
+        command.add_argument("--quote", help="the character that quotes a cell, if it is not the double quote")
+        command.add_argument("--escape", help="the character that makes the next quote or separator plain text")
+        command.add_argument("--short-rows", action="store_true", help="rows may leave out their empty last cells")
+        command.add_argument("--widths", type=_widths, metavar="A=13,B=4", help="columns of fixed widths")
+        command.add_argument(
+            "--control-row",
+            type=lambda text: text.split(","),
+            metavar="TRL,{rows},{amount}",
+            help="a first or last row that must agree with the count of the rows and the sums of columns",
+        )
+        command.add_argument(
+            "--totals", action=argparse.BooleanOptionalAction, help="pass over rows that are sums, or load them"
+        )
+        command.add_argument("--pgp-conn-id", help="a connection in .env.local with the keys for an encrypted file")
         command.add_argument(
             "--quoting", action=argparse.BooleanOptionalAction, help="--no-quoting if quotes are plain text"
         )
@@ -206,6 +221,13 @@ def _json_object(text: str) -> object:
         if isinstance(parsed := json.loads(text), dict):
             return parsed
     raise argparse.ArgumentTypeError('write it as a JSON object, as in \'{"name": "value"}\'')
+
+
+def _widths(text: str) -> dict[str, int]:
+    try:
+        return {name.strip(): int(size) for name, size in (each.rsplit("=", 1) for each in text.split(","))}
+    except ValueError:
+        raise argparse.ArgumentTypeError("write it as in isbn=13,qty=4") from None
 
 
 def _function(name: str) -> object:

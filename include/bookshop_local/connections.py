@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from bookshop_ingest.common.options import Options
+from bookshop_ingest.common.options import Options, PgpKeys
 from bookshop_ingest.postgres.database import Warehouse, libpq_parameters
 from bookshop_ingest.sources.api.settings import Api, ApiSettings
 from bookshop_local.errors import CommandError
@@ -57,6 +57,15 @@ def open_warehouse(project: Project, conn_id: str) -> Iterator[Warehouse]:
         return
     with Postgres(project.state / "postgres", 5544) as postgres:
         yield Warehouse(libpq_settings(local_settings(project, postgres)["connections"][conn_id]))
+
+
+def read_pgp_keys(project: Project, conn_id: str | None) -> PgpKeys | None:
+    if conn_id is None or not is_personal(project, conn_id, None):
+        return None
+    with with_airflow():
+        from bookshop import pgp_keys
+
+        return pgp_keys(conn_id)
 
 
 def plain_warehouse(definition: str) -> Warehouse | None:

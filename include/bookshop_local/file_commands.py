@@ -6,6 +6,7 @@ import json
 import sys
 from argparse import Namespace
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -22,14 +23,14 @@ from bookshop_ingest.postgres.database import translated_errors
 from bookshop_ingest.sources.api.settings import parse_moment, source_name
 from bookshop_ingest.sources.api.span import Range
 from bookshop_ingest.sources.files.stores import LocalFiles
-from bookshop_local.connections import open_client, open_warehouse
+from bookshop_local.connections import open_client, open_warehouse, read_pgp_keys
 from bookshop_local.errors import CommandError
 from bookshop_local.project import PROGRAM, WAREHOUSE_CONN_ID, Project
 
 
 def load(project: Project, arguments: Namespace) -> None:
     folders = [Path.cwd(), project.root / "dags/sql"]
-    options, target = Options.of(arguments), ddl.resolve_table(arguments.table, folders)
+    options, target = _options(project, arguments), ddl.resolve_table(arguments.table, folders)
     with open_warehouse(project, arguments.conn) as warehouse:
         try:
             destination = Destination(warehouse, target, options, is_dry_run=arguments.dry_run, folders=folders)
@@ -58,6 +59,10 @@ def load(project: Project, arguments: Namespace) -> None:
         print(f"For the rejects, run: {_rejects_command(arguments, receipt.load_ids[0])}")
 
 
+def _options(project: Project, arguments: Namespace) -> Options:
+    return replace(Options.of(arguments), pgp_keys=read_pgp_keys(project, arguments.pgp_conn_id))
+
+
 def _load_endpoint(project: Project, arguments: Namespace, destination: Destination) -> Receipt:
     from bookshop_ingest.feeds.api import ApiFeed
 
@@ -72,10 +77,11 @@ def _load_endpoint(project: Project, arguments: Namespace, destination: Destinat
 
 
 def describe_source(project: Project, arguments: Namespace) -> None:
-    options = Options.of(arguments)
+    options = _options(project, arguments)
     try:
         if not arguments.endpoint:
-            print(describe(LocalFiles().file(str(arguments.file)), options, arguments.table, arguments.pattern))
+            file = LocalFiles().file(str(arguments.file))
+            print(describe(file, options, arguments.table, arguments.pattern, pgp_conn_id=arguments.pgp_conn_id))
             return
         from bookshop_ingest.feeds.describe_endpoint import describe_endpoint
 
@@ -112,6 +118,9 @@ def as_flags(error: LoadError) -> str:
         "ignore_rows=": "--ignore-row PATTERN",
         "header=": "--header NAME,NAME",
         "quoting=": "--quoting or --no-quoting",
+        "totals=": "--totals or --no-totals",
+        "widths=": "--widths NAME=13,NAME=4",
+        "control_row=": "--control-row 'TRL,{rows}'",
         "api=": "--api JSON",
         "reader=": "--reader MODULE:NAME",
         **{
@@ -131,6 +140,11 @@ def as_flags(error: LoadError) -> str:
                 "on_change",
                 "on_repeat",
                 "start",
+                "separator",
+                "quote",
+                "escape",
+                "short_rows",
+                "pgp_conn_id",
             )
         },
     }

@@ -14,7 +14,7 @@ WORKLOADS = {
     workload.__name__: workload
     for group in (
         [files.first_load, files.changed_file, files.far_first_load, files.far_changed_file, files.small_files],
-        [files.awkward_files, files.periods],
+        [files.awkward_files, files.periods, files.dialects],
         [apis.api, apis.children, apis.latency, apis.requests],
         [files.many_files, files.onix, files.scale, files.formats, shapes.shapes],
         [airflow_parts.parse, airflow_parts.dbt, airflow_parts.imports, airflow_parts.listener],

@@ -61,6 +61,11 @@ def as_csv(table, *, separator=",", header=True):
     return "\n".join([separator.join(table.column_names)] * header + lines + [""]).encode()
 
 
+def as_fixed_width(table, widths):
+    cells = [pc.utf8_rpad(table[name].combine_chunks().cast(pa.string()), width) for name, width in widths.items()]
+    return "\n".join([*pc.binary_join_element_wise(*cells, "").to_pylist(), ""]).encode()
+
+
 def messy(table):
     """With decimal commas and hyphenated ISBNs, of which one in a hundred is mistyped."""
     isbn = table["isbn"].combine_chunks()

@@ -1,16 +1,19 @@
 """Loads from files."""
 
+import json
 from datetime import UTC, datetime
 from functools import partial
 from itertools import count
 
 import numpy as np
+import pyarrow.compute as pc
 
 from tests.benchmarks import data
 from tests.benchmarks.apis import LINES
 from tests.benchmarks.bench import TABLE, Result
 from tests.benchmarks.contest import COLUMNS, Contender, contest, fresh_load
 from tests.support.files import as_json_lines, as_parquet
+from tests.support.pgp import PASSPHRASE, gnupg
 
 MILLION = 1_000_000
 DISTANCE = "S3 at 30 ms and the warehouse at 2 ms"
@@ -202,3 +205,27 @@ def formats(bench):
         "1M rows in each format; the messy CSV has decimal commas, ISBNs and 1% rejects", bench.in_turn(entries)
     )
     return result.judge("times as long for the messy CSV", result.ratio("Messy CSV", "Clean CSV"), at_most=2)
+
+
+def dialects(bench):
+    entries, widths = {}, dict(zip(COLUMNS, (13, 7, 5, 10, 13, 60, 2, 7, 9, 25), strict=True))
+    with gnupg() as gpg:
+        keys = {"conn_type": "generic", "password": PASSPHRASE, "extra": {"private_key": gpg.private_key()}}
+        bench.environment["AIRFLOW_CONN_BENCH_PGP"] = json.dumps(keys)
+        for rows in (MILLION, 3 * MILLION):
+            orders = data.orders(rows)
+            plain, trailer = data.as_csv(orders), f"TRL,{rows},{pc.sum(orders['unit_price'])}\n".encode()
+            files = {
+                "Plain CSV": (plain, {}),
+                "Another separator": (data.as_csv(orders, separator="~|~"), {"separator": "~|~", "escape": "\\"}),
+                "Fixed widths": (data.as_fixed_width(orders, widths), {"widths": widths}),
+                "A control row": (plain + trailer, {"control_row": ["TRL", "{rows}", "{unit_price}"]}),
+                "PGP": (gpg.encrypt(plain, "-z", "1"), {"pgp_conn_id": "bench_pgp"}),
+            }
+            for name, (content, options) in files.items():
+                bench.put(key := f"dialects/{len(entries)}/orders", content)
+                entries[f"{name}, {rows // MILLION}M rows"] = partial(fresh_load, bench, key, rows, **options)
+    result = Result("The same rows as their senders declare them", bench.in_turn(entries))
+    growth = max(result.figures[f"{n}, 3M rows"].megabytes / result.figures[f"{n}, 1M rows"].megabytes for n in files)
+    result.judge("times the memory for three times the rows, at worst", growth, at_most=1.25)
+    return result.judge("times as long with PGP", result.ratio("PGP, 1M rows", "Plain CSV, 1M rows"), at_most=1.5)

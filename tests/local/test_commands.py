@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -28,7 +29,10 @@ def bookshop(connections, tmp_path):
 
 def test_a_new_feed_from_describe_to_its_rejects(db, bookshop, tmp_path):
     file = db.write("ISBN;Price;Sold\n0306406152;9,50;03/04/2026\n0306406160;1,25;04/04/2026\n", "acme.csv")
-    (tmp_path / "acme.sql").write_text(bookshop("describe", file).stdout)
+    draft = bookshop("describe", file).stdout
+    (tmp_path / "acme.sql").write_text(
+        re.sub(r"sold +text", "sold date", re.sub(r"isbn +text", "isbn bookshop_meta.isbn", draft))
+    )
     db.write(file.read_text() + "812971060;=1;05/04/2026\n", "acme.csv")
 
     doubt = bookshop("load", file, "--table", "acme.sql", "--dry-run")

@@ -26,5 +26,5 @@ def test_a_feed_gets_its_wait_and_an_asset_for_each_table():
     with DAG("feeds") as dag:
         load_tasks({"acme": ENTRY | {"wait_for": "day-*", "children": {"lines": "raw.lines"}, "retries": 4}})
     wait, load = dag.get_task("wait_for_acme"), dag.get_task("load_acme")
-    assert (wait.bucket_key, wait.downstream_task_ids, load.retries) == ("acme/day-*", {"load_acme"}, 4)
+    assert (wait.key, wait.downstream_task_ids, load.retries) == ("acme/day-*", {"load_acme"}, 4)
     assert [asset.name for asset in load.outlets] == ["raw.acme", "raw.lines"]

@@ -36,7 +36,8 @@ def services(read):
 
 def test_requirements_are_the_projects_own_and_resolve_beside_airflow(read):
     declared = tomllib.loads(read("pyproject.toml"))["project"]
-    airflow, *needed = declared["dependencies"] + declared["optional-dependencies"]["dbt"]
+    airflow, *needed = declared["dependencies"]
+    needed += [each for name, extra in declared["optional-dependencies"].items() if name != "local" for each in extra]
     lines = [line for line in read("requirements.txt").splitlines() if not line.startswith("#")]
     assert (Requirement(airflow).name, sorted(lines)) == ("apache-airflow", sorted([*needed, "pytest>=8"]))
     assert version("apache-airflow") == "3.3.2"

@@ -14,6 +14,7 @@ import pytest
 from airflow.sdk import DAG
 
 import bookshop
+from bookshop_feed_tasks import load_tasks
 from bookshop_ingest.sources.api.settings import ApiSettings
 from bookshop_local.standin.web import json_response
 from bookshop_plugins import macros
@@ -23,6 +24,7 @@ from tests.support.context import Instance, run
 from tests.support.database import Database
 from tests.support.files import as_xlsx, as_zip
 from tests.support.manual import MANUAL, NAMED, NAMES, PAGES
+from tests.support.pgp import PASSPHRASE
 from tests.support.shop import item
 
 
@@ -95,6 +97,18 @@ def test_three_ordinary_partners_load_from_one_entry_each(db, s3, sftp, connecti
         ("2026-10-01", 2, 30)
     ]
     assert db.run("select distinct prices -> 0 ->> 'currency' from raw.publisher_titles") == [("GBP",)]
+
+
+def test_a_banks_file_loads_from_one_entry(db, start_ftp, gpg, connect, connections, checkout):
+    ftp = start_ftp()
+    ftp.put("outgoing/settlements.pgp", gpg.encrypt(NAMED["settlements.txt"], signer="bank"))
+    connect("bank_ftp", **json.loads(NAMED["ftp connection"]) | ftp.fields)
+    keys = NAMED["pgp connection"].replace("PASSPHRASE", PASSPHRASE).replace('"OUR KEY"', json.dumps(gpg.private_key()))
+    connect("bank_pgp", **json.loads(keys.replace('"THEIR KEY"', json.dumps(gpg.public_key()))))
+    with DAG("docs"):
+        [load] = load_tasks({"settlements": eval(NAMED["bank entry"])}).values()
+    assert [run(load) for _ in range(2)] == [2, 0]
+    assert db.rows("paid_on::text, amount::text", "settlements") == [("2026-03-02", "49.90"), ("2026-03-02", "1204.00")]
 
 
 def test_the_refunds_example_reads_a_child_endpoint_of_each_changed_order(db, shop, connections, connect):

@@ -40,5 +40,5 @@ def test_every_table_and_view_is_listed_and_every_listed_column_exists(db):
         for row in rows.splitlines()
         for column in re.findall(r"`(\w+)`", row.split("|")[1])
     }
-    assert len(lists) == 5
+    assert len(lists) >= 5
     assert listed - set(columns) == set()

@@ -14,7 +14,7 @@ from bookshop_local.postgres import private_folder, unprivileged
 RULES = "hostssl secure all 127.0.0.1/32 scram-sha-256 clientcert=verify-full\nhost secure all all reject\n"
 
 
-def _issue(folder, name, issuer=None):
+def issue(folder, name, issuer=None):
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
     issuer_name, issuer_key = issuer or (subject, key)
@@ -24,6 +24,9 @@ def _issue(folder, name, issuer=None):
         )
         .add_extension(x509.BasicConstraints(ca=not issuer, path_length=None), critical=True)
         .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), critical=False)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer_key.public_key()), critical=False)
+        .add_extension(x509.KeyUsage(True, *[False] * 4, not issuer, *[False] * 3), critical=True)
         .sign(issuer_key, hashes.SHA256())
     )
     pem = serialization.Encoding.PEM
@@ -41,8 +44,8 @@ def _issue(folder, name, issuer=None):
 def tls_database(stack):
     """Yields its parameters for libpq."""
     folder, rules = private_folder(stack.folder / "tls"), stack.postgres.folder / "data/pg_hba.conf"
-    authority = _issue(folder, "authority")
-    _issue(folder, "server", authority), _issue(folder, "secure", authority)
+    authority = issue(folder, "authority")
+    issue(folder, "server", authority), issue(folder, "secure", authority)
     stack.postgres.ensure_database("secure", "secure", "secure-password")
     files = {"ca": "authority.crt", "cert": "server.crt", "key": "server.key"}
     usual_rules = rules.read_text()

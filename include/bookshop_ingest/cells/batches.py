@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from decimal import Decimal
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -30,6 +31,7 @@ class FormatRules:
     :param later_wins: of two different rows with one key and version, the later is right, not a reject
     :param absent_is_unchanged: a field that a record lacks keeps its stored value, where otherwise it is NULL
     :param has_fixed_fields: the format itself names the fields, so none can be a mistyped column
+    :param updates_markets: its `prices` may be those of some markets alone, as in ONIX
     :param separator: what parts the cells, in delimited text
     :param time_unit: `s` or `ms`, if a number in a column of times counts those since 1970
     """
@@ -40,6 +42,7 @@ class FormatRules:
     later_wins: bool = False
     absent_is_unchanged: bool = False
     has_fixed_fields: bool = False
+    updates_markets: bool = False
     separator: str | None = None
     time_unit: str | None = None
 
@@ -182,6 +185,15 @@ class Batch:
         return raws
 
 
+@dataclass(frozen=True)
+class ControlTotal:
+    """One figure of a control row: the count of the rows, or the sum of a column."""
+
+    figure: str
+    declared: Decimal
+    found: Decimal
+
+
 @dataclass
 class ReadContext:
     """One pass over a source: the names to look for, and what was noticed on the way.
@@ -191,6 +203,9 @@ class ReadContext:
     :param is_trial: only the names of the first batch are wanted, to see whether a part fits
     :param may_unwrap: a lone JSON object may be a wrapper around the records, and not a record itself
     :param ends_with_line_end: None unless the source is plain text, in which a cut does not show otherwise
+    :param ends_with_total: None unless the source is a sheet or a text in which totals were sought
+    :param title_rows: those above the header of the part in hand
+    :param control_totals: by the part's name and the figure
     :param conventions: how columns write their numbers or dates, if an earlier pass has settled that
     """
 
@@ -201,6 +216,9 @@ class ReadContext:
     may_unwrap: bool = True
     encoding: str | None = None
     ends_with_line_end: bool | None = None
+    ends_with_total: bool | None = None
+    title_rows: Sequence[Sequence[str]] = ()
+    control_totals: dict[tuple[str, str], ControlTotal] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     conventions: Mapping[str, str] = field(default_factory=dict)
 

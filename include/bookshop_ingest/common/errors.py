@@ -14,9 +14,11 @@
 from __future__ import annotations
 
 import errno
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import StrEnum
+from types import MappingProxyType
+from typing import Self
 
 from bookshop_ingest.common import limits
 
@@ -44,6 +46,12 @@ class Refusal(LoadError):
     """The load was refused, and the table is as it was."""
 
     spares_other_files = True
+    # The options that would most likely get the file past, which `describe` tries out.
+    suggestion: Mapping[str, object] = MappingProxyType({})
+
+    def suggesting(self, **options: object) -> Self:
+        self.suggestion = options
+        return self
 
 
 class Guard(StrEnum):

@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from datetime import timedelta
 from typing import IO, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from bookshop_ingest.common.errors import Refusal
+
+
+@dataclass(frozen=True, kw_only=True)
+class PgpKeys:
+    """What the connection that `pgp_conn_id=` names holds. Keys are armoured."""
+
+    passphrase: str | None = field(default=None, repr=False)
+    private_key: str | None = field(default=None, repr=False)
+    signer_key: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +50,15 @@ class Options:
     on_repeat: str | None = None
     header: Sequence[str] | None = None
     ignore_rows: Sequence[str] = ()
+    separator: str | None = None
+    quote: str | None = None
+    escape: str | None = None
     quoting: bool | None = None
+    short_rows: bool = False
+    widths: Mapping[str, int] | None = None
+    control_row: Sequence[str] | None = None
+    totals: bool | None = None
+    pgp_keys: PgpKeys | None = None
     reader: Callable[[IO[bytes]], Iterable[Mapping[str, Any]]] | None = None
     batch_rows: int = 5_000
 
@@ -71,7 +88,12 @@ class Options:
         for name in ("sheet", "member"):
             if not isinstance(getattr(self, name), str | None):
                 raise Refusal(f"{name}= must be a name, or a pattern for several")
-        for name, example in (("null_values", "n/a"), ("header", "sku"), ("ignore_rows", "*END OF FILE*")):
+        for name, example in (
+            ("null_values", "n/a"),
+            ("header", "sku"),
+            ("ignore_rows", "*END OF FILE*"),
+            ("control_row", "{rows}"),
+        ):
             texts = getattr(self, name) or ()
             if isinstance(texts, str) or not isinstance(texts, Iterable) or not all(isinstance(t, str) for t in texts):
                 raise Refusal(f'{name}= must be a list of texts, as in ["{example}"]')
@@ -81,6 +103,7 @@ class Options:
             raise Refusal("A file replaces either its periods or the whole table; leave out replace_by= or snapshot=")
         if not (self.reader is None or callable(self.reader)):
             raise Refusal("reader= must be a function that takes a binary file and yields dicts")
+        self._check_dialect()
         try:
             ZoneInfo(self.timezone)
         except (KeyError, ValueError, OSError):
@@ -90,10 +113,31 @@ class Options:
         except LookupError:
             raise Refusal(f"encoding={self.encoding!r} is unknown; use a name like cp1250") from None
 
+    def _check_dialect(self) -> None:
+        marks = {name: mark for name in ("separator", "quote", "escape") if (mark := getattr(self, name)) is not None}
+        for name, mark in marks.items():
+            is_too_long = isinstance(mark, str) and name != "separator" and len(mark) > 1
+            if not isinstance(mark, str) or not mark or is_too_long or {"\r", "\n"} & set(mark):
+                raise Refusal(
+                    f"{name}= must be {'some text' if name == 'separator' else 'one character'}, and no line end"
+                )
+        if self.separator and {self.quote or '"', self.escape} & set(self.separator):
+            raise Refusal("separator= holds the quote or the escape; pass another quote= or escape=")
+        if self.quote and self.quoting is False:
+            raise Refusal("quoting=False says that there are no quotes; leave out that or quote=")
+        if self.widths is not None:
+            sizes = list(self.widths.values()) if isinstance(self.widths, Mapping) else []
+            if not sizes or not all(isinstance(size, int) and size > 0 for size in sizes):
+                raise Refusal('widths= must give each column its characters, as in {"isbn": 13, "qty": 4}')
+            if marks or self.header or self.reader:
+                raise Refusal(
+                    "widths= says all about a line; leave out separator=, quote=, escape=, header= and reader="
+                )
+
     @classmethod
     def of(cls, holder: Any) -> Self:
         """The options among an operator's attributes or a command's arguments."""
-        given = {field.name: getattr(holder, field.name, None) for field in fields(cls)}
+        given = {each.name: getattr(holder, each.name, None) for each in fields(cls)}
         return cls(**{name: value for name, value in given.items() if value is not None})
 
     @property
@@ -136,5 +180,7 @@ _CHOICES = {
     "on_change": ("append", "replace"),
     "on_repeat": ("skip", "load"),
     "quoting": (True, False),
+    "short_rows": (True, False),
+    "totals": (True, False),
     "snapshot": (True, False, "folder"),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -27,6 +28,7 @@ from bookshop_ingest.contract.versions import VersionWatch
 # A load that is sure to be refused reads on this far, so that the sender can mend more than one row.
 _REJECTS_WORTH_FINDING = 10_000
 _NO_VERSION = "is empty, but the table is versioned by it"
+_MARKER_OF_NO_VALUE = re.compile(r"\\N|\(?null\)?|none|nil|nan|nat|#?n[/.]?a\.?|[-?.]+", re.IGNORECASE)
 _FOOTER_HINT = "; if the line is not data, list it in ignore_rows="
 
 
@@ -249,6 +251,8 @@ class RowChecker:
         for index, raw in zip(indices, batch.raw(indices) if indices else (), strict=True):
             (name, reason), *others = reasons[index].items()
             detail = "".join(f"; {other} {why}" for other, why in others)
+            if _MARKER_OF_NO_VALUE.fullmatch((raw.get(assigned.get(name, "")) or "").strip()):
+                detail += "; if that stands for no value, list it in null_values="
             if (
                 batch.rules.has_header
                 and len(raw) > 1

@@ -14,7 +14,7 @@ from bookshop_ingest.cells.records import to_batches
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.contract.mapping import DEFAULT_VERSION
-from bookshop_ingest.feeds.describe import Suggestion, snake_case, table_file
+from bookshop_ingest.feeds.table_drafts import Draft, draft_from, identifier, qualified, snake_case, table_file
 from bookshop_ingest.postgres.identifiers import spellings
 from bookshop_ingest.sources.api.client import Client
 from bookshop_ingest.sources.api.paging.pages import ask, likely_data_path, signs_in
@@ -25,27 +25,46 @@ def describe_endpoint(client: Client, endpoint: str, options: Options, table: st
     records, api = _first_page(client, endpoint)
     stem = snake_case(endpoint.partition("?")[0].strip("/").rpartition("/")[2].partition(".")[0])
     *schema, stem = spellings(table)[-1] if table else ("raw", stem)
-    parent = _suggest(records, options, [*schema, stem])
-    lists = _lists_in(records) if parent.key else {}
+    parent = _draft(records, options)
+    lists = _lists_in(records) if parent.unique else {}
     if lists:
-        rest = [{name: value for name, value in record.items() if name not in lists} for record in records]
-        parent = _suggest(rest, options, [*schema, stem])
-
-    files, children = {f"load_{stem}.sql": parent}, {}
+        parent = _draft(
+            [{name: value for name, value in each.items() if name not in lists} for each in records], options
+        )
+    # Unlike a file's rows, an API's records come again, and so cannot be loaded without a key.
+    key = [identifier(parent.names[name]) for name in parent.unique[:1]]
+    advice = "Check that the primary key is the API's own." if key else "Add the primary key, on which records merge."
+    files, children = (
+        {f"load_{stem}.sql": table_file([*schema, stem], parent.lines(), [_a_guess(parent), advice], key)},
+        {},
+    )
     for name, path in lists.items():
         child = f"{stem}_{snake_case(name)}"
-        rows = [row for record in records for row in search(path, record, "children") or ()]
+        draft = _draft([row for record in records for row in search(path, record, "children") or ()], options)
+        link = f"{parent.columns[parent.unique[0]].sql} not null references {qualified([*schema, stem])}"
+        lines = [
+            ("parent_id", link, ""),
+            ("_position", "integer not null", "its place in the list, from 1"),
+            *draft.lines(),
+        ]
         children[path] = f"load_{child}.sql"
-        files[children[path]] = _suggest(rows, options, [*schema, child], parent)
+        comments = [_a_guess(draft), "Its rows are replaced with their parent."]
+        files[children[path]] = table_file([*schema, child], lines, comments, ["parent_id", "_position"])
 
-    versions = [name for name in parent.columns if "updated" in name or "modified" in name]
+    versions = [name for name in parent.names.values() if "updated" in name or "modified" in name]
     version = versions[0] if versions and DEFAULT_VERSION not in versions else None
-    arguments = {"table": f"load_{stem}.sql", "api": api, "children": children, "version_column": version}
+    arguments = {
+        "table": f"load_{stem}.sql",
+        "api": api,
+        "children": children,
+        "version_column": version,
+        "columns": parent.renamed,
+    }
     return "\n".join(
         [
             "-- For the operator. Look up since_param in the API's manual, as a reply cannot show it.",
             *(f"--     {name}={encode_json(value).decode()}," for name, value in arguments.items() if value),
-            *(f"\n-- dags/sql/{name}\n{suggestion.sql}" for name, suggestion in files.items()),
+            *(f"\n-- dags/sql/{name}\n{text}" for name, text in files.items()),
         ]
     )
 
@@ -79,9 +98,10 @@ def _lists_in(records: Sequence[Any]) -> dict[str, str]:
     return found
 
 
-def _suggest(
-    records: Sequence[Any], options: Options, table: list[str], parent: Suggestion | None = None
-) -> Suggestion:
-    rows = np.arange(1, len(records) + 1)
-    batches = list(to_batches(records, rows, source=table[-1], names=(), rules=LIVE_RECORDS))
-    return table_file(Source(table[-1], lambda context: iter(batches)), batches, options, table, parent)
+def _draft(records: Sequence[Any], options: Options) -> Draft:
+    batches = list(to_batches(records, np.arange(1, len(records) + 1), source="The page", names=(), rules=LIVE_RECORDS))
+    return draft_from(Source("The page", lambda context: iter(batches)), batches, options)
+
+
+def _a_guess(draft: Draft) -> str:
+    return f"A guess from {draft.rows:,} records. Narrow the types, and add `not null` where a value is required."

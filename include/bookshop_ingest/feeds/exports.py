@@ -26,6 +26,7 @@ from bookshop_ingest.sources.api.span import Span
 from bookshop_ingest.sources.files.name_values import NameValues
 from bookshop_ingest.sources.files.parts import FileParts
 from bookshop_ingest.sources.files.shelf import Shelf, Shelved
+from bookshop_ingest.sources.files.unpacking import whole_file
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,7 @@ def _result(
         with room_on_disk(name):
             exports.download(client, job_id, file)
             file.flush()
-        parts = FileParts(name, Shelved(file, 0, file.tell(), str), shelf, NameValues(), context, options)
+        parts = FileParts(whole_file(name, Shelved(file, 0, file.tell(), str), shelf), NameValues(), context, options)
 
         def read(context: ReadContext) -> Iterator[Batch]:
             try:

@@ -21,8 +21,10 @@ from bookshop_ingest.history.facts import Offer
 from bookshop_ingest.sources.files.name_values import NameValues, could_fill
 from bookshop_ingest.sources.files.parts import FileParts
 from bookshop_ingest.sources.files.patterns import folder_values
+from bookshop_ingest.sources.files.pgp import Keyring
 from bookshop_ingest.sources.files.shelf import Shelf
 from bookshop_ingest.sources.files.stores import StoredFile
+from bookshop_ingest.sources.files.unpacking import whole_file
 
 _LARGE = 4 * MIB
 
@@ -73,6 +75,7 @@ class Fetcher(AbstractContextManager["Fetcher"]):
         self._files: dict[str, Sequence[StoredFile]] = {}
         self._settles_at: dict[str, datetime | None] = {}
         self._shelf = Shelf()
+        self._keyring = Keyring(options.pgp_keys)
         self._last: Fetched | None = None
         self._downloads = Downloads()
 
@@ -136,6 +139,7 @@ class Fetcher(AbstractContextManager["Fetcher"]):
 
     def __exit__(self, *_: object) -> None:
         self._downloads.close()
+        self._keyring.close()
         self.close()
 
     def _values_in(self, name: str) -> NameValues:
@@ -159,4 +163,6 @@ class Fetcher(AbstractContextManager["Fetcher"]):
                 opener = self._shelf.put_as_it_comes(file.name, file.fetch(), file.size)
             else:
                 opener = self._shelf.put(self._downloads.blocks(file))
-        return FileParts(file.name, opener, self._shelf, values, self._context, self._options)
+        return FileParts(
+            whole_file(file.name, opener, self._shelf, self._keyring), values, self._context, self._options
+        )

@@ -13,6 +13,7 @@ from psycopg import sql
 from psycopg.rows import kwargs_row
 from psycopg.types.json import Jsonb
 
+from bookshop_ingest.cells.batches import ControlTotal
 from bookshop_ingest.common.errors import Doubt, LoadError, Refusal
 from bookshop_ingest.common.receipt import COUNTS, Receipt
 from bookshop_ingest.ledger.entries import Task
@@ -23,6 +24,7 @@ from bookshop_ingest.postgres.stage import id_array
 from bookshop_ingest.postgres.witnesses import Witness
 
 CHART_DAYS = 30
+_LOADS_REMEMBERED = 10
 _CLOCKS_DIFFER_BY = timedelta(minutes=5)
 _SEQUENCE = "pg_get_serial_sequence('bookshop_meta.loads', 'load_id')"
 
@@ -64,6 +66,7 @@ class Outcome:
     columns: Sequence[str] | None = None
     is_partial: bool = False
     ends_with_line_end: bool | None = None
+    ends_with_total: bool | None = None
     reading: Mapping[str, Any] | None = None
     reject_causes: Sequence[Mapping[str, Any]] = ()
     has_rejects: bool = False
@@ -158,6 +161,11 @@ def record(connection: Connection, receipt: Receipt, place: Place, origin: Origi
                 ) as days
             )
     """)
+
+
+def record_control_totals(connection: Connection, load_id: int, totals: Mapping[tuple[str, str], ControlTotal]) -> None:
+    if rows := [{"load_id": load_id, "source": source, **vars(total)} for (source, _), total in totals.items()]:
+        connection.queue(inserting("control_totals", rows))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -312,12 +320,25 @@ def same_refusal(
     return found[0] if found else None
 
 
-def usual_size(connection: Connection, feed_id: int) -> tuple[float, int]:
-    """The median of the rows in the feed's last ten files or full reads, and how many of those there are."""
-    [(rows, count)] = connection.queue(f"""
-        select coalesce(percentile_cont(0.5) within group (order by read), 0), count(*) from (
-            select read from bookshop_meta.loads where feed_id = {feed_id} and is_sized and undone_by is null
-            order by load_id desc limit 10
-        ) as last
+@dataclass(frozen=True)
+class Habits:
+    """What a feed's last few files or full reads were like.
+
+    :param sizes: their rows, the newest first
+    :param ended_with_total: for those in which totals were sought, whether they ended in one
+    """
+
+    sizes: Sequence[int]
+    ended_with_total: Sequence[bool]
+
+    def with_next(self, size: int, ends_with_total: bool | None) -> Habits:
+        endings = [ends_with_total] if ends_with_total is not None else []
+        return Habits([size, *self.sizes][:_LOADS_REMEMBERED], [*endings, *self.ended_with_total][:_LOADS_REMEMBERED])
+
+
+def habits(connection: Connection, feed_id: int) -> Habits:
+    rows = connection.queue(f"""
+        select read, ends_with_total from bookshop_meta.loads
+        where feed_id = {feed_id} and is_sized and undone_by is null order by load_id desc limit {_LOADS_REMEMBERED}
     """).rows
-    return rows, count
+    return Habits([size for size, _ in rows], [ending for _, ending in rows if ending is not None])

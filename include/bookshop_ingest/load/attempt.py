@@ -277,6 +277,7 @@ class Load(ExitStack):
             reading = {"rules": asdict(self.converters.rules), "conventions": self.converters.settled}
             outcome = replace(outcome, reading=reading, reject_causes=self.rejects.summary(), has_rejects=True)
         loads.record(connection, receipt, self.run.place(self._started_at), origin, outcome)
+        loads.record_control_totals(connection, load_id, {} if is_mending else self.context.control_totals)
         return receipt
 
     def record_skip(self, connection: Connection, load_id: int, note: str, origin: Origin) -> Receipt:
@@ -300,6 +301,7 @@ class Load(ExitStack):
             if not holder:
                 rejects.store(connection, load_id, self.rejects, self.checker.source.parts)
         loads.record(connection, receipt, place, origin, outcome)
+        loads.record_control_totals(connection, load_id, self.context.control_totals)
 
     def record_failure_afterwards(self, error: LoadError, origin: Origin) -> None:
         """In a transaction of its own, as the load's has been rolled back."""

@@ -47,6 +47,7 @@ def leave_evidence(run: FeedRun, writer: Writer, mode: Mode, changes: Changes, o
         columns=writer.column_names,
         is_partial=checker.rules.absent_is_unchanged,
         ends_with_line_end=writer.context.ends_with_line_end,
+        ends_with_total=writer.context.ends_with_total,
     )
 
 

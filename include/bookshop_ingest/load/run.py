@@ -82,7 +82,7 @@ class FeedRun:
         self.notes: list[str] = []
         self.children: list[ChildTable] = []
         self.is_deferred = False
-        self.usual_size: tuple[float, int] | None = None
+        self.habits: loads.Habits | None = None
         self.generation = 0
         self._child_ids: list[int] = []
         self._revision: int | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from datetime import UTC, datetime
 
 from bookshop_ingest.cells.batches import ReadContext
@@ -37,14 +38,17 @@ def note_arrival(run: FeedRun, arrived_at: datetime | None) -> None:
 def check_size(
     connection: Connection, run: FeedRun, source: str, rows: int, context: ReadContext, guards: Guards
 ) -> None:
-    least = run.options.min_rows
-    # A note is not worth a query for each of a run's files.
-    if run.usual_size is None or 0 < least < 1:
-        run.usual_size = loads.usual_size(connection, run.known.feed_id)
-    usual, loads_seen = run.usual_size
+    """Refuse a delivery that is unlike the feed's others in a way that a cut would explain."""
+    habits, least = run.habits or loads.habits(connection, run.known.feed_id), run.options.min_rows
+    run.habits, usual, loads_seen = habits, statistics.median(habits.sizes or [0]), len(habits.sizes)
+    has_always_had_a_total = len(habits.ended_with_total) > 1 and all(habits.ended_with_total)
+    if has_always_had_a_total and context.ends_with_total is False and not run.options.reload:
+        problem = f"{source} lacks the total in which this feed's files have always ended, so it may be cut short"
+        guards.raise_unless_lifted(Doubt(Guard.MAYBE_CUT, f"{problem}; ask for the file again"))
     size = f"{source} has {rows:,} rows" + (f", where {usual:,.0f} is usual" if loads_seen else "")
     if (shortfall := math.ceil((least * usual if least < 1 else least) - rows)) > 0:
         problem = f"{size}, which is under min_rows={least:g}; check that it is whole"
         guards.raise_unless_lifted(Doubt(Guard.TOO_SHORT, problem, extent=shortfall))
     if not least and loads_seen >= _LOADS_THAT_MAKE_A_HABIT and 2 * rows < usual:
         context.note(size)
+    run.habits = habits.with_next(rows, context.ends_with_total)

@@ -25,6 +25,7 @@ from bookshop_ingest.postgres.children import Children
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.copying import copy_rows
 from bookshop_ingest.postgres.faults import Fault, Faults, checks_of, fill_from_earlier_rows
+from bookshop_ingest.postgres.markets import complete_prices
 from bookshop_ingest.postgres.rare_types import cast_rare_types
 from bookshop_ingest.postgres.stage import ROW, Stage, create_stage, id_array
 from bookshop_ingest.postgres.writing import Keeper, can_be_undone
@@ -144,7 +145,15 @@ class Writer:
             self.staged = self._copied = self._copy(self._stage_name, [*plan.flags, *order_flags, ROW], encoded())
         cast_rare_types(self.connection, self.table, plan.columns, self._stage_name)
         self.children = {rows.child.name: self._stage_children(rows) for rows in self.child_rows}
+        if self.checker.rules.updates_markets:
+            self._complete_prices(self.as_staged())
         return self.as_staged()
+
+    def _complete_prices(self, stage: Stage) -> None:
+        columns = {column.name: column for column in stage.columns}
+        prices, availability = (columns.get(self.context.column_for(name) or "") for name in ("prices", "availability"))
+        if prices and prices.is_json:
+            complete_prices(stage, prices, availability)
 
     def _stage_children(self, rows: ChildRows) -> Children:
         table, link, flag = rows.child.table, rows.child.link, self.plan.list_flags[rows.path]

@@ -1,4 +1,13 @@
+"""What `describe` suggests holds its sample, and the next file of that kind, value for value."""
+
+import ast
+import random
+from datetime import date, timedelta
+from decimal import Decimal
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.feeds.describe import describe
@@ -13,42 +22,132 @@ ROWS = [
 ]
 
 
+def described(db, content, name="t.csv"):
+    """The table file, and the options of the entry in its comment."""
+    text = describe(LocalFiles().file(db.write(content, name)), Options(), None if name != "t.csv" else "t")
+    entry = "".join(line[2:] for line in text.splitlines() if line.startswith("--     "))
+    [options] = ast.literal_eval(f"{{{entry}}}").values()
+    return text, {name: value for name, value in options.items() if name not in ("prefix", "table")}
+
+
+def load_as_described(db, *contents):
+    text, options = described(db, contents[0])
+    for content in contents:
+        db.load(content, table=parse_ddl("t.sql", text), **options)
+    return [row[:-1] for row in db.run("select * from t order by ctid")]
+
+
 @pytest.mark.parametrize(
     "content",
     [as_csv([("Price list",), (), *ROWS], delimiter=";"), as_xlsx(ROWS), as_json_lines(ROWS)],
     ids=["csv", "xlsx", "jsonl"],
 )
 def test_the_described_table_takes_its_file(db, content):
-    path = db.write(content, "Acme Prices.dat")
-    table = parse_ddl("acme.sql", describe(LocalFiles().file(path), Options()))
-    assert (table.table, table.definition[1:-1].strip().replace("18, 2", "18,2").split(", ")) == (
+    text, options = described(db, content, "Acme Prices.dat")
+    table = parse_ddl("acme.sql", text)
+    assert (table.table, table.definition[1:-1].strip(), options) == (
         "raw.acme_prices",
-        [
-            "isbn bookshop_meta.isbn primary key",
-            "book_title text",
-            "unit_price numeric(18,2)",
-            '"order" bigint',
-            "postcode text",
-            "sold_on date",
-            "in_stock boolean",
-            "_load_id bigint",
-        ],
+        'isbn text, book_title text, unit_price numeric, "order" numeric, postcode text, sold_on date, '
+        "in_stock boolean, _load_id bigint",
+        {"date_order": "dmy", "decimal": ","},
     )
-    assert db.load(path, table=table).inserted == 2
+    assert "-- If isbn is unique in all files" in text
+    assert db.load(content, table=table, **options).inserted == 2
 
 
-def test_a_doubt_is_named_beside_its_column(db):
-    assert "date,  -- ambiguous: pass date_order=" in describe(
-        LocalFiles().file(db.write("day\n03/04/2026\n")), Options()
-    )
+@pytest.mark.parametrize(
+    ("today", "tomorrow"),
+    [("90210", "02134"), ("712345678904", "012345678905"), ("005.10", "005.1"), ("12E3", "12F3"), ("NO", "SE")],
+)
+def test_what_is_shaped_like_a_code_stays_text(db, today, tomorrow):
+    assert load_as_described(db, f"a\n{today}\n", f"a\n{tomorrow}\n") == [(today,), (tomorrow,)]
+
+
+def test_tomorrow_does_not_overwrite_today(db):
+    assert load_as_described(db, "sku,qty\nA,1\n", "sku,qty\nA,2.5\n") == [("A", 1), ("A", Decimal("2.5"))]
+
+
+@pytest.mark.parametrize(
+    ("content", "remark"),
+    [
+        ("day\n03/04/2026\n", "can be read two ways; make it date, and pass date_order="),
+        ("n\n1\n2\nn/a\n3\n4\n", 'numeric but for "n/a"'),
+        ("A,10.00\nB,5.50\n", "seems to have no header"),
+        ("Emma,Austen\nOdes,Keats\n", "If it has no header"),
+        ("a,b\n1,2\nThe end {{ x }}\n", 'unless ignore_rows= has them: "The end { { x }}"'),
+    ],
+)
+def test_a_comment_says_what_the_file_leaves_open(db, content, remark):
+    assert remark in described(db, content)[0]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "A,10.00\nB,5.50\nC,3.25\n",
+        "t~|~n\nA~|~10.00\nB~|~5.50\nC~|~3.25\n",
+        "'t'~'n'\n'A'~10.00\n'B'~5.50\n'C'~3.25\n",
+        "t,n\nA,10.00\nB,5.50\nC,3.25\n,18.75\n",
+        't,n,note\nA,10.00,"a \\"b\\""\nB,5.50\nC,3.25,c\n',
+        "t,n,q\nA,10.00,1\nB,5.50,2\nC,3.25,4\nTRAILER,,3\n",
+        "t,n,q\nA,10.00,1\nB,5.50,2\nC,3.25,4\nEnd of report 1,,\n",
+        f"{'t' * 70},xmin\nA,10.00\nB,5.50\nC,3.25\n",
+    ],
+    ids=range(8),
+)
+def test_the_entry_has_the_options_that_the_file_needs(db, content):
+    assert [(row[0], float(row[1])) for row in load_as_described(db, content)] == [("A", 10), ("B", 5.5), ("C", 3.25)]
 
 
 def test_awkward_headers_give_a_table_that_takes_the_file(db):
-    path = db.write("_id,Discount %,Discount,Phone,Price,price\na,5,1,+4915112345,1,2\n")
-    db.load(path, table=parse_ddl("a.sql", describe(LocalFiles().file(path), Options(), "t")))
-    assert db.rows() == [("a", 5, 1, "+4915112345", 1, 2, 1)]
+    content = "_id,Discount %,Discount,Phone,Price,price\na,5,1,+4915112345,1,2\n"
+    assert load_as_described(db, content) == [("a", 5, 1, "+4915112345", 1, 2)]
 
 
-def test_one_bad_value_is_named_and_does_not_make_a_column_text(db):
-    ddl = describe(LocalFiles().file(db.write("n\n1\n2\nn/a\n3\n4\n")), Options())
-    assert 'bigint,  -- 1 would be rejected, such as "n/a"' in ddl
+def test_all_of_a_long_file_counts(db):
+    assert load_as_described(db, "n\n" + "1\n" * 1_100_000 + "007\n")[-1] == ("007",)
+
+
+def day(chance):
+    return date(2026, 1, 1) + timedelta(chance.randrange(400))
+
+
+def amount(chance):
+    return Decimal(chance.randrange(-500, 500_000)) / chance.choice([1, 10, 100])
+
+
+# For each kind of column: how a value is made, and how it is written.
+KINDS = {
+    "postcode": (lambda chance: f"{chance.randrange(9_000, 14_000):05}", str),
+    "upc": (lambda chance: f"{chance.randrange(2 * 10**11):012}", str),
+    "dewey": (lambda chance: f"{chance.randrange(100):03}.{chance.randrange(100):02}", str),
+    "title": (lambda chance: chance.choice(["Emma", "Salt, Pepper", 'A 12" record', "Catch-22"]), str),
+    "quantity": (lambda chance: Decimal(chance.randrange(200)), str),
+    "amount": (amount, str),
+    "day": (day, date.isoformat),
+    "their day": (day, lambda value: f"{value:%d/%m/%Y}"),
+    "flag": (lambda chance: chance.random() < 0.5, lambda value: str(value).upper()),
+}
+
+
+@settings(max_examples=40)
+@given(st.lists(st.sampled_from(list(KINDS)), min_size=1, max_size=5, unique=True), st.integers(0, 10**6))
+def test_any_sample_and_the_next_file_are_stored_value_for_value(db, kinds, seed):
+    chance = random.Random(seed)
+    days = [[[KINDS[kind][0](chance) for kind in kinds] for _ in range(chance.randint(1, 6))] for _ in range(2)]
+    names = [f"field_{letter}" for letter, _ in zip("abcde", kinds, strict=False)]
+    written = [
+        [[KINDS[kind][1](value) for kind, value in zip(kinds, row, strict=True)] for row in rows] for rows in days
+    ]
+    db.reset()
+    stored = load_as_described(
+        db,
+        *(
+            as_csv([["line", *names], *([f"{n}-{m}x", *row] for m, row in enumerate(rows))])
+            for n, rows in enumerate(written)
+        ),
+    )
+    for row, values, texts in zip(stored, days[0] + days[1], written[0] + written[1], strict=True):
+        assert all(
+            cell in (value, text) or str(cell) == text for cell, value, text in zip(row[1:], values, texts, strict=True)
+        )

@@ -147,6 +147,11 @@ class Converters:
         return convention
 
     @property
+    def shown(self) -> dict[str, str]:
+        """The options that values have shown, and another file might leave in doubt."""
+        return {each.option: each.way for each in self._conventions if each.is_shown}
+
+    @property
     def settled(self) -> dict[str, str]:
         """As `ReadContext.conventions` takes them."""
         return {f"{each.option} {each.column}": each.way for each in self._conventions if not each.is_open}

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bookshop_ingest.cells.batches import Cells, FormatRules, Mask, ReadContext, Rows, mask, matches, present, without
+from bookshop_ingest.cells.currencies import CURRENCY, SYMBOLS
 from bookshop_ingest.common import limits
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.contract.values.conventions import Convention
@@ -20,7 +21,6 @@ from bookshop_ingest.contract.values.converted import ROUNDED, BadValue, Convert
 # A spreadsheet shortens a whole number to an exponent only once it has more digits than this.
 _SHORTEST_ROUNDED = 7
 _SPACES = " '’\u00a0\u202f\u2009"
-_CURRENCY = "[$€£¥₹]"
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,6})?", re.ASCII)
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
 _PATTERNS = {
@@ -69,22 +69,22 @@ class Spelling:
         return Converted(pc.coalesce(typed, cells.text)).rejecting(bad, "is not a number")
 
     def _undressed(self, text: pa.Array) -> pa.Array:
-        """Without a currency's symbol, and with a minus in front, whether it was brackets, trailing or behind a `'`."""
+        """Without its currency, and with a minus in front, whether it was brackets, trailing or behind a `'`."""
         text = pc.replace_substring(text, "−", "-")
         text = pc.replace_substring_regex(text, r"^'([+-])", r"\1")
         text = pc.replace_substring_regex(text, r"^([^+\-()]*\d[^+\-()]*?)\s*-$", r"-\1")
-        text = pc.replace_substring_regex(text, rf"^({_CURRENCY}?)\s*\(([^+\-()]+)\)$", r"-\1\2")
+        text = pc.replace_substring_regex(text, rf"^({CURRENCY}?)\s*\(([^+\-()]+)\)$", r"-\1\2")
         bare = text
-        for pattern in (rf"^([+-]?){_CURRENCY}[\s\x{{a0}}]*([\d.,-])", rf"(\d)[\s\x{{a0}}\x{{202f}}]*{_CURRENCY}()$"):
+        for pattern in (rf"^([+-]?)\s*{CURRENCY}[\s\x{{a0}}]*([\d.,-])", rf"(\d)[\s\x{{a0}}\x{{202f}}]*{CURRENCY}()$"):
             bare = pc.replace_substring_regex(bare, pattern, r"\1\2")
         priced = text.filter(mask(pc.not_equal(bare, text)))
-        self.symbols |= {s for s in _CURRENCY[1:-1] if mask(pc.match_substring(priced, s)).any()}
-        if len(self.symbols) > 1:
+        self.symbols.update(pc.extract_regex(priced, f"(?P<symbol>{CURRENCY})").field("symbol").unique().to_pylist())
+        if len({SYMBOLS.get(symbol, symbol) for symbol in self.symbols}) > 1:
             raise Refusal(
                 f"{self.source}, {self.convention.column} mixes currencies; "
                 "ask for plain numbers, with the currency in a column of its own"
             )
-        for symbol in self.symbols:
+        for symbol in sorted(self.symbols):
             self.context.note(f"{self.convention.column}: the symbol {symbol} was left out")
         return bare
 

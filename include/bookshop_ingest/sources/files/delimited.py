@@ -25,11 +25,18 @@ from bookshop_ingest.cells.batches import Batch, BrokenRow, Cells, FormatRules, 
 from bookshop_ingest.common import limits
 from bookshop_ingest.common.errors import NoTable, Refusal, row_too_long
 from bookshop_ingest.common.options import Options
+from bookshop_ingest.sources.files.dialects import Dialect
 from bookshop_ingest.sources.files.header import Header, best_header, check_surroundings, column_names
+from bookshop_ingest.sources.files.other_dialects import refuse_other_dialect
 
 _SEPARATORS = ",;\t|"
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*(?:\r\n|\r|\n)', re.IGNORECASE)
 _SAMPLE_CHARACTERS = 256 * 1024
+_ESCAPED_QUOTE = '\\"'
+_ADVICE_ON_ESCAPES = 'if a backslash escapes quotes in this feed, pass escape="\\\\"'
+# `describe` suggests these options for the rows that are broken for these reasons.
+FEWER_CELLS = "has fewer cells than the header; if its last cells are empty, pass short_rows=True"
+ESCAPED_QUOTE = f"has a stray quote; {_ADVICE_ON_ESCAPES}"
 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.ROW_BYTES))
 
@@ -42,6 +49,7 @@ class _Layout:
     names: Sequence[str]
     row_width: int
     quoting: bool | None
+    short_rows: bool
 
 
 class _StrayQuote(list[str]):
@@ -49,13 +57,14 @@ class _StrayQuote(list[str]):
 
 
 def read_delimited(blocks: Iterator[str], context: ReadContext, source: str, options: Options) -> Iterator[Batch]:
-    head = ""
+    dialect, head = Dialect(options, source), ""
+    blocks = dialect.translated(blocks)
     while len(head) < _SAMPLE_CHARACTERS and (block := next(blocks, "")):
         head += block
-    separators = _SEPARATORS
+    separators = dialect.separator or _SEPARATORS
     if declared := _SEPARATOR_LINE.match(head):
-        separators, head = declared[1], head[declared.end() :]
-    layout, header = _find_layout(head, separators, context, source, options)
+        separators, head = dialect.separator or declared[1], head[declared.end() :]
+    layout, header = _find_layout(head, separators, dialect, context, source, options)
 
     # Each column of a batch has a fixed cost, so wide rows need larger blocks to repay it.
     at_once = min(max(len(layout.names) // 50, 1), 3)
@@ -72,7 +81,7 @@ def read_delimited(blocks: Iterator[str], context: ReadContext, source: str, opt
             batch = _from_rows(scanner.rows_from(block), first_row, layout)
         if layout.quoting is None and '"' in block:
             _refuse_swallowed_rows(batch, layout, source)
-        yield batch
+        yield dialect.restored(batch)
 
 
 def _refuse_swallowed_rows(batch: Batch, layout: _Layout, source: str) -> None:
@@ -105,7 +114,7 @@ def _kind_of_start(cell: str) -> str:
 
 
 def _find_layout(
-    head: str, separators: str, context: ReadContext, source: str, options: Options
+    head: str, separators: str, dialect: Dialect, context: ReadContext, source: str, options: Options
 ) -> tuple[_Layout, Header]:
     lines = list(islice(io.StringIO(head, newline=""), 4 * limits.HEADER_ROWS))
     if any(len(line) > limits.ROW_BYTES for line in lines):
@@ -116,7 +125,7 @@ def _find_layout(
     for separator in (each for each in separators if each not in absent[1:]):
         if separator in absent and any(score > 1 for (score, _, _), *_ in found):
             continue  # Its rows have one cell each.
-        rows = list(csv.reader(lines, **_dialect(separator, options.quoting)))
+        rows = list(map(dialect.restored_cells, csv.reader(lines, **_csv_settings(separator, options.quoting))))
         if header := best_header(rows, context.names, options.header):
             below = [row for row in rows[header.index + 1 :] if any(row)]
             regular = sum(len(row) == len(header.cells) for row in below) if header.width > 1 else 0
@@ -125,6 +134,7 @@ def _find_layout(
     if header and not context.is_trial:
         if context.names and not header.score and "\n" in "".join(header.cells):
             raise _unclosed_quote(f"{source}, row {header.index + 1}")
+        refuse_other_dialect(lines, rows, header, separator, context, options, source)
         check_surroundings(rows, header, context, source)
     names = column_names(header, context.names, source)
     assert header is not None
@@ -136,15 +146,17 @@ def _find_layout(
     # One row with a cell too many may end in an empty one. Only the habit makes it a trailing separator.
     may_end_empty = any(len(row) == len(names) and not row[-1] for row in below)
     is_habit = usual == len(header.cells) or (widths[usual] > max(len(below) / 2, 1) and not may_end_empty)
-    return _Layout(separator, names, usual if is_habit else len(names), options.quoting), header
+    return _Layout(separator, names, usual if is_habit else len(names), options.quoting, options.short_rows), header
 
 
-def _dialect(separator: str, quoting: bool | None) -> dict[str, Any]:
+def _csv_settings(separator: str, quoting: bool | None) -> dict[str, Any]:
     quotes = csv.QUOTE_NONE if quoting is False else csv.QUOTE_MINIMAL
-    return {"delimiter": separator, "skipinitialspace": True, "quoting": quotes}
+    return {"delimiter": separator, "skipinitialspace": separator != " ", "quoting": quotes}
 
 
-def _unclosed_quote(where: str) -> Refusal:
+def _unclosed_quote(where: str, line: str = "") -> Refusal:
+    if _ESCAPED_QUOTE in line:
+        return Refusal(f"{where}: a quote is never closed; {_ADVICE_ON_ESCAPES}").suggesting(escape="\\")
     return Refusal(
         f"{where}: a quote is never closed, so the file may be cut short; ask for it again, "
         "or pass quoting=False if quotes are plain text in this feed"
@@ -200,8 +212,14 @@ def _from_rows(rows: Sequence[list[str]], first_row: int, layout: _Layout) -> Ba
             continue
         elif len(cells) == width and cells[-1]:
             reason = ""
+        elif len(cells) > layout.row_width:
+            reason = "has more cells than the header"
+        elif layout.short_rows and not "".join(cells[width:]).strip():
+            cells, reason = cells + [""] * (width - len(cells)), ""
         else:
-            reason = f"has {'more' if len(cells) > layout.row_width else 'fewer'} cells than the header"
+            reason = FEWER_CELLS
+        if reason and layout.quoting is not False and any(map(_has_escape, cells)):
+            reason = ESCAPED_QUOTE
         if reason:
             broken.append(BrokenRow(number, list(cells), reason))
         else:
@@ -210,6 +228,11 @@ def _from_rows(rows: Sequence[list[str]], first_row: int, layout: _Layout) -> Ba
     columns = islice(zip(*whole, strict=False), width) if whole else [()] * width
     arrays = [pa.array(column, pa.string()) for column in columns]
     return _batch(np.array(numbers, np.int64), arrays, broken, layout)
+
+
+def _has_escape(cell: str) -> bool:
+    """A quote that was escaped has either stayed in the cell, or closed it."""
+    return _ESCAPED_QUOTE in cell or cell.endswith("\\")
 
 
 def _batch(rows: np.ndarray, columns: Sequence[pa.Array], broken: list[BrokenRow], layout: _Layout) -> Batch:
@@ -229,7 +252,7 @@ class _Scanner:
         self._lines: deque[str] = deque()
         self._row_lines: list[str] = []
         self._row_size = 0
-        self._reader = csv.reader(self._feed(), strict=True, **_dialect(layout.separator, layout.quoting))
+        self._reader = csv.reader(self._feed(), strict=True, **_csv_settings(layout.separator, layout.quoting))
 
     def next_block(self) -> str:
         """Text from the next row on, which ends with a row if its quotes can tell where that is."""
@@ -262,7 +285,7 @@ class _Scanner:
             return next(self._reader, [])
         except csv.Error as error:
             if len(self._row_lines) > 1 or "end of data" in str(error):
-                raise _unclosed_quote(self._where) from None
+                raise _unclosed_quote(self._where, "".join(self._row_lines[:1])) from None
             return self._split_around_quotes(self._row_lines[0].rstrip("\r\n"))
 
     @property

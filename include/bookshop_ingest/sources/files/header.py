@@ -86,6 +86,7 @@ def column_names(header: Header | None, names: frozenset[str], source: str) -> l
 
 def check_surroundings(rows: Sequence[Sequence[str]], header: Header, context: ReadContext, source: str) -> None:
     """Refuse a header that has a second row or data above it, and note the titles that are passed over."""
+    context.title_rows = rows[: max(header.index, 0)]
     if header.index < 0 or context.is_trial:
         return
     wanted = set(map(normalise, context.names))

@@ -13,9 +13,11 @@ from bookshop_ingest.cells.batches import Batch, Cells, FormatRules, ReadContext
 from bookshop_ingest.cells.records import chunks_by_size, to_batches
 from bookshop_ingest.common import limits
 from bookshop_ingest.common.errors import Refusal, row_too_long
-from bookshop_ingest.sources.files.onix_products import FIELDS, NOTIFICATION, Element, Products
+from bookshop_ingest.sources.files.onix_products import FIELDS, NOTIFICATION, PRICES, Element, Products
 
-_RULES = FormatRules(has_header=False, later_wins=True, absent_is_unchanged=True, has_fixed_fields=True)
+_RULES = FormatRules(
+    has_header=False, later_wins=True, absent_is_unchanged=True, has_fixed_fields=True, updates_markets=True
+)
 _DELETE = "05"
 _TEST_RECORDS = ("88", "89")
 _BLOCK_BYTES = 65_536
@@ -51,6 +53,8 @@ def _products(stream: IO[bytes], context: ReadContext, source: str) -> Iterator[
             continue
         number += 1
         record = products.record(element)
+        if isinstance(record.get(PRICES), dict) and context.type_for(PRICES) and not context.column_for(PRICES):
+            raise Refusal(f"{source} updates single markets, which _extra cannot follow; add the column `prices jsonb`")
         if record[NOTIFICATION] in _TEST_RECORDS:
             context.note("Test records were passed over")
         else:

@@ -14,7 +14,7 @@ Element: TypeAlias = Any
 # An element's children that matter here, by their reference names.
 Children: TypeAlias = defaultdict[str, list[Element]]
 
-NOTIFICATION = "notification_type"
+NOTIFICATION, PRICES = "notification_type", "prices"
 _FIELDS_BY_BLOCK = {
     "DescriptiveDetail": (
         "title",
@@ -36,7 +36,7 @@ FIELDS = ("record_reference", "isbn", *(name for names in _FIELDS_BY_BLOCK.value
 _COMPOSITES = """
     Header ProductIdentifier DescriptiveDetail TitleDetail TitleElement Contributor Language Extent Subject
     CollateralDetail TextContent PublishingDetail Imprint Publisher PublishingDate ProductSupply SupplyDetail
-    Supplier Price Territory
+    Supplier Price PriceDate Market Territory
 """
 _SHORT_TAGS = {
     **{name: name.lower() for name in _COMPOSITES.split()},
@@ -58,7 +58,8 @@ _SHORT_TAGS = {
     **{"TextType": "x426", "Text": "d104", "ImprintName": "b079", "PublishingRole": "b291", "PublisherName": "b081"},
     **{"PublishingStatus": "b394", "PublishingDateRole": "x448", "Date": "b306", "DateFormat": "j260"},
     **{"SupplierName": "j137", "ProductAvailability": "j396", "PriceType": "x462", "PriceAmount": "j151"},
-    **{"CurrencyCode": "j152", "CountriesIncluded": "x449"},
+    **{"CurrencyCode": "j152", "PriceDateRole": "x476", "MarketReference": "x587"},
+    **{"CountriesIncluded": "x449", "RegionsIncluded": "x450", "CountriesExcluded": "x451", "RegionsExcluded": "x452"},
 }
 _BLOCK_UPDATE = "04"
 _ISBN_13, _GTIN_13, _ISBN_10 = "15", "03", "02"
@@ -68,6 +69,13 @@ _PAGES = "03"
 _DESCRIPTIONS = ("03", "02")
 _NAME_PARTS = ("NamesBeforeKey", "PrefixToKey", "KeyNames", "NamesAfterKey", "SuffixToKey")
 _DATE_FORMATS = {"00": 8, "01": 6, "05": 4, "13": 8, "14": 8}
+_FROM, _UNTIL, _FROM_AND_UNTIL = "14", "15", "24"
+_TERRITORY = {
+    "countries": "CountriesIncluded",
+    "regions": "RegionsIncluded",
+    "countries_excluded": "CountriesExcluded",
+    "regions_excluded": "RegionsExcluded",
+}
 _PARAGRAPHS = ("p", "br", "li", "div")
 
 
@@ -89,15 +97,20 @@ class Products:
         """An update of single blocks lacks the fields of the others."""
         product = self._children(element)
         notification = _text(product, "NotificationType")
-        record = {
+        record: dict[str, Any] = {
             NOTIFICATION: notification,
             "record_reference": _text(product, "RecordReference"),
             "isbn": self._isbn(product),
         }
-        readers = (self._descriptive, self._collateral, self._publishing, self._supply)
+        markets = self._each(product, "ProductSupply")
+        readers = (self._descriptive, self._collateral, self._publishing, lambda block: self._supply(markets))
         for (block, fields), read in zip(_FIELDS_BY_BLOCK.items(), readers, strict=True):
             if product[block] or notification != _BLOCK_UPDATE:
                 record.update(zip(fields, read(self._children(*product[block])), strict=True))
+        references = [_text(market, "MarketReference") for market in markets]
+        if notification == _BLOCK_UPDATE and references and all(references):
+            # The prices of its other markets stay, and only the table knows those.
+            record[PRICES] = {"markets": references, "prices": record[PRICES]}
         return record
 
     def _children(self, *elements: Element) -> Children:
@@ -191,20 +204,32 @@ class Products:
             self._context.note("published_on: a year or a month alone was taken as its first day")
         return f"{digits[:4]}-{digits[4:6] or '01'}-{digits[6:] or '01'}"
 
-    def _supply(self, blocks: Children) -> tuple[Any, ...]:
-        supplies = self._each(blocks, "SupplyDetail")
+    def _supply(self, markets: Sequence[Children]) -> tuple[Any, ...]:
+        supplies = [(market, supply) for market in markets for supply in self._each(market, "SupplyDetail")]
         prices = [
-            {
-                "type": _text(price, "PriceType") or _text(self._defaults, "DefaultPriceType"),
-                "amount": _amount(_text(price, "PriceAmount")),
-                "currency": _text(price, "CurrencyCode") or _text(self._defaults, "DefaultCurrencyCode"),
-                "countries": _text(self._children(*price["Territory"]), "CountriesIncluded"),
-                "supplier": _text(self._children(*supply["Supplier"]), "SupplierName"),
-            }
-            for supply in supplies
-            for price in self._each(supply, "Price")
+            self._price(price, supply, market) for market, supply in supplies for price in self._each(supply, "Price")
         ]
-        return _text(supplies[0], "ProductAvailability") if supplies else None, prices
+        return _text(supplies[0][1], "ProductAvailability") if supplies else None, prices
+
+    def _price(self, price: Children, supply: Children, market: Children) -> dict[str, Any]:
+        """One with no territory of its own holds throughout its market."""
+        territories = self._each(price, "Territory") or self._each(self._children(*market["Market"]), "Territory")
+        dates = {_text(each, "PriceDateRole"): _text(each, "Date") or "" for each in self._each(price, "PriceDate")}
+        both = dates.get(_FROM_AND_UNTIL, "")
+        return {
+            "type": _text(price, "PriceType") or _text(self._defaults, "DefaultPriceType"),
+            "amount": _amount(_text(price, "PriceAmount")),
+            "currency": _text(price, "CurrencyCode") or _text(self._defaults, "DefaultCurrencyCode"),
+            "valid_from": _iso_day(dates.get(_FROM) or both[: len(both) // 2]),
+            "valid_until": _iso_day(dates.get(_UNTIL) or both[len(both) // 2 :]),
+            **{
+                field: " ".join(filter(None, (_text(each, name) for each in territories))) or None
+                for field, name in _TERRITORY.items()
+            },
+            "market": _text(market, "MarketReference"),
+            "supplier": _text(self._children(*supply["Supplier"]), "SupplierName"),
+            "availability": _text(supply, "ProductAvailability"),
+        }
 
 
 def _text(children: Children, name: str) -> str | None:
@@ -223,6 +248,11 @@ def _with_prefix(prefix: str | None, rest: str | None) -> str | None:
     if not prefix:
         return rest
     return prefix + ("" if prefix.endswith(("'", "’", "-")) else " ") + (rest or "")
+
+
+def _iso_day(text: str) -> str | None:
+    """Any time of day stays as it was written."""
+    return re.sub(r"^(\d{4})(\d\d)(\d\d)(?!\d)", r"\1-\2-\3", text) or None
 
 
 def _amount(text: str | None) -> Decimal | str | None:

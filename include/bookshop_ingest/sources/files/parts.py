@@ -19,8 +19,7 @@ from bookshop_ingest.common.options import Options
 from bookshop_ingest.sources.files.formats import read_member
 from bookshop_ingest.sources.files.name_values import NameValues, could_fill
 from bookshop_ingest.sources.files.patterns import Pattern, folder_values
-from bookshop_ingest.sources.files.shelf import Shelf, Shelved
-from bookshop_ingest.sources.files.unpacking import Kind, Member, whole_file
+from bookshop_ingest.sources.files.unpacking import Kind, Member
 
 if TYPE_CHECKING:
     from bookshop_ingest.sources.files.workbook import Workbook
@@ -48,15 +47,13 @@ class FileParts:
     :param context: names the table's columns, by which a part is seen to fit
     """
 
-    def __init__(
-        self, source: str, opener: Shelved, shelf: Shelf, values: NameValues, context: ReadContext, options: Options
-    ) -> None:
-        self.source, self.notes = source, list[str]()
-        self._opener, self._values, self._context, self._options = opener, values, context, options
+    def __init__(self, file: Member, values: NameValues, context: ReadContext, options: Options) -> None:
+        self.source, self.notes = file.source, list[str]()
+        self._stored, self._values, self._context, self._options = file, values, context, options
         # A workbook is held in memory whole, so only one of a zip's is kept open.
         self._workbook: Callable[[Member], Workbook] = lru_cache(maxsize=1)(_open_workbook)
-        with reader_errors(source):
-            self._file = whole_file(source, opener, shelf).without_gzip()
+        with reader_errors(self.source):
+            self._file = file.unwrapped
             self._chosen = self._choose()
 
     @property
@@ -68,7 +65,7 @@ class FileParts:
     def content(self) -> Content:
         with reader_errors(self.source):
             parts = list(map(self._digested, self._chosen))
-        return Content(parts, self._opener.digest())
+        return Content(parts, self._stored.digest())
 
     def read(self, context: ReadContext, first_part: int = 0) -> Iterator[Batch]:
         for note in self.notes:
@@ -101,13 +98,13 @@ class FileParts:
                     f"{self.source} holds no file that matches member={pattern.text!r}; correct the pattern",
                     f"It holds: {listed(member.path[-1] for member in members)}",
                 )
-            return [part for member in matching for part in self._parts_in(member.without_gzip(), pattern)]
+            return [part for member in matching for part in self._parts_in(member.unwrapped, pattern)]
         if not members:
             raise Refusal(f"{self.source} is an empty zip; ask for the file again")
         if len(members) == 1:
-            return self._parts_in(members[0].without_gzip(), None)
+            return self._parts_in(members[0].unwrapped, None)
 
-        unpacked = {", ".join(member.path): member.without_gzip() for member in members}
+        unpacked = {", ".join(member.path): member.unwrapped for member in members}
         by_name = [
             _Candidate(
                 name, partial(self._read_first_part, member), str, NameValues(), partial(self._has_rows_of, member)
@@ -126,13 +123,12 @@ class FileParts:
             leaf
             for each in inner
             for leaf in (
-                self._members(each.without_gzip())
-                if len(inner) == 1 or each.path[-1].lower().endswith(".zip")
-                else [each]
+                self._members(each.unwrapped) if len(inner) == 1 or each.path[-1].lower().endswith(".zip") else [each]
             )
         ]
 
     def _parts_in(self, member: Member, member_pattern: Pattern | None) -> list[_Candidate]:
+        member.refuse_if_unsigned()
         sheet = None if self._options.sheet is None else Pattern(self._options.sheet, "sheet")
         candidates = self._candidates(member, sheet)
         if not sheet:
@@ -166,7 +162,9 @@ class FileParts:
 
     def _has_rows_of(self, member: Member, width: int) -> bool:
         """Whether a file with no header is a table of this width, with numbers in it."""
-        options = replace(self._options, header=[f"column {number}" for number in range(width)])
+        options = replace(
+            self._options, header=[f"column {number}" for number in range(width)], totals=False, control_row=None
+        )
         with suppress(Refusal):
             if member.kind is Kind.OTHER and width > 1:
                 first = next(read_member(member, ReadContext(), options=options))

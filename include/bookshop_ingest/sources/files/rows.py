@@ -14,7 +14,10 @@ from bookshop_ingest.cells.names import normalise
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.sources.files.patterns import Pattern
-from bookshop_ingest.sources.files.totals import without_totals
+from bookshop_ingest.sources.files.totals.control import ControlRow
+from bookshop_ingest.sources.files.totals.footers import FooterWatch
+from bookshop_ingest.sources.files.totals.labelled import note_totals, without_totals
+from bookshop_ingest.sources.files.totals.unlabelled import TotalsWatch, declared_totals
 
 _RULE = r"[-=_–—\s|+]*"
 _SHORTEST_RULE = 3
@@ -30,12 +33,47 @@ def data_rows(
     if context.is_trial:
         return read(context)
 
-    def cleaned(context: ReadContext) -> Iterator[Batch]:
+    def cleaned(context: ReadContext, control: ControlRow) -> Iterator[Batch]:
         ignored = [Pattern(text, "ignore_rows") for text in options.ignore_rows]
         filled = (_without_ignored(_without_blanks(batch), ignored, context) for batch in read(context))
-        return _under_own_headers(filled, context, source)
+        return _under_own_headers(control.taken_out(filled) if options.control_row else filled, context, source)
 
-    return _with_rows(without_totals(cleaned(context), lambda: cleaned(replace(context, notes=[])), context, source))
+    def read_again() -> Iterator[Batch]:
+        aside = replace(context, notes=[])
+        return cleaned(aside, ControlRow(aside, options, source))
+
+    control = ControlRow(context, options, source)
+    batches = cleaned(context, control)
+    if options.totals is not False:
+        batches = _without_any_totals(batches, read_again, context, options, source)
+    return _with_rows(control.checked(batches) if options.control_row else batches)
+
+
+def _without_any_totals(
+    batches: Iterator[Batch],
+    read_again: Callable[[], Iterator[Batch]],
+    context: ReadContext,
+    options: Options,
+    source: str,
+) -> Iterator[Batch]:
+    """What may be a total or a footer, and is not known to be one, refuses the file."""
+    context.ends_with_total = False
+    declared = np.array(declared_totals(read_again(), context, source) if options.totals else [], np.int64)
+    note_totals(context, declared.tolist())
+
+    def undeclared(batches: Iterator[Batch]) -> Iterator[Batch]:
+        return (batch.filter(~np.isin(batch.rows, declared)) for batch in batches) if len(declared) else batches
+
+    watches = TotalsWatch(context, source), FooterWatch(lambda: undeclared(read_again()), context, source)
+    for batch in without_totals(undeclared(batches), lambda: undeclared(read_again()), context, source):
+        for watch in watches:
+            watch.observe(batch)
+        yield batch
+    for watch in watches:
+        watch.finish()
+    # A day with no rows may need no total, and either option may have taken the total away.
+    if not context.ends_with_total and (not watches[0].rows or options.control_row or options.ignore_rows):
+        context.ends_with_total = None
 
 
 def _with_rows(batches: Iterable[Batch]) -> Iterator[Batch]:

@@ -5,112 +5,71 @@ from __future__ import annotations
 import posixpath
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from datetime import UTC, datetime, timedelta
-from functools import cached_property, partial
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cached_property
 from typing import Any
-from urllib.parse import urlsplit
 
 import paramiko
+from paramiko.sftp import CMD_CLOSE, CMD_OPENDIR, CMD_READDIR
 
 from bookshop_ingest.common.errors import NotFound, Outage, Refusal
 from bookshop_ingest.common.limits import MIB
-from bookshop_ingest.sources.files.stores import StoredFile
+from bookshop_ingest.sources.files.servers import SILENCE_SECONDS, Entry, Server
 
-# An upload shows under its final name while it is still being written.
-_STILL_FOR = timedelta(minutes=1)
-_SILENCE_SECONDS = 60
 _READ_AHEAD_BLOCKS = 8
-_DEEPEST_FOLDER = 30
 
 
-class SftpServer(ExitStack):
-    """A key is a path, which starts in the account's own folder unless it starts with a slash.
-
-    :param origin: `sftp://user@host:port`
-    :param connect: opens paramiko's client
-    """
+class SftpServer(Server):
+    """:param connect: opens paramiko's client"""
 
     def __init__(self, origin: str, connect: Callable[[], AbstractContextManager[Any]]) -> None:
-        super().__init__()
-        self._origin, self._connect = origin, connect
-
-    def url(self, key: str) -> str:
-        return self._origin + self._path(key)
-
-    def key(self, name: str) -> str | None:
-        return name.removeprefix(self._origin) if name.startswith(self._origin + "/") else None
-
-    def key_in(self, written: str) -> str:
-        """The key of a path or of an `sftp://` URL, as a user wrote it."""
-        if not written.startswith("sftp://"):
-            return written
-        address, _, path = written.removeprefix("sftp://").partition("/")
-        if urlsplit(f"sftp://{address}").hostname != urlsplit(self._origin).hostname:
-            raise Refusal(f"The connection leads to {self._origin}, not to the prefix's host; give the path alone")
-        return f"/{path}"
-
-    def files(self, prefix: str) -> dict[str, StoredFile]:
-        folder, start = posixpath.split(self._path(prefix))
-        with self._errors(self.url(prefix)):
-            return {path: self._file(path, entry) for path, entry in self._walk(folder, start, depth=0)}
-
-    def file(self, key: str) -> StoredFile:
-        with self._errors(self.url(key)):
-            return self._file(self._path(key), self._client.stat(self._path(key)))
+        super().__init__(origin)
+        self._connect = connect
 
     @cached_property
     def _client(self) -> Any:
-        with self._errors(self._origin):
+        with self.errors(self.origin):
             client = self.enter_context(self._connect())
-        client.get_channel().settimeout(_SILENCE_SECONDS)
+        client.get_channel().settimeout(SILENCE_SECONDS)
         return client
 
-    @cached_property
-    def _home(self) -> str:
-        with self._errors(self._origin):
-            return str(self._client.normalize("."))
+    def own_folder(self) -> str:
+        return str(self._client.normalize("."))
 
-    def _path(self, key: str) -> str:
-        return posixpath.join(self._home, key.removeprefix("./"))
+    def entries(self, folder: bytes) -> Iterator[Entry]:
+        for name, attributes in self._listing(folder):
+            path = posixpath.join(folder, name)
+            with suppress(FileNotFoundError):
+                target = self._client.stat(path) if stat.S_ISLNK(attributes.st_mode) else attributes
+                if name not in (b".", b"..") and (stat.S_ISREG(target.st_mode) or stat.S_ISDIR(target.st_mode)):
+                    yield _entry(path, target)
 
-    def _walk(self, folder: str, start: str, depth: int) -> Iterator[tuple[str, Any]]:
-        if depth > _DEEPEST_FOLDER:
-            raise Refusal(f"{self._origin}{folder} is over {_DEEPEST_FOLDER} folders deep; look for a link in a loop")
-        for entry in self._client.listdir_attr(folder):
-            if entry.filename.startswith(start):
-                path = posixpath.join(folder, entry.filename)
-                target = self._client.stat(path) if stat.S_ISLNK(entry.st_mode) else entry
-                if stat.S_ISREG(target.st_mode):
-                    yield path, target
-                elif stat.S_ISDIR(target.st_mode) and not entry.filename.startswith("."):
-                    yield from self._walk(path, "", depth + 1)
+    def _listing(self, folder: bytes) -> list[tuple[bytes, Any]]:
+        """paramiko's own listing fails as a whole if one name is not UTF-8, so this one speaks the protocol itself."""
+        request, found = self._client._request, list[tuple[bytes, Any]]()
+        handle = request(CMD_OPENDIR, folder)[1].get_binary()
+        while True:
+            try:
+                reply = request(CMD_READDIR, handle)[1]
+            except EOFError:
+                request(CMD_CLOSE, handle)  # This fails if it was the connection that ended, and not the folder.
+                return found
+            for _ in range(reply.get_int()):
+                name, _long_name = reply.get_binary(), reply.get_binary()
+                found.append((name, paramiko.SFTPAttributes._from_msg(reply)))
 
-    def _file(self, path: str, entry: Any) -> StoredFile:
-        modified = datetime.fromtimestamp(entry.st_mtime, UTC)
-        return StoredFile(
-            name=self._origin + path,
-            etag=_etag(entry),
-            modified=modified,
-            size=entry.st_size,
-            fetch=partial(self._download, path, entry),
-            may_be_growing=abs(datetime.now(UTC) - modified) < _STILL_FOR,
-        )
+    def look_up(self, path: bytes) -> Entry:
+        return _entry(path, self._client.stat(path))
 
-    def _download(self, path: str, listed: Any) -> Iterator[bytes]:
-        name, received = self._origin + path, 0
-        blocks = [(start, min(MIB, listed.st_size - start)) for start in range(0, listed.st_size, MIB)]
-        with self._errors(name), self._client.open(path, "rb") as file:
+    def blocks(self, entry: Entry) -> Iterator[bytes]:
+        ranges = [(start, min(MIB, entry.size - start)) for start in range(0, entry.size, MIB)]
+        with self._client.open(entry.path, "rb") as file:
             # A few blocks are asked for at once. paramiko's own prefetch would hold the whole file in memory.
-            for first in range(0, len(blocks), _READ_AHEAD_BLOCKS):
-                for block in file.readv(blocks[first : first + _READ_AHEAD_BLOCKS]):
-                    received += len(block)
-                    yield block
-            if _etag(self._client.stat(path)) != _etag(listed) or received != listed.st_size:
-                raise Outage(f"{name} was replaced while it was read; try again")
+            for first in range(0, len(ranges), _READ_AHEAD_BLOCKS):
+                yield from file.readv(ranges[first : first + _READ_AHEAD_BLOCKS])
 
     @contextmanager
-    def _errors(self, name: str) -> Iterator[None]:
+    def errors(self, name: str) -> Iterator[None]:
         try:
             yield
         except FileNotFoundError:
@@ -119,19 +78,22 @@ class SftpServer(ExitStack):
             raise Refusal(f"The server denies {name}; check the account's rights") from None
         except paramiko.BadHostKeyException:
             raise Refusal(
-                f"{self._origin} shows another host key than is known; ask its owner whether that has changed, "
+                f"{self.origin} shows another host key than is known; ask its owner whether that has changed, "
                 "and only then correct the connection's extra host_key"
             ) from None
         except paramiko.AuthenticationException:
-            raise Refusal(f"{self._origin} refused the login; check the connection's user, password or key") from None
+            raise Refusal(f"{self.origin} refused the login; check the connection's user, password or key") from None
+        except paramiko.ssh_exception.IncompatiblePeer as error:
+            problem = f"{self.origin} offers only ciphers or keys that are no longer safe; ask its owner to update it"
+            raise Refusal(problem, str(error)) from None
         except (paramiko.SSHException, paramiko.SFTPError, OSError, EOFError) as error:
             if "known_hosts" in str(error):
                 raise Refusal(
-                    f"The host key of {self._origin} is not known; put it in the connection's extra host_key, "
+                    f"The host key of {self.origin} is not known; put it in the connection's extra host_key, "
                     "as `ssh-keyscan` prints it after the host's name"
                 ) from None
             raise Outage(f"{name} could not be read ({type(error).__name__}); try again", str(error)) from None
 
 
-def _etag(entry: Any) -> str:
-    return f"{entry.st_size} bytes at {entry.st_mtime}"
+def _entry(path: bytes, attributes: Any) -> Entry:
+    return Entry(path, stat.S_ISDIR(attributes.st_mode), attributes.st_size, attributes.st_mtime)

@@ -7,6 +7,7 @@ import io
 import os
 import tempfile
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any, TypeAlias
@@ -43,14 +44,20 @@ class Shelf:
         self._downloads: list[_Download] = []
 
     def put(self, blocks: Iterable[bytes]) -> Shelved:
-        if self._file is None:
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        start, digest = self._file.seek(0, os.SEEK_END), hashlib.sha256()
-        for block in blocks:
-            self._file.write(block)
+        return self.put_written(lambda write: deque(map(write, blocks), maxlen=0))
+
+    def put_written(self, fill: Callable[[Callable[[bytes], None]], object]) -> Shelved:
+        """:param fill: is given a function that writes the next block"""
+        file = self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
+        start, digest = file.seek(0, os.SEEK_END), hashlib.sha256()
+
+        def write(block: bytes) -> None:
+            file.write(block)
             digest.update(block)
-        self._file.flush()
-        return Shelved(self._file, start, self._file.tell() - start, digest.hexdigest)
+
+        fill(write)
+        file.flush()
+        return Shelved(file, start, file.tell() - start, digest.hexdigest)
 
     def put_as_it_comes(self, name: str, blocks: Iterable[bytes], size: int) -> Shelved:
         """Content that can be read while more of it arrives. A failure to fetch it is raised by the reads."""

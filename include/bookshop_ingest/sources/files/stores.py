@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Protocol
 
-from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.common.errors import NotFound, Refusal
 from bookshop_ingest.sources.files.shelf import blocks_of, digest_of_blocks
 
 
@@ -42,6 +44,17 @@ class Store(Protocol):
 
     def file(self, key: str) -> StoredFile:
         """One file, which is refused if it is not there."""
+
+
+def has_match(store: Store, pattern: str) -> bool:
+    """Whether a file whose key matches a shell pattern is there, and no longer growing."""
+    prefix = re.split(r"[*?\[]", pattern, maxsplit=1)[0]
+    try:
+        files = store.files(prefix).values()
+    except NotFound:  # The day's folder may come with its file.
+        return False
+    start, rest = store.url(prefix), pattern.removeprefix(prefix)
+    return any(fnmatchcase(file.name.removeprefix(start), rest) and not file.may_be_growing for file in files)
 
 
 class LocalFiles:

@@ -15,6 +15,7 @@ from bookshop_ingest.common.errors import Refusal, row_too_long, shown
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16")
 _NOT_ASCII = re.compile(rb"[\x80-\xff]")
+_MARK_AT_LINE_START = re.compile("\ufeff(?<![^\r\n]\ufeff)")
 _SAMPLE_BYTES = 16_384
 
 
@@ -79,13 +80,18 @@ def in_whole_lines(pieces: Iterable[str], *, source: str, size: int) -> Iterator
         pending += text
         start = 0
         while end := _line_end(pending, start + size):
-            yield pending[start:end]
+            yield _without_marks(pending[start:end])
             start = end
         pending = pending[start:]
         if len(pending) > size + limits.ROW_BYTES:
             raise row_too_long(source)
     if pending := pending.removesuffix("\x1a"):  # Old tills end a file with Ctrl-Z.
-        yield pending
+        yield _without_marks(pending)
+
+
+def _without_marks(lines: str) -> str:
+    """Where files were joined end to end, each brings its own byte order mark."""
+    return lines if lines.isascii() else _MARK_AT_LINE_START.sub("", lines)
 
 
 def _line_end(text: str, start: int) -> int:

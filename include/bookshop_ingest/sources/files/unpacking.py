@@ -1,4 +1,4 @@
-"""Taking a file out of its gzips and zips. Content tells what is what, since partners' extensions often lie."""
+"""Taking a file out of its gzips, zips and PGP. Content tells what is what, since partners' extensions often lie."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from typing import IO, cast
 from bookshop_ingest.common import limits
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.common.file_names import file_name
+from bookshop_ingest.sources.files.pgp import Keyring, is_pgp
 from bookshop_ingest.sources.files.shelf import Opener, Shelf, Shelved, blocks_of, digest_of_blocks
 
 _GZIP, _ZIP = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06")
@@ -35,14 +36,17 @@ class Member:
     :param source: the name of the whole file
     :param path: the names of the zip members that lead here
     :param most_bytes: how large it may be once unpacked
+    :param is_from_pgp: it came out of a message, whose signature has been checked if the feed demands one
     """
 
     source: str
     open: Opener
     shelf: Shelf
+    keyring: Keyring
     most_bytes: int
     path: tuple[str, ...] = ()
     layers: int = 0
+    is_from_pgp: bool = False
 
     @property
     def where(self) -> str:
@@ -69,7 +73,7 @@ class Member:
     @cached_property
     def open_seekable(self) -> Opener:
         """For the formats that are read from the end, which a packed stream makes slow."""
-        return self.shelf.put(self.blocks()) if self.layers else self.open
+        return self.open if isinstance(self.open, Shelved) else self.shelf.put(self.blocks())
 
     @cached_property
     def kind(self) -> Kind:
@@ -86,10 +90,19 @@ class Member:
     def archive(self) -> zipfile.ZipFile:
         return zipfile.ZipFile(self.open_seekable())
 
-    def without_gzip(self) -> Member:
-        if not self.start.startswith(_GZIP):
-            return self
-        return self._inner(lambda: cast(IO[bytes], gzip.GzipFile(fileobj=self.open(), mode="rb"))).without_gzip()
+    @cached_property
+    def unwrapped(self) -> Member:
+        """Without the layers that hold just one file."""
+        if self.start.startswith(_GZIP):
+            return self._inner(lambda: cast(IO[bytes], gzip.GzipFile(fileobj=self.open(), mode="rb"))).unwrapped
+        if is_pgp(self.start):
+            decrypt = partial(self.keyring.decrypt, self.where, self.open_seekable(), most_bytes=self.most_bytes)
+            return replace(self._inner(self.shelf.put_written(decrypt)), is_from_pgp=True).unwrapped
+        return self
+
+    def refuse_if_unsigned(self) -> None:
+        if self.keyring.demands_signature and not self.is_from_pgp:
+            raise Refusal(f"{self.where} is not signed, though the PGP connection has a signer_key; ask the sender")
 
     def zipped(self) -> list[Member]:
         """A zip's files, in the order of their names, without those that systems add by themselves."""
@@ -117,7 +130,9 @@ class Member:
         return replace(self, open=opener, path=(*self.path, *name), layers=self.layers + 1)
 
 
-def whole_file(source: str, opener: Opener, shelf: Shelf) -> Member:
+def whole_file(source: str, opener: Opener, shelf: Shelf, keyring: Keyring | None = None) -> Member:
     with opener() as stream:
         size = stream.seek(0, 2)
-    return Member(source, opener, shelf, max(size * limits.UNPACKING_RATIO, 1024 * limits.MIB))
+    return Member(
+        source, opener, shelf, keyring or Keyring(None), max(size * limits.UNPACKING_RATIO, 1024 * limits.MIB)
+    )

@@ -14,6 +14,7 @@ from bookshop_ingest.common.options import Options
 from bookshop_ingest.sources.files.name_values import NameValues
 from bookshop_ingest.sources.files.parts import FileParts
 from bookshop_ingest.sources.files.shelf import Shelf
+from bookshop_ingest.sources.files.unpacking import whole_file
 from tests.support import files, onix
 
 ROUNDS = int(os.environ.get("FUZZ", 150))
@@ -55,7 +56,7 @@ def refusal_of(content):
     context = ReadContext(frozenset(ROWS[0]))
     with closing(Shelf()) as shelf:
         try:
-            parts = FileParts("file", shelf.put([content]), shelf, NameValues(), context, Options())
+            parts = FileParts(whole_file("file", shelf.put([content]), shelf), NameValues(), context, Options())
             parts.content(), list(parts.read(context))
         except Refusal as refusal:
             return refusal

@@ -18,6 +18,7 @@ READ = """
 import sys
 from bookshop_ingest.cells.batches import ReadContext
 from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.sources.files.unpacking import whole_file
 from bookshop_ingest.sources.files.name_values import NameValues
 from bookshop_ingest.sources.files.parts import FileParts
 from bookshop_ingest.sources.files.shelf import Shelf, blocks_of
@@ -25,7 +26,8 @@ from bookshop_ingest.common.options import Options
 try:
     context = ReadContext(frozenset(["id", "note"]))
     shelf = Shelf()
-    parts = FileParts("file", shelf.put(blocks_of(open(sys.argv[1], "rb"))), shelf, NameValues(), context, Options())
+    file = whole_file("file", shelf.put(blocks_of(open(sys.argv[1], "rb"))), shelf)
+    parts = FileParts(file, NameValues(), context, Options())
     for _ in parts.read(context):
         pass
 except Refusal as refusal:

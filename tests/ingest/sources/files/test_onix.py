@@ -7,6 +7,11 @@ from tests.support.database import counts
 from tests.support.onix import book, message, product, supply, tag, title
 
 A, B, C = "9780306406157", "9780306406164", "9780804429573"
+PRICE = {
+    **dict.fromkeys(["valid_from", "valid_until", "market"]),
+    **dict.fromkeys(["countries", "regions", "countries_excluded", "regions_excluded"]),
+    **{"supplier": "Gardners", "availability": "21"},
+}
 TABLE = "isbn bookshop_meta.isbn primary key, title text not null, prices jsonb"
 FULL = product(
     A,
@@ -87,8 +92,8 @@ def test_a_product_gives_its_own_fields(db, content):
         "published_on": date(2006, 8, 1),
         "availability": "21",
         "prices": [
-            {"type": "02", "amount": 7.99, "currency": "GBP", "countries": "GB IE", "supplier": "Gardners"},
-            {"type": "01", "amount": 9.5, "currency": "EUR", "countries": None, "supplier": "Gardners"},
+            PRICE | {"type": "02", "amount": 7.99, "currency": "GBP", "countries": "GB IE"},
+            PRICE | {"type": "01", "amount": 9.5, "currency": "EUR"},
         ],
     }
 
@@ -101,6 +106,50 @@ def test_an_update_changes_only_its_blocks_and_the_later_record_wins(db):
     assert counts(receipt) == {"inserted": 1, "updated": 1, "superseded": 1, "rejected": 1}
     assert db.rows("title, prices -> 0 ->> 'amount'") == [("Emma", "1.5"), ("Odes", "1.5")]
     assert db.rejects()[0][:2] == (4, "title")
+
+
+def market(reference, *amounts, availability="21"):
+    prices = (tag("Price", PriceAmount=amount) for amount in amounts)
+    detail = tag("SupplyDetail", *prices, ProductAvailability=availability) if amounts else ""
+    return tag("ProductSupply", detail, MarketReference=reference)
+
+
+@pytest.mark.parametrize("in_one_file", [False, True])
+@pytest.mark.parametrize(
+    ("updates", "amounts", "availability"),
+    [
+        ([market("us", 9, availability="31")], [1, 2, 9, 4], "21"),
+        ([market("uk", 9, availability="31")], [9, 3, 4], "31"),
+        ([market("us", 8), market("au", 7), market("us", 9)], [1, 2, 9, 4, 7], "21"),
+        ([market("uk") + market("eu")], [3], "21"),
+        ([market("us", 9), supply("5"), market("eu", 6)], [5, 6], "21"),
+    ],
+    ids=range(5),
+)
+def test_an_update_of_one_market_leaves_the_others(db, updates, amounts, availability, in_one_file):
+    db.create(f"{TABLE}, availability text")
+    markets = market("uk", 1, 2), market("us", 3), market("eu", 4)
+    records = [product(A, tag("DescriptiveDetail", title("Emma")), *markets)]
+    records += [product(A, update, notification="04") for update in updates]
+    for some in [records] if in_one_file else [[each] for each in records]:
+        db.load(message(*some, release="3.1", short=in_one_file))
+    assert db.rows("jsonb_path_query_array(prices, '$[*].amount'), availability") == [(amounts, availability)]
+
+
+@pytest.mark.parametrize("short", [False, True])
+def test_a_price_has_its_dates_and_its_own_territory_or_its_markets(db, short):
+    def price(*more, **dates):
+        return tag("Price", *more, *(tag("PriceDate", PriceDateRole=role[1:], Date=day) for role, day in dates.items()))
+
+    world = tag("Market", tag("Territory", RegionsIncluded="WORLD", CountriesExcluded="US"))
+    prices = price(_15="20270131"), price(tag("Territory", CountriesIncluded="IE"), _24="2027020120270228")
+    db.create("isbn text primary key, prices jsonb")
+    db.load(message(product(A, tag("ProductSupply", world, tag("SupplyDetail", *prices))), short=short))
+    names = ["valid_from", "valid_until", "countries", "regions", "countries_excluded"]
+    assert [[each[name] for name in names] for each in db.one("select prices from t")] == [
+        [None, "2027-01-31", None, "WORLD", "US"],
+        ["2027-02-01", "2027-02-28", "IE", None, None],
+    ]
 
 
 @pytest.mark.parametrize("mark", ["", ", _deleted_at timestamptz"])

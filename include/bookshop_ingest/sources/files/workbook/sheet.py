@@ -20,7 +20,7 @@ from bookshop_ingest.common import limits
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.sources.files.header import Header, best_header, check_surroundings, column_names, two_row_header
-from bookshop_ingest.sources.files.totals import is_bare_total, is_labelled_total
+from bookshop_ingest.sources.files.totals.labelled import is_bare_total, is_labelled_total
 from bookshop_ingest.sources.files.workbook.details import Area, Place, SheetDetails, shown_with
 
 T = TypeVar("T")

@@ -1,6 +1,6 @@
-"""Totals and the footers beneath them.
+"""Totals that say so in English, and the footers beneath them.
 
-A row is a total on evidence: it is labelled as one, and it holds a sum of the rows above.
+A row is a total on evidence: it is labelled as one, and all its figures agree with the rows above.
 """
 
 from __future__ import annotations
@@ -9,14 +9,16 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bookshop_ingest.cells.batches import Batch, BrokenRow, ReadContext, mask, matches, text_bytes, without
+from bookshop_ingest.cells.batches import Batch, BrokenRow, ReadContext, mask, text_bytes
 from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.sources.files.totals.figures import under_each_mark
 
 _LABEL = re.compile(r"(?:(?P<plain>(?:grand |sub[- ]?)?totals?)|total for (?P<after>.+?)|(?P<before>.+) total)\s*:?")
 _LETTER = re.compile(r"[^\W\d_]")
@@ -24,6 +26,14 @@ _LONGEST_FOOTER = 100
 _GROUPS_REMEMBERED = 1_000
 _FIRST_ROWS_OF_A_GROUP = 5
 _NOTED_ROWS = 5
+
+
+class _Agreement(Enum):
+    """How many of a row's figures agree with the rows above it."""
+
+    NONE = auto()
+    SOME = auto()
+    ALL = auto()
 
 
 @dataclass(frozen=True)
@@ -66,9 +76,13 @@ def _label(row: int, cells: Sequence[str], *, is_whole: bool) -> _Labelled | Non
 
 
 class _Sums:
-    """The sums of each column so far, once for each decimal mark, as the file's own may not be settled yet."""
+    """The sums of each column so far, once for each decimal mark, as the file's own may not be settled yet.
 
-    def __init__(self, width: int) -> None:
+    :param is_loaded: for each column, whether the table takes it
+    """
+
+    def __init__(self, is_loaded: Sequence[bool], source: str) -> None:
+        self._is_loaded, self._source, width = is_loaded, source, len(is_loaded)
         self.rows = 0
         self.has_ragged_rows = False
         self._sums, self._units = np.zeros((2, width)), np.ones((2, width))
@@ -102,15 +116,21 @@ class _Sums:
         """Whether a row holds a sum of the rows above. If so, a new group begins beneath it."""
         if total.group and not any(total.group in seen for seen in (self._by_first_cell, *self._openings)):
             return False
-        if not self.matches(total, zero_counts=False):
+        agreement = self.agreement(total, zero_counts=False)
+        if agreement is _Agreement.SOME:
+            raise Refusal(
+                f"{self._source}, row {total.row} is a total of which only some figures agree with the rows; ask for "
+                f'the file again, or pass ignore_rows=["{total.label}"] if the others are no sums'
+            )
+        if agreement is _Agreement.NONE:
             return False
         self._starts.append((self._sums.copy(), self.rows))
         self._openings.append(set())
         self._rows_in_group = 0
         return True
 
-    def matches(self, total: _Labelled, *, zero_counts: bool) -> bool:
-        numbers, units = _numbers(pa.array(total.cells, pa.string()))
+    def agreement(self, total: _Labelled, *, zero_counts: bool) -> _Agreement:
+        numbers, units = under_each_mark(pa.array(total.cells, pa.string()))
         zero_counts &= not np.nan_to_num(numbers).any()
         starts = [(np.zeros_like(self._sums), 0), *self._starts]
         groups = [(self._sums - sums, self.rows - rows) for sums, rows in starts]
@@ -118,35 +138,25 @@ class _Sums:
         sums, rows = np.stack([sums for sums, _ in groups]), np.array([rows for _, rows in groups])[:, None, None]
         # One row is its own sum, so any next row may share a number with it. Then all of the total must fit.
         texts = [cell.strip().casefold() for cell in total.cells if _LETTER.search(cell)][1:]
-        fits_whole = np.full(len(groups), all(any(text in seen for seen in self._openings) for text in texts))
-        fits_once = np.zeros(len(groups), bool)
+        has_known_texts = all(any(text in seen for seen in self._openings) for text in texts)
+        fits_whole, fits_once = np.ones(len(groups), bool), np.zeros(len(groups), bool)
         # Each row may have been rounded for show, and such errors grow with the root of their count.
         slack = np.where(self._units < 1, np.minimum(self._units, 0.01) * (0.5 + np.sqrt(rows)), 0) + 1e-9 * abs(sums)
-        for position in np.flatnonzero(~np.isnan(numbers).all(axis=0)):
+        for position in np.flatnonzero(~np.isnan(numbers).all(axis=0)).tolist():
             # The cells of a row that is too short may have slipped to the left.
             columns = slice(position, position + 1) if total.is_whole else slice(None)
             number, unit = numbers[:, position, None], units[:, position, None]
             rounding = np.where(unit > self._units[:, columns], unit / 2, 0)
             is_close = abs(sums[:, :, columns] - number) <= slack[:, :, columns] + rounding
             fits_once |= (is_close & ((number != 0) | zero_counts)).any(axis=(1, 2))
-            fits_whole &= is_close.any(axis=(1, 2))
-        return bool((fits_once & (fits_whole | (rows[:, 0, 0] > 1))).any())
-
-
-def _numbers(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell as a number under a decimal point and a decimal comma, or NaN, and the worth of its last digit."""
-    text = pc.replace_substring_regex(text, r"[\s\x{a0}\x{202f}'’$€£¥₹]", "")
-    text = pc.replace_substring_regex(text, r"^([(+−-]?)([.,]\d)", r"\10\2")
-    text = pc.replace_substring_regex(text, r"^\((.*)\)$|^(.*)-$|^−(.*)$", r"-\1\2\3")
-    numbers, units = [], []
-    for mark, group in ((".", ","), (",", ".")):
-        is_number = matches(text, rf"[+-]?(\d{{1,18}}|\d{{1,3}}([{group}]\d{{3}})+)([{mark}]\d{{1,18}})?")
-        plain = pc.replace_substring(pc.replace_substring(without(text, ~is_number), group, ""), mark, ".")
-        point = pc.find_substring(plain, ".").fill_null(-1).to_numpy()
-        decimals = np.where(point < 0, 0, pc.binary_length(plain).fill_null(0).to_numpy() - point - 1)
-        numbers.append(plain.cast(pa.float64()).to_numpy(zero_copy_only=False))
-        units.append(10.0**-decimals)
-    return np.stack(numbers), np.stack(units)
+            # It may also give the rows' count, their mean, or what they all share, such as a year.
+            is_mean = abs(sums[:, :, columns] - number * rows) <= np.minimum(unit, 0.01) / 2 * rows
+            if not total.is_whole or self._is_loaded[position]:
+                fits_whole &= (is_close | ((is_mean | (number == rows)) & (rows > 1))).any(axis=(1, 2))
+        has_several = rows[:, 0, 0] > 1
+        if (fits_once & fits_whole & (has_several | has_known_texts)).any():
+            return _Agreement.ALL
+        return _Agreement.SOME if (fits_once & has_several).any() else _Agreement.NONE
 
 
 @dataclass
@@ -170,7 +180,7 @@ def without_totals(
     for number, batch in enumerate(batches):
         labelled = _labelled_rows(batch)
         if labelled and sums is None:
-            sums = _Sums(len(batch.columns))
+            sums = _Sums([bool(context.type_for(name)) for name in batch.columns], source)
             for earlier in islice(read_again(), number):
                 _sum_up(sums, earlier, [])
         if sums is not None:
@@ -195,11 +205,13 @@ def without_totals(
         if not ending.is_believable:
             raise Refusal(
                 f"{source}, row {ending.total.row} is a total that matches no column's sum, so rows are missing or "
-                f'doubled; ask for the file again, or pass ignore_rows=["{ending.total.label}"] if it is no sum'
+                f'doubled; ask for the file again, or pass ignore_rows=["{ending.total.label}"] if it is no sum. '
+                "If the file has subtotals under other names, pass totals=True"
             )
         totals.append(ending.total.row)
-    _note(context, totals, ending.footer if ending else [])
+    note_totals(context, totals, ending.footer if ending else [])
     if ending:
+        context.ends_with_total = True
         yield from (batch.without_rows([ending.total.row, *ending.footer]) for batch in held)
     else:
         yield from map(_with_footer_as_rejects, held[:1])
@@ -208,7 +220,7 @@ def without_totals(
 
 def _sum_up(sums: _Sums, batch: Batch, labelled: Sequence[_Labelled]) -> tuple[list[int], _Ending | None]:
     """The labelled rows that are totals, and how the file would end if the last of them were its end."""
-    parsed = [_numbers(cells.text) for cells in batch.columns.values()]
+    parsed = [under_each_mark(cells.text) for cells in batch.columns.values()]
     numbers, units = (np.stack(each, axis=1) for each in zip(*parsed, strict=True))
     first_cells = batch.first_cells().fill_null("")
     labelled_rows = {total.row for total in labelled}
@@ -224,7 +236,9 @@ def _sum_up(sums: _Sums, batch: Batch, labelled: Sequence[_Labelled]) -> tuple[l
         elif total.has_no_other_text:
             # A ragged row's numbers cannot be added up, but it is a reject, which shows that something is wrong.
             has_no_number = not any(character.isdigit() for cell in total.cells for character in cell)
-            is_believable = has_no_number or sums.has_ragged_rows or sums.matches(total, zero_counts=True)
+            is_believable = (
+                has_no_number or sums.has_ragged_rows or sums.agreement(total, zero_counts=True) is _Agreement.ALL
+            )
             ending = _Ending(total, False, is_believable)
     sums.add(batch, first_cells, numbers, units, start, len(batch.rows))
     return confirmed, ending
@@ -249,7 +263,7 @@ def _rows_of_one_cell(batch: Batch) -> list[int]:
 
 def _rows_without_numbers(batch: Batch) -> list[int]:
     has_number = np.logical_or.reduce(
-        [~np.isnan(_numbers(cells.text)[0]).all(axis=0) for cells in batch.columns.values()]
+        [~np.isnan(under_each_mark(cells.text)[0]).all(axis=0) for cells in batch.columns.values()]
     )
     return [int(row) for row in batch.rows[~has_number]]
 
@@ -271,7 +285,7 @@ def _with_footer_as_rejects(batch: Batch) -> Batch:
     return replace(batch.filter(~is_lone), broken=[*batch.broken, *footer])
 
 
-def _note(context: ReadContext, totals: Sequence[int], footer: Sequence[int]) -> None:
+def note_totals(context: ReadContext, totals: Sequence[int], footer: Sequence[int] = ()) -> None:
     if len(totals) == 1:
         context.note(f"Row {totals[0]} is a total, not data")
     elif totals:

@@ -1,0 +1,135 @@
+"""Writing the first draft of a table file."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from bookshop_ingest.cells.batches import Batch, FormatRules, ReadContext, Source
+from bookshop_ingest.cells.names import normalise
+from bookshop_ingest.common.options import Options
+from bookshop_ingest.contract.mapping import DEFAULT_VERSION
+from bookshop_ingest.contract.values.columns import Converters
+from bookshop_ingest.feeds.column_guesses import ColumnGuesser, Guess
+from bookshop_ingest.postgres.identifiers import quote
+
+_TAKEN = ("_load_id", "ctid", "xmin", "xmax", "cmin", "cmax", "tableoid")
+_LONGEST_NAME = 63
+_NAME_OF_A_KEY = re.compile(r"(^|_)(id|isbn\d*|sku|key)$")
+_ROWS_COMPARED = 50_000
+_RESERVED = frozenset(
+    "all analyse analyze and any array as asc asymmetric authorization binary both case cast check collate "  # noqa: SIM905
+    "collation column concurrently constraint create cross current_catalog current_date current_role "
+    "current_schema current_time current_timestamp current_user default deferrable desc distinct do else end "
+    "except false fetch for foreign freeze from full grant group having ilike in initially inner intersect into "
+    "is isnull join lateral leading left like limit localtime localtimestamp natural not notnull null offset on "
+    "only or order outer overlaps placing primary references returning right select session_user similar some "
+    "symmetric system_user table tablesample then to trailing true union unique user using variadic verbose "
+    "when where window with exclude".split()
+)
+
+
+@dataclass
+class Draft:
+    """
+    :param columns: by the source's names
+    :param unique: the source's names that are like a key's, and whose values were all there and all different
+    """
+
+    rows: int
+    columns: Mapping[str, Guess]
+    unique: Sequence[str] = ()
+    names: dict[str, str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.names, spellings = {}, list(map(normalise, self.columns))
+        for position, header in enumerate(self.columns, 1):
+            is_like_another = spellings.count(normalise(header)) > 1
+            choices = [header] if is_like_another else [snake_case(header), header]
+            free = (each for each in choices if each not in (*_TAKEN, *self.names.values()))
+            self.names[header] = next((each for each in free if _is_usable(each)), f"column_{position}")
+
+    @property
+    def renamed(self) -> dict[str, str]:
+        """As `columns=` takes them."""
+        return {header: name for header, name in self.names.items() if normalise(name) != normalise(header)}
+
+    @property
+    def conventions(self) -> dict[str, str]:
+        """The `decimal` and the `date_order`, if the columns that show one agree."""
+        shown = {pair for guess in self.columns.values() for pair in guess.conventions.items()}
+        return {option: way for option, way in sorted(shown) if sum(option == each for each, _ in shown) == 1}
+
+    def lines(self) -> list[tuple[str, str, str]]:
+        version = "the version: its highest value wins, and a row without one is rejected"
+        return [
+            (
+                identifier(self.names[header]),
+                guess.sql,
+                guess.remark or version * (self.names[header] == DEFAULT_VERSION),
+            )
+            for header, guess in self.columns.items()
+        ]
+
+
+def draft_from(source: Source, batches: Iterable[Batch], options: Options) -> Draft:
+    def new_converters(rules: FormatRules) -> Converters:
+        return Converters(source, options, ReadContext(), rules)
+
+    rows, guessers, seen = 0, dict[str, ColumnGuesser](), dict[str, list[str | None]]()
+    for batch in batches:
+        for name, cells in batch.columns.items():
+            if name not in guessers:
+                guessers[name] = ColumnGuesser(snake_case(name), partial(new_converters, batch.rules))
+            guessers[name].observe(cells, batch.rows)
+            if rows < _ROWS_COMPARED and _NAME_OF_A_KEY.search(snake_case(name)):
+                seen.setdefault(name, []).extend(cells.text.to_pylist())
+        rows += len(batch.rows)
+    unique = [
+        name for name, values in seen.items() if 0 < rows == guessers[name].filled and len({*values}) == len(values)
+    ]
+    return Draft(rows, {name: guesser.guess() for name, guesser in guessers.items()}, unique)
+
+
+def table_file(
+    table: Sequence[str], lines: Sequence[tuple[str, str, str]], comments: Iterable[str], key: Sequence[str] = ()
+) -> str:
+    """:param lines: each column's name, its type and a remark"""
+    lines = [*lines, ("_load_id", "bigint", "names each row's load, which undo and corrections need")]
+    width = max(len(name) for name, _, _ in lines)
+    parts = [(f"{name:<{width}} {kind}", remark) for name, kind, remark in lines]
+    parts += [(f"primary key ({', '.join(key)})", "")] if key else []
+    body = [
+        f"    {text}{',' * (number < len(parts))}{f'  {_comment(remark)}' if remark else ''}"
+        for number, (text, remark) in enumerate(parts, 1)
+    ]
+    schemas = [f"create schema if not exists {identifier(name)};" for name in table[:-1]]
+    return "\n".join(
+        [*map(_comment, comments), *schemas, "", f"create table if not exists {qualified(table)} (", *body, ");"]
+    )
+
+
+def _comment(text: str) -> str:
+    """A table file is a template too, and a value must not start a line or a tag in it."""
+    return "-- " + re.sub(r"\{(?=[{%#])", "{ ", " ".join(text.splitlines()))
+
+
+def _is_usable(name: str) -> bool:
+    return len(name.encode()) <= _LONGEST_NAME and name.isprintable() and "{" not in name
+
+
+def snake_case(header: str) -> str:
+    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", unicodedata.normalize("NFKC", header))
+    words = re.sub(r"[\W_]+", "_", spaced).strip("_").lower()
+    return "_" * header.startswith("_") + words if words else header
+
+
+def qualified(table: Sequence[str]) -> str:
+    return ".".join(map(identifier, table))
+
+
+def identifier(name: str) -> str:
+    return name if re.fullmatch(r"[a-z_][a-z0-9_]*", name) and name not in _RESERVED else quote(name)

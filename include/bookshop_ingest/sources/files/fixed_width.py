@@ -1,0 +1,76 @@
+"""Text whose columns each have a fixed number of characters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from itertools import accumulate, pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bookshop_ingest.cells.batches import Batch, BrokenRow, Cells, FormatRules, Mask, mask, matches, text_bytes
+from bookshop_ingest.common.options import Options
+
+# A banker's `1.250` is in doubt, as it is wherever commas do not part the cells.
+_RULES = FormatRules(separator=" ")
+
+
+def read_fixed_width(blocks: Iterator[str], options: Options) -> Iterator[Batch]:
+    """Cells keep their padding, so that a row's cells still make up its line."""
+    widths = options.widths or {}
+    first_row = 1
+    yield _batch(pa.array([], pa.string()), first_row, widths, options)
+    for block in blocks:
+        text = block.replace("\r\n", "\n").replace("\r", "\n") if "\r" in block else block
+        lines = pc.split_pattern(pa.array([text.removesuffix("\n")]), "\n").flatten()
+        yield _batch(lines, first_row, widths, options)
+        first_row += len(lines)
+
+
+def _batch(lines: pa.Array, first_row: int, widths: Mapping[str, int], options: Options) -> Batch:
+    bounds = list(pairwise([0, *accumulate(widths.values())]))
+    # If every line is as long as it should be, in characters and in bytes, the lines are a table of bytes.
+    is_regular = len(lines) and all(
+        pc.all(pc.equal(size(lines), bounds[-1][1])).as_py() for size in (pc.binary_length, pc.utf8_length)
+    )
+    table = np.frombuffer(text_bytes(lines), np.uint8).reshape(len(lines), -1) if is_regular else None
+
+    def cut(start: int, end: int) -> pa.Array:
+        if table is None:
+            return pc.utf8_slice_codeunits(lines, start, end)
+        offsets = np.arange(len(lines) + 1, dtype=np.int32) * (end - start)
+        return pa.StringArray.from_buffers(
+            len(lines), pa.py_buffer(offsets), pa.py_buffer(table[:, start:end].tobytes())
+        )
+
+    columns = {name: Cells(cut(*each)) for name, each in zip(widths, bounds, strict=True)}
+    rows, broken, is_broken = np.arange(first_row, first_row + len(lines)), [], np.zeros(len(lines), bool)
+    for misfits, reason in _misfits(lines, bounds[-1], options):
+        for index in np.flatnonzero(misfits & ~is_broken).tolist():
+            line = lines[index].as_py()
+            cells = [*(line[start:end] for start, end in bounds), line[bounds[-1][1] :]]
+            broken.append(BrokenRow(first_row + index, list(filter(None, cells)), reason))
+        is_broken |= misfits
+    return Batch(rows, columns, sorted(broken, key=lambda row: row.row), _RULES).filter(~is_broken)
+
+
+def _misfits(lines: pa.Array, last_column: tuple[int, int], options: Options) -> Iterator[tuple[Mask, str]]:
+    """A line may have lost the spaces at its end, but a number that is padded in front ends where the line does."""
+    (last_start, width), lengths = last_column, pc.utf8_length(lines).to_numpy()
+    if (lengths == width).all():
+        return
+    written = pc.utf8_length(pc.utf8_rtrim_whitespace(lines)).to_numpy()
+    yield written > width, "is longer than widths= add up to"
+    is_short = (lengths < width) & (written > 0)
+    yield (
+        is_short & mask(pc.equal(pc.binary_length(lines), width)),
+        "is padded in bytes, where widths= counts characters",
+    )
+    is_padded_in_front = matches(pc.utf8_slice_codeunits(lines, last_start), r"( +\S|0\d).*")
+    yield is_short & is_padded_in_front, "ends within its last cell"
+    if not options.short_rows:
+        yield (
+            is_short & (lengths <= last_start),
+            "is shorter than widths= add up to; if its last cells are empty, pass short_rows=True",
+        )

@@ -1,0 +1,194 @@
+"""Files on an FTP server, over TLS unless its connection says otherwise."""
+
+from __future__ import annotations
+
+import calendar
+import ftplib
+import posixpath
+import socket
+import ssl
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+from bookshop_ingest.common.errors import NotFound, Outage, Refusal
+from bookshop_ingest.common.limits import MIB
+from bookshop_ingest.sources.files.servers import SILENCE_SECONDS, Entry, Server
+
+# Every byte is a character in it, so a name in any code page goes back to the server as it came.
+_ANY_BYTES = "latin-1"
+_UNKNOWN_COMMAND = ("500", "502")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FtpAccount:
+    """:param authority: the certificates to trust, as PEM, in place of the system's"""
+
+    host: str
+    port: int
+    user: str
+    password: str = field(repr=False)
+    tls: bool = True
+    passive: bool = True
+    authority: str | None = None
+
+
+class _ResumingFtps(ftplib.FTP_TLS):
+    """vsftpd and FileZilla accept a data connection only if it resumes the TLS session of the commands."""
+
+    def ntransfercmd(self, cmd: str, rest: int | str | None = None) -> tuple[socket.socket, int | None]:
+        plain, size = ftplib.FTP.ntransfercmd(self, cmd, rest)
+        assert isinstance(self.sock, ssl.SSLSocket)
+        return self.context.wrap_socket(plain, server_hostname=self.host, session=self.sock.session), size
+
+
+class FtpServer(Server):
+    def __init__(self, account: FtpAccount) -> None:
+        super().__init__(f"ftp://{account.user}@{account.host}:{account.port}")
+        self._account = account
+        self._session: ftplib.FTP | None = None
+        self._used_at = 0.0
+        self.callback(self._hang_up)
+
+    def own_folder(self) -> str:
+        return self._client.pwd().encode(_ANY_BYTES).decode()
+
+    def entries(self, folder: bytes) -> Iterator[Entry]:
+        try:
+            listed = dict(map(_name_and_facts, self._listing("MLSD", folder)))
+        except ftplib.error_perm as error:
+            if not str(error).startswith(_UNKNOWN_COMMAND):
+                raise
+            listed = {name: {} for name in self._names(folder)}
+        for name, facts in listed.items():
+            path, kind = posixpath.join(folder, name.encode(_ANY_BYTES)), facts.get("type")
+            if name in (".", "..") or kind in ("cdir", "pdir"):
+                continue
+            if kind == "dir":
+                yield Entry(path, is_folder=True)
+            elif kind == "file" and facts.keys() >= {"size", "modify"}:
+                yield Entry(path, size=int(facts["size"]), modified=_seconds(facts["modify"]))
+            else:
+                yield from self._file_or_folder(path)
+
+    def _listing(self, command: str, folder: bytes) -> list[str]:
+        """Servers differ on how a folder is named to these commands, so it is entered first."""
+        self._client.cwd(folder.decode(_ANY_BYTES))
+        return [line.decode(_ANY_BYTES) for line in b"".join(self._transfer(command)).splitlines() if line]
+
+    def _names(self, folder: bytes) -> list[str]:
+        try:
+            return [posixpath.basename(name) for name in self._listing("NLST", folder)]
+        except (ftplib.error_perm, ftplib.error_temp) as error:
+            # The folder was entered a moment ago, so this is how some servers say that it is empty.
+            if str(error).startswith(("450", "550")) and "denied" not in str(error).lower():
+                return []
+            raise
+
+    def _file_or_folder(self, path: bytes) -> Iterator[Entry]:
+        try:
+            yield self.look_up(path)
+        except ftplib.error_perm as error:
+            if str(error).startswith(_UNKNOWN_COMMAND):
+                raise
+            with suppress(ftplib.error_perm):  # It is a link that leads nowhere.
+                self._client.cwd(path.decode(_ANY_BYTES))
+                yield Entry(path, is_folder=True)
+
+    def look_up(self, path: bytes) -> Entry:
+        client, name = self._client, path.decode(_ANY_BYTES)
+        return Entry(path, size=client.size(name) or 0, modified=_seconds(client.voidcmd(f"MDTM {name}")[4:]))
+
+    def blocks(self, entry: Entry) -> Iterator[bytes]:
+        return self._transfer(f"RETR {entry.path.decode(_ANY_BYTES)}")
+
+    def _transfer(self, command: str) -> Iterator[bytes]:
+        client = self._client
+        channel = client.transfercmd(command)
+        self._session = None  # A transfer that is broken off leaves replies behind, which would answer other commands.
+        try:
+            with channel:
+                with channel.makefile("rb") as stream:
+                    yield from iter(lambda: stream.read(MIB), b"")
+                if isinstance(channel, ssl.SSLSocket):
+                    with suppress(OSError):  # Not every server takes leave. Its reply says whether all was sent.
+                        channel.unwrap()
+            client.voidresp()
+        except BaseException:
+            client.close()
+            raise
+        self._session = client
+
+    @property
+    def _client(self) -> ftplib.FTP:
+        # Servers hang up on a client that is silent, as this one is while a large file loads.
+        if time.monotonic() - self._used_at > SILENCE_SECONDS:
+            self._hang_up()
+        self._session, self._used_at = self._session or self._log_in(), time.monotonic()
+        return self._session
+
+    def _log_in(self) -> ftplib.FTP:
+        account = self._account
+        client = ftplib.FTP(timeout=SILENCE_SECONDS, encoding=_ANY_BYTES)
+        if account.tls:
+            client = _ResumingFtps(context=self._tls_context(), timeout=SILENCE_SECONDS, encoding=_ANY_BYTES)
+        self.callback(client.close)
+        client.connect(account.host, account.port)
+        if isinstance(client, ftplib.FTP_TLS):
+            try:
+                client.auth()
+            except ftplib.error_perm:
+                raise Refusal(
+                    f"{self.origin} offers no TLS; ask its owner for that or for SFTP, or accept that all goes in the "
+                    "clear by setting the connection's extra tls to false"
+                ) from None
+        try:
+            client.login(*(each.encode().decode(_ANY_BYTES) for each in (account.user, account.password)))
+        except ftplib.error_perm:
+            needs_tls = "" if account.tls else ", and whether the server demands TLS"
+            raise Refusal(f"{self.origin} refused the login; check the user and the password{needs_tls}") from None
+        if isinstance(client, ftplib.FTP_TLS):
+            client.prot_p()
+        client.voidcmd("TYPE I")
+        client.set_pasv(account.passive)
+        return client
+
+    def _tls_context(self) -> ssl.SSLContext:
+        try:
+            return ssl.create_default_context(cadata=self._account.authority)
+        except (ssl.SSLError, TypeError):
+            raise Refusal("The connection's extra ca_cert is no certificate; give it whole, as PEM") from None
+
+    def _hang_up(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            session.close()
+
+    @contextmanager
+    def errors(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except ssl.SSLCertVerificationError as error:
+            raise Refusal(
+                f"The certificate of {self.origin} is not trusted ({error.verify_message}); ask its owner, and if they "
+                "sign their own, put that in the connection's extra ca_cert"
+            ) from None
+        except ftplib.error_perm as error:
+            if str(error).startswith("550"):
+                raise NotFound(f"{name} is not on the server, or is denied; check the path and the rights") from None
+            raise Refusal(f"The server refused a command for {name}; ask its owner", str(error)) from None
+        except (ftplib.Error, OSError, EOFError) as error:
+            self._hang_up()
+            raise Outage(f"{name} could not be read ({type(error).__name__}); try again", str(error)) from None
+
+
+def _name_and_facts(line: str) -> tuple[str, dict[str, str]]:
+    """Of a line such as `type=file;size=12; a.csv`."""
+    facts, _, name = line.partition(" ")
+    return name, dict(fact.lower().partition("=")[::2] for fact in facts.split(";"))
+
+
+def _seconds(moment: str) -> int:
+    """Of a time as RFC 3659 writes it, which is in UTC."""
+    return calendar.timegm(time.strptime(moment.strip()[:14], "%Y%m%d%H%M%S"))

@@ -1,0 +1,169 @@
+"""The row that `control_row=` declares, and whether the file agrees with it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+import pyarrow as pa
+
+from bookshop_ingest.cells.batches import Batch, ControlTotal, ReadContext
+from bookshop_ingest.cells.names import normalise
+from bookshop_ingest.common.errors import Refusal, listed
+from bookshop_ingest.common.options import Options
+from bookshop_ingest.sources.files.totals.figures import MARKS, exact_sum, plain_numbers
+
+_ANY, _ROWS = "*", "rows"
+# As in {amount}, {rows+2} and, for a line of fixed widths, {rows:8}.
+_PLACEHOLDER = re.compile(r"\{(?P<name>[^{}]+?)(?:\+(?P<more>\d+))?(?::(?P<width>\d+))?\}")
+
+
+@dataclass(frozen=True)
+class _Field:
+    """One cell of the control row.
+
+    :param figure: `rows`, or the column whose sum it holds
+    :param more: how many lines beside the rows the sender counts
+    """
+
+    text: str
+    figure: str | None = None
+    more: int = 0
+    width: int | None = None
+
+    @classmethod
+    def of(cls, text: str) -> _Field:
+        if not (found := _PLACEHOLDER.fullmatch(text)):
+            return cls(text.strip())
+        width = int(found["width"]) if found["width"] else None
+        return cls(_ANY, None if found["name"] == _ANY else found["name"], int(found["more"] or 0), width)
+
+    def fits(self, cell: str) -> bool:
+        if self.figure:
+            return any(_number(cell, mark) is not None for mark in MARKS)
+        return self.text in (_ANY, cell) or self.text.casefold() == cell.casefold()
+
+    @property
+    def pattern(self) -> str:
+        """What it takes of a line that has no separators."""
+        if self.text != _ANY:
+            return rf"\s*({re.escape(self.text)})"
+        return rf"(.{{{self.width}}}|.*$)" if self.width else r"\s*(\S+)(?!\S)"
+
+
+class ControlRow:
+    """One pass over one part of a file: `taken_out` of its rows, and then `checked` against those that are data."""
+
+    def __init__(self, context: ReadContext, options: Options, source: str) -> None:
+        self._context, self._source = context, source
+        self._declared = list(options.control_row or ())
+        self._fields = list(map(_Field.of, self._declared))
+        self._marks = [options.decimal] if options.decimal else list(MARKS)
+        self._has_widths = bool(options.widths)
+        self._found: list[list[str]] = []
+
+    def taken_out(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """It stands above the header, first or last. A sender may give it both first and last."""
+        held: Batch | None = None
+        for batch in batches:
+            if batch.size and held is None:
+                batch = held = self._without_it(batch, position=0)
+            elif batch.size and held:
+                yield held
+                held = batch
+            else:
+                yield batch
+        if held:
+            yield self._without_it(held, position=-1) if held.size else held
+        self._found += filter(None, map(self._cells_of_fields, self._context.title_rows))
+        if not self._found:
+            raise Refusal(
+                f"{self._source} lacks the row that control_row= declares, so it may be cut short; "
+                "ask for the file again, or correct control_row=",
+                f"Sought, first or last: {listed(self._declared)}",
+            )
+
+    def checked(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        summed = {field.figure for field in self._fields if field.figure} - {_ROWS}
+        rows, sums = 0, {(figure, mark): Decimal() for figure in summed for mark in self._marks}
+        for batch in batches:
+            rows += batch.size
+            for figure in summed:
+                cells = self._column(batch, figure)
+                for mark in self._marks:
+                    sums[figure, mark] += exact_sum(cells, mark)
+            yield batch
+        for cells_of_row in self._found:
+            totals = [
+                self._compared(field, cell, {mark: sums.get((field.figure, mark), rows) for mark in self._marks})
+                for field, cell in zip(self._fields, cells_of_row, strict=True)
+                if field.figure
+            ]
+            self._context.control_totals.update({(self._source, each.figure): each for each in totals})
+            if wrong := [each for each in totals if each.declared != each.found]:
+                figures = "; ".join(f"{each.figure} {each.declared:f}, but it has {each.found:f}" for each in wrong)
+                raise Refusal(
+                    f"{self._source} does not agree with its control row, which says {figures}; ask for the file again"
+                )
+
+    def _compared(self, field: _Field, cell: str, found: dict[str, Decimal | int]) -> ControlTotal:
+        """Under the decimal mark that makes them agree, or else the one that brings them closest."""
+        readings = [
+            ControlTotal(field.figure or "", declared - field.more, _like(Decimal(found[mark]), declared))
+            for mark in self._marks
+            if (declared := _number(cell, mark)) is not None
+        ]
+        if not readings:
+            raise Refusal(f"{self._source}: the {field.figure} of its control row does not fit decimal=; correct that")
+        return min(readings, key=lambda each: abs(each.declared - each.found) / (abs(each.declared) or 1))
+
+    def _column(self, batch: Batch, figure: str) -> pa.Array:
+        """A rejected row counts too, with whatever it has in that place."""
+        for position, (name, cells) in enumerate(batch.columns.items()):
+            if normalise(figure) in (normalise(name), normalise(self._context.column_for(name) or name)):
+                broken = [row.cells[position] for row in batch.broken if position < len(row.cells)]
+                return pa.concat_arrays([cells.text, pa.array(broken, pa.string())])
+        raise Refusal(
+            f"control_row= sums {figure}, which {self._source} lacks; name one of its columns",
+            f"They are {listed(batch.columns)}",
+        )
+
+    def _without_it(self, batch: Batch, position: int) -> Batch:
+        row, cells = sorted(_rows_at_the_ends(batch))[position]
+        if not (found := self._cells_of_fields(cells)):
+            return batch
+        self._found.append(found)
+        return batch.without_rows([row])
+
+    def _cells_of_fields(self, cells: Sequence[str]) -> list[str] | None:
+        """A row's cells in their places, or only its filled ones, or the pieces of a line of fixed widths."""
+        trimmed = [cell.strip() for cell in cells]
+        readings = [trimmed, list(filter(None, trimmed))]
+        pattern = "".join(field.pattern for field in self._fields) + r"\s*"
+        if self._has_widths and (line := re.fullmatch(pattern, "".join(cells), re.IGNORECASE)):
+            readings.insert(0, [piece.strip() for piece in line.groups()])
+        for reading in readings:
+            own, rest = (reading + [""] * len(self._fields))[: len(self._fields)], reading[len(self._fields) :]
+            if not any(rest) and all(field.fits(cell) for field, cell in zip(self._fields, own, strict=True)):
+                return own
+        return None
+
+
+def _rows_at_the_ends(batch: Batch) -> list[tuple[int, Sequence[str]]]:
+    indices = [0, len(batch.rows) - 1] if len(batch.rows) else []
+    raws = zip(indices, batch.raw(indices) if indices else (), strict=True)
+    whole = [(int(batch.rows[index]), [cell or "" for cell in raw.values()]) for index, raw in raws]
+    return [*whole, *((each.row, each.cells) for each in batch.broken)]
+
+
+def _number(cell: str, mark: str) -> Decimal | None:
+    plain = plain_numbers(pa.array([cell]), mark)[0].as_py()
+    return None if plain is None else Decimal(plain)
+
+
+def _like(number: Decimal, model: Decimal) -> Decimal:
+    """Without the zeros at its end that the model lacks."""
+    whole, _, fraction = f"{number:f}".partition(".")
+    return Decimal(f"{whole}.{fraction.rstrip('0').ljust(-int(model.as_tuple().exponent), '0')}")

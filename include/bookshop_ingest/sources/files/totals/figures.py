@@ -1,0 +1,68 @@
+"""The numbers in cells, read before the file's own decimal mark is settled."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bookshop_ingest.cells.batches import mask, matches, text_bytes, without
+from bookshop_ingest.cells.currencies import CURRENCY
+
+MARKS = (".", ",")
+
+
+def plain_numbers(text: pa.Array, mark: str) -> pa.Array:
+    """Each cell in the form `-12.5`, or null if it is no number under this decimal mark."""
+    group = "," if mark == "." else "."
+    if text_bytes(text).to_pybytes().translate(None, b"-.,0123456789") or mask(pc.ends_with(text, "-")).any():
+        text = pc.replace_substring_regex(text, rf"[\s\x{{a0}}\x{{202f}}'’]|{CURRENCY}", "")
+        text = pc.replace_substring_regex(text, r"^\((.*)\)$|^(.*)-$|^−(.*)$", r"-\1\2\3")
+    whole, fraction = rf"(\d{{1,18}}|[1-9]\d{{0,2}}([{group}]\d{{3}}){{1,5}})", rf"[{mark}]\d{{1,18}}"
+    numbers = without(text, ~matches(text, rf"[+-]?({whole}({fraction})?|{fraction})"))
+    return pc.replace_substring(pc.replace_substring(numbers, group, ""), mark, ".")
+
+
+def under_each_mark(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """For each decimal mark, each cell as a number or NaN, and the worth of its last digit."""
+    numbers, units = [], []
+    for mark in MARKS:
+        plain = plain_numbers(text, mark)
+        point = pc.find_substring(plain, ".").fill_null(-1).to_numpy()
+        decimals = np.where(point < 0, 0, pc.binary_length(plain).fill_null(0).to_numpy() - point - 1)
+        numbers.append(_as_floats(plain))
+        units.append(10.0**-decimals)
+    return np.stack(numbers), np.stack(units)
+
+
+def likeliest_numbers(text: pa.Array) -> np.ndarray:
+    """Each cell as a number or NaN, under the decimal mark that reads the most of them."""
+    content = text_bytes(text).to_pybytes()
+    others = content.translate(None, b" 0123456789-")
+    # Most columns have one mark or none, and a cast is ten times as quick as a pattern.
+    for mark in MARKS:
+        if not others.strip(mark.encode()) and not (others and _may_be_grouped(text, mark)):
+            plain = pc.ascii_trim_whitespace(text) if b" " in content else text
+            plain = pc.replace_substring(plain, ",", ".") if mark == "," else plain
+            with suppress(pa.ArrowInvalid):
+                return _as_floats(without(plain, mask(pc.equal(plain, ""))))
+    by_point, by_comma = (plain_numbers(text, mark) for mark in MARKS)
+    # If both read as many, each mark has three digits behind it, and so more likely parts thousands.
+    prefers_point = (by_point.null_count, b"." in content) <= (by_comma.null_count, b"," in content)
+    return _as_floats(by_point if prefers_point else by_comma)
+
+
+def exact_sum(text: pa.Array, mark: str) -> Decimal:
+    """Cells that are no numbers add nothing."""
+    return pc.sum(plain_numbers(text, mark).cast(pa.decimal256(60, 18))).as_py() or Decimal()
+
+
+def _may_be_grouped(text: pa.Array, mark: str) -> bool:
+    return all(cell is None or mark not in cell or cell.strip()[-4:-3] == mark for cell in text[:100].to_pylist())
+
+
+def _as_floats(plain: pa.Array) -> np.ndarray:
+    return np.asarray(plain.cast(pa.float64()).to_numpy(zero_copy_only=False))
