@@ -19,6 +19,13 @@ airflow:
       conn_schema: warehouse
       conn_login: loader
       conn_password: stand-in-password
+    - conn_id: erp
+      conn_type: postgres
+      conn_host: erp
+      conn_port: 5432
+      conn_schema: erp
+      conn_login: erp
+      conn_password: stand-in-password
     - conn_id: bookshop_lineage_default
       conn_type: http
       conn_host: http://standin:8000/lineage

@@ -13,6 +13,19 @@ services:
     networks:
       - airflow
 
+  erp:
+    image: postgres:15
+    environment:
+      POSTGRES_DB: erp
+      POSTGRES_USER: erp
+      POSTGRES_PASSWORD: stand-in-password
+    ports:
+      - 127.0.0.1:5545:5432
+    volumes:
+      - ./include/bookshop_local/standin/erp.sql:/docker-entrypoint-initdb.d/erp.sql:ro
+    networks:
+      - airflow
+
   standin:
     image: python:3.12-slim
     command:

@@ -1,7 +1,7 @@
 """Every feed: its name, and the arguments of its load. `docs/feeds.md` shows how to add one.
 
-A feed with an `endpoint` reads the shop's API, and one with a `prefix` reads a partner's files.
-Its `table` is a file in `dags/sql`.
+A feed with an `endpoint` reads the shop's API, one with a `prefix` a partner's files, and one with a `source` a
+database. Its `table` is a file in `dags/sql`.
 """
 
 from datetime import timedelta
@@ -24,6 +24,13 @@ NIGHTLY: dict[str, dict[str, Any]] = {
         "table": "load_returns.sql",
         "full_read_every": timedelta(days=7),
         "expect_every": timedelta(days=14),
+    },
+    "stores": {
+        "conn_id": "erp",
+        "source": "shop.stores",
+        "table": "load_stores.sql",
+        "snapshot": True,
+        "full_read_every": timedelta(days=7),
     },
     "catalogue": {
         "prefix": "partners/catalogue/",

@@ -38,6 +38,7 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from bookshop_ingest.common.errors import LoadError, Outage, Refusal
 from bookshop_ingest.common.options import Options, PgpKeys
+from bookshop_ingest.common.span import Range
 from bookshop_ingest.ledger.entries import Feed, Task
 from bookshop_ingest.postgres import ddl, table_checks
 from bookshop_ingest.postgres.database import Warehouse, libpq_parameters
@@ -45,7 +46,7 @@ from bookshop_ingest.sources.api import exports
 from bookshop_ingest.sources.api.client import Client
 from bookshop_ingest.sources.api.export_watcher import ExportWatcher, poll_until_ended
 from bookshop_ingest.sources.api.settings import Api, ApiSettings, base_url, check_endpoint, parse_moment, source_name
-from bookshop_ingest.sources.api.span import Range
+from bookshop_ingest.sources.databases.selection import Selection
 
 if TYPE_CHECKING:
     import httpx
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
     from bookshop_ingest.feeds.api import ApiFeed, Records
     from bookshop_ingest.feeds.exports import ExportFeed
     from bookshop_ingest.load.run import Destination, FeedRun
+    from bookshop_ingest.sources.databases.reading import Database
     from bookshop_ingest.sources.files.servers import Server
     from bookshop_ingest.sources.files.stores import Store
 
@@ -110,6 +112,27 @@ def pgp_keys(conn_id: str | None) -> PgpKeys | None:
     return PgpKeys(
         passphrase=connection.password, private_key=extras.get("private_key"), signer_key=extras.get("signer_key")
     )
+
+
+def source_database(conn_id: str) -> Database:
+    """What reads the database of one of Airflow's SQL connections."""
+    from bookshop_ingest.sources.databases.mysql import MySQL
+    from bookshop_ingest.sources.databases.others import OtherDatabase
+    from bookshop_ingest.sources.databases.postgresql import PostgreSQL
+
+    connection = BaseHook.get_connection(conn_id)
+    host, port, name = connection.host or "localhost", connection.port, connection.schema
+    if connection.conn_type in ("postgres", BookshopWarehouseHook.conn_type):
+        parameters = BookshopWarehouseHook(conn_id).warehouse.current_parameters
+        return PostgreSQL(f"postgres://{host}:{port or 5432}/{name or ''}", parameters)
+    if connection.conn_type == "mysql":
+        login = {"user": connection.login, "password": connection.password}
+        return MySQL(host=host, port=port or 3306, database=name, extras=connection.extra_dejson, **login)
+    hook: Any = connection.get_hook()
+    if not hasattr(hook, "placeholder"):
+        raise Refusal(f"The connection {conn_id} is of the type {connection.conn_type}, which is no SQL database")
+    address = f"{connection.conn_type}://{host}{f':{port}' * bool(port)}/{name or ''}"
+    return OtherDatabase(address, hook.get_conn, hook.placeholder)
 
 
 # Hooks
@@ -859,21 +882,100 @@ class BookshopFileTrigger(BaseTrigger):
             yield TriggerEvent({"refusal": None})
 
 
-class BookshopApiToWarehouseOperator(BookshopLoadOperator):
-    """Merge every page of an endpoint into a table. Later runs read only what has changed.
+class BookshopIncrementalOperator(BookshopLoadOperator):
+    """The base of the loads that read only what has changed.
 
-    It also takes the arguments that all loads share, such as `columns`, `version_column` and `children`.
-    `BookshopLoadOperator` explains those.
+    It also takes the arguments that all loads share, which `BookshopLoadOperator` explains.
 
-    :param endpoint: a path under the connection's base URL, with any query of its own (templated)
-    :param table: the table's name, or a `.sql` file that creates it, such as one in `dags/sql` (templated)
-    :param conn_id: the API's connection, whose extras hold its settings
     :param since: where to start reading. By default, that is `lookback` before the watermark, which is the highest
         version read so far. With `since` or `until`, the watermark does not move. (templated)
     :param until: where to stop reading, exclusive. By default, now. (templated)
     :param lookback: how far before the watermark to resume, so that late records are read
+    :param full_read_every: how often to read everything, which finds the changes that came later than that
+    """
+
+    def __init__(
+        self,
+        *,
+        since: str | date | None = None,
+        until: str | date | None = None,
+        lookback: timedelta = timedelta(hours=1),
+        full_read_every: timedelta | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.since = since
+        self.until = until
+        self.lookback = lookback
+        self.full_read_every = full_read_every
+
+    @property
+    def _range(self) -> Range:
+        since, until = parse_moment(self.since, "since"), parse_moment(self.until, "until")
+        every = None if self.full_read_every is None else _duration(self.full_read_every, "full_read_every")
+        return Range(since, until, _duration(self.lookback, "lookback"), full_read_every=every)
+
+    @property
+    def _is_routine(self) -> bool:
+        return not (parse_moment(self.since, "since") or parse_moment(self.until, "until"))
+
+
+class BookshopSqlToWarehouseOperator(BookshopIncrementalOperator):
+    """Merge a table or a query of another database into a table. Later runs read only what has changed.
+
+    It also takes `since`, `lookback` and the others that `BookshopIncrementalOperator` explains, and those that all
+    loads share, which `BookshopLoadOperator` explains.
+
+    :param conn_id: any of Airflow's SQL connections
+    :param source: a table or a view there, such as "shop.items" (templated)
+    :param query: a select, in place of `source` (templated)
+    :param table: the table's name, or a `.sql` file that creates it, such as one in `dags/sql` (templated)
+    """
+
+    template_fields: Sequence[str] = ("source", "query", "since", "until", "table")
+    template_fields_renderers: ClassVar[dict[str, str]] = {"table": "sql", "query": "sql"}
+
+    def __init__(self, *, conn_id: str, source: str | None = None, query: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.conn_id = conn_id
+        self.source = source
+        self.query = query
+        self._written = source and str(source), query and str(query)
+
+    @property
+    def reads(self) -> str:
+        """What an alert calls the task, if it is mapped and has no `map_index_template`."""
+        return self._selection.name + (f" from {self.since}" if self.since else "")
+
+    def execute(self, context: Context) -> int:
+        from bookshop_ingest.feeds.databases import DatabaseFeed
+
+        with self._running(context) as run:
+            DatabaseFeed(run, source_database(self.conn_id), self._selection, self._range).load()
+        return run.receipt.accepted
+
+    @property
+    def _selection(self) -> Selection:
+        return Selection(self.source, self.query)
+
+    def _feed(self, options: Options) -> tuple[Feed, str]:
+        written = Selection(*self._written)
+        return Feed(self.conn_id, f"{self.conn_id}:{written.name}"), f"{self.conn_id}:{self._selection.name}"
+
+    def _source_url(self, run: FeedRun) -> str:
+        return self._selection.url_at(source_database(self.conn_id).address)
+
+
+class BookshopApiToWarehouseOperator(BookshopIncrementalOperator):
+    """Merge every page of an endpoint into a table. Later runs read only what has changed.
+
+    It also takes `since`, `lookback` and the others that `BookshopIncrementalOperator` explains, and those that all
+    loads share, such as `columns` and `children`, which `BookshopLoadOperator` explains.
+
+    :param endpoint: a path under the connection's base URL, with any query of its own (templated)
+    :param table: the table's name, or a `.sql` file that creates it, such as one in `dags/sql` (templated)
+    :param conn_id: the API's connection, whose extras hold its settings
     :param start: where a full read begins, as a date, a time, or a `timedelta` before now
-    :param full_read_every: how often to read everything, which finds the changes that the API's filter misses
     :param records: a function that takes a client, `since` and `until`, and yields the records in place of the pages
     :param api: settings that override the connection's extras for this endpoint. docs/apis.md lists them.
     """
@@ -885,11 +987,7 @@ class BookshopApiToWarehouseOperator(BookshopLoadOperator):
         *,
         endpoint: str,
         conn_id: str = API_CONN_ID,
-        since: str | date | None = None,
-        until: str | date | None = None,
-        lookback: timedelta = timedelta(hours=1),
         start: str | date | timedelta | None = None,
-        full_read_every: timedelta | None = None,
         records: Records | None = None,
         api: Mapping[str, Any] | None = None,
         **kwargs: Any,
@@ -897,11 +995,7 @@ class BookshopApiToWarehouseOperator(BookshopLoadOperator):
         super().__init__(**kwargs)
         self.endpoint = endpoint
         self.conn_id = conn_id
-        self.since = since
-        self.until = until
-        self.lookback = lookback
         self.start = start
-        self.full_read_every = full_read_every
         self.records = records
         self.api = api
         self._written_endpoint = str(endpoint)
@@ -919,7 +1013,7 @@ class BookshopApiToWarehouseOperator(BookshopLoadOperator):
 
     def execute(self, context: Context) -> int:
         with self._running(context) as run:
-            self._api_feed(run).load(self.records)
+            self._api_feed(run).load()
         return run.receipt.accepted
 
     def _feed(self, options: Options) -> tuple[Feed, str]:
@@ -931,23 +1025,16 @@ class BookshopApiToWarehouseOperator(BookshopLoadOperator):
         own = {"api_conn_id": self.conn_id, "console_url": (self.api or {}).get("console_url")}
         return super()._link_facts() | own | {"endpoint": self.endpoint.partition("?")[0]}
 
-    @property
-    def _is_routine(self) -> bool:
-        return not (parse_moment(self.since, "since") or parse_moment(self.until, "until"))
-
     def _source_url(self, run: FeedRun) -> str:
         return f"{self.hook.api.base_url.rstrip('/')}/{self.endpoint.lstrip('/')}"
 
     def _api_feed(self, run: FeedRun) -> ApiFeed:
         from bookshop_ingest.feeds.api import ApiFeed
 
-        since, until = parse_moment(self.since, "since"), parse_moment(self.until, "until")
         start = (
             _duration(self.start, "start") if isinstance(self.start, timedelta) else parse_moment(self.start, "start")
         )
-        every = None if self.full_read_every is None else _duration(self.full_read_every, "full_read_every")
-        asked = Range(since, until, _duration(self.lookback, "lookback"), start, every)
-        return ApiFeed(run, self.hook.client, self.endpoint, asked)
+        return ApiFeed(run, self.hook.client, self.endpoint, replace(self._range, start=start), self.records)
 
     def on_kill(self) -> None:
         super().on_kill()
@@ -967,8 +1054,8 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
 
     A retry takes up the same job. A clear, a manual failure, a kill or a timeout cancels it.
 
-    It also takes the arguments of `BookshopApiToWarehouseOperator`, except `records`, and those that all loads share,
-    which `BookshopLoadOperator` explains.
+    It also takes the arguments of `BookshopApiToWarehouseOperator`, except `records`, and those that
+    `BookshopIncrementalOperator` and `BookshopLoadOperator` explain.
 
     :param endpoint: what the job is to export, such as "orders" (templated)
     :param table: the table's name, or a `.sql` file that creates it, such as one in `dags/sql` (templated)

@@ -11,21 +11,29 @@ from typing import Any
 from airflow.sdk import Asset, BaseOperator
 
 from bookshop import (
+    STORAGE_CONN_ID,
     BookshopApiToWarehouseOperator,
     BookshopFileSensor,
     BookshopFilesToWarehouseOperator,
     BookshopLoadOperator,
+    BookshopSqlToWarehouseOperator,
 )
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.common.options import Options
 
+_OPERATORS: dict[str, type[Any]] = {
+    "endpoint": BookshopApiToWarehouseOperator,
+    "prefix": BookshopFilesToWarehouseOperator,
+    "source": BookshopSqlToWarehouseOperator,
+    "query": BookshopSqlToWarehouseOperator,
+}
 _LONGEST_WAIT = timedelta(hours=4)
 
 
 def load_tasks(feeds: Mapping[str, Mapping[str, Any]]) -> dict[str, BookshopLoadOperator]:
     """A task `load_<name>` for each feed, by the feed's name. Call it within a DAG.
 
-    A feed has the arguments of its operator: the API's if it has an `endpoint`, and the files' if it has a `prefix`.
+    A feed has the arguments of its operator: which its `endpoint`, `prefix`, `source` or `query` chooses.
     `wait_for` is a pattern for a file under the prefix, which a task `wait_for_<name>` awaits first.
     A mistake in an entry raises here, so that Airflow shows it as an import error.
     """
@@ -39,19 +47,21 @@ def load_tasks(feeds: Mapping[str, Mapping[str, Any]]) -> dict[str, BookshopLoad
 
 
 def _load_task(name: str, arguments: dict[str, Any]) -> BookshopLoadOperator:
-    if ("endpoint" in arguments) == ("prefix" in arguments):
-        raise Refusal('give it either an "endpoint", for an API, or a "prefix", for files')
-    is_api = "endpoint" in arguments
-    operator = BookshopApiToWarehouseOperator if is_api else BookshopFilesToWarehouseOperator
-    _refuse_unknown(arguments, operator, [] if is_api else ["wait_for"])
+    kinds = [kind for kind in _OPERATORS if kind in arguments]
+    if len(kinds) != 1:
+        raise Refusal(
+            'give it either an "endpoint" of an API, a "prefix" of files, or a database\'s "source" or "query"'
+        )
+    operator = _OPERATORS[kinds[0]]
+    _refuse_unknown(arguments, operator, ["wait_for"] * ("prefix" in kinds))
     awaited = arguments.pop("wait_for", None)
-    load = operator(task_id=f"load_{name}", **arguments)
+    load: BookshopLoadOperator = operator(task_id=f"load_{name}", **arguments)
     Options.of(load)
     load.add_outlets(Asset(table) for table in load.written_tables())
     if awaited:
         wait = BookshopFileSensor(
             task_id=f"wait_for_{name}",
-            conn_id=load.conn_id,
+            conn_id=arguments.get("conn_id", STORAGE_CONN_ID),
             key=arguments["prefix"] + awaited,
             timeout=_LONGEST_WAIT,
             retries=0,  # Each retry would wait the whole time again.

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def of_load(source_url: str, hook: Any, run: FeedRun) -> OperatorLineage[Any, Any]:
-    """:param source_url: that of the feed's prefix or endpoint"""
+    """:param source_url: that of the feed's prefix, endpoint or table"""
     receipt = run.receipt
     source = InputDataset(
         *_source_name(source_url),
@@ -60,6 +60,8 @@ def _source_name(url: str) -> tuple[str, str]:
     host = parts.netloc.rpartition("@")[2]
     if parts.scheme == "s3":
         return f"s3://{host}", url.removeprefix(f"s3://{host}").strip("/") or "/"
+    if parts.scheme not in ("http", "https", "sftp", "ftp"):  # It is a database's table.
+        return f"{parts.scheme}://{host}", parts.path.lstrip("/")
     # Airflow's own SFTP operator calls a server's files `file://`.
     return f"{'file' if parts.scheme == 'sftp' else parts.scheme}://{host}", parts.path.rstrip("/") or "/"
 

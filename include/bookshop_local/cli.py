@@ -16,7 +16,7 @@ from pathlib import Path
 from bookshop_ingest.common.errors import LoadError
 from bookshop_local import packages
 from bookshop_local.errors import CommandError
-from bookshop_local.project import API_CONN_ID, PROGRAM, WAREHOUSE_CONN_ID, Project
+from bookshop_local.project import API_CONN_ID, ERP_CONN_ID, PROGRAM, WAREHOUSE_CONN_ID, Project
 from bookshop_marts import graph
 
 
@@ -81,7 +81,9 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("demo", help="run bookshop_daily once against the stand-ins, and show the result")
     commands.add_parser("up", help="run the stack with Airflow's UI, until Ctrl-C")
     load = commands.add_parser("load", help="load one local file, or an endpoint, into a table")
-    describe = commands.add_parser("describe", help="print a first CREATE TABLE for a file or an endpoint")
+    describe = commands.add_parser(
+        "describe", help="print a first CREATE TABLE for a file, an endpoint or a database's table"
+    )
     rejects = commands.add_parser("rejects", help="write a load's rejected rows as CSV")
     status = commands.add_parser("status", help="show how each feed stands; exits 1 if one needs attention")
     undo = commands.add_parser("undo", help="take back one load")
@@ -96,6 +98,14 @@ def _parser() -> argparse.ArgumentParser:
         source = command.add_mutually_exclusive_group(required=True)
         source.add_argument("file", type=Path, nargs="?", metavar="FILE")
         source.add_argument("--endpoint", help="an API's endpoint, such as orders, in place of a file")
+        if command is describe:
+            source.add_argument("--source", help="a database's table, such as shop.stores, in place of a file")
+            source.add_argument("--query", help="a select on a database, in place of a file")
+            command.add_argument(
+                "--source-conn",
+                default=ERP_CONN_ID,
+                help="that database's connection in .env.local (default: the stand-in)",
+            )
         command.add_argument("--api", type=_json_object, default={}, metavar="JSON", help="settings for the endpoint")
         command.add_argument(
             "--api-conn", default=API_CONN_ID, help="an API connection in .env.local (default: %(default)s)"

@@ -18,11 +18,12 @@ from bookshop_ingest.postgres.database import Warehouse, libpq_parameters
 from bookshop_ingest.sources.api.settings import Api, ApiSettings
 from bookshop_local.errors import CommandError
 from bookshop_local.postgres import Postgres
-from bookshop_local.project import API_CONN_ID, WAREHOUSE_CONN_ID, Project
+from bookshop_local.project import API_CONN_ID, ERP_CONN_ID, WAREHOUSE_CONN_ID, Project
 from bookshop_local.stack import libpq_settings, local_settings
 
 if TYPE_CHECKING:
     from bookshop_ingest.sources.api.client import Client
+    from bookshop_ingest.sources.databases.reading import Database
 
 
 @contextmanager
@@ -57,6 +58,21 @@ def open_warehouse(project: Project, conn_id: str) -> Iterator[Warehouse]:
         return
     with Postgres(project.state / "postgres", 5544) as postgres:
         yield Warehouse(libpq_settings(local_settings(project, postgres)["connections"][conn_id]))
+
+
+@contextmanager
+def open_database(project: Project, conn_id: str) -> Iterator[Database]:
+    """One of the user's own connections, or else the stand-in, started if need be."""
+    with ExitStack() as started:
+        if not is_personal(project, conn_id, ERP_CONN_ID):
+            postgres = started.enter_context(Postgres(project.state / "postgres", 5544))
+            local = local_settings(project, postgres)["connections"][conn_id]
+            os.environ[f"AIRFLOW_CONN_{conn_id.upper()}"] = json.dumps(local)
+        with with_airflow():
+            from bookshop import source_database
+
+            database = source_database(conn_id)
+        yield database
 
 
 def read_pgp_keys(project: Project, conn_id: str | None) -> PgpKeys | None:

@@ -13,7 +13,9 @@ from pathlib import Path
 from bookshop_ingest.common.errors import LoadError
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.common.receipt import Receipt
+from bookshop_ingest.common.span import Range
 from bookshop_ingest.feeds.describe import describe
+from bookshop_ingest.feeds.describe_database import describe_selection
 from bookshop_ingest.feeds.files import load_file
 from bookshop_ingest.ledger.entries import Feed
 from bookshop_ingest.ledger.reject_report import rejects_csv
@@ -21,9 +23,9 @@ from bookshop_ingest.load.run import Destination, FeedRun
 from bookshop_ingest.postgres import ddl
 from bookshop_ingest.postgres.database import translated_errors
 from bookshop_ingest.sources.api.settings import parse_moment, source_name
-from bookshop_ingest.sources.api.span import Range
+from bookshop_ingest.sources.databases.selection import Selection
 from bookshop_ingest.sources.files.stores import LocalFiles
-from bookshop_local.connections import open_client, open_warehouse, read_pgp_keys
+from bookshop_local.connections import open_client, open_database, open_warehouse, read_pgp_keys
 from bookshop_local.errors import CommandError
 from bookshop_local.project import PROGRAM, WAREHOUSE_CONN_ID, Project
 
@@ -79,6 +81,11 @@ def _load_endpoint(project: Project, arguments: Namespace, destination: Destinat
 def describe_source(project: Project, arguments: Namespace) -> None:
     options = _options(project, arguments)
     try:
+        if arguments.source or arguments.query:
+            with open_database(project, arguments.source_conn) as database:
+                selection = Selection(arguments.source, arguments.query)
+                print(describe_selection(database, arguments.source_conn, selection, arguments.table))
+            return
         if not arguments.endpoint:
             file = LocalFiles().file(str(arguments.file))
             print(describe(file, options, arguments.table, arguments.pattern, pgp_conn_id=arguments.pgp_conn_id))

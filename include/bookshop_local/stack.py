@@ -10,10 +10,12 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import psycopg
+
 from bookshop_ingest.postgres.database import libpq_parameters
 from bookshop_local.ports import Ports
 from bookshop_local.postgres import Postgres
-from bookshop_local.project import WAREHOUSE_CONN_ID, Project
+from bookshop_local.project import ERP_CONN_ID, WAREHOUSE_CONN_ID, Project
 
 if TYPE_CHECKING:
     from bookshop_local.standin.services import StandIns
@@ -39,14 +41,18 @@ def libpq_settings(connection: dict[str, Any]) -> dict[str, Any]:
 
 
 def local_settings(project: Project, postgres: Postgres, ports: Ports | None = None) -> dict[str, Any]:
-    """The project's settings for this cluster, in which it also makes the warehouse."""
-    addresses, usual = {"warehouse:5432": postgres.port}, Ports()
+    """The project's settings for this cluster, in which it also makes the warehouse and the stand-in database."""
+    addresses, usual = {"warehouse:5432": postgres.port, "erp:5432": postgres.port}, Ports()
     if ports:
         addresses |= {f"standin:{getattr(usual, name)}": getattr(ports, name) for name in ("web", "s3", "smtp")}
         addresses[PUBLISHED_CONSOLE] = ports.web
     settings = project.settings(addresses)
     warehouse = libpq_settings(settings["connections"][WAREHOUSE_CONN_ID])
     postgres.ensure_database(warehouse["dbname"], warehouse["user"], warehouse["password"])
+    erp = libpq_settings(settings["connections"].get(ERP_CONN_ID, {}))
+    if erp.get("port") == postgres.port and postgres.ensure_database(erp["dbname"], erp["user"], erp["password"]):
+        with psycopg.connect(**erp) as connection:
+            connection.execute((Path(__file__).parent / "standin/erp.sql").read_bytes())
     return settings
 
 

@@ -30,6 +30,7 @@ class BookshopWarehouseLink(BaseOperatorLink):
     operators: ClassVar[list[Any]] = [
         *_API_LOADS,
         bookshop.BookshopFilesToWarehouseOperator,
+        bookshop.BookshopSqlToWarehouseOperator,
         bookshop.HasRowsOperator,
         bookshop.CountRowsOperator,
         SQLExecuteQueryOperator,

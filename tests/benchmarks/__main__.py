@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bookshop_local.project import Project
 from bookshop_local.stack import throwaway
-from tests.benchmarks import airflow_parts, apis, files, page, shapes
+from tests.benchmarks import airflow_parts, apis, databases, files, page, shapes
 from tests.benchmarks.bench import Bench
 from tests.benchmarks.chart import chart
 
@@ -15,6 +15,7 @@ WORKLOADS = {
     for group in (
         [files.first_load, files.changed_file, files.far_first_load, files.far_changed_file, files.small_files],
         [files.awkward_files, files.periods, files.dialects],
+        [databases.from_postgresql, databases.from_mariadb],
         [apis.api, apis.children, apis.latency, apis.requests],
         [files.many_files, files.onix, files.scale, files.formats, shapes.shapes],
         [airflow_parts.parse, airflow_parts.dbt, airflow_parts.imports, airflow_parts.listener],

@@ -19,7 +19,7 @@ from tests.support.database import Database
 
 CONTENDERS = Path(__file__).parent / "contenders"
 PEER_PACKAGES = {
-    "dlt": ["dlt[postgres]", "adbc-driver-postgresql", "boto3", "pyarrow"],
+    "dlt": ["dlt[postgres]", "adbc-driver-postgresql", "boto3", "pyarrow", "connectorx", "sqlalchemy", "pymysql"],
     "stock": [
         "apache-airflow==3.3.2",
         *(f"apache-airflow-providers-{name}" for name in ("amazon", "http", "postgres")),

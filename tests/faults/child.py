@@ -4,13 +4,13 @@ import sys
 from datetime import timedelta
 
 from bookshop_ingest.common.errors import Outage
+from bookshop_ingest.common.span import Range
 from bookshop_ingest.feeds.api import ApiFeed
 from bookshop_ingest.feeds.exports import ExportFeed, ExportOrder
 from bookshop_ingest.ledger.entries import Feed
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.sources.api import client
 from bookshop_ingest.sources.api.settings import Api, ApiSettings
-from bookshop_ingest.sources.api.span import Range
 from bookshop_ingest.sources.files.s3 import Bucket
 from bookshop_local.standin.api import TOKEN
 from bookshop_local.standin.storage import BUCKET

@@ -2,24 +2,22 @@
 
 import json
 import re
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
 import pytest
+from airflow.sdk import DAG
 
 import bookshop
+from bookshop_local.stack import libpq_settings
 from tests.support.context import run
+from tests.support.database import Database
 from tests.support.manual import NAMED, NAMES
-from tests.support.mimics import Mimics
+from tests.support.mimics import Mimics, currency, is_cancelled, refunded
 
-RECIPES = {
-    "shopify": "total * 100 from shopify_orders join shopify_lines on order_id = shopify_orders.id",
-    "woocommerce": "total * 100 from woocommerce_orders",
-    "stripe": "amount from stripe_charges",
-    "square": "cents from square_orders",
-    "amazon": "total * 100 from amazon_orders",
-    "paypal": "amount * 100 from paypal_transactions",
-}
+# How many of its units a recipe's sums have to a euro or a dollar.
+RECIPES = {"shopify": 1, "woocommerce": 1, "stripe": 100, "square": 100, "amazon": 1, "paypal": 1}
 
 
 def quickbooks_invoices(client, since, until):
@@ -107,30 +105,51 @@ OTHERS = {
 }
 
 
-def check_two_nights(db, shop, service, task, cents):
+def two_nights(shop, service, tasks):
+    """Yields the orders after each night. The second must read only what is recent."""
     now = datetime.now(UTC).replace(microsecond=0)
     # Stripe's recipe looks 120 days back, and Amazon's starts 90 days ago.
     moments = [now - timedelta(minutes=10 + (600 if service == "stripe" else 100) * number) for number in range(1_200)]
     mimics = Mimics([{"id": n, "cents": n, "created": at, "updated": at} for n, at in enumerate(moments)])
     shop.respond = getattr(mimics, service)
     for _ in range(2):
-        mimics.served = 0
-        accepted = run(task())
-        assert db.run(f"select {cents} order by 1") == sorted((order["cents"],) for order in mimics.orders)
-        mimics.orders[200] |= {"cents": 99_999, "updated": now - timedelta(minutes=1)}
-    assert 0 < accepted <= mimics.served
-    assert accepted < 500
+        accepted = sum(map(run, tasks()))
+        yield mimics.orders
+        change = {"woocommerce": {"is_binned": True}, "paypal": {}}.get(service, {"cents": 99_999})
+        mimics.orders[200] |= change | {"updated": now - timedelta(minutes=1)}
+    assert 0 < accepted < 600
+
+
+@pytest.fixture(scope="module")
+def analytics(stack):
+    """The fields of a connection with just the rights that the manual grants."""
+    with stack.postgres.as_superuser() as connection:
+        connection.execute("create database recipes")
+        rights = NAMED["rights"].replace("analytics", "recipes").replace("bookshop", "cook")
+        connection.execute(f"revoke all on database recipes from public; {rights}")
+    login = {"schema": "recipes", "login": "cook", "password": "CHANGE ME"}
+    return stack.settings["connections"]["bookshop_warehouse_default"] | login
 
 
 @pytest.mark.parametrize("service", RECIPES)
-def test_a_recipe_loads_its_mimic_and_then_only_what_is_recent(
-    db, shop, connections, connect, tmp_path, monkeypatch, service
-):
+def test_a_recipe_tells_the_net_sales_in_each_currency(analytics, shop, connect, tmp_path, monkeypatch, service):
     for name in (name for name in NAMED if name.endswith(".sql")):
         (tmp_path / name.rpartition("/")[2]).write_text(NAMED[name])
     monkeypatch.setattr(bookshop, "sql_folders", lambda dag=None: [tmp_path])
+    connect("bookshop_warehouse_default", **analytics)
     connect(service, **json.loads(re.sub('https://[^/"]+', shop.server.url, NAMED[f"{service} connection"])))
-    check_two_nights(db, shop, service, lambda: eval(NAMED[f"{service} task"], dict(NAMES)), RECIPES[service])
+
+    def tasks():
+        with DAG("recipe") as dag:
+            exec(NAMED[f"{service} task"], dict(NAMES))
+        return dag.tasks
+
+    for orders in two_nights(shop, service, tasks):
+        expected = Counter()
+        for order in (each for each in orders if not (is_cancelled(each) or each.get("is_binned"))):
+            expected[currency(order)] += order["cents"] - refunded(order) * (service != "amazon")
+        sums = Database(libpq_settings(analytics)).run(NAMED[f"{service} sales"])
+        assert {name: amount * 100 / RECIPES[service] for name, amount in sums} == expected
 
 
 @pytest.mark.parametrize("service", OTHERS)
@@ -139,4 +158,5 @@ def test_another_api_loads_its_mimic_and_then_only_what_is_recent(db, shop, conn
     db.create("id text primary key, cents integer not null, version bigint, updated_at timestamptz")
     connect(service, conn_type="bookshop", host=shop.url, **connection)
     arguments = {"task_id": "load", "conn_id": service, "table": "t", "endpoint": "orders"} | arguments
-    check_two_nights(db, shop, service, lambda: bookshop.BookshopApiToWarehouseOperator(**arguments), "cents from t")
+    for orders in two_nights(shop, service, lambda: [bookshop.BookshopApiToWarehouseOperator(**arguments)]):
+        assert db.rows("cents") == sorted((order["cents"],) for order in orders)

@@ -18,8 +18,21 @@ def moment(text):
     return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
 
 
-def price(order):
-    return f"{order['cents'] / 100:.2f}"
+def price(cents):
+    return f"{cents / 100:.2f}"
+
+
+def currency(order):
+    return "USD" if order["id"] % 3 else "EUR"
+
+
+def refunded(order):
+    """In cents."""
+    return order["cents"] // 2 if order["id"] % 10 == 1 else 0
+
+
+def is_cancelled(order):
+    return order["id"] % 10 == 2
 
 
 def refused(status=400):
@@ -70,14 +83,27 @@ class Mimics:
         if self.requests == 2:
             return json_response({"errors": [{"message": "Throttled", "extensions": {"code": "THROTTLED"}}]})
         variables = json.loads(request.body)["variables"]
+        asked = set(re.findall(r"\w+", json.loads(request.body)["query"]))
         found, start = self.between(variables["filter"].split("'")[1]), int(variables.get("after", "c0")[1:])
         nodes = [
             {
                 "id": f"gid://shopify/Order/{order['id']}",
                 "updatedAt": order["updated"].isoformat(),
-                "totalPriceSet": {"shopMoney": {"amount": price(order), "currencyCode": "EUR"}},
+                "cancelledAt": order["updated"].isoformat() if is_cancelled(order) else None,
+                "test": False,
+                **{
+                    name: {
+                        "presentmentMoney": {"amount": price(order["cents"] - less), "currencyCode": currency(order)}
+                    }
+                    for name, less in (
+                        ("totalPriceSet", 0),
+                        ("currentTotalPriceSet", refunded(order)),
+                        ("netPaymentSet", refunded(order)),
+                    )
+                    if name in asked
+                },
                 "lineItems": {
-                    "nodes": [{"id": order["id"], "sku": "A", "quantity": 1}],
+                    "nodes": [{"id": order["id"], "sku": "A", "currentQuantity": 1}],
                     "pageInfo": {"hasNextPage": False},
                 },
             }
@@ -108,13 +134,15 @@ class Mimics:
             o
             for o in self.orders
             if low < wall(o["updated"], UTC if query.get("dates_are_gmt") == "true" else site) < high
+            and o.get("is_binned", False) == (query.get("status") == "trash")
         ]
         page = [
             {
                 "id": order["id"],
-                "status": "completed",
-                "total": f"{order['cents'] / 100:.2f}",
-                "currency": "AUD",
+                "status": "trash" if order.get("is_binned") else "cancelled" if is_cancelled(order) else "completed",
+                "total": price(order["cents"]),
+                "currency": currency(order),
+                "refunds": [{"id": 1, "reason": "", "total": price(-refunded(order))}] * bool(refunded(order)),
                 "line_items": [],
                 "date_modified": wall(order["updated"], site).isoformat(),
                 "date_modified_gmt": wall(order["updated"], UTC).isoformat(),
@@ -136,8 +164,10 @@ class Mimics:
             {
                 "id": f"ch_{o['id']}",
                 "amount": o["cents"],
-                "amount_refunded": 0,
-                "currency": "usd",
+                "amount_captured": 0 if is_cancelled(o) else o["cents"],
+                "amount_refunded": refunded(o),
+                "currency": currency(o).lower(),
+                "disputed": False,
                 "status": "succeeded",
             }
             | {"created": int(o["created"].timestamp())}
@@ -166,15 +196,23 @@ class Mimics:
             return refused()
         found = self.between(body["query"]["filter"]["date_time_filter"]["updated_at"]["start_at"])
         start, size = int(body.get("cursor", "c0")[1:]), body["limit"]
-        orders = [
-            {
-                "id": f"o{o['id']}",
-                "state": "OPEN",
-                "total_money": {"amount": o["cents"]},
-                "updated_at": o["updated"].isoformat(),
+        orders = []
+        for order in self.serve(found, start, size):
+            sale, back = (
+                {"amount": cents, "currency": currency(order)} for cents in (order["cents"], -refunded(order))
+            )
+            shared = {
+                "state": "CANCELED" if is_cancelled(order) else "COMPLETED",
+                "updated_at": order["updated"].isoformat(),
             }
-            for o in self.serve(found, start, size)
-        ]
+            orders.append(
+                {"id": f"o{order['id']}", "total_money": sale, "net_amounts": {"total_money": sale}, **shared}
+            )
+            if refunded(order):
+                orders.append(
+                    {"id": f"r{order['id']}", "returns": [{}], "net_amounts": {"total_money": back}, **shared}
+                )
+                orders.append({"id": f"open{order['id']}", **shared, "state": "OPEN"})
         cursor = {"cursor": f"c{start + size}"} if found[start + size :] else {}
         return json_response({"orders": orders, **cursor} if orders else {})
 
@@ -208,7 +246,12 @@ class Mimics:
         found, start = self.between(query["lastUpdatedAfter"]), int(query.get("paginationToken", "t0")[1:])
         orders = [
             {"orderId": f"a{o['id']}", "lastUpdatedTime": o["updated"].isoformat(), "orderItems": []}
-            | {"proceeds": {"grandTotal": {"amount": price(o)}}}
+            | {"proceeds": {"grandTotal": {"amount": price(o["cents"]), "currencyCode": currency(o)}}}
+            | (
+                {"fulfillment": {"fulfillmentStatus": "CANCELLED" if is_cancelled(o) else "SHIPPED"}}
+                if "FULFILLMENT" in query["includedData"]
+                else {}
+            )
             for o in self.serve(found, start, 100)
         ]
         pagination = {"pagination": {"nextToken": f"t{start + 100}"}} if found[start + 100 :] else {}
@@ -242,17 +285,21 @@ class Mimics:
         details = [
             {
                 "transaction_info": {
-                    "transaction_id": f"T{o['id']}",
-                    "transaction_amount": {"value": price(o)},
-                    "transaction_status": "S",
+                    "transaction_id": f"{prefix}{o['id']}",
+                    "transaction_event_code": code,
+                    "transaction_amount": {"currency_code": currency(o), "value": price(cents)},
+                    "transaction_status": "D" if is_cancelled(o) else "S",
                     "transaction_initiation_date": f"{o['created']:%Y-%m-%dT%H:%M:%S%z}",
                 }
             }
-            for o in self.serve(found, (int(query["page"]) - 1) * 500, 500)
+            for o in found
+            # A payment, its refund, and a hold with its release.
+            for prefix, code, cents in [("T", "T0006", o["cents"])]
+            + [("R", "T1107", -refunded(o)), ("H", "T1110", -100), ("H", "T1111", 100)] * bool(refunded(o))
         ]
-        return json_response(
-            {"transaction_details": details, "total_items": len(found), "total_pages": -(-len(found) // 500)}
-        )
+        page = self.serve(details, (int(query["page"]) - 1) * 500, 500)
+        counts = {"total_items": len(details), "total_pages": -(-len(details) // 500)}
+        return json_response({"account_number": "A1", **({"transaction_details": page} if page else {}), **counts})
 
     def xero(self, request):
         if request.path == "/connect/token":

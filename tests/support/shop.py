@@ -1,13 +1,13 @@
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
+from bookshop_ingest.common.span import Range
 from bookshop_ingest.feeds.api import ApiFeed
 from bookshop_ingest.ledger.entries import Feed
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.sources.api.client import Client
 from bookshop_ingest.sources.api.fetch import fetch
 from bookshop_ingest.sources.api.settings import Api, ApiSettings, parse_moment, source_name
-from bookshop_ingest.sources.api.span import Range
 from bookshop_local.standin.api import TOKEN, ShopApi
 from bookshop_local.standin.collection import Collection
 from bookshop_local.standin.web import Server, serving
@@ -54,7 +54,7 @@ class Shop:
         client = self.client(timezone=options.get("timezone", "UTC"), **api or {})
         feed = Feed("shop", source_name("shop", endpoint))
         with client.http, FeedRun(db.destination(**options), feed).recorded() as run:
-            ApiFeed(run, client, endpoint, asked).load(records)
+            ApiFeed(run, client, endpoint, asked, records).load()
         return run.receipt
 
 

@@ -244,6 +244,7 @@ class Source:
     :param unwanted: ranges of versions that the source may hold though they were not asked for
     :param expected_hashes: those of some keys, of which the source should hold one
     :param moves_a_watermark: its versions are worth watching
+    :param page_starts: the first row of each page that has come so far. Within one, no row is later than another.
     :param name_values: what the name of a lone file supplies, which holds even if it has no rows
     """
 
@@ -253,6 +254,7 @@ class Source:
     unwanted: Sequence[tuple[datetime, datetime]] = ()
     expected_hashes: Collection[int] = ()
     moves_a_watermark: bool = False
+    page_starts: Sequence[int] = ()
     name_values: Mapping[str, str] = field(default_factory=dict)
 
     def part_name(self, part: int) -> str:

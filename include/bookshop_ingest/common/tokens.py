@@ -10,11 +10,15 @@ from typing import Protocol
 
 @dataclass(frozen=True)
 class Tokens:
-    """:param renew_at: in seconds since 1970"""
+    """
+    :param renew_at: in seconds since 1970
+    :param client: a hash of the credentials that got them, so that a change to those is put to the test at once
+    """
 
     access: str = field(repr=False)
     refresh: str | None = field(repr=False)
     renew_at: float | None
+    client: str | None = field(default=None, repr=False)
 
     @property
     def is_fresh(self) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,7 +14,7 @@ from bookshop_ingest.common.errors import Refusal, listed
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.feeds.fetching import Fetcher
 from bookshop_ingest.feeds.files import lone_scope
-from bookshop_ingest.feeds.table_drafts import Draft, draft_from, snake_case, table_file
+from bookshop_ingest.feeds.table_drafts import Draft, draft_from, entry_lines, snake_case, table_file
 from bookshop_ingest.postgres.identifiers import spellings
 from bookshop_ingest.sources.files.delimited import ESCAPED_QUOTE, FEWER_CELLS
 from bookshop_ingest.sources.files.stores import StoredFile
@@ -61,20 +60,13 @@ def describe(
     comments = [
         f"A guess from {draft.rows:,} rows. Narrow the types, and add `not null` where a value is required.",
         *reading.remarks(),
-        "Its entry for dags/bookshop_feeds.py:",
-        f"    {_as_python(name[-1])}: {{",
-        *(f"        {_as_python(option)}: {_as_python(value)}," for option, value in entry.items()),
-        "    },",
+        *entry_lines(name[-1], entry),
     ]
     return table_file(name, draft.lines(), comments)
 
 
 def _unset(options: Options, suggestion: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in suggestion.items() if getattr(options, name) == getattr(Options, name)}
-
-
-def _as_python(value: object) -> str:
-    return repr(value) if isinstance(value, bool) or not value else json.dumps(value, ensure_ascii=False)
 
 
 class _Reading:

@@ -15,14 +15,15 @@ from bookshop_ingest.cells.batches import LIVE_RECORDS, Batch, FormatRules, Read
 from bookshop_ingest.cells.records import to_records
 from bookshop_ingest.common.errors import EmptyFile, LoadError, Outage, Refusal, room_on_disk
 from bookshop_ingest.common.options import Options
-from bookshop_ingest.feeds.api import ApiFeed, finish, record_rules, within
+from bookshop_ingest.common.span import Span
+from bookshop_ingest.feeds.api import ApiFeed, record_rules
+from bookshop_ingest.feeds.versioned import finish, within
 from bookshop_ingest.feeds.watermark import FilterDoubted
 from bookshop_ingest.load.attempt import Load
 from bookshop_ingest.load.reads import load_read
 from bookshop_ingest.sources.api import exports
 from bookshop_ingest.sources.api.client import Client
 from bookshop_ingest.sources.api.exports import Ticket
-from bookshop_ingest.sources.api.span import Span
 from bookshop_ingest.sources.files.name_values import NameValues
 from bookshop_ingest.sources.files.parts import FileParts
 from bookshop_ingest.sources.files.shelf import Shelf, Shelved

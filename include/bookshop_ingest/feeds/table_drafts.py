@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -110,6 +111,15 @@ def table_file(
     return "\n".join(
         [*map(_comment, comments), *schemas, "", f"create table if not exists {qualified(table)} (", *body, ");"]
     )
+
+
+def entry_lines(name: str, entry: Mapping[str, object]) -> list[str]:
+    options = [f"        {_as_python(option)}: {_as_python(value)}," for option, value in entry.items()]
+    return ["Its entry for dags/bookshop_feeds.py:", f"    {_as_python(name)}: {{", *options, "    },"]
+
+
+def _as_python(value: object) -> str:
+    return repr(value) if isinstance(value, bool) else json.dumps(value, ensure_ascii=False)
 
 
 def _comment(text: str) -> str:

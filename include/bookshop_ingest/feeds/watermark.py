@@ -9,6 +9,7 @@ from typing import Any
 
 from bookshop_ingest.cells.column_types import INTEGER_TYPES
 from bookshop_ingest.common.errors import Refusal, TableReset
+from bookshop_ingest.common.span import Span
 from bookshop_ingest.contract.mapping import is_versioned_by_time, version_column
 from bookshop_ingest.contract.versions import VersionWatch
 from bookshop_ingest.ledger import watermarks
@@ -17,7 +18,6 @@ from bookshop_ingest.ledger.watermarks import Bookmark, StoredWatermark
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.sources.api.paging.pager import Learnt
-from bookshop_ingest.sources.api.span import Span
 
 _SMALLEST_LOOKBACK = timedelta(seconds=1)
 # An API may round its filter down to a day, in any time zone.

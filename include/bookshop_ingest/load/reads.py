@@ -1,4 +1,4 @@
-"""Loading one read of records: an API's pages, an export, or records in hand."""
+"""Loading one read of records: an API's pages, an export, a database's rows, or records in hand."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ class Read:
     :param started: reads are in the order in which they began
     :param is_full: it has all the records there are
     :param deletes: the table's other rows are to go
+    :param hides_old_records: even so, those older than all that it has may still exist
     :param is_bounded: it was asked for a range, so a reload does not apply to it
     :param seen_before: the routine reads should have brought every record below this version
     :param names: what the ledger calls, or has called, its source
@@ -35,6 +36,7 @@ class Read:
     started: datetime
     is_full: bool = False
     deletes: bool = False
+    hides_old_records: bool = True
     is_bounded: bool = False
     seen_before: datetime | int | None = None
     names: Collection[str] = ()
@@ -99,6 +101,7 @@ def _mode(load: Load, connection: Connection, plan: Plan, read: Read) -> Mode:
             columns_of_others=others,
             seen_before=read.seen_before,
             other_feed=min(set(sources) - set(read.names), default=None),
+            hides_old_records=read.hides_old_records,
             started=read.started if is_versioned_by_time(run.table, run.options) else None,
         )
     if read.is_full and read.names:

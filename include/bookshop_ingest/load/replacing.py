@@ -267,7 +267,7 @@ class Snapshot(Whole):
 
 @dataclass(frozen=True, kw_only=True)
 class FullRead(Merge):
-    """Merges all that an API lists, and notes what the routine reads cannot see.
+    """Merges all that an API or a database lists, and notes what the routine reads cannot see.
 
     :param seen_before: the routine reads should have brought every record below this version
     """
@@ -290,7 +290,7 @@ class FullRead(Merge):
 
     def deal_with_unlisted(self, writer: Writer, stage: Stage) -> Written | None:
         if not self.columns_of_others and (unlisted := comparing.count_missing(stage)[0]):
-            writer.context.note(f"The API no longer lists {unlisted:,} of the table's rows")
+            writer.context.note(f"The source no longer lists {unlisted:,} of the table's rows")
         return None
 
 
@@ -299,12 +299,13 @@ class FullReadAsSnapshot(Whole, FullRead):
     """:param started: a row with a later version came from another read"""
 
     started: datetime | None = None
+    hides_old_records: bool = True
 
     def deal_with_unlisted(self, writer: Writer, stage: Stage) -> Written | None:
-        """APIs hide old records, so only rows among the versions that were returned can be told to be gone."""
+        """If the source hides old records, only rows among the versions that it returned can be told to be gone."""
         if not _can_tell_what_is_missing(writer):
             return None
-        within = comparing.among_versions(stage, self.started)
+        within = comparing.among_versions(stage, self.started) if self.hides_old_records else "true"
         if self.order.ranks:  # A read that began later may have brought rows that did not exist when this one did.
             within += (
                 f" and (t.{LOAD_ID} = any({id_array(self.order.ranks)})) is not true" if stage.stamp else " and false"
@@ -312,7 +313,9 @@ class FullReadAsSnapshot(Whole, FullRead):
         gone, unlisted, total = comparing.count_missing(stage, within)
         if unlisted:
             spared = f", of which {unlisted - gone:,} lie outside the versions that it returned, and stay"
-            writer.context.note(f"The API no longer lists {unlisted:,} of the table's rows{spared * (gone < unlisted)}")
+            writer.context.note(
+                f"The source no longer lists {unlisted:,} of the table's rows{spared * (gone < unlisted)}"
+            )
         if not gone:
             return None
         self.check_deletions(writer, gone, total)

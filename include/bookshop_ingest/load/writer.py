@@ -192,7 +192,9 @@ class Writer:
                 fill_from_earlier_rows(stage)
             count = faults.remove_failed_checks()
             if may_repeat:
-                repeats, clashes = faults.remove_repeats(later_wins=self.checker.rules.later_wins)
+                repeats, clashes = faults.remove_repeats(
+                    self.source.page_starts, later_wins=self.checker.rules.later_wins
+                )
                 superseded, count = repeats - clashes, count + clashes
             self.staged -= count + superseded
             self._reject_faults(faults, count)

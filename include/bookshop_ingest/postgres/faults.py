@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from bookshop_ingest.contract.table import Column, Constraint
 from bookshop_ingest.postgres.identifiers import quote
-from bookshop_ingest.postgres.stage import ROW, Stage, as_one_value, empty_table, names_of
+from bookshop_ingest.postgres.stage import ROW, Stage, as_one_value, empty_table, id_array, names_of
 
 
 @dataclass(frozen=True)
@@ -56,12 +56,15 @@ class Faults:
             insert into {self._list} select {ROW}, broken, null, identity from faults join removed using ({ROW})
         """).count
 
-    def remove_repeats(self, *, later_wins: bool) -> tuple[int, int]:
-        """Leave one row for each key. Returns how many went, and how many of those are faults."""
+    def remove_repeats(self, page_starts: Sequence[int], *, later_wins: bool) -> tuple[int, int]:
+        """Leave one row for each key. Returns how many went, and how many of those are faults.
+
+        :param page_starts: where the later row wins, rows of one page must still agree
+        """
         stage, key = self._stage, names_of(self._stage.key, "s")
         key_and_version = names_of(dict.fromkeys(filter(None, [*stage.key, stage.version])), "s")
         by_version = f"s.{quote(stage.version)} desc, " if stage.version else ""
-        differs = "false" if later_wins else "_bookshop_all is distinct from first_value(_bookshop_all) over rivals"
+        page = f", width_bucket({ROW}, {id_array(page_starts)})" if page_starts else f", {ROW}" * later_wins
         [(removed, faults)] = stage.run(f"""
             with repeated as materialized (
                 select {key_and_version}, {ROW},
@@ -69,10 +72,16 @@ class Faults:
                 from {stage.name} s
                 where ({key}) in (select {key} from {stage.name} s group by {key} having count(*) > 1)
             ),
+            compared as (
+                select *, first_value({ROW}) over rivals as _bookshop_earlier,
+                       _bookshop_all is distinct from first_value(_bookshop_all) over rivals as _bookshop_differs
+                from repeated s window rivals as (partition by {key_and_version}{page} order by {ROW})
+            ),
             ranked as (
-                select {ROW}, first_value({ROW}) over rivals as earlier, {differs} as differs,
-                       row_number() over (partition by {key} order by {by_version}{ROW} {"desc" * later_wins}) as place
-                from repeated s window rivals as (partition by {key_and_version} order by {ROW})
+                select {ROW}, _bookshop_earlier as earlier, _bookshop_differs as differs, row_number() over (
+                    partition by {key} order by {by_version}_bookshop_differs, {ROW} {"desc" * later_wins}
+                ) as place
+                from compared s
             ),
             removed as (delete from {stage.name} where {ROW} in (select {ROW} from ranked where place > 1) returning 1),
             faults as (insert into {self._list} select {ROW}, null, earlier from ranked where differs returning 1)

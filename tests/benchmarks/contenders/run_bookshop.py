@@ -3,6 +3,7 @@ import timing
 
 import bookshop
 import bookshop_ingest.feeds.api
+import bookshop_ingest.feeds.databases
 import bookshop_ingest.feeds.files  # noqa: F401
 
 
@@ -20,4 +21,8 @@ def api(endpoint, table, children=None, **settings):
     ).execute({})
 
 
-timing.run(file, hook, api)
+def database(source, table):
+    bookshop.BookshopSqlToWarehouseOperator(task_id="load", conn_id="source", source=source, table=table).execute({})
+
+
+timing.run(file, hook, api, database)

@@ -10,6 +10,7 @@ import timing
 from dlt.sources.helpers.rest_client import RESTClient
 from dlt.sources.helpers.rest_client.auth import BearerTokenAuth
 from dlt.sources.helpers.rest_client.paginators import JSONResponseCursorPaginator
+from dlt.sources.sql_database import sql_table
 
 TYPES = {"isbn": pa.string(), "unit_price": pa.decimal128(10, 2), "updated_at": pa.timestamp("us", "UTC")}
 HINTS = {"order_date": {"data_type": "date"}, "unit_price": {"data_type": "decimal", "precision": 10, "scale": 2}}
@@ -43,4 +44,12 @@ def api(endpoint, table, nesting=0):
     merge(pages, table, "delete-insert" if nesting else "upsert", columns=HINTS, max_table_nesting=nesting)
 
 
-timing.run(file, api)
+def database(source, table, backend):
+    url = os.environ["SOURCE_URL"]
+    settings = {"conn": url.replace("+pymysql", ""), "return_type": "arrow_stream"} if backend == "connectorx" else {}
+    rows = sql_table(url, source, backend=backend, backend_kwargs=settings, chunk_size=100_000)
+    rows.apply_hints(columns={"updated_at": {"timezone": True}})
+    merge(rows, table, "upsert", max_table_nesting=0)
+
+
+timing.run(file, api, database)

@@ -34,7 +34,7 @@ _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
 _FIRST, _LAST = ((datetime(*day) - _EPOCH) // _MICROSECOND for day in ((1, 1, 1), (9999, 12, 31)))
 _ISO = r"[12]\d{3}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d(?:\.\d{1,6})?%s)%s"
-_ISO_ZONED, _ISO_LOCAL = _ISO % (r"(?:Z|[+-]\d\d:\d\d)", ""), _ISO % ("", "?")
+_ISO_ZONED, _ISO_LOCAL = _ISO % (r"(?:Z|[+-]\d\d(?::\d\d)?)", ""), _ISO % ("", "?")
 _PARTS = (
     r"(?i)^(?P<day>[^:]*?)(?:(?:T|,? +)"
     r"(?P<clock>\d{1,2}:[\d:.,]+(?:[ \x{202f}]*[ap]\.?m\.?)?) *(?P<zone>[^\d].*)?)?$"
@@ -117,7 +117,9 @@ class Times:
                 'set time_format to "unix" or "unix_ms"' if self.rules().is_whole_state else "format the cell as a date"
             )
             wall = wall.rejecting(is_number, f"is a number, not a date; {remedy}")
-            wall = wall.rejecting(unread & ~is_number, "is not a date")
+            is_zero = unread & matches(text, r"(\d{4}-(00-\d\d|\d\d-00))\b.*")
+            wall = wall.rejecting(is_zero, "is a zero date, which MySQL allows for none; list it in null_values=")
+            wall = wall.rejecting(unread & ~is_number & ~is_zero, "is not a date")
         for bad, reason in offsets.problems:
             wall = wall.rejecting(bad, reason)
         if not counted.any():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
 import logging
 import re
 import threading
@@ -12,6 +13,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
+from urllib.parse import quote_plus
 
 import httpx
 
@@ -99,13 +101,16 @@ class Auth(httpx.Auth):
         if api.vault is None:
             raise Refusal("A refresh token needs a warehouse, where the one that replaces it can be kept")
 
+        client = hashlib.sha256(repr([api.login, api.token, api.settings.scope]).encode()).hexdigest()
+
         def renew(stored: Tokens | None) -> Tokens:
             # Another task may have renewed it. To do so again would revoke the token that it is using.
-            if stored and stored.is_fresh and stored.access != (self._tokens.access if self._tokens else None):
+            is_others = stored and stored.access != (self._tokens.access if self._tokens else None)
+            if stored and is_others and stored.is_fresh and stored.client == client:
                 return stored
             refresh = stored.refresh if stored and stored.refresh else pasted
             tokens = self._request({"grant_type": "refresh_token", "refresh_token": refresh})
-            return replace(tokens, refresh=tokens.refresh or refresh)
+            return replace(tokens, refresh=tokens.refresh or refresh, client=client)
 
         return api.vault().update(pasted, renew)
 
@@ -117,8 +122,14 @@ class Auth(httpx.Auth):
             form |= {"client_id": client[0], **({"client_secret": client[1]} if client[1] else {})}
         asked_at = time.time()
         with network_errors(url), httpx.Client(verify=ssl_context(), timeout=settings.timeout) as http:
-            basic = httpx.BasicAuth(*client) if settings.token_auth == "basic" else httpx.USE_CLIENT_DEFAULT
-            response = http.post(url, data=form, auth=basic, headers={"Accept": "application/json"})
+            # RFC 6749, 2.3.1 has both encoded as in a form, but many servers take them only as they are.
+            spellings = dict.fromkeys([client, (quote_plus(client[0]), quote_plus(client[1]))])
+            for basic in spellings if settings.token_auth == "basic" else [None]:
+                response = http.post(
+                    url, data=form, auth=basic or httpx.USE_CLIENT_DEFAULT, headers={"Accept": "application/json"}
+                )
+                if response.status_code not in (400, *DENIED):
+                    break
         reply: Any = None
         with suppress(ValueError):
             reply = response.json()

@@ -41,6 +41,9 @@ _MOST_THROTTLED_ATTEMPTS = 30
 _NO_CONTENT = (204, 304)
 _SHORTEST_KEY = 6
 _THROTTLING = re.compile(r"throttl|rate.?limit|too many requests", re.IGNORECASE)
+# A GraphQL error states its kind, which says more than the words of its message.
+_GRAPHQL_CODES = "[].extensions.code"
+_PASSING = re.compile(r"internal|time.?out|unavailable|server.?error", re.IGNORECASE)
 _PUBLIC_HEADERS = ("host", "accept", "accept-encoding", "connection", "user-agent", "content-type", "content-length")
 BACKOFF = tenacity.wait_exponential(multiplier=0.1, max=30) + tenacity.wait_random(0, 0.1)
 
@@ -112,9 +115,13 @@ class Requests:
     def raise_for_errors(self, reply: Reply, error_path: str) -> None:
         """Some APIs report a failure in a 200, beside a list that is empty or cut short."""
         if errors := search(error_path, reply.document, "error_path"):
-            is_throttled = _THROTTLING.search(str(errors))
+            codes = search(_GRAPHQL_CODES, errors, "error_path") or []
+            is_throttled = _THROTTLING.search(str(codes or errors))
             problem = "says that it is throttling" if is_throttled else f"has an error at error_path={error_path!r}"
             excerpt = self.excerpt(encode_json(errors), reply.url).replace("The reply", "The error", 1)
+            if codes and not is_throttled and not _PASSING.search(str(codes)):
+                problem = f"{describe(reply.url)} refused the query ({shown(codes[0], 40)})"
+                raise Refusal(f"{problem}; correct the query, or the token's scopes", excerpt)
             error = Transient(f"The reply from {describe(reply.url)} {problem}", excerpt)
             error.status = THROTTLED if is_throttled else None
             raise error
@@ -177,7 +184,9 @@ class Client(Requests):
         headers: Mapping[str, str] | None = None,
         attempts: int | None = None,
         error_path: str = "",
+        check: Callable[[Reply], object] | None = None,
     ) -> Reply:
+        """:param check: raises `Transient` for a reply that is worth asking for again"""
         content = None if json is None else encode_json(json)
         headers = {**({} if json is None else {"Content-Type": "application/json"}), **(headers or {})}
 
@@ -186,6 +195,8 @@ class Client(Requests):
                 reply = self.reply(response, self._body(response))
             if error_path:
                 self.raise_for_errors(reply, error_path)
+            if check:
+                check(reply)
             return reply
 
         return self._retried(attempt, url, attempts)

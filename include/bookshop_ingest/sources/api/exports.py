@@ -15,10 +15,10 @@ from urllib.parse import quote
 import msgspec
 
 from bookshop_ingest.common.errors import LoadError, Outage, Refusal
+from bookshop_ingest.common.span import Span
 from bookshop_ingest.sources.api.client import LONGEST_RETRY_AFTER, Client, Reply, Requests
 from bookshop_ingest.sources.api.failures import DENIED, HttpRefusal, Transient, describe
 from bookshop_ingest.sources.api.settings import Api, check_endpoint
-from bookshop_ingest.sources.api.span import Span
 
 log = logging.getLogger(__name__)
 

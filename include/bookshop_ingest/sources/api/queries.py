@@ -35,6 +35,11 @@ class Query:
         return replace(self, body=_with_value(self.body, parameter.split("."), position))
 
     @property
+    def bare(self) -> Query:
+        """Without its parameters."""
+        return replace(self, url=self.url.copy_with(query=None), body=None if self.body is None else {})
+
+    @property
     def fingerprint(self) -> int:
         return hash((str(self.url), encode_json(self.body)))
 

@@ -55,6 +55,7 @@ class ApiSettings:
     next_path: str = ""
     more_path: str = ""
     page_param: str = ""
+    cursor_alone: bool = False
     first_page: int | None = None
     total_path: str = ""
 
@@ -103,6 +104,10 @@ def _parsed(name: str, value: Any) -> Any:
         if str(value) not in ("0", "1"):
             raise Refusal("The API setting first_page must be 0 or 1")
         return int(value)
+    if name == "cursor_alone":
+        if str(value).lower() not in ("true", "false"):
+            raise Refusal("The API setting cursor_alone must be true or false")
+        return str(value).lower() == "true"
     if name in ("headers", "body"):
         return _parsed_json(name, value)
     if name in _CHOICES and value not in _CHOICES[name]:

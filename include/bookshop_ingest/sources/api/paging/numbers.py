@@ -9,7 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from bookshop_ingest.sources.api.paging.pager import MOST_EMPTY_PAGES, MOST_PAGES_ALIKE, PositionPager, fingerprint
+from bookshop_ingest.sources.api.paging.pager import (
+    MOST_EMPTY_PAGES,
+    MOST_PAGES_ALIKE,
+    PositionPager,
+    Tally,
+    fingerprint,
+)
 from bookshop_ingest.sources.api.paging.pages import Page
 from bookshop_ingest.sources.api.queries import Query
 
@@ -57,7 +63,7 @@ class NumberPager(PositionPager):
                 self.on_reread()
                 page = self.first_page(query)
             identities, contents, totals = array("q"), array("q"), set()
-            previous, has_moved_up = None, False
+            previous, has_moved_up, tally = None, False, Tally()
             for number, each in enumerate(self._numbered_pages(query, page), self._first):
                 yield each.records
                 if previous and each.items:
@@ -68,12 +74,13 @@ class NumberPager(PositionPager):
                     break
                 previous = each
                 identities.extend(self.identities(each))
+                tally.add(each.items, each.total)
                 contents.extend(map(fingerprint, each.items))
                 totals |= {each.total} if each.total is not None and (each.items or each is page) else set()
             # Records that share a key in two equal passes have not moved: the API has both.
             has_moved_down = len(np.unique(identities)) < len(identities) and contents != last_pass
             last_pass = contents
-            if has_moved_up or has_moved_down or (page.is_total_sure and len(totals) > 1):
+            if has_moved_up or has_moved_down or tally.has_lost_records or (page.is_total_sure and len(totals) > 1):
                 continue
             read, total = len(identities), min(totals, default=0)
             if read >= total or (previous and previous.has_more is False and self.settings.more_path):

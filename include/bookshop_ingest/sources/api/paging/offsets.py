@@ -6,7 +6,13 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from bookshop_ingest.sources.api.paging.pager import MOST_EMPTY_PAGES, MOST_PAGES_ALIKE, PositionPager, fingerprint
+from bookshop_ingest.sources.api.paging.pager import (
+    MOST_EMPTY_PAGES,
+    MOST_PAGES_ALIKE,
+    PositionPager,
+    Tally,
+    fingerprint,
+)
 from bookshop_ingest.sources.api.paging.pages import Page
 from bookshop_ingest.sources.api.queries import Query
 
@@ -28,7 +34,7 @@ class OffsetPager(PositionPager):
         """
         recent: deque[set[int]] = deque(maxlen=_PAGES_REMEMBERED)
         offset = size = read = pages_read = furthest = steps_back = stalls = 0
-        first, overlaps = page, False
+        first, overlaps, tally = page, False, Tally()
         # The record that a page should start with, if nothing has moved.
         anchor: int | None = None
         while True:
@@ -50,6 +56,7 @@ class OffsetPager(PositionPager):
             # Where nothing has moved, a record that looks like an earlier one is another record.
             fresh = page.items[overlaps:] if not overlaps or marks[:1] == [anchor] else unseen
             yield page.records_of(fresh, self.settings)
+            tally.add(fresh, page.total)
             anchor = marks[-1] if marks else None
             recent.append(set(marks))
             reached, read, pages_read = offset + len(marks), read + len(fresh), pages_read + 1
@@ -65,6 +72,8 @@ class OffsetPager(PositionPager):
             if (following := self._after(first, page, query, offset, min(reached, read), pages_read)) is None:
                 break
             page = following
+        if tally.has_lost_records:
+            raise self._keeps_shifting(query)
         if page.total is not None and reached < page.total and not (page.has_more is False and self.settings.more_path):
             raise self._falls_short(query, page.total, reached)
 

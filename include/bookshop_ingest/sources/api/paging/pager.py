@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from array import array
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from bookshop_ingest.cells.json_text import encode_json
+from bookshop_ingest.cells.paths import names_in
 from bookshop_ingest.common.errors import Outage, Refusal
 from bookshop_ingest.sources.api.client import Client
 from bookshop_ingest.sources.api.failures import DENIED, HttpRefusal, Transient, describe
+from bookshop_ingest.sources.api.paging.envelopes import Envelopes
 from bookshop_ingest.sources.api.paging.pages import Page, get_page
 from bookshop_ingest.sources.api.queries import Query
 from bookshop_ingest.sources.api.settings import ApiSettings
@@ -28,6 +33,26 @@ def fingerprint(value: Any) -> int:
     return hash(encode_json(value))
 
 
+class Tally:
+    """Counts the records that came again on a later page, each of which may have taken another's place."""
+
+    def __init__(self) -> None:
+        self._read, self._marks = 0, array("q")
+        self._lowest_total: int | None = None
+
+    def add(self, items: list[Any], total: int | None) -> None:
+        if total is not None and items:
+            self._lowest_total = min(total, self._lowest_total or total)
+        if self._lowest_total is not None:
+            self._read += len(items)
+            self._marks.extend(set(map(fingerprint, items)))
+
+    @property
+    def has_lost_records(self) -> bool:
+        repeats = len(self._marks) - len(np.unique(self._marks))
+        return bool(repeats) and self._read - repeats < (self._lowest_total or 0)
+
+
 @dataclass
 class Learnt:
     """
@@ -39,7 +64,7 @@ class Learnt:
     page_size: int | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Pager(ABC):
     """
     :param identity: what tells one record from another, however it changes
@@ -51,6 +76,11 @@ class Pager(ABC):
     identity: Callable[[Any], Any]
     on_reread: Callable[[], object] = lambda: None
     learnt: Learnt = field(default_factory=Learnt)
+
+    def __post_init__(self) -> None:
+        paths = {name: getattr(self.settings, name) for name in ("next_path", "more_path", "total_path")}
+        named = {field for name, path in paths.items() if path for field in names_in(path, name)}
+        self._envelopes = Envelopes(named)
 
     @abstractmethod
     def first_page(self, query: Query) -> Page: ...
@@ -75,7 +105,7 @@ class Pager(ABC):
             if error.status in DENIED:
                 raise
             problem = error.headline.partition(";")[0]
-            remedy = "try again, or set max_results if the API serves only so many"
+            remedy = "try again, or set max_results if the API serves only so many, or cursor_alone if it wants that"
             raise Outage(
                 f"{problem} for a later page, perhaps as its cursor has expired; {remedy}", *error.details
             ) from None
@@ -89,9 +119,20 @@ class Pager(ABC):
     def _parameter(self) -> str:
         return self.settings.page_param or self.settings.paging or "cursor"
 
-    def _get(self, query: Query, position: Any = None, *, attempts: int | None = None) -> Page:
+    def _get(self, query: Query, position: Any = None, *, is_past_the_end: bool = False) -> Page:
+        """:param is_past_the_end: the page likely does not exist, so the API may well object to it"""
         query = query if position is None else query.at(self._parameter, position)
-        return get_page(self.client, self.settings, query, attempts=attempts)
+        if is_past_the_end or self.settings.error_path != ApiSettings.error_path:
+            return get_page(
+                self.client, self.settings, query, lambda page: None, attempts=3 if is_past_the_end else None
+            )
+        return get_page(self.client, self.settings, query, self._envelopes.check)
+
+    def _keeps_shifting(self, query: Query) -> Outage:
+        return Outage(
+            f"The records of {describe(query.url)} kept moving between pages; "
+            "sort them by id in the endpoint's query, or set until_param"
+        )
 
     def _refuse_too_many(self, query: Query, count: int) -> None:
         if 0 < self.settings.max_results <= count:
@@ -145,7 +186,7 @@ class PositionPager(Pager):
     def _page_if_any(self, query: Query, position: int) -> Page | None:
         """A page that likely does not exist. An outage is no proof of that."""
         try:
-            return self._get(query, position, attempts=3)
+            return self._get(query, position, is_past_the_end=True)
         except Refusal as refusal:
             if isinstance(refusal, HttpRefusal) and refusal.status in DENIED:
                 raise
@@ -153,9 +194,3 @@ class PositionPager(Pager):
         except Transient as error:
             # A 500 is how some APIs meet an index that they did not check.
             return None if error.status == 500 else self._get(query, position)
-
-    def _keeps_shifting(self, query: Query) -> Outage:
-        return Outage(
-            f"The records of {describe(query.url)} kept moving between pages; "
-            "sort them by id in the endpoint's query, or set until_param"
-        )

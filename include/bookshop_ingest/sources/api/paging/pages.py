@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -58,10 +58,23 @@ class Page:
         return list(records or ())
 
 
-def ask(client: Client, settings: ApiSettings, query: Query, *, attempts: int | None = None) -> Reply:
+def ask(
+    client: Client,
+    settings: ApiSettings,
+    query: Query,
+    *,
+    attempts: int | None = None,
+    check: Callable[[Reply], object] | None = None,
+) -> Reply:
     method = "GET" if query.body is None else "POST"
     return client.request(
-        method, query.url, json=query.body, headers=query.headers, attempts=attempts, error_path=settings.error_path
+        method,
+        query.url,
+        json=query.body,
+        headers=query.headers,
+        attempts=attempts,
+        error_path=settings.error_path,
+        check=check,
     )
 
 
@@ -69,8 +82,21 @@ def signs_in(reply: Reply, data_path: str, items: int) -> Signs:
     return Signs(reply, frozenset(map(normalise, re.findall(r"\w+", data_path))), items)
 
 
-def get_page(client: Client, settings: ApiSettings, query: Query, *, attempts: int | None = None) -> Page:
-    reply = ask(client, settings, query, attempts=attempts)
+def get_page(
+    client: Client, settings: ApiSettings, query: Query, check: Callable[[Page], object], *, attempts: int | None = None
+) -> Page:
+    """:param check: may find a page to be a failure, which is then asked for again"""
+    pages = []
+
+    def read(reply: Reply) -> None:
+        pages.append(_to_page(client, settings, reply))
+        check(pages[-1])
+
+    ask(client, settings, query, attempts=attempts, check=read)
+    return pages[-1]
+
+
+def _to_page(client: Client, settings: ApiSettings, reply: Reply) -> Page:
     records = _records(client, settings, reply)
     items = before_projection(settings.data_path, reply.document)
     items = items if isinstance(items, list) else records
@@ -96,11 +122,18 @@ def _records(client: Client, settings: ApiSettings, reply: Reply) -> list[Any]:
         return found
     if reply.is_empty or (found is None and _holds_nothing_at(settings.data_path, reply.document)) or found == {}:
         return []
+    if found is None and settings.total_path and search(settings.total_path, reply.document, "total_path") == 0:
+        return []
     # An object of nothing but objects and lists is an envelope, not a record.
     is_record = isinstance(found, Mapping) and not all(isinstance(each, Mapping | list) for each in found.values())
     if is_record and not (settings.data_path == ApiSettings.data_path and likely_data_path(found)):
         return [found]
-    likely = likely_data_path(reply.document)
+    is_by_id = isinstance(found, Mapping) and all(isinstance(each, Mapping) for each in found.values())
+    likely = (
+        f"{settings.data_path}.*".lstrip(".")
+        if is_by_id and not _is_envelope(found)
+        else likely_data_path(reply.document)
+    )
     raise Refusal(
         f"The reply from {describe(reply.url)} has no list at data_path={settings.data_path!r}; "
         "set data_path to where its records are",
@@ -109,10 +142,16 @@ def _records(client: Client, settings: ApiSettings, reply: Reply) -> list[Any]:
     )
 
 
+def _is_envelope(objects: Mapping[str, Any]) -> bool:
+    """Records that are keyed by their ids have digits in those, or are several with the same fields."""
+    are_alike = len(objects) > 1 and len({frozenset(each) for each in objects.values()}) == 1
+    return not (are_alike or all(re.search(r"\d", name) for name in objects))
+
+
 def _holds_nothing_at(path: str, document: Any) -> bool:
     """Whether the way to the records ends at a null or an empty object, and not at a name that the reply lacks."""
     for name in re.split(r"[\[|]", path)[0].strip().split("."):
-        if document == {}:
+        if document == {} or (name == "*" and document == []):  # PHP writes an empty object as a list.
             return True
         if not isinstance(document, Mapping) or name.strip('"') not in document:
             return False

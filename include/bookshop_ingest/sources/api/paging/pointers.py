@@ -13,7 +13,7 @@ import httpx
 from bookshop_ingest.cells.paths import search
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.sources.api.failures import describe
-from bookshop_ingest.sources.api.paging.pager import MOST_EMPTY_PAGES, Pager, fingerprint
+from bookshop_ingest.sources.api.paging.pager import MOST_EMPTY_PAGES, Pager, Tally, fingerprint
 from bookshop_ingest.sources.api.paging.pages import Page
 from bookshop_ingest.sources.api.queries import Query
 
@@ -33,10 +33,11 @@ class PointerPager(Pager):
     def _read(self, query: Query, page: Page) -> Iterator[list[Any]]:
         seen: set[int] = set()
         read = empty_pages = 0
-        first, asked, lowest_total = page, query, page.total
+        first, asked, lowest_total, tally = page, query, page.total, Tally()
         while True:
             yield page.records
             read += len(page.items)
+            tally.add(page.items, page.total)
             empty_pages = 0 if page.items else empty_pages + 1
             if page.total is not None:
                 # Records that come or go during the read move the total.
@@ -53,6 +54,8 @@ class PointerPager(Pager):
             was_promised, asked, page = page.has_more, following, self._get(following)
             if was_promised and page.reply.is_empty:
                 raise self._ends_early(query, "more_path")
+        if tally.has_lost_records:
+            raise self._keeps_shifting(query)
         if page.has_more is False and self.settings.more_path:
             return
         if sign := self._sign_of_more(page, has_followed=page is not first):
@@ -107,7 +110,7 @@ class PointerPager(Pager):
         if pointer is None or pointer is False or pointer == "":
             return None
         if not (self.settings.paging == "link" or _is_address(str(pointer), query.url)):
-            return query.at(self._parameter, pointer)
+            return (query.bare if self.settings.cursor_alone else query).at(self._parameter, pointer)
         try:
             return replace(query, url=page.reply.url.join(str(pointer)))
         except httpx.InvalidURL:

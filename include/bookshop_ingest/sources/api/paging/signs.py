@@ -17,6 +17,9 @@ _TOTAL = re.compile(r"total(count|size|entries|results|items|records|elements|ro
 _PAGE_COUNT = re.compile(r"totalpages|pagecount|lastpage|pages|numpages")
 _NEXT = re.compile(r"next(?!.*sync).*|.*nextlink")
 _CURSOR = re.compile(r"(end)?cursor|after|offset|continuation(token)?|scrollid")
+_POSITION = re.compile(
+    r"(is|has)?(first|last|prev|previous|empty)(page|cursor|link|url)*|links?|paging|pagination|page.*"
+)
 _TOTAL_HEADERS = ("X-Total-Count", "X-WP-Total", "X-Total")
 _PAGE_COUNT_HEADERS = ("X-Total-Pages", "X-WP-TotalPages")
 _PAGING_HEADER = re.compile(r"page|paging|pagination|total|cursor|next|continuation|content-range")
@@ -109,6 +112,15 @@ class Signs:
                 yield path, value
             elif normalise(name) in self.holders or _HOLDER.search(name.lower()) or name == "next":
                 yield from self._envelope(value, f"{path}.", depth + 1)
+
+
+def is_about_paging(name: str) -> bool:
+    plain = normalise(name).lstrip("_")
+    return (
+        any(each.fullmatch(plain) for each in (_MORE, _NEXT, _CURSOR, _POSITION))
+        or "cursor" in plain
+        or "sync" in plain
+    )
 
 
 def as_count(value: Any) -> int | None:

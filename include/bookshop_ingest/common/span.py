@@ -1,4 +1,4 @@
-"""The range of versions that one read of an API asks for."""
+"""The range of versions that one read of an API or a database asks for."""
 
 from __future__ import annotations
 

@@ -1,0 +1,63 @@
+"""Feeds from another database. Rows load while they arrive, and are kept on local disk in case of a second pass."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+from contextlib import closing
+from dataclasses import replace
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+from bookshop_ingest.cells.batches import Source
+from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.common.pipeline import Replay, read_ahead
+from bookshop_ingest.common.span import Range, Span
+from bookshop_ingest.contract.mapping import version_column
+from bookshop_ingest.feeds.versioned import VersionedFeed, within
+from bookshop_ingest.feeds.watermark import Marks
+from bookshop_ingest.load.attempt import Load
+from bookshop_ingest.load.reads import load_read
+from bookshop_ingest.load.run import FeedRun
+from bookshop_ingest.sources.databases.reading import Bounds, Database
+from bookshop_ingest.sources.databases.selection import Selection
+
+log = logging.getLogger(__name__)
+
+_LONG_AGO = datetime(1000, 1, 1, tzinfo=UTC)
+
+
+class DatabaseFeed(VersionedFeed):
+    """What one task reads from one table or query.
+
+    Only a time makes a watermark here, since a version that is a number may count each row's own changes.
+    """
+
+    def __init__(self, run: FeedRun, database: Database, selection: Selection, asked: Range) -> None:
+        owner = hashlib.sha256(database.address.encode()).hexdigest()[:16]
+        super().__init__(run, asked, Marks(run, [run.source], owner, False, asked.lookback))
+        self._database, self._selection = database, selection
+
+    def refuse_misfit(self) -> None:
+        super().refuse_misfit()
+        if not (self.run.is_whole or self.marks.can_be_kept):
+            raise Refusal(f"since= and until= need a time in {self.run.table.name}; name it with version_column=")
+
+    def load_span(self, span: Span) -> None:
+        run, load = self.run, Load(self.run, self.run.source, started_at=span.started)
+        with load.failure_recorded(), self.reading(span) as read:
+            log.info("Reading %s from %s to %s", run.source, span.since or "the start", span.until or "now")
+            arriving = read_ahead([self._database.read(self._selection, self._bounds(load, span))], wait=False)
+            with closing(arriving), Replay(arriving) as batches:
+                source = within(Source(run.source, lambda context: batches.from_the_start()), span)
+                if isinstance(span.since, datetime) and not span.is_routine:  # The source is asked for a little more.
+                    source = replace(source, unwanted=[*source.unwanted, (_LONG_AGO, span.since)])
+                load_read(load, source, replace(read, hides_old_records=False))
+
+    def _bounds(self, load: Load, span: Span) -> Bounds:
+        version = version_column(self.run.table, self.run.options)
+        if not (version and self.marks.can_be_kept):
+            return Bounds()
+        assert not isinstance(span.since, int)
+        zone = ZoneInfo(self.run.options.timezone)
+        return Bounds(span.since, span.until, lambda name: load.mapper.column_for(name) == version.name, zone)

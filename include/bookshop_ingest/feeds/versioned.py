@@ -1,0 +1,124 @@
+"""What feeds from an API and from a database share: reading what has changed since a watermark, or everything."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from bookshop_ingest.cells.batches import Source
+from bookshop_ingest.common.errors import TableReset
+from bookshop_ingest.common.span import Range, Span
+from bookshop_ingest.contract.mapping import keyless
+from bookshop_ingest.feeds.watermark import FilterBroken, FilterDoubted, Marks
+from bookshop_ingest.load.reads import Read
+from bookshop_ingest.load.retrying import retry_rejects
+from bookshop_ingest.load.run import FeedRun
+from bookshop_ingest.load.silence import note_changes
+from bookshop_ingest.sources.api.paging.pager import Learnt
+from bookshop_ingest.sources.api.queries import OVERLAP
+
+_FAR_FUTURE = datetime(9999, 1, 1, tzinfo=UTC)
+_JITTER = timedelta(hours=6)
+
+
+class VersionedFeed(ABC):
+    def __init__(self, run: FeedRun, asked: Range, marks: Marks) -> None:
+        self.run, self.asked, self.marks = run, asked, marks
+        self.learnt = Learnt()
+        run.is_whole = not (asked.since or asked.until)
+
+    @abstractmethod
+    def load_span(self, span: Span) -> None: ...
+
+    def load(self) -> None:
+        self._read_and_load()
+        finish(self.run)
+
+    def _read_and_load(self) -> None:
+        with suppress(TableReset, FilterDoubted):
+            return self.load_span(self.plan())
+        # The table lost rows during that read, or the filter failed, so this one takes everything.
+        with self.run.locked():
+            span = self.plan()
+        return self.load_span(span)
+
+    def plan(self) -> Span:
+        """The range that the next read is to ask for."""
+        run, asked, started = self.run, self.asked, datetime.now(UTC)
+        self.refuse_misfit()
+        if asked.since or asked.until:
+            return Span(asked.since or asked.beginning(started), asked.until, started)
+        everything, stored = Span(asked.beginning(started), None, started, is_routine=True), self.marks.to_resume()
+        self.learnt = Learnt()
+        if stored is None:
+            return everything
+        last = stored.bookmark
+        if last.is_doubted:
+            run.notes.append(
+                "None of the last read's newest records came back, so the source's filter is not trusted: "
+                "everything is read, and nothing is deleted"
+            )
+            return replace(everything, expected_hashes=last.recent_hashes, is_doubted=True)
+        every = asked.full_read_every
+        # A run may start a little earlier in the day than the last full read did.
+        if every is not None and (
+            not last.full_read_at or started - last.full_read_at >= every - min(every / 10, _JITTER)
+        ):
+            return everything
+        self.learnt = Learnt(last.first_page, last.page_size)
+        since = self.marks.behind(stored.version)
+        return Span(since, None, started, stored.version, is_routine=True, expected_hashes=last.recent_hashes)
+
+    @contextmanager
+    def reading(self, span: Span) -> Iterator[Read]:
+        """How a span is to load. A doubt about the filter is kept, since the load is rolled back."""
+        marks, learnt = self.marks, self.learnt
+        if not span.is_routine:
+            yield Read(started=span.started, is_bounded=True)
+            return
+        with self.run.warehouse.connect() as connection:
+            stored = marks.stored(connection) if span.is_full_read else None
+        try:
+            yield Read(
+                started=span.started,
+                is_full=span.is_full_read,
+                deletes=bool(self.run.options.snapshot) and span.is_full_read and not span.is_doubted,
+                seen_before=marks.behind(stored.version) if stored else None,
+                names=marks.sources,
+                advance=lambda connection, seen: marks.advance(connection, span, learnt, seen),
+            )
+        except (FilterDoubted, FilterBroken) as error:
+            self.marks.set_doubt(is_doubted=isinstance(error, FilterDoubted))
+            raise
+
+    def refuse_misfit(self) -> None:
+        if not self.run.table.key:
+            raise keyless(self.run.table, self.run.source)
+
+
+def finish(run: FeedRun) -> None:
+    """What follows a load of records."""
+    endpoint = run.source.partition("?")[0]
+    retry_rejects(run, lambda rejecter: run.is_whole and rejecter.source.partition("?")[0] == endpoint)
+    note_changes(run)
+
+
+def _unwanted_versions(span: Span) -> list[tuple[datetime, datetime]]:
+    """The API may send these, as it is asked for a little more than the span, or cannot be given its end."""
+    unwanted = [(span.until, _FAR_FUTURE)] if span.until else []
+    if isinstance(span.since, datetime) and not span.is_routine:
+        unwanted.append((span.since - OVERLAP, span.since))
+    return unwanted
+
+
+def within(source: Source, span: Span) -> Source:
+    """The source, with what its span says of the records that it should and should not hold."""
+    return replace(
+        source,
+        unwanted=_unwanted_versions(span),
+        expected_hashes=span.expected_hashes,
+        moves_a_watermark=span.is_routine,
+    )

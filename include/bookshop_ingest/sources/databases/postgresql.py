@@ -1,0 +1,172 @@
+"""Reading PostgreSQL, with COPY."""
+
+from __future__ import annotations
+
+import selectors
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import psycopg
+from psycopg import sql
+
+from bookshop_ingest.cells.batches import Batch
+from bookshop_ingest.cells.column_types import NUMBER_TYPES
+from bookshop_ingest.common.errors import Outage, Refusal
+from bookshop_ingest.postgres.database import is_login_refused
+from bookshop_ingest.postgres.identifiers import quote, spellings
+from bookshop_ingest.sources.databases.reading import BATCH_BYTES, Bounds, CsvRows, SourceColumn
+from bookshop_ingest.sources.databases.selection import Selection
+
+# How values are printed must not depend on the server's or the user's settings.
+_SETTINGS = """
+set transaction read only;
+set local timezone = 'UTC';
+set local datestyle = 'ISO';
+set local intervalstyle = 'iso_8601';
+set local bytea_output = 'hex';
+set local extra_float_digits = 3
+"""
+_KINDS_OF_TIME = {"timestamptz": "instants", "timestamp": "clock times", "date": "days"}
+_CASTS = {"bool": "text", "money": "numeric"}
+
+
+@dataclass(frozen=True)
+class _Column:
+    """:param sql: its type as the warehouse would declare it"""
+
+    name: str
+    kind: str
+    sql: str
+    is_array: bool
+
+    @property
+    def value(self) -> str:
+        if self.is_array:
+            return f"to_json({quote(self.name)})"
+        return quote(self.name) + (f"::{_CASTS[self.kind]}" if self.kind in _CASTS else "")
+
+
+@dataclass(frozen=True)
+class PostgreSQL:
+    """:param parameters: gives what libpq needs to connect"""
+
+    address: str
+    parameters: Callable[[], Mapping[str, Any]]
+
+    def read(self, selection: Selection, bounds: Bounds) -> Generator[Batch, None, None]:
+        with self._transaction(selection) as connection:
+            relation = _relation(connection, selection)
+            columns = _columns(connection, relation)
+            rows = CsvRows(
+                [each.name for each in columns],
+                {each.name for each in columns if each.is_array or each.kind in NUMBER_TYPES},
+            )
+            # COPY takes no parameters, so the driver writes each bound as a literal.
+            conditions = [
+                f"{quote(each.name)} {operator} {sql.quote(value)}"
+                for each in columns
+                if bounds.is_version(each.name) and each.kind in _KINDS_OF_TIME
+                for operator, value in bounds.comparisons(_KINDS_OF_TIME[each.kind])
+            ]
+            values = ", ".join(each.value for each in columns)
+            statement = (
+                f"copy (select {values} from {relation} where {' and '.join(conditions) or 'true'}) to stdout csv"
+            )
+            yield from map(rows.batch, _copied(connection.pgconn, statement))
+
+    def catalogue(self, selection: Selection) -> Sequence[SourceColumn]:
+        with self._transaction(selection) as connection:
+            relation = _relation(connection, selection)
+            declared = """
+                select attname, attnotnull, coalesce(attnum = any(indkey), false)
+                from pg_attribute left join pg_index on indrelid = attrelid and indisprimary
+                where attrelid = to_regclass(%s)
+            """
+            found = connection.execute(declared, [relation]).fetchall() if selection.source else []
+            facts = {name: rest for name, *rest in found}
+            return [
+                SourceColumn(each.name, each.sql, *facts.get(each.name, ())) for each in _columns(connection, relation)
+            ]
+
+    @contextmanager
+    def _transaction(self, selection: Selection) -> Iterator[psycopg.Connection[Any]]:
+        """It is never committed."""
+        where, connection = f"{selection.name} at {self.address}", None
+        try:
+            connection = psycopg.connect(**self.parameters(), prepare_threshold=None, client_encoding="utf8")
+            connection.execute(_SETTINGS)
+            yield connection
+        except psycopg.Error as error:
+            if connection is None and is_login_refused(error):
+                problem = f"{self.address} refused the login; check the connection's user, password and database"
+                raise Refusal(problem, str(error)) from None
+            if isinstance(error, psycopg.OperationalError):
+                raise Outage(f"{where} could not be read ({type(error).__name__}); try again", str(error)) from None
+            remedy = "check source= or query=, and the connection's rights"
+            raise Refusal(f"{where} was refused ({type(error).__name__}); {remedy}", str(error)) from None
+        finally:
+            if connection is not None:
+                connection.close()
+
+
+def _relation(connection: psycopg.Connection[Any], selection: Selection) -> str:
+    """A table is sought as its name is written, and then as SQL would fold it."""
+    for name in (quote(*parts) for parts in spellings(selection.source)) if selection.source else ():
+        if connection.execute("select from pg_class where oid = to_regclass(%s)", [name]).fetchall():
+            return name
+    return selection.as_sql(quote)
+
+
+def _columns(connection: psycopg.Connection[Any], relation: str) -> list[_Column]:
+    """A type that is the source's own, such as an enum, is text to the warehouse."""
+    result = connection.execute(f"select * from {relation} limit 0".encode()).pgresult
+    assert result
+    places = range(result.nfields)
+    query = """
+        select typname, case
+                   when typnamespace = 'pg_catalog'::regnamespace then format_type(oid, modifier)
+                   when typcategory = 'A' then 'text[]' else 'text'
+               end, typcategory = 'A'
+        from unnest(%s::oid[], %s::integer[]) with ordinality as field (kind, modifier, place)
+        join pg_type on oid = kind order by place
+    """
+    types = connection.execute(query, [list(map(result.ftype, places)), list(map(result.fmod, places))])
+    return [_Column((result.fname(place) or b"").decode(), *facts) for place, facts in zip(places, types, strict=True)]
+
+
+def _copied(connection: psycopg.pq.abc.PGconn, statement: str) -> Iterator[bytes]:
+    """Blocks of whole rows, the last of which may be empty. psycopg's own way costs far more for each row."""
+    with selectors.DefaultSelector() as selector:
+        selector.register(connection.socket, selectors.EVENT_READ)
+
+        def receive() -> None:
+            selector.select()
+            connection.consume_input()
+
+        def check_result() -> None:
+            while connection.is_busy():
+                receive()
+            result = connection.get_result()
+            if result and result.status == psycopg.pq.ExecStatus.FATAL_ERROR:
+                raise psycopg.errors.error_from_result(result)
+
+        connection.send_query(statement.encode())
+        while connection.flush():
+            selector.select(0.01)
+        check_result()
+        block, next_row = bytearray(), connection.get_copy_data
+        while True:
+            size, row = next_row(1)
+            if size > 0:
+                block += row
+            elif size < 0:
+                break
+            elif len(block) < BATCH_BYTES:
+                receive()
+            else:
+                yield bytes(block)
+                block.clear()
+        check_result()
+        yield bytes(block)

@@ -1,0 +1,115 @@
+"""What is asked of every kind of database, and how its rows become batches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Generator, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, timedelta
+from typing import Protocol
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from bookshop_ingest.cells.batches import Batch, Cells, FormatRules, present
+from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.common.limits import MIB
+from bookshop_ingest.sources.databases.selection import Selection
+
+DATABASE_ROWS = FormatRules(trims_text=False)
+BATCH_BYTES = 2 * MIB
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The versions that are wanted. A few more do no harm.
+
+    :param is_version: whether a name of the source goes to the table's version
+    :param zone: that of the source's times which have none
+    """
+
+    since: datetime | None = None
+    until: datetime | None = None
+    is_version: Callable[[str], bool] = lambda name: False
+    zone: ZoneInfo = field(default_factory=lambda: ZoneInfo("UTC"))
+
+    def comparisons(self, kind: str | None) -> list[tuple[str, date]]:
+        """Each operator with its value, for a column of `instants`, of `clock times` or of `days`.
+
+        A clock can go back by an hour, and a driver that does not say what it has may have any zone.
+        """
+        slack = {"instants": timedelta(), "clock times": timedelta(hours=1) * (self.zone.key != "UTC")}
+        found: list[tuple[str, date]] = []
+        for operator, bound, sign in ((">=", self.since, -1), ("<=", self.until, 1)):
+            if bound:
+                moment = bound.astimezone(UTC if kind == "instants" else self.zone).replace(tzinfo=None)
+                moment += sign * slack.get(kind or "", timedelta(days=1))
+                found.append((operator, moment.date() if kind == "days" else moment))
+        return found
+
+
+@dataclass(frozen=True)
+class SourceColumn:
+    """:param sql: the warehouse's type that holds all its values"""
+
+    name: str
+    sql: str
+    is_required: bool = False
+    is_in_key: bool = False
+
+
+class Database(Protocol):
+    """:param address: as in `postgres://host:5432/name`, with no login"""
+
+    @property
+    def address(self) -> str: ...
+
+    def read(self, selection: Selection, bounds: Bounds) -> Generator[Batch, None, None]:
+        """At least one batch, so that the names of an empty result are checked too."""
+
+    def catalogue(self, selection: Selection) -> Sequence[SourceColumn] | None:
+        """None if only its rows can tell."""
+
+
+class CsvRows:
+    """Rows that a database has written as CSV, which is far quicker than a Python object for each value.
+
+    :param literals: the names of the columns that hold numbers, or lists as JSON
+    """
+
+    def __init__(self, names: Sequence[str], literals: Collection[str]) -> None:
+        refuse_repeated(names)
+        self._names, self._literals, self._read = names, literals, 0
+
+    def batch(self, lines: bytes) -> Batch:
+        """An empty cell is NULL unless it is quoted."""
+        columns = [pa.array([], pa.string())] * len(self._names)
+        if lines:
+            table = pyarrow.csv.read_csv(
+                # Arrow would drop a byte order mark with which the first value starts.
+                pa.BufferReader(b"\n" + lines),
+                pyarrow.csv.ReadOptions(
+                    column_names=self._names, use_threads=False, block_size=len(lines) + 2, skip_rows=1
+                ),
+                pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(self._names, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    quoted_strings_can_be_null=False,
+                    check_utf8=False,
+                ),
+            )
+            columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table]
+        cells = {
+            name: Cells(text, present(text) if name in self._literals else None)
+            for name, text in zip(self._names, columns, strict=True)
+        }
+        first, self._read = self._read + 1, self._read + len(columns[0])
+        return Batch(np.arange(first, self._read + 1), cells, rules=DATABASE_ROWS)
+
+
+def refuse_repeated(names: Sequence[str]) -> None:
+    if repeated := {name for name in names if names.count(name) > 1}:
+        raise Refusal(f"The query gives two columns the name {min(repeated)}; give each its own, with `as`")
