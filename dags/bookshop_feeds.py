@@ -44,6 +44,7 @@ NIGHTLY: dict[str, dict[str, Any]] = {
         "wait_for": f"stock-{TODAY}*",
         "table": "load_stock.sql",
         "snapshot": True,
+        "history": True,
         "expect_every": timedelta(days=4),
     },
     "till_sales": {

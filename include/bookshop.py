@@ -42,6 +42,7 @@ from bookshop_ingest.common.span import Range
 from bookshop_ingest.ledger.entries import Feed, Task
 from bookshop_ingest.postgres import ddl, table_checks
 from bookshop_ingest.postgres.database import Warehouse, libpq_parameters
+from bookshop_ingest.postgres.identifiers import history_name
 from bookshop_ingest.sources.api import exports
 from bookshop_ingest.sources.api.client import Client
 from bookshop_ingest.sources.api.export_watcher import ExportWatcher, poll_until_ended
@@ -57,6 +58,7 @@ if TYPE_CHECKING:
     from bookshop_ingest.feeds.api import ApiFeed, Records
     from bookshop_ingest.feeds.exports import ExportFeed
     from bookshop_ingest.load.run import Destination, FeedRun
+    from bookshop_ingest.sources.databases.postgresql import PostgreSQL
     from bookshop_ingest.sources.databases.reading import Database
     from bookshop_ingest.sources.files.servers import Server
     from bookshop_ingest.sources.files.stores import Store
@@ -118,13 +120,11 @@ def source_database(conn_id: str) -> Database:
     """What reads the database of one of Airflow's SQL connections."""
     from bookshop_ingest.sources.databases.mysql import MySQL
     from bookshop_ingest.sources.databases.others import OtherDatabase
-    from bookshop_ingest.sources.databases.postgresql import PostgreSQL
 
     connection = BaseHook.get_connection(conn_id)
     host, port, name = connection.host or "localhost", connection.port, connection.schema
     if connection.conn_type in ("postgres", BookshopWarehouseHook.conn_type):
-        parameters = BookshopWarehouseHook(conn_id).warehouse.current_parameters
-        return PostgreSQL(f"postgres://{host}:{port or 5432}/{name or ''}", parameters)
+        return BookshopWarehouseHook(conn_id).as_source()
     if connection.conn_type == "mysql":
         login = {"user": connection.login, "password": connection.password}
         return MySQL(host=host, port=port or 3306, database=name, extras=connection.extra_dejson, **login)
@@ -405,6 +405,14 @@ class BookshopWarehouseHook(PostgresHook):
         uses_iam = _is_on(connection.extra_dejson.get("iam"), default=False)
         return Warehouse(parameters, self._iam_login if uses_iam else dict)
 
+    def as_source(self) -> PostgreSQL:
+        """The database as something to read from."""
+        from bookshop_ingest.sources.databases.postgresql import PostgreSQL
+
+        connection = self.connection
+        address = f"postgres://{connection.host or 'localhost'}:{connection.port or 5432}/{connection.schema or ''}"
+        return PostgreSQL(address, self.warehouse.current_parameters)
+
     def _iam_login(self) -> dict[str, Any]:
         user, token, port = self.get_iam_token(self.connection)
         return {"user": user, "password": token, "port": port}
@@ -451,6 +459,14 @@ class BookshopWarehouseHook(PostgresHook):
 
         task = self.destination("", Options()).task
         return accept(self.warehouse, load_id, skip=skip, restored=restored, is_dry_run=dry_run, task=task)
+
+    @_task_errors()
+    def erase(self, table: str, column: str, value: str, *, dry_run: bool = False) -> str:
+        """Erase the rows that have this value, wherever Bookshop keeps them, for good. Returns what was done."""
+        from bookshop_ingest.load.erase import erase
+
+        task = self.destination("", Options()).task
+        return erase(self.warehouse, table, column, str(value), is_dry_run=dry_run, task=task)
 
     @_task_errors()
     def copy_into(
@@ -586,6 +602,7 @@ class BookshopLoadOperator(BookshopTableOperator):
     :param deleted_path: a JMESPath that is true for a record that stands for a deletion
     :param snapshot: True deletes the rows that the newest file, or an API's full read, lacks. "folder" takes the
         files of the newest folder as one snapshot.
+    :param history: keep each state of each row in `<table>_history`, with `_valid_from` and `_valid_to`
     :param max_deleted: the share of its rows that a table may lose to a snapshot, or a period or a file to its
         correction. Above 1, it is their count.
     :param expect_every: fail the task if nothing has come for this long
@@ -607,6 +624,7 @@ class BookshopLoadOperator(BookshopTableOperator):
         children: Mapping[str, str] | None = None,
         deleted_path: str | None = None,
         snapshot: bool | Literal["folder"] = False,
+        history: bool = False,
         max_deleted: float = Options.max_deleted,
         expect_every: timedelta | None = None,
         min_rows: float = Options.min_rows,
@@ -625,6 +643,7 @@ class BookshopLoadOperator(BookshopTableOperator):
         self.children = children
         self.deleted_path = deleted_path
         self.snapshot = snapshot
+        self.history = history
         self.max_deleted = max_deleted
         self.expect_every = expect_every
         self.min_rows = min_rows
@@ -652,10 +671,11 @@ class BookshopLoadOperator(BookshopTableOperator):
         return {"warehouse_conn_id": self.warehouse_conn_id}
 
     def written_tables(self) -> list[str]:
-        """The names of its table and its child tables, as far as they are known before the task runs."""
+        """The names of its table, its child tables and its history, as far as they are known before the task runs."""
         children = (ddl.resolve_table(each, sql_folders(self.get_dag())) for each in (self.children or {}).values())
         self.resolve_template_files()
-        return [name for name in map(ddl.table_name, [self._target, *children]) if "{" not in name]
+        names = list(map(ddl.table_name, [self._target, *children]))
+        return [name for name in [*names, *map(history_name, names[: bool(self.history)])] if "{" not in name]
 
     def _options(self) -> Options:
         return Options.of(self)
@@ -1225,6 +1245,54 @@ class BookshopExportTrigger(BaseTrigger):
             return await self._hook.async_export_status(self.job_id), self._hook.export_reason
         except AirflowException as error:
             raise (Refusal if isinstance(error, AirflowFailException) else Outage)(*str(error).splitlines()) from None
+
+
+class BookshopWarehouseToS3Operator(BookshopTableOperator):
+    """Write one state of a table or a view to S3 as Parquet, and return the URL of its manifest.
+
+    Each run has a folder of its own under the prefix, which a retry empties first.
+
+    :param table: the name of a table or a view, or the `.sql` file that names it (templated)
+    :param prefix: a prefix in the connection's bucket, or an `s3://` URL (templated)
+    :param conn_id: a connection of type `bookshop_storage` or `aws`
+    :param warehouse_conn_id: the connection to the PostgreSQL warehouse
+    """
+
+    template_fields: Sequence[str] = ("table", "prefix")
+
+    def __init__(
+        self, *, prefix: str, conn_id: str = STORAGE_CONN_ID, warehouse_conn_id: str = WAREHOUSE_CONN_ID, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.prefix = prefix
+        self.conn_id = conn_id
+        self.warehouse_conn_id = warehouse_conn_id
+        self._folder_url: str | None = None
+
+    def execute(self, context: Context) -> str:
+        from bookshop_ingest.exporting.parquet import export_table, folder_for
+        from bookshop_ingest.sources.files.s3 import Bucket
+
+        with _task_errors(), BookshopStorageHook(self.conn_id).open(self.prefix) as (bucket, prefix):
+            if not isinstance(bucket, Bucket):
+                raise Refusal(f"The connection {self.conn_id} is not for S3; give conn_id= one of type aws")
+            self._announce_target(context)
+            hook, table = BookshopWarehouseHook(self.warehouse_conn_id), ddl.table_name(self._target)
+            folder = folder_for(prefix, hook.destination(table, Options(), context).task)
+            export = export_table(hook.as_source(), table, bucket, folder)
+        self._folder_url = bucket.url(prefix)
+        self.log.info("%s: %d rows in %d files, which %s lists", table, export.rows, export.files, export.manifest_url)
+        return export.manifest_url
+
+    def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
+        """The table, and the prefix."""
+        import bookshop_lineage
+
+        hook, table = BookshopWarehouseHook(self.warehouse_conn_id), ddl.table_name(self._target)
+        return bookshop_lineage.of_export(hook, table, self._folder_url) if self._folder_url else None
+
+    def _link_facts(self) -> dict[str, Any]:
+        return {"warehouse_conn_id": self.warehouse_conn_id}
 
 
 class BookshopCheckOperator(BookshopTableOperator):

@@ -54,6 +54,11 @@ def of_check(
     return OperatorLineage(inputs=[InputDataset(*name, inputFacets=facets)])
 
 
+def of_export(hook: Any, table: str, url: str) -> OperatorLineage[Any, Any]:
+    name = _table_name(hook, table)
+    return OperatorLineage(inputs=[InputDataset(*name)] if name else [], outputs=[OutputDataset(*_source_name(url))])
+
+
 def _source_name(url: str) -> tuple[str, str]:
     """A namespace and a name, without a login or a query, either of which may hold a secret."""
     parts = urlsplit(url)

@@ -63,7 +63,7 @@ def _run(arguments: argparse.Namespace, rest: list[str]) -> None:
         from bookshop_local import demo
 
         {"demo": demo.demo, "up": demo.up}[arguments.command](project)
-    elif arguments.command in ("status", "undo", "accept"):
+    elif arguments.command in ("status", "undo", "accept", "erase"):
         from bookshop_local import repair_commands
 
         getattr(repair_commands, arguments.command)(project, arguments)
@@ -87,6 +87,9 @@ def _parser() -> argparse.ArgumentParser:
     rejects = commands.add_parser("rejects", help="write a load's rejected rows as CSV")
     status = commands.add_parser("status", help="show how each feed stands; exits 1 if one needs attention")
     undo = commands.add_parser("undo", help="take back one load")
+    erase = commands.add_parser("erase", help="erase the rows that have one value, and keep them from coming back")
+    erase.add_argument("table", metavar="TABLE")
+    erase.add_argument("match", metavar="COLUMN=VALUE")
     accept = commands.add_parser(
         "accept", help="answer a refusal: let a delivery past, set it aside, or explain a change"
     )
@@ -187,6 +190,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="N",
         help="rows that may be rejected: a count, or a share below 1 (default: 0)",
     )
+    load.add_argument("--history", action="store_true", help="keep each state of each row in TABLE_history")
     load.add_argument("--snapshot", action="store_true", help="delete the table's rows that the file lacks")
     load.add_argument(
         "--max-deleted",
@@ -214,12 +218,13 @@ def _parser() -> argparse.ArgumentParser:
     load.add_argument("--min-rows", type=float, metavar="N", help="refuse fewer rows: a count, or a share of the usual")
     for command in (rejects, undo, accept):
         command.add_argument("load_id", type=int, metavar="LOAD_ID")
-    undo.add_argument("--yes", action="store_true", help="do not ask first")
+    for command in (undo, erase):
+        command.add_argument("--yes", action="store_true", help="do not ask first")
     answer = accept.add_mutually_exclusive_group()
     answer.add_argument("--skip", action="store_true", help="set the file aside, or give up the load's rejects")
     answer.add_argument("--restored", action="store_true", help="the table was restored: load again what is missing")
     rejects.add_argument("--output", "-o", type=Path, help="the file to write, or - (default: rejects-LOAD_ID.csv)")
-    for command in (load, describe, rejects, status, undo, accept):
+    for command in (load, describe, rejects, status, undo, accept, erase):
         command.add_argument(
             "--conn", default=WAREHOUSE_CONN_ID, help="a warehouse connection in .env.local (default: %(default)s)"
         )

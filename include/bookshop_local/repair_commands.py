@@ -1,15 +1,17 @@
-"""`bookshop status`, `undo` and `accept`."""
+"""`bookshop status`, `undo`, `accept` and `erase`."""
 
 from __future__ import annotations
 
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from datetime import UTC
 from functools import partial
 
 from bookshop_ingest.ledger import schema
 from bookshop_ingest.ledger.status import MOST_COUNTED, of_feeds
 from bookshop_ingest.load import accept as accepting
+from bookshop_ingest.load import erase as erasing
 from bookshop_ingest.load import undo as undoing
 from bookshop_ingest.postgres.database import translated_errors
 from bookshop_local.connections import is_personal, open_warehouse, with_airflow
@@ -41,15 +43,29 @@ def status(project: Project, arguments: Namespace) -> None:
 
 def undo(project: Project, arguments: Namespace) -> None:
     with open_warehouse(project, arguments.conn) as warehouse:
-        attempt = partial(undoing.undo, warehouse, arguments.load_id, partial(_is_stored, project))
-        if arguments.yes:
-            print(attempt(is_dry_run=False))
-        else:
-            print(attempt(is_dry_run=True), "Undo? [y/N] ", sep="\n", end="", flush=True)
-            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-                raise CommandError("Nothing was changed.")
-            attempt(is_dry_run=False)
+        _after_asking(
+            partial(undoing.undo, warehouse, arguments.load_id, partial(_is_stored, project)), "Undo", arguments
+        )
     print("Undone.")
+
+
+def erase(project: Project, arguments: Namespace) -> None:
+    column, has_value, value = arguments.match.partition("=")
+    if not has_value:
+        raise CommandError("Write what to erase as COLUMN=VALUE, as in email=someone@example.com")
+    with open_warehouse(project, arguments.conn) as warehouse:
+        _after_asking(partial(erasing.erase, warehouse, arguments.table, column.strip(), value), "Erase", arguments)
+    print("Erased." if arguments.yes else f"Erased. {erasing.OUT_OF_REACH}")
+
+
+def _after_asking(attempt: Callable[..., str], question: str, arguments: Namespace) -> None:
+    if arguments.yes:
+        print(attempt(is_dry_run=False))
+        return
+    print(attempt(is_dry_run=True), f"{question}? [y/N] ", sep="\n", end="", flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise CommandError("Nothing was changed.")
+    attempt(is_dry_run=False)
 
 
 def accept(project: Project, arguments: Namespace) -> None:

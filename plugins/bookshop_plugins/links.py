@@ -31,6 +31,7 @@ class BookshopWarehouseLink(BaseOperatorLink):
         *_API_LOADS,
         bookshop.BookshopFilesToWarehouseOperator,
         bookshop.BookshopSqlToWarehouseOperator,
+        bookshop.BookshopWarehouseToS3Operator,
         bookshop.HasRowsOperator,
         bookshop.CountRowsOperator,
         SQLExecuteQueryOperator,

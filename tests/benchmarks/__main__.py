@@ -13,8 +13,8 @@ from tests.benchmarks.chart import chart
 WORKLOADS = {
     workload.__name__: workload
     for group in (
-        [files.first_load, files.changed_file, files.far_first_load, files.far_changed_file, files.small_files],
-        [files.awkward_files, files.periods, files.dialects],
+        [files.first_load, files.changed_file, files.resent_file, files.far_first_load, files.far_changed_file],
+        [files.small_files, files.awkward_files, files.periods, files.dialects, files.history, files.parquet],
         [databases.from_postgresql, databases.from_mariadb],
         [apis.api, apis.children, apis.latency, apis.requests],
         [files.many_files, files.onix, files.scale, files.formats, shapes.shapes],

@@ -20,9 +20,12 @@ from tests.support.database import Database
 CONTENDERS = Path(__file__).parent / "contenders"
 PEER_PACKAGES = {
     "dlt": ["dlt[postgres]", "adbc-driver-postgresql", "boto3", "pyarrow", "connectorx", "sqlalchemy", "pymysql"],
+    "duckdb": ["duckdb==1.5.5", "duckdb-extension-postgres-scanner==1.5.5", "boto3"],
     "stock": [
         "apache-airflow==3.3.2",
         *(f"apache-airflow-providers-{name}" for name in ("amazon", "http", "postgres")),
+        "pandas",
+        "pyarrow",
     ],
 }
 PROGRESS = Console(stderr=True)
@@ -155,11 +158,12 @@ class Bench:
         if contender not in PEER_PACKAGES:
             return sys.executable
         home, uv = self.project.root / ".bookshop/peers" / contender, [sys.executable, "-m", "uv", "--quiet"]
-        if not (home / "installed").exists():
+        wanted, stamp = " ".join(PEER_PACKAGES[contender]), home / "installed"
+        if not stamp.exists() or stamp.read_text() != wanted:
             print(f"Installing {contender} in an environment of its own …", file=sys.stderr)
             subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, home], check=True)
             subprocess.run(
                 [*uv, "pip", "install", "--compile-bytecode", "--python", home, *PEER_PACKAGES[contender]], check=True
             )
-            (home / "installed").touch()
+            stamp.write_text(wanted)
         return home / "bin/python"

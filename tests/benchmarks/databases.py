@@ -30,7 +30,7 @@ def from_postgresql(bench):
             with connection.cursor().copy(f'copy "{name}" from stdin (format csv, header)') as copying:
                 copying.write(data.as_csv(data.orders(rows)))
         connection.execute("vacuum analyze")
-    return _contest(bench, "1M rows from PostgreSQL", fields, "postgresql")
+    return _contest(bench, "1M rows from PostgreSQL", fields, "postgresql+psycopg2")
 
 
 def from_mariadb(bench):

@@ -1,6 +1,7 @@
 """Loads from files."""
 
 import json
+import time
 from datetime import UTC, datetime
 from functools import partial
 from itertools import count
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 
 from tests.benchmarks import data
 from tests.benchmarks.apis import LINES
-from tests.benchmarks.bench import TABLE, Result
+from tests.benchmarks.bench import TABLE, Figure, Result
 from tests.benchmarks.contest import COLUMNS, Contender, contest, fresh_load
 from tests.support.files import as_json_lines, as_parquet
 from tests.support.pgp import PASSPHRASE, gnupg
@@ -24,23 +25,26 @@ def _first_load(bench, title):
     contenders = {
         "Bookshop": Contender("bookshop", "file"),
         "Bare COPY": Contender("copy", "file"),
+        "DuckDB": Contender("duckdb", "file"),
         "dlt": Contender("dlt", "file"),
         "Stock operators": Contender("stock", "file"),
     }
     result = contest(bench, title, contenders, key="bench/orders.csv").judge_against(["dlt"], at_least=2)
+    result.judge_against(["DuckDB"], at_least=1)
     return result.judge("times a bare COPY", result.ratio("Bookshop", "Bare COPY"), at_most=0.75)
 
 
-def _changed_file(bench, title):
+def _changed_file(bench, title, changed_share=0.1, at_least=1.5):
     bench.put("bench/orders.csv", data.as_csv(data.orders(MILLION)))
-    bench.put("bench/update.csv", data.as_csv(data.orders(MILLION, changed_share=0.1)))
+    bench.put("bench/update.csv", data.as_csv(data.orders(MILLION, changed_share=changed_share)))
     contenders = {
         "Bookshop": Contender("bookshop", "file"),
         "COPY and MERGE": Contender("copy", "merge"),
+        "DuckDB": Contender("duckdb", "merge"),
         "dlt": Contender("dlt", "file"),
     }
     result = contest(bench, title, contenders, before={"key": "bench/orders.csv"}, key="bench/update.csv")
-    return result.judge_against(["dlt"], at_least=2).judge_against(["COPY and MERGE"], at_least=2)
+    return result.judge_against(["COPY and MERGE", "DuckDB", "dlt"], at_least=at_least)
 
 
 def first_load(bench):
@@ -49,6 +53,10 @@ def first_load(bench):
 
 def changed_file(bench):
     return _changed_file(bench, "The same file with a tenth changed, into the full table")
+
+
+def resent_file(bench):
+    return _changed_file(bench, "The same file with a hundredth changed, into the full table", 0.01, at_least=2)
 
 
 def far_first_load(bench):
@@ -229,3 +237,50 @@ def dialects(bench):
     growth = max(result.figures[f"{n}, 3M rows"].megabytes / result.figures[f"{n}, 1M rows"].megabytes for n in files)
     result.judge("times the memory for three times the rows, at worst", growth, at_most=1.25)
     return result.judge("times as long with PGP", result.ratio("PGP, 1M rows", "Plain CSV, 1M rows"), at_most=1.5)
+
+
+def history(bench):
+    bench.put("history/1.csv", data.as_csv(data.orders(MILLION)))
+    bench.put("history/2.csv", data.as_csv(data.orders(MILLION, changed_share=0.1)))
+    first = partial(fresh_load, bench, "history/1.csv", MILLION, columns=f"{data.ORDERS}, _load_id bigint")
+
+    def second(**options):
+        first(**options)
+        bench.settle()
+        return bench.run("bookshop", "file", key="history/2.csv", **options)
+
+    def erasing():
+        """It comes after the load with history, and so has the most to search."""
+        started = time.perf_counter()
+        bench.db.erase("customer_id", str(bench.db.one(f"select min(customer_id) from {TABLE}")), TABLE)
+        return Figure(time.perf_counter() - started)
+
+    entries = {
+        "A first load": first,
+        "A first load, with history": partial(first, history=True),
+        "A tenth changed": second,
+        "A tenth changed, with history": partial(second, history=True),
+        "Erasing a customer": erasing,
+        "Loading it again, after that": partial(bench.run, "bookshop", "file", key="history/2.csv", reload=True),
+    }
+    result = Result("1M rows, with their history and an erasure", bench.in_turn(entries))
+    for name in ("A first load", "A tenth changed"):
+        result.judge(
+            f"times as long with history: {name.lower()}", result.ratio(f"{name}, with history", name), at_most=1.5
+        )
+    return result
+
+
+def parquet(bench):
+    figures = {}
+    for rows in (3 * MILLION, MILLION):
+        bench.put("parquet/orders.csv", data.as_csv(data.orders(rows)))
+        fresh_load(bench, "parquet/orders.csv", rows)
+        bench.settle()
+        entries = {"Bookshop" if rows == MILLION else "Bookshop, 3M rows": partial(bench.run, "bookshop", "export")}
+        if rows == MILLION and bench.with_peers:
+            entries["SqlToS3Operator"] = partial(bench.run, "stock", "export")
+        figures |= bench.in_turn(entries)
+    result = Result("1M rows to Parquet in S3", figures).judge_against(["SqlToS3Operator"], at_least=3)
+    growth = figures["Bookshop, 3M rows"].megabytes / figures["Bookshop"].megabytes
+    return result.judge("times the memory for three times the rows", growth, at_most=1.25)

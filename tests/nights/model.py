@@ -6,7 +6,7 @@ comes.
 """
 
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import UTC, date, datetime, time
 
 
 @dataclass(eq=False)
@@ -86,3 +86,23 @@ def merged(deliveries, fits, edits=(), *, are_snapshots=False):
                 if row.get("gone"):
                     del table[row["id"]]
     return list(table.values())
+
+
+def states(deliveries, fits, *, are_snapshots):
+    """Each key's values with their periods. Of two deliveries of one date, the later stands for both."""
+    history = []
+    for position, delivery in enumerate(deliveries, 1):
+        if position < len(deliveries) and valid_from(deliveries[position]) == valid_from(delivery):
+            continue
+        table = {row["id"]: row["value"] for row in merged(deliveries[:position], fits, are_snapshots=are_snapshots)}
+        for state in (each for each in history if each[3] is None):
+            if table.get(state[0]) == state[1]:
+                del table[state[0]]
+            else:
+                state[3] = valid_from(delivery)
+        history += [[key, value, valid_from(delivery), None] for key, value in table.items()]
+    return sorted(map(tuple, history), key=lambda state: (state[0], state[2]))
+
+
+def valid_from(delivery):
+    return datetime.combine(delivery.dated, time(), UTC) if delivery.dated else delivery.arrived_at

@@ -13,6 +13,7 @@ from hypothesis.stateful import run_state_machine_as_test
 
 from tests.nights.api import ApiNights
 from tests.nights.files import FileNights
+from tests.nights.history import HistoryNights
 
 SEQUENCES = int(os.environ.get("NIGHTS", 8))
 KINDS = {
@@ -25,6 +26,8 @@ KINDS = {
     "versions": partial(FileNights, kind="merge", feeds={"a/": ["value", "version"]}),
     "two feeds, own columns": partial(FileNights, kind="merge", feeds={"a/": ["value"], "b/": ["stock"]}),
     "two feeds, same columns": partial(FileNights, kind="merge", feeds={"a/": ["value"], "b/": ["value"]}),
+    "merge with history": partial(HistoryNights, kind="merge"),
+    "snapshot with history": partial(HistoryNights, kind="snapshot"),
     "API that lists deletions": partial(ApiNights, lists_deletions=True),
     "API as a snapshot": partial(ApiNights, lists_deletions=False),
 }

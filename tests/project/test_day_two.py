@@ -3,11 +3,10 @@
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
-import yaml
 from airflow.sdk import DAG
 
+from bookshop import BookshopWarehouseHook
 from bookshop_ingest.postgres.ddl import parse_ddl
 from tests.support.context import run
 from tests.support.manual import NAMED, NAMES
@@ -32,8 +31,6 @@ def test_a_feeds_life(db, s3, connections):
     status = command("status")
     assert (status.returncode, status.stdout.split()[-5], status.stdout.split()[-1]) == (0, "healthy", "1")
 
-    db.run(NAMED["erase"])
-    assert db.one("select count(*) from bookshop_meta.rejects where raw::text like '%CUSTOMER%'") == 0
     db.run(NAMED["rename"] + NAMED["start over"])
     renamed = parse_ddl("prices.sql", NAMED["table after"].replace("price ", "net_price "))
     s3.load(db, table=renamed, columns={"price": "net_price"}, max_rejected=1)
@@ -47,20 +44,17 @@ def test_a_feeds_life(db, s3, connections):
     assert (status.returncode, "late" in status.stdout) == (1, True)
 
 
-def test_the_dbt_snapshot_keeps_history(db, tmp_path):
-    db.run("drop schema if exists history cascade; create schema raw")
-    db.run("create table raw.orders as select 1 as order_id, localtimestamp as updated_at")
-    output = {"type": "postgres", "schema": "public", **db.parameters}
-    (tmp_path / "profiles.yml").write_text(yaml.dump({"p": {"target": "t", "outputs": {"t": output}}}))
-    (tmp_path / "dbt_project.yml").write_text(
-        yaml.dump({"name": "p", "profile": "p", "flags": {"send_anonymous_usage_stats": False}})
-    )
-    (tmp_path / "snapshots").mkdir()
-    (tmp_path / "snapshots/order_history.sql").write_text(NAMED["dbt snapshot"])
-    for _ in range(2):
-        subprocess.run(
-            [Path(sys.executable).with_name("dbt"), "snapshot"], cwd=tmp_path, check=True, capture_output=True
-        )
-        db.run("update raw.orders set updated_at = updated_at + interval '1 day'")
-    assert db.one("select count(*) from history.order_history") == 2
-    db.run("drop schema history cascade")
+def test_a_price_is_found_by_its_day(db, s3):
+    for day, price in enumerate([5, 6, 7], 2):
+        s3.put(f"prices_2025-12-0{day}.csv", f"sku,price\na,{price}\n")
+    s3.load(db, table=parse_ddl("prices.sql", NAMED["table before"]), snapshot=True, history=True)
+    assert db.run(NAMED["price on a day"]) == [("a", 6)]
+
+
+def test_a_customer_is_erased_after_a_question_or_by_the_hook(db, connections):
+    db.run("create table customers (email text); insert into customers values ('Zoe@example.com'), ('a'), ('b')")
+    erase = shlex.split(NAMED["erase"])[1:]
+    assert (command(*erase, answer="n\n").returncode, len(db.rows(table="customers"))) == (1, 3)
+    assert command(*erase, answer="y\n").stdout.endswith("logs or backups.\n")
+    BookshopWarehouseHook().erase("customers", "email", "a")
+    assert db.rows(table="customers") == [("b",)]

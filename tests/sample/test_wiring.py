@@ -15,6 +15,7 @@ def dags(project):
         ("daily_web_sales", set()),
         ("daily_sales", {"till_sales"}),
         ("bestsellers", {"till_sales", "catalogue"}),
+        ("stock_outs", {"stock"}),
         ("reorders", {"till_sales", "catalogue", "stock"}),
     ],
 )

@@ -12,6 +12,7 @@ from bookshop_ingest.feeds.files import load_file
 from bookshop_ingest.ledger import schema
 from bookshop_ingest.ledger.entries import Feed, Task
 from bookshop_ingest.load.accept import accept
+from bookshop_ingest.load.erase import erase
 from bookshop_ingest.load.run import Destination, FeedRun
 from bookshop_ingest.load.undo import undo
 from bookshop_ingest.postgres.database import Warehouse
@@ -78,6 +79,9 @@ class Database:
 
     def undo(self, load_id, is_stored=lambda *_: True, *, dry_run=False):
         return undo(Warehouse(self.parameters), load_id, is_stored, is_dry_run=dry_run)
+
+    def erase(self, column, value, table="t", *, dry_run=False):
+        return erase(Warehouse(self.parameters), table, column, value, is_dry_run=dry_run)
 
     def accept(self, load_id, **answer):
         return accept(Warehouse(self.parameters), load_id, **answer)

@@ -1,6 +1,7 @@
 """As much of Redshift as Amazon's driver and its COPY need, in front of PostgreSQL."""
 
-import csv
+import io
+import json
 import re
 import socket
 import socketserver
@@ -8,11 +9,15 @@ import struct
 import threading
 from contextlib import contextmanager, suppress
 
+import pyarrow.parquet
 from psycopg import sql
 
 from bookshop_local.standin.web import serving
 
-_COPY = re.compile(r"\s*COPY (\S+)\s+FROM 's3://([^/]+)/([^']+)'\s+credentials\s+'aws_access_key_id=.*csv", re.DOTALL)
+_COPY = re.compile(
+    r"\s*COPY (\S+)\s+FROM 's3://([^/]+)/([^']+)'\s+credentials\s+'aws_access_key_id=.*format as parquet\s+manifest",
+    re.DOTALL,
+)
 
 
 def _relay(source, target, change):
@@ -26,7 +31,7 @@ def _relay(source, target, change):
 
 @contextmanager
 def redshift(pooler, s3):
-    """Yields a port, and the COPY statements that came. Each is run as an INSERT of its file's rows."""
+    """Yields a port, and the COPY statements that came. Each is run as an INSERT of its files' rows."""
     copies = []
 
     def from_client(kind, body):
@@ -35,7 +40,11 @@ def redshift(pooler, s3):
         if not (kind == b"P" and (found := _COPY.match(statement.decode()))):
             return body
         copies.append(statement.decode())
-        _, *rows = csv.reader(s3.get_object(Bucket=found[2], Key=found[3])["Body"].read().decode().splitlines())
+        rows = []
+        for entry in json.load(s3.get_object(Bucket=found[2], Key=found[3])["Body"])["entries"]:
+            content = s3.get_object(Bucket=found[2], Key=entry["url"].split("/", 3)[3])["Body"].read()
+            assert len(content) == entry["meta"]["content_length"]
+            rows += [row.values() for row in pyarrow.parquet.read_table(io.BytesIO(content)).to_pylist()]
         values = ", ".join(f"({', '.join(map(sql.quote, row))})" for row in rows)
         return b"\0".join([name, f"insert into {found[1]} values {values}".encode(), types])
 

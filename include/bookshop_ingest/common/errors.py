@@ -66,6 +66,7 @@ class Guard(StrEnum):
     OTHER_FEED = "another feed's rows"
     MAYBE_A_CORRECTION = "perhaps a correction"
     MAYBE_OLDER = "perhaps older"
+    BEFORE_HISTORY = "older than the history"
     TABLE_CHANGED = "a changed table"
 
 

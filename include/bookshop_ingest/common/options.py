@@ -35,6 +35,7 @@ class Options:
     children: Mapping[str, str] | None = None
     deleted_path: str | None = None
     snapshot: bool | Literal["folder"] = False
+    history: bool = False
     max_deleted: float = 0.25
     expect_every: timedelta | None = None
     min_rows: float = 0
@@ -181,6 +182,7 @@ _CHOICES = {
     "on_repeat": ("skip", "load"),
     "quoting": (True, False),
     "short_rows": (True, False),
+    "history": (True, False),
     "totals": (True, False),
     "snapshot": (True, False, "folder"),
 }

@@ -58,10 +58,10 @@ def _value_hashes(column: Column, cells: pa.Array) -> _Words:
     if column.type.name == "numeric":
         without_zeros = pc.ascii_rtrim(pc.ascii_rtrim(text, "0"), ".")
         text = pc.ascii_ltrim(pc.if_else(pc.match_substring(text, "."), without_zeros, text), "0")
-    return _text_hashes(pc.ascii_rtrim(text, " ") if column.type.name == "bpchar" else text)
+    return text_hashes(pc.ascii_rtrim(text, " ") if column.type.name == "bpchar" else text)
 
 
-def _text_hashes(text: pa.Array) -> _Words:
+def text_hashes(text: pa.Array) -> _Words:
     lengths = pc.binary_length(text).to_numpy()
     is_long = lengths > _SHORT_BYTES
     short = without(text, is_long).fill_null("") if is_long.any() else text

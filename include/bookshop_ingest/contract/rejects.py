@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from bookshop_ingest.cells.batches import Source
 from bookshop_ingest.common.errors import Refusal, shown
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.common.pipeline import Spool
+from bookshop_ingest.contract.erased import Erased
 
 _SHOWN = 5
 # How a load's note starts if there may be more rejects than it found.
@@ -51,12 +52,18 @@ class Rejects(Spool[Sequence[Reject]]):
         super().__init__()
         self.causes: Counter[tuple[str | None, str]] = Counter()
         self.first: list[Reject] = []
+        self.leaves_out: Erased | None = None
+        # How many rows were left out, good or bad, because they have been erased.
+        self.erased = 0
 
     @property
     def count(self) -> int:
         return self.causes.total()
 
     def add(self, rejects: Sequence[Reject]) -> None:
+        if erased := self.leaves_out:
+            count, rejects = len(rejects), [each for each in rejects if not _holds(each, erased)]
+            self.erased += count - len(rejects)
         if rejects:
             self.append(rejects)
             self.causes.update((reject.column, reject.reason) for reject in rejects)
@@ -65,7 +72,7 @@ class Rejects(Spool[Sequence[Reject]]):
     def clear(self) -> None:
         super().clear()
         self.causes.clear()
-        self.first = []
+        self.first, self.erased = [], 0
 
     def refuse_excess(self, source: Source, read: int, options: Options, *, has_stopped: bool = False) -> None:
         if self.count > options.rejects_allowed(read):
@@ -82,3 +89,8 @@ class Rejects(Spool[Sequence[Reject]]):
             {"column": column, "reason": reason, "count": count}
             for (column, reason), count in self.causes.most_common()
         ]
+
+
+def _holds(reject: Reject, erased: Erased) -> bool:
+    has_names = isinstance(reject.raw, Mapping)
+    return erased.is_in_cells(reject.raw.values() if has_names else reject.raw, are_in_place=has_names)

@@ -141,7 +141,7 @@ class RowChecker:
         self.versions.reject_future(converted)
         self.read += int(wanted.sum())
         live = np.ones(len(batch.rows), bool) if batch.deleted is None else ~batch.deleted
-        good = self._reject(batch, converted, assigned, wanted, live, rejects)
+        good = self._reject(batch, converted, assigned, self._without_erased(converted, wanted), live, rejects)
         flags = self._check_lists(batch, converted, assigned, good, live)
         if live.any():
             always = {name for name in assigned if not (_absent(batch, assigned[name]) & live).any()}
@@ -162,6 +162,14 @@ class RowChecker:
             return Accepted(rows, values)
         keep = pa.array(good)
         return Accepted(rows[good], {name: array.filter(keep) for name, array in values.items()})
+
+    def _without_erased(self, converted: dict[str, Converted], wanted: Mask) -> Mask:
+        if not self.rejects.leaves_out:
+            return wanted
+        values = {name: result.values for name, result in converted.items()}
+        is_erased = self.rejects.leaves_out.among(self.mapper.table, values, len(wanted)) & wanted
+        self.rejects.erased += int(is_erased.sum())
+        return wanted & ~is_erased
 
     def period_in_name(self) -> Accepted | None:
         """For a file with no rows, a row numbered 0 that holds only the period which its name gives, if any."""

@@ -133,6 +133,7 @@ class _FileFeed:
                     )
                 steps += _next_few(runner.waiting)
                 results = runner.take(connection, steps)
+            self._taken |= runner.held_back
             self._report(results)
         if not self._problems:
             self._pass_over(runner)
@@ -186,7 +187,9 @@ class _FileFeed:
         """Put to the store the questions that planning has, and record the moves that it finds."""
         run, selector = self.run, self.run.options.selector
         ledger = Deliveries(connection, run.table_id)
-        history = ledger.history(selector)
+        history = replace(
+            ledger.history(selector), states_after=run.history.record.after_delivery if run.history else None
+        )
         self._drop_outdated_offers(history)
         listing = Listing(
             list(self._offers.values()),

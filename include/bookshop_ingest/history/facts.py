@@ -115,7 +115,11 @@ class Holding:
 
 @dataclass(frozen=True)
 class History:
-    """All of one table's deliveries, by their ids, whichever feeds brought them."""
+    """All of one table's deliveries, by their ids, whichever feeds brought them.
+
+    :param states_after: if the table keeps its rows' states, the id of the last delivery from before it did
+    """
 
     deliveries: Mapping[int, Delivery] = field(default_factory=dict)
     holdings: Sequence[Holding] = ()
+    states_after: int | None = None

@@ -122,7 +122,9 @@ class _Planner:
                 steps.append(Step(action=Action.REFUSE, offer=None, delivery=delivery, rank=rank))
             earliest_after = min(delivery.arrived_at, earliest_after or delivery.arrived_at)
         steps.reverse()
-        if self.options.snapshot:
+        if self.options.snapshot and self.history.states_after is not None and not self.options.reload:
+            steps = self._each_in_turn(steps, order, self.history.states_after)
+        elif self.options.snapshot:
             steps = self._only_the_newest(steps, order)
 
         given_up = [step.delivery for step in steps if step.offer is None and self.options.reload]
@@ -222,8 +224,7 @@ class _Planner:
 
     def _only_the_newest(self, steps: Sequence[Step], order: Sequence[Delivery]) -> list[Step]:
         """Each snapshot replaces the table, so only the newest counts, and only if the table has none that is newer."""
-        loaded = [(each.load_ids[-1], rank) for rank, each in enumerate(order) if each.is_in_table]
-        current = max(loaded, default=(0, -1))[1]
+        current = _current_snapshot(order)
         if self.options.reload and current >= 0 and self._is_removed(order[current], steps):
             current = -1
         candidates = [
@@ -245,9 +246,33 @@ class _Planner:
         missing = [step for step in others if not step.offer and self.options.reload]
         return [*filter(None, [newest]), *(passed_over(step) for step in others if step.offer), *missing]
 
+    def _each_in_turn(self, steps: Sequence[Step], order: Sequence[Delivery], states_after: int) -> list[Step]:
+        """A history needs every snapshot that is newer than the table's, and has no place for one that is older."""
+        current, planned = _current_snapshot(order), []
+        for step in steps:
+            delivery = step.delivery
+            if delivery.is_withdrawn or (step.rank == current and step.offer):
+                planned.append(step)
+            elif not step.offer:
+                planned += [step] * (step is steps[-1] and step.rank >= current)
+            elif step.rank > current:
+                planned.append(replace(step, action=Action.LOAD, reason="") if step.action is Action.SKIP else step)
+            elif delivery.was_loaded or (delivery.delivery_id or states_after + 1) <= states_after:
+                planned.append(replace(step, action=Action.SKIP, reason=OLDER_SNAPSHOT))
+            else:
+                remedy = "list it in skip=, or set it aside"
+                planned.append(_refused(step, f"is older than states that the table's history has; {remedy}"))
+        return planned
+
     def _is_removed(self, delivery: Delivery, steps: Sequence[Step]) -> bool:
         is_listed = any(step.offer and step.delivery.delivery_id == delivery.delivery_id for step in steps)
         return not is_listed and (self.listing.would_list(delivery.name) or delivery.name in self.listing.vacated)
+
+
+def _current_snapshot(order: Sequence[Delivery]) -> int:
+    """The rank of the one that was loaded last, or -1."""
+    loaded = [(each.load_ids[-1], rank) for rank, each in enumerate(order) if each.is_in_table]
+    return max(loaded, default=(0, -1))[1]
 
 
 def _refused(step: Step, problem: str) -> Step:

@@ -10,7 +10,7 @@ from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.identifiers import quote
-from bookshop_ingest.postgres.reverting import IS_WHOLE_ROW, KEPT_BY, WRITER, KeptRows
+from bookshop_ingest.postgres.reverting import BUNDLE, IS_WHOLE_ROW, KEPT_BY, PLACE, WRITER, KeptRows
 from bookshop_ingest.postgres.stage import id_array
 
 # So many rows of the largest size still fit into one value.
@@ -34,6 +34,8 @@ def query(
 ) -> str:
     """A query for kept rows in the table's own types. A column that they did not have is null.
 
+    An erased row has left a JSON null, and is passed over.
+
     :param load_ids: SQL for an array
     :param side: `rows` for how they were before their load, or `afters`
     """
@@ -43,7 +45,7 @@ def query(
     ]
     return f"""
         select {", ".join(values)}, k.load_id as {KEPT_BY}, k.writers[one.position] as {WRITER},
-               k.are_deleted as {IS_WHOLE_ROW}
+               k.are_deleted as {IS_WHOLE_ROW}, k.id as {BUNDLE}, one.position as {PLACE}
         from bookshop_meta.kept_rows k, json_array_elements(k.{side}) with ordinality as one (content, position),
              json_populate_record(
                  null::{table.name}, case json_typeof(one.content) when 'object' then one.content end
@@ -62,7 +64,10 @@ def of_load(
     child: str | None = None,
 ) -> KeptRows:
     chosen = _chosen(id_array([load_id]), are_deleted, child)
-    first_row = f"select k.rows -> 0 from bookshop_meta.kept_rows k where {chosen} limit 1"
+    first_row = f"""
+        select content from bookshop_meta.kept_rows k, json_array_elements(k.rows) as content
+        where {chosen} and json_typeof(content) = 'object' limit 1
+    """
     names = [name for (name,) in connection.queue(f"select json_object_keys(({first_row}))").rows]
     if gone := [name for name in names if name not in table.columns]:
         raise Refusal(

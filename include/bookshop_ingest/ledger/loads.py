@@ -35,6 +35,7 @@ class ModeName(StrEnum):
     REPLACE_BY = "replace_by"
     SNAPSHOT = "snapshot"
     UNDO = "undo"
+    ERASE = "erase"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +43,7 @@ class Origin:
     """What the feed knows about a load's source. Each field is a column of `loads`.
 
     :param etag: a file's or, for a read of an API, whose watermark it is
+    :param valid_from: when its changes count from, if that is not when it began
     :param is_sized: it is a whole file or a full read, so its size says what is usual
     """
 
@@ -53,6 +55,7 @@ class Origin:
     retry_of: int | None = None
     watermark: datetime | None = None
     bookmark: Bookmark | None = None
+    valid_from: datetime | None = None
     is_sized: bool = False
 
 
@@ -177,6 +180,7 @@ class PastLoad:
     outcome: str
     started_at: datetime
     finished_at: datetime
+    valid_from: datetime | None
     feed_id: int | None
     delivery_id: int | None
     mode: str | None

@@ -84,7 +84,7 @@ def _refuse_if_loaded_since(shown: Shown) -> None:
 
 
 def _explain_change(connection: Connection, shown: Shown, task: Task, *, restored: bool) -> str:
-    repair = Repair.of(connection, shown)
+    repair = Repair.of(connection, shown.table_name, shown.table_id)
     _, findings = table_check.examine(repair.own, repair.child_evidence, repair.own.state())
     if not findings:
         return f"{shown.table_name} passes the check now, so the next run goes on"

@@ -145,6 +145,7 @@ class Load(ExitStack):
 
     def _new_checker(self, plan: Plan, rules: FormatRules, keeps_rejected_keys: bool) -> RowChecker:
         self.rejects.clear()
+        self.rejects.leaves_out = self.run.erased
         for child in self._children:
             child.clear()
         self.checker = RowChecker(
@@ -179,6 +180,7 @@ class Load(ExitStack):
                 return Changes()
             # What was checked ahead serves the first pass alone.
             checked, self._checked_ahead = self._checked_ahead, None
+            checked = checked if self.rejects.leaves_out == self.run.erased else None
             checker = self.checker if checked is not None else None
             plan = checker.plan if checker else self.mapper.plan(first, source)
             mode = choose_mode(plan)
@@ -245,8 +247,11 @@ class Load(ExitStack):
         :param is_mending: the source has loaded before, so its rejects are known and count as unchanged
         """
         if is_mending:
-            changes = replace(changes, unchanged=changes.unchanged + self.rejects.count)
+            changes = replace(changes, unchanged=changes.unchanged + self.rejects.count + self.rejects.erased)
             self.rejects.clear()
+        if left_out := self.rejects.erased:
+            changes = replace(changes, superseded=changes.superseded + left_out)
+            self.context.note(f"Rows of what has been erased, left out: {left_out:,}")
         if origin.is_sized:
             check_size(
                 connection,
@@ -273,6 +278,7 @@ class Load(ExitStack):
         outcome = Outcome(outcome="success")
         if self.written:
             outcome = recording.leave_evidence(self.run, *self.written, changes, origin)
+            recording.keep_states(self.run, *self.written, changes, origin.valid_from or self._started_at)
         if self.rejects.count:
             reading = {"rules": asdict(self.converters.rules), "conventions": self.converters.settled}
             outcome = replace(outcome, reading=reading, reject_causes=self.rejects.summary(), has_rejects=True)

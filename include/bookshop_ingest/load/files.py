@@ -33,6 +33,7 @@ from bookshop_ingest.load.guards import Guards
 from bookshop_ingest.load.modes import Append, Changes, EarlierRows, Merge, Mode, NoLoad
 from bookshop_ingest.load.order import NEWEST, Order, RankedLoads, Trace
 from bookshop_ingest.load.replacing import ReplacePeriods, Snapshot
+from bookshop_ingest.load.row_history import valid_from
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.stage import empty_used_tables
@@ -84,6 +85,7 @@ class PlanRunner:
             if step.delivery.delivery_id and step.delivery.load_ids and not (step.mends or run.options.period)
         }
         self._has_made_coming_due = False
+        self.held_back: set[str] = set()
 
     @property
     def is_outdated(self) -> bool:
@@ -102,9 +104,22 @@ class PlanRunner:
         for step, load_id in zip(steps, loads.reserve_ids(connection, len(steps)), strict=True):
             result = _FileLoad(self, step, load_id, step.delivery.delivery_id or next(new_ids)).take()
             results.append((self.waiting.popleft(), result))
+            if self._is_in_a_series_of_snapshots(step) and not isinstance(result, Receipt):
+                self._hold_back_later_snapshots(step)
+                break
             if self.must_plan_again or (isinstance(result, LoadError) and not result.spares_other_files):
                 break
         return results
+
+    def _is_in_a_series_of_snapshots(self, step: Step) -> bool:
+        return bool(self.run.history and self.run.options.snapshot) and step.action is Action.LOAD
+
+    def _hold_back_later_snapshots(self, step: Step) -> None:
+        """If they loaded first, the history would have no place for this one."""
+        if later := [each for each in self.waiting if each.action is Action.LOAD]:
+            self.run.notes.append(f"Later snapshots that wait for {step.name}: {len(later):,}")
+            self.held_back = {each.name for each in later}
+            self.waiting = deque(each for each in self.waiting if each.action is not Action.LOAD)
 
     @cached_property
     def loaded_parts(self) -> LoadedParts:
@@ -201,6 +216,7 @@ class _FileLoad:
             delivery_id=self.delivery_id,
             etag=offer.etag if offer else None,
             modified_at=offer.modified if offer else None,
+            valid_from=valid_from(self._delivery, self._options) if self._run.history else None,
         )
         self._guards = Guards(self._run.acceptances.get(self.delivery_id, ()))
         self._on_repeat = "load" if self._guards.is_lifted(Guard.REPEAT) else self._options.on_repeat
@@ -262,6 +278,7 @@ class _FileLoad:
             only_among=undone_rows(step.delivery.load_ids[-1]) if step.mends is Due.UNDO else None,
             own_writers=loads.writers_of_table(run.table_id),
             only_children=step.mends is Due.CHILDREN,
+            is_new_to_history=bool(run.history) and not step.delivery.was_loaded,
             is_late_for_its_date=step.is_late_for_its_date and not step.delivery.was_loaded,
         )
 

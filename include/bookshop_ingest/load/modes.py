@@ -29,6 +29,7 @@ class Changes:
     """What a mode did to the table.
 
     :param new_rows: the statement that inserted rows, or None if they were copied straight in
+    :param written_rows: after a merge, a query for the staged rows that changed the table
     :param removals: the statements that deleted rows, or marked them
     """
 
@@ -39,6 +40,7 @@ class Changes:
     deleted: int = 0
     new_rows: Written | None = None
     changed_rows: Written | None = None
+    written_rows: str | None = None
     removals: Sequence[Written] = ()
 
     @property
@@ -183,6 +185,7 @@ class Merge(Mode):
     :param own_writers: then, a query for the transactions of the table's loads
     :param only_children: it mends a child table, and leaves the values of the parents alone
     :param updates_are_in_doubt: it may add rows, but any stored row may be newer than its own
+    :param is_new_to_history: the table keeps its rows' states, and has had none of this delivery's
     :param is_late_for_its_date: it would be the newest by upload time alone
     """
 
@@ -192,6 +195,7 @@ class Merge(Mode):
     own_writers: str = ""
     only_children: bool = False
     updates_are_in_doubt: bool = False
+    is_new_to_history: bool = False
     is_late_for_its_date: bool = False
 
     @property
@@ -203,7 +207,18 @@ class Merge(Mode):
         return is_empty and is_alone and not self.is_mending
 
     def write(self, writer: Writer, batches: Iterable[Batch]) -> Changes | NoLoad:
-        return self.merge(writer, writer.stage(batches, self.order))[0]
+        return self.merge(writer, self.staged(writer, batches))[0]
+
+    def staged(self, writer: Writer, batches: Iterable[Batch]) -> Stage:
+        """A history grows only at its end, so it has no place for a row that a newer delivery has had."""
+        stage, order = writer.stage(batches, self.order), self.order
+        if self.is_new_to_history and order.has_newer:
+            is_overtaken = "true" if order.untraced else f"{order.has_newer_key()} or {order.in_newer_period()}"
+            if stage.run(f"select from {stage.name} s where {is_overtaken} limit 1").count:
+                problem = f"{writer.source.name} is older than states that the history of {writer.table.name} has"
+                remedy = "set it aside, or load it without those of its states that have passed"
+                writer.guards.raise_unless_lifted(Doubt(Guard.BEFORE_HISTORY, f"{problem}; {remedy}"))
+        return stage
 
     def merge(self, writer: Writer, stage: Stage) -> tuple[Changes, Merging]:
         superseded = writer.remove_faults(stage)
@@ -238,6 +253,7 @@ class Merge(Mode):
             superseded=superseded + found["stale"],
             new_rows=new_rows,
             changed_rows=changed_rows,
+            written_rows=merging.written_rows,
         )
         return changes.with_removal(removal), merging
 

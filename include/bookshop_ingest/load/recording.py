@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import datetime
 
+from bookshop_ingest.contract.mapping import keyless
 from bookshop_ingest.contract.table import LOAD_ID, Column
 from bookshop_ingest.ledger import feeds, rejects
 from bookshop_ingest.ledger.evidence import Evidence
 from bookshop_ingest.ledger.loads import ModeName, Origin, Outcome
 from bookshop_ingest.ledger.rejects import Rejecter
 from bookshop_ingest.load.modes import Changes, Mode
-from bookshop_ingest.load.replacing import ReplacePeriods
+from bookshop_ingest.load.replacing import ReplacePeriods, Snapshot
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.load.writer import Writer
 from bookshop_ingest.postgres.writing import Written, total
@@ -48,6 +50,24 @@ def leave_evidence(run: FeedRun, writer: Writer, mode: Mode, changes: Changes, o
         is_partial=checker.rules.absent_is_unchanged,
         ends_with_line_end=writer.context.ends_with_line_end,
         ends_with_total=writer.context.ends_with_total,
+    )
+
+
+def keep_states(run: FeedRun, writer: Writer, mode: Mode, changes: Changes, moment: datetime) -> None:
+    """:param moment: when the load's changes count from, unless their versions say"""
+    if not (run.history and run.keeps_history) or changes.are_none:
+        return
+    if not writer.plan.key:
+        raise keyless(run.table, writer.source.name, need="its rows have no place in the table's history")
+    by_version = bool(writer.plan.version) and not isinstance(mode, Snapshot)
+    run.history.follow_load(
+        writer.connection,
+        run.table,
+        run.options,
+        moment,
+        changes.written_rows,
+        by_version=by_version,
+        has_deleted=bool(changes.deleted),
     )
 
 

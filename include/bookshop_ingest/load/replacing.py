@@ -44,7 +44,7 @@ class JoinPeriods(Merge):
     """Adds rows to their periods, unless a newer delivery has replaced those. Returning rejects load this way."""
 
     def write(self, writer: Writer, batches: Iterable[Batch]) -> Changes | NoLoad:
-        stage = writer.stage(batches, self.order)
+        stage = self.staged(writer, batches)
         moved = self._delete_moved_rows(writer, stage)
         superseded = self.leave_newer_periods(writer, stage)
         removal = self.make_way(writer, stage)

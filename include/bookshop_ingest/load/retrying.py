@@ -26,6 +26,7 @@ from bookshop_ingest.load.attempt import Load
 from bookshop_ingest.load.guards import Guards
 from bookshop_ingest.load.modes import Append, Changes, Merge, Mode
 from bookshop_ingest.load.replacing import JoinPeriods
+from bookshop_ingest.load.row_history import valid_from
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.load.writer import Writer
 from bookshop_ingest.postgres.connection import Connection
@@ -61,7 +62,15 @@ def retry_rejects(
         newer = {each for each, rank in ranks.items() if rejecter.delivery_id and rank > ranks[rejecter.delivery_id]}
         try:
             with run.locked() as connection:
-                receipt = _retry(run, connection, rejecter, newer, is_sure=rejecter.delivery_id not in has_new_content)
+                own = history.deliveries.get(rejecter.delivery_id or 0)
+                origin = Origin(
+                    delivery_id=rejecter.delivery_id,
+                    retry_of=rejecter.first_id,
+                    valid_from=valid_from(own, run.options) if own else None,
+                )
+                receipt = _retry(
+                    run, connection, rejecter, origin, newer, is_sure=rejecter.delivery_id not in has_new_content
+                )
             run.receipts += filter(None, [receipt])
         except Refusal as refusal:
             run.notes.append(
@@ -74,7 +83,13 @@ def _answers(rejecter: Rejecter) -> str:
 
 
 def _retry(
-    run: FeedRun, connection: Connection, rejecter: Rejecter, newer_files: set[int | None], *, is_sure: bool
+    run: FeedRun,
+    connection: Connection,
+    rejecter: Rejecter,
+    origin: Origin,
+    newer_files: set[int | None],
+    *,
+    is_sure: bool,
 ) -> Receipt | None:
     """
     :param newer_files: the ids of the deliveries that come after its own
@@ -144,9 +159,7 @@ def _retry(
         with load.errors_translated(), connection.savepoint(f"load_{load_id}") as roll_back:
             changes = load.write(connection, load_id, source, choose_mode, roll_back)
             assert isinstance(changes, Changes), "None of these modes declines to load"
-            return load.record(
-                connection, load_id, changes, Origin(delivery_id=rejecter.delivery_id, retry_of=rejecter.first_id)
-            )
+            return load.record(connection, load_id, changes, origin)
 
 
 class _IntoSnapshot(Merge):

@@ -18,8 +18,9 @@ from bookshop_ingest.common.options import Options
 from bookshop_ingest.common.pipeline import sparing_collections
 from bookshop_ingest.common.receipt import Receipt, combine
 from bookshop_ingest.contract.children import ChildTable
+from bookshop_ingest.contract.erased import Erased
 from bookshop_ingest.contract.table import Table
-from bookshop_ingest.ledger import decisions, expiry, feeds, loads, rejects, tables, traces
+from bookshop_ingest.ledger import decisions, erasures, expiry, feeds, loads, rejects, tables, traces
 from bookshop_ingest.ledger.decisions import Acceptance
 from bookshop_ingest.ledger.entries import Feed, Task
 from bookshop_ingest.ledger.evidence import Evidence, TableState
@@ -27,6 +28,7 @@ from bookshop_ingest.ledger.feeds import KnownFeed
 from bookshop_ingest.ledger.loads import Origin, Outcome, Place
 from bookshop_ingest.ledger.rejects import Rejecter
 from bookshop_ingest.load import table_check
+from bookshop_ingest.load.row_history import RowHistory
 from bookshop_ingest.load.table_files import needs_change, prepare_table, try_on_a_copy
 from bookshop_ingest.postgres import ddl
 from bookshop_ingest.postgres.catalogue import foreign_key, hold_definition, read_table
@@ -82,6 +84,8 @@ class FeedRun:
         self.notes: list[str] = []
         self.children: list[ChildTable] = []
         self.is_deferred = False
+        self.history: RowHistory | None = None
+        self.erased: Erased | None = None
         self.habits: loads.Habits | None = None
         self.generation = 0
         self._child_ids: list[int] = []
@@ -92,6 +96,11 @@ class FeedRun:
     def receipt(self) -> Receipt:
         """The sum of the run's loads so far."""
         return combine(self.receipts, table=self.table_name, source=self.source, notes=self.notes)
+
+    @property
+    def keeps_history(self) -> bool:
+        """A dry run plans as if it did, and leaves the history alone."""
+        return bool(self.history) and not self.destination.is_dry_run
 
     @property
     def columns_of_others(self) -> list[Sequence[str]]:
@@ -143,6 +152,9 @@ class FeedRun:
                 with translated_errors(ddl.table_name(self.destination.target)):
                     self._start()
                     yield self
+                    if self.keeps_history and self.history:
+                        with self.locked() as connection:
+                            self.history.finish_run(connection, self.table)
             except BaseException as error:
                 self._record_failure(error)
                 raise
@@ -183,6 +195,12 @@ class FeedRun:
         self.generation += 1
         self.acceptances = decisions.acceptances(connection, self.table_id)
         self.rejecters = rejects.rejecters(connection, self.table_id)
+        self.erased = erasures.of_table(connection, self.table_id)
+        if self.erased and (gone := set(self.erased.columns) - self.table.columns.keys()):
+            raise Refusal(
+                f"Rows were erased from {self.table_name} by {min(gone)}, which it no longer has, so they could load "
+                "again; give the column that name back, or its new one in bookshop_meta.erasures"
+            )
         emptied_after = (evidence.state().reset_at for evidence in self.child_evidence(connection))
         self.children_emptied_after = dict(zip((child.name for child in self.children), emptied_after, strict=True))
 
@@ -202,8 +220,13 @@ class FeedRun:
                 "children= gives two lists the same table, where each would replace the other; give each its own"
             )
         with self.locked() as connection:
+            self.history = RowHistory.of(connection, self.table_id)
+            if self.options.history and not self.history:
+                self.history = RowHistory.planned(connection, self.table, self.table_id)
             if destination.is_dry_run:
                 self._work_on_copies(connection, targets)
+            elif self.history:
+                self.history.prepare(connection, self.table, self.options)
 
     def _work_on_copies(self, connection: Connection, targets: Sequence[str | ddl.DdlFile]) -> None:
         """Altering a table in a dry run would hold up its readers until the run has ended."""

@@ -15,7 +15,7 @@ from bookshop_ingest.common.receipt import Receipt
 from bookshop_ingest.contract.children import ChildTable
 from bookshop_ingest.contract.table import LOAD_ID
 from bookshop_ingest.history.facts import Due
-from bookshop_ingest.ledger import decisions, evidence, feeds, kept_rows, loads, rejects, schema
+from bookshop_ingest.ledger import decisions, erasures, evidence, feeds, kept_rows, loads, rejects, schema
 from bookshop_ingest.ledger.decisions import Shown, Verdict
 from bookshop_ingest.ledger.deliveries import Deliveries
 from bookshop_ingest.ledger.entries import Task
@@ -23,6 +23,7 @@ from bookshop_ingest.ledger.evidence import Evidence
 from bookshop_ingest.ledger.expiry import UNDO_DAYS
 from bookshop_ingest.ledger.loads import ModeName, Origin, Outcome, PastLoad, Place
 from bookshop_ingest.load import table_check
+from bookshop_ingest.load.row_history import RowHistory
 from bookshop_ingest.postgres import witnesses
 from bookshop_ingest.postgres.catalogue import hold_definition, read_table
 from bookshop_ingest.postgres.connection import Connection
@@ -57,16 +58,22 @@ class Repair:
     child_evidence: Sequence[Evidence]
 
     @classmethod
-    def of(cls, connection: Connection, shown: Shown) -> Repair:
-        table = read_table(connection, shown.table_name)
+    def of(cls, connection: Connection, table_name: str, table_id: int) -> Repair:
+        table = read_table(connection, table_name)
         hold_definition(connection, table)
         table_check.refuse_if_uncheckable(table)
-        children = table_check.recorded_children(connection, table, loads.past(connection, shown.table_id))
+        children = table_check.recorded_children(connection, table, loads.past(connection, table_id))
         child_evidence = [table_check.evidence_of(connection, child.table) for child in children]
-        return cls(Evidence(connection, table, shown.table_id), children, child_evidence)
+        return cls(Evidence(connection, table, table_id), children, child_evidence)
 
     def past(self) -> list[PastLoad]:
         return loads.past(self.own.connection, self.own.table_id)
+
+    def refuse_if_changed(self) -> None:
+        try:
+            table_check.check(self.own, self.child_evidence, self.own.state())
+        except Doubt as doubt:
+            raise Refusal(f"{doubt.headline}; run its feed, and answer that refusal first") from None
 
     def take_as_it_is(self) -> None:
         """Leave evidence that passes the check."""
@@ -78,11 +85,8 @@ class Repair:
 def undo(warehouse: Warehouse, load_id: int, is_stored: IsStored, *, is_dry_run: bool, task: Task | None = None) -> str:
     """Take back a load, in one transaction. Returns what was done or, in a dry run, would be."""
     with about_load(warehouse, load_id, f"Undoing load {load_id}", is_dry_run=is_dry_run) as (connection, shown):
-        repair = Repair.of(connection, shown)
-        try:
-            table_check.check(repair.own, repair.child_evidence, repair.own.state())
-        except Doubt as doubt:
-            raise Refusal(f"{doubt.headline}; run its feed, and answer that refusal first") from None
+        repair = Repair.of(connection, shown.table_name, shown.table_id)
+        repair.refuse_if_changed()
         undoing = Undoing(repair, task or Task())
         return "\n".join(undoing.take_back(load_id, is_stored))
 
@@ -120,6 +124,7 @@ class Undoing:
             if each.undone_by and any(each.load_id < own.load_id < each.undone_by for own in taken)
         ]
         results = self._revert_all([*taken, *beneath], is_restored=False)
+        self._take_out_of_history([*taken, *beneath])
         loads.void(self._connection, self._table_id, [each.load_id for each in taken], undone_by=self._undo_id)
 
         earlier = next(
@@ -170,6 +175,14 @@ class Undoing:
                     ) from None
         return results
 
+    def _take_out_of_history(self, chosen: Sequence[PastLoad]) -> None:
+        """A load that a later one has overtaken changes nothing in the table, but it has had its states."""
+        history = RowHistory.of(self._connection, self._table_id)
+        for load in sorted(chosen, key=lambda each: -each.load_id):
+            if history and load.has_written:
+                self._refuse_unless_kept(load)
+                history.take_back(self._connection, self._table, load, self._later_than(load), self._undo_id)
+
     def _later_than(self, load: PastLoad) -> list[PastLoad]:
         return [each for each in self._standing if each.load_id > load.load_id]
 
@@ -186,7 +199,7 @@ class Undoing:
         if kept < max(load.updated, load.deleted) or not (is_recent or load.undone_by):
             raise Refusal(
                 f"The rows from before load {load.load_id} are not kept, as it is over {UNDO_DAYS} days old or from "
-                "Bookshop 1.1, or they were erased; send a corrected file"
+                "Bookshop 1.1, or they were deleted; send a corrected file"
             )
 
     def _refuse_if_rewritten(self, load: PastLoad) -> None:
@@ -216,7 +229,7 @@ class Undoing:
         if not load.deleted or load.undone_by or self._is_keyed(load):
             return
         [(untouched,)] = self._connection.queue(f"""
-            select count(*) from (
+            select count(*) + {erasures.rows_taken_from(self._table_id, load.load_id)} from (
                 select {LOAD_ID}, xmin::text as _bookshop_writer from {self._table.name}
                 union all select {LOAD_ID}, _bookshop_writer from ({self._since(load).query}) t
             ) t

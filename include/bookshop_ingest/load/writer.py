@@ -178,7 +178,7 @@ class Writer:
         return Children(stage, link, flag)
 
     def drop_placeholders(self, stage: Stage) -> None:
-        if self.checker.rejects.count or not self.checker.read:
+        if self.checker.rejects.count or self.checker.rejects.erased or not self.checker.read:
             self.staged -= stage.remove(f"{ROW} <= 0").count
 
     def remove_faults(self, stage: Stage) -> int:

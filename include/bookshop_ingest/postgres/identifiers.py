@@ -9,6 +9,7 @@ from bookshop_ingest.common.errors import Refusal
 _PART = r'"(?:[^"]|"")+"|[^.]+'
 _NAME = re.compile(rf"(?:({_PART})\.)?({_PART})", re.DOTALL)
 _QUOTED = re.compile(r'"((?:[^"]|"")+)"')
+_HISTORY, _LONGEST_NAME = "_history", 63
 _ASCII_LOWER = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrstuvwxyz")
 
 
@@ -30,3 +31,10 @@ def spellings(table: str) -> list[tuple[str, ...]]:
         raise Refusal(f"{table!r} is not a table name; write it as schema.table")
     parts = [part for part in match.groups() if part]
     return list(dict.fromkeys(tuple(unquote(part, fold=fold) for part in parts) for fold in (False, True)))
+
+
+def history_name(table: str) -> str:
+    """That of the table which keeps this one's states, spelt in the same way."""
+    if len(spellings(table)[0][-1].encode()) > _LONGEST_NAME - len(_HISTORY):
+        raise Refusal(f"The name {table} is too long to take the ending {_HISTORY}; shorten it")
+    return f'{table[:-1]}{_HISTORY}"' if table.endswith('"') else table + _HISTORY

@@ -71,6 +71,11 @@ class Merging:
         """How many staged rows differ from the table, by what becomes of them."""
         return Counter(dict(self._found.rows))
 
+    @property
+    def written_rows(self) -> str:
+        """A query for the staged rows that change the table."""
+        return f"select * from {self._changes} where {_CHANGE} in ('new', 'changed', 'gone')"
+
     def write(self) -> tuple[Written, Written, Written | None]:
         """Returns the rows inserted, updated and deleted."""
         stage, keep = self._stage, self._keep

@@ -22,6 +22,8 @@ from bookshop_ingest.postgres.witnesses import row_hash
 from bookshop_ingest.postgres.writing import Keeper
 
 KEPT_BY, WRITER = "_bookshop_kept_by", "_bookshop_writer"
+# Where in the ledger it lies.
+BUNDLE, PLACE = "_bookshop_bundle", "_bookshop_place"
 # Whether a kept row was deleted by its load, or put back by its undo.
 IS_WHOLE_ROW = "_bookshop_is_whole_row"
 

@@ -101,3 +101,9 @@ def of_changes(connection: Connection, table: Table, changed: str) -> tuple[Witn
         Witness(list(table.columns), present, is_conclusive=True) if present else None,
         Witness([column.name for column in identifying], absent) if absent else None,
     )
+
+
+def checksum(connection: Connection, table: Table) -> str:
+    """A text that changes whenever any row is written or deleted. This scans the table."""
+    query = f"select concat_ws(' ', count(*), sum(xmin::text::bigint)) from {table.name}"
+    return str(connection.queue(query).rows[0][0])

@@ -2,6 +2,7 @@ import airflow.providers.amazon.aws.hooks.s3  # noqa: F401
 import timing
 
 import bookshop
+import bookshop_ingest.exporting.parquet
 import bookshop_ingest.feeds.api
 import bookshop_ingest.feeds.databases
 import bookshop_ingest.feeds.files  # noqa: F401
@@ -25,4 +26,8 @@ def database(source, table):
     bookshop.BookshopSqlToWarehouseOperator(task_id="load", conn_id="source", source=source, table=table).execute({})
 
 
-timing.run(file, hook, api, database)
+def export(table):
+    bookshop.BookshopWarehouseToS3Operator(task_id="export", table=table, prefix="exports/").execute({})
+
+
+timing.run(file, hook, api, database, export)

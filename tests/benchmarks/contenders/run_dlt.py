@@ -1,6 +1,7 @@
 """dlt at its fastest: Arrow batches, Parquet files through ADBC, a table of its own with no index, and no telemetry."""
 
 import os
+import re
 
 import boto3
 import dlt
@@ -11,6 +12,7 @@ from dlt.sources.helpers.rest_client import RESTClient
 from dlt.sources.helpers.rest_client.auth import BearerTokenAuth
 from dlt.sources.helpers.rest_client.paginators import JSONResponseCursorPaginator
 from dlt.sources.sql_database import sql_table
+from sqlalchemy import create_engine
 
 TYPES = {"isbn": pa.string(), "unit_price": pa.decimal128(10, 2), "updated_at": pa.timestamp("us", "UTC")}
 HINTS = {"order_date": {"data_type": "date"}, "unit_price": {"data_type": "decimal", "precision": 10, "scale": 2}}
@@ -46,8 +48,8 @@ def api(endpoint, table, nesting=0):
 
 def database(source, table, backend):
     url = os.environ["SOURCE_URL"]
-    settings = {"conn": url.replace("+pymysql", ""), "return_type": "arrow_stream"} if backend == "connectorx" else {}
-    rows = sql_table(url, source, backend=backend, backend_kwargs=settings, chunk_size=100_000)
+    settings = {"conn": re.sub(r"\+\w+", "", url), "return_type": "arrow_stream"} if backend == "connectorx" else {}
+    rows = sql_table(create_engine(url), source, backend=backend, backend_kwargs=settings, chunk_size=100_000)
     rows.apply_hints(columns={"updated_at": {"timezone": True}})
     merge(rows, table, "upsert", max_table_nesting=0)
 

@@ -6,6 +6,7 @@ import os
 import airflow.providers.amazon.aws.hooks.s3  # noqa: F401
 import timing
 from airflow.providers.amazon.aws.transfers.s3_to_sql import S3ToSqlOperator
+from airflow.providers.amazon.aws.transfers.sql_to_s3 import SqlToS3Operator
 from airflow.providers.http.operators.http import HttpOperator
 from airflow.providers.postgres.hooks.postgres import PostgresHook
 
@@ -57,4 +58,17 @@ def api(endpoint, table):
     )
 
 
-timing.run(file, api)
+def export(table):
+    SqlToS3Operator(
+        task_id="export",
+        query=f"select * from {table}",
+        sql_conn_id="stock_postgres",
+        aws_conn_id=None,
+        s3_bucket=os.environ["BUCKET"],
+        s3_key="exports/stock.parquet",
+        file_format="parquet",
+        replace=True,
+    ).execute({})
+
+
+timing.run(file, api, export)

@@ -21,7 +21,7 @@ from bookshop_ingest.sources.databases.selection import Selection
 
 # How values are printed must not depend on the server's or the user's settings.
 _SETTINGS = """
-set transaction read only;
+set transaction isolation level repeatable read, read only;
 set local timezone = 'UTC';
 set local datestyle = 'ISO';
 set local intervalstyle = 'iso_8601';
@@ -48,6 +48,46 @@ class _Column:
         return quote(self.name) + (f"::{_CASTS[self.kind]}" if self.kind in _CASTS else "")
 
 
+class Snapshot:
+    """One state of a table or a query, in a transaction that is never committed."""
+
+    def __init__(self, connection: psycopg.Connection[Any], relation: str) -> None:
+        self._connection, self._relation = connection, relation
+        self.columns = _columns(connection, relation)
+
+    def read(self, bounds: Bounds) -> Iterator[Batch]:
+        literals = {each.name for each in self.columns if each.is_array or each.kind in NUMBER_TYPES}
+        rows = CsvRows([each.name for each in self.columns], literals)
+        # COPY takes no parameters, so the driver writes each bound as a literal.
+        conditions = [
+            f"{quote(each.name)} {operator} {sql.quote(value)}"
+            for each in self.columns
+            if bounds.is_version(each.name) and each.kind in _KINDS_OF_TIME
+            for operator, value in bounds.comparisons(_KINDS_OF_TIME[each.kind])
+        ]
+        values, condition = ", ".join(each.value for each in self.columns), " and ".join(conditions) or "true"
+        statement = f"copy (select {values} from {self._relation} where {condition}) to stdout csv"
+        return map(rows.batch, _copied(self._connection.pgconn, statement))
+
+    def declared_facts(self) -> Mapping[str, Sequence[bool]]:
+        """For each column of a table, whether it is required, and whether it is in the key."""
+        query = """
+            select attname, attnotnull, coalesce(attnum = any(indkey), false)
+            from pg_attribute left join pg_index on indrelid = attrelid and indisprimary
+            where attrelid = to_regclass(%s)
+        """
+        return {name: facts for name, *facts in self._connection.execute(query, [self._relation])}
+
+    def most_digits(self, name: str) -> tuple[int, int]:
+        """Those before and after the point, in a column of numbers or of arrays of them."""
+        is_array = any(each.name == name and each.is_array for each in self.columns)
+        values = f"select {'unnest' * is_array}({quote(name)}) from {self._relation}"
+        [(whole, scale)] = self._connection.execute(
+            f"select length(trunc(max(abs(each)))::text), max(min_scale(each)) from ({values}) as t (each)".encode()
+        )
+        return whole or 0, scale or 0
+
+
 @dataclass(frozen=True)
 class PostgreSQL:
     """:param parameters: gives what libpq needs to connect"""
@@ -56,48 +96,21 @@ class PostgreSQL:
     parameters: Callable[[], Mapping[str, Any]]
 
     def read(self, selection: Selection, bounds: Bounds) -> Generator[Batch, None, None]:
-        with self._transaction(selection) as connection:
-            relation = _relation(connection, selection)
-            columns = _columns(connection, relation)
-            rows = CsvRows(
-                [each.name for each in columns],
-                {each.name for each in columns if each.is_array or each.kind in NUMBER_TYPES},
-            )
-            # COPY takes no parameters, so the driver writes each bound as a literal.
-            conditions = [
-                f"{quote(each.name)} {operator} {sql.quote(value)}"
-                for each in columns
-                if bounds.is_version(each.name) and each.kind in _KINDS_OF_TIME
-                for operator, value in bounds.comparisons(_KINDS_OF_TIME[each.kind])
-            ]
-            values = ", ".join(each.value for each in columns)
-            statement = (
-                f"copy (select {values} from {relation} where {' and '.join(conditions) or 'true'}) to stdout csv"
-            )
-            yield from map(rows.batch, _copied(connection.pgconn, statement))
+        with self.snapshot(selection) as snapshot:
+            yield from snapshot.read(bounds)
 
     def catalogue(self, selection: Selection) -> Sequence[SourceColumn]:
-        with self._transaction(selection) as connection:
-            relation = _relation(connection, selection)
-            declared = """
-                select attname, attnotnull, coalesce(attnum = any(indkey), false)
-                from pg_attribute left join pg_index on indrelid = attrelid and indisprimary
-                where attrelid = to_regclass(%s)
-            """
-            found = connection.execute(declared, [relation]).fetchall() if selection.source else []
-            facts = {name: rest for name, *rest in found}
-            return [
-                SourceColumn(each.name, each.sql, *facts.get(each.name, ())) for each in _columns(connection, relation)
-            ]
+        with self.snapshot(selection) as snapshot:
+            facts = snapshot.declared_facts() if selection.source else {}
+            return [SourceColumn(each.name, each.sql, *facts.get(each.name, ())) for each in snapshot.columns]
 
     @contextmanager
-    def _transaction(self, selection: Selection) -> Iterator[psycopg.Connection[Any]]:
-        """It is never committed."""
+    def snapshot(self, selection: Selection) -> Iterator[Snapshot]:
         where, connection = f"{selection.name} at {self.address}", None
         try:
             connection = psycopg.connect(**self.parameters(), prepare_threshold=None, client_encoding="utf8")
             connection.execute(_SETTINGS)
-            yield connection
+            yield Snapshot(connection, _relation(connection, selection))
         except psycopg.Error as error:
             if connection is None and is_login_refused(error):
                 problem = f"{self.address} refused the login; check the connection's user, password and database"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import IO, Any
 
 from bookshop_ingest.common.errors import Outage, Refusal
 from bookshop_ingest.common.limits import MIB
@@ -44,6 +44,15 @@ class Bucket:
             entry = self.client.head_object(Bucket=self.name, Key=key)
         return self._file(key, entry, entry["ContentLength"])
 
+    def upload(self, key: str, file: IO[bytes]) -> None:
+        file.seek(0)
+        with _s3_errors(self.url(key), "written"):
+            self.client.put_object(Bucket=self.name, Key=key, Body=file)
+
+    def delete(self, key: str) -> None:
+        with _s3_errors(self.url(key), "deleted"):
+            self.client.delete_object(Bucket=self.name, Key=key)
+
     def _file(self, key: str, entry: dict[str, Any], size: int) -> StoredFile:
         etag = entry["ETag"]
         fetch = partial(self._download, key, etag)
@@ -56,7 +65,7 @@ class Bucket:
 
 
 @contextmanager
-def _s3_errors(url: str) -> Iterator[None]:
+def _s3_errors(url: str, done: str = "read") -> Iterator[None]:
     from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
     from urllib3.exceptions import HTTPError
 
@@ -66,7 +75,7 @@ def _s3_errors(url: str) -> Iterator[None]:
         code = error.response.get("Error", {}).get("Code", "")
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
         if code in _TRANSIENT_CODES or status >= 500 or status in (408, 412, 429):
-            problem = "was replaced while it was read" if status == 412 else f"could not be read ({code})"
+            problem = "was replaced while it was read" if status == 412 else f"could not be {done} ({code})"
             raise Outage(f"{url} {problem}; try again") from None
         if code == "InvalidObjectState":
             raise Refusal(f"{url} is archived, and cannot be read; restore it in S3, or list it in skip=") from None
@@ -75,4 +84,4 @@ def _s3_errors(url: str) -> Iterator[None]:
     except (NoCredentialsError, ParamValidationError) as error:
         raise Refusal(f"Cannot ask S3 for {url}; check the storage connection", str(error)) from None
     except (BotoCoreError, HTTPError) as error:
-        raise Outage(f"{url} could not be read ({type(error).__name__}); try again", str(error)) from None
+        raise Outage(f"{url} could not be {done} ({type(error).__name__}); try again", str(error)) from None

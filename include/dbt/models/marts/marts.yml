@@ -28,6 +28,9 @@ models:
       - name: isbn
         data_tests: [unique, not_null]
 
+  - name: stock_outs
+    description: One row for each book and region that has been out of stock, with for how long.
+
   - name: reorders
     description: One row for each book and region whose stock, with what is on order, will not cover its sales.
     data_tests:

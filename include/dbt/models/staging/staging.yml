@@ -6,6 +6,7 @@ sources:
       - name: returns
       - name: catalogue
       - name: stock
+      - name: stock_history
       - name: till_sales
 
 models:
@@ -24,5 +25,7 @@ models:
     description: One row for each book.
   - name: stg_stock
     description: One row for each book and region, as of the latest snapshot.
+  - name: stg_stock_history
+    description: One row for each period in which a book's stock in a region stayed the same.
   - name: stg_till_sales
     description: One row for each line rung up at a till.

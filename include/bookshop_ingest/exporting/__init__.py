@@ -1,0 +1,1 @@
+"""Sending a table on, as Parquet."""

@@ -1,0 +1,118 @@
+"""Writing one state of a table to a folder in S3: its Parquet files, and then their manifest."""
+
+from __future__ import annotations
+
+import json
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from itertools import chain, count
+
+import pyarrow as pa
+import pyarrow.parquet
+
+from bookshop_ingest.cells.contents import digest_of
+from bookshop_ingest.common.errors import LoadError, Refusal, room_on_disk
+from bookshop_ingest.common.limits import MIB
+from bookshop_ingest.common.pipeline import read_ahead
+from bookshop_ingest.exporting.arrow_types import MOST_DIGITS, USUAL_SCALE, arrow_type, typed
+from bookshop_ingest.ledger.entries import Task
+from bookshop_ingest.sources.databases.postgresql import PostgreSQL, Snapshot
+from bookshop_ingest.sources.databases.reading import Bounds
+from bookshop_ingest.sources.databases.selection import Selection
+from bookshop_ingest.sources.files.s3 import Bucket
+
+# Spark and Athena pass over a file whose name starts like this, so they can read the whole folder.
+MANIFEST = "_manifest.json"
+FILE_BYTES = 128 * MIB
+ROW_GROUP_BYTES = 32 * MIB
+
+
+@dataclass(frozen=True)
+class Export:
+    manifest_url: str
+    rows: int
+    files: int
+
+
+def folder_for(prefix: str, task: Task) -> str:
+    """It is the same for each try of a task, and differs from that of any other task or run."""
+    run = task.run_id or datetime.now(UTC).isoformat()
+    mark = digest_of(map(str, (task.dag_id, run, task.task_id, task.map_index)))[:8]
+    return f"{prefix.removesuffix('/')}/{re.sub(r'[^A-Za-z0-9_-]+', '-', run)}-{mark}/".lstrip("/")
+
+
+def export_table(database: PostgreSQL, table: str, bucket: Bucket, folder: str) -> Export:
+    """:param folder: is this export's own, so whatever an earlier try has left there goes"""
+    _clear(bucket, folder)
+    try:
+        with room_on_disk(table), closing(read_ahead([_row_groups(database, table)], wait=False)) as groups:
+            entries, rows = _write_files(groups, bucket, folder)
+        with tempfile.TemporaryFile() as manifest:
+            manifest.write(json.dumps({"entries": entries}, indent=2).encode())
+            bucket.upload(folder + MANIFEST, manifest)
+    except BaseException:
+        with suppress(LoadError):  # The next try clears the folder too.
+            _clear(bucket, folder)
+        raise
+    return Export(bucket.url(folder + MANIFEST), rows, len(entries))
+
+
+def _clear(bucket: Bucket, folder: str) -> None:
+    """The manifest goes first, so that it never names a file that is gone."""
+    for key in sorted(bucket.files(folder), key=lambda key: not key.endswith(MANIFEST)):
+        bucket.delete(key)
+
+
+def _write_files(groups: Iterator[pa.Table], bucket: Bucket, folder: str) -> tuple[list[object], int]:
+    entries, rows = list[object](), 0
+    for number, first in zip(count(), groups):
+        with tempfile.TemporaryFile() as file:
+            # Every reader of Parquet knows Snappy.
+            with pyarrow.parquet.ParquetWriter(file, first.schema, compression="snappy") as writer:
+                for group in chain([first], groups):
+                    writer.write_table(group)
+                    rows += group.num_rows
+                    if file.tell() >= FILE_BYTES:
+                        break
+            key, size = f"{folder}part-{number:05}.parquet", file.tell()
+            bucket.upload(key, file)
+        entries.append({"url": bucket.url(key), "mandatory": True, "meta": {"content_length": size}})
+    return entries, rows
+
+
+def _row_groups(database: PostgreSQL, table: str) -> Iterator[pa.Table]:
+    """At least one, so that an empty table still has its columns."""
+    with database.snapshot(Selection(table)) as snapshot:
+        columns = [
+            (each.name, arrow_type(each.sql, partial(_measured, snapshot, each.name))) for each in snapshot.columns
+        ]
+        schema, held, has_yielded = pa.schema(columns), list[pa.RecordBatch](), False
+        for batch in snapshot.read(Bounds()):
+            held.append(
+                pa.record_batch([_typed(batch.columns[name].text, kind, table, name) for name, kind in columns], schema)
+            )
+            if sum(each.nbytes for each in held) >= ROW_GROUP_BYTES:
+                yield pa.Table.from_batches(held)
+                held, has_yielded = [], True
+        if sum(map(len, held)) or not has_yielded:
+            yield pa.Table.from_batches(held, schema)
+
+
+def _measured(snapshot: Snapshot, name: str) -> pa.DataType:
+    whole, scale = snapshot.most_digits(name)
+    if whole + scale > MOST_DIGITS:
+        raise Refusal(f"{name} has over {MOST_DIGITS} digits, which Parquet's readers lack; round it in a view")
+    return pa.decimal128(MOST_DIGITS, min(max(scale, USUAL_SCALE), MOST_DIGITS - whole))
+
+
+def _typed(text: pa.Array, kind: pa.DataType, table: str, name: str) -> pa.Array:
+    try:
+        return typed(text, kind)
+    except pa.ArrowInvalid as error:
+        problem = f"{table} has a value in {name} that Parquet cannot hold, such as infinity or NaN"
+        raise Refusal(f"{problem}; export a view that replaces it", str(error)) from None

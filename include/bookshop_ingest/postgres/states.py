@@ -1,0 +1,223 @@
+"""A table's history: each state that a row has had, from `_valid_from` until `_valid_to`.
+
+`t` is the table, `h` a state, and `c` a change to the history.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from psycopg import sql
+
+from bookshop_ingest.contract.table import DELETED_AT, LOAD_ID, Column, Table
+from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest.postgres.identifiers import quote
+from bookshop_ingest.postgres.stage import as_one_value, empty_table, equal_in, names_of
+
+VALID_FROM, VALID_TO = "_valid_from", "_valid_to"
+# In a query for changes, these say when each key's change counts from, and until when.
+SINCE, UNTIL = "_bookshop_since", "_bookshop_until"
+_END = f"coalesce(h.{VALID_TO}, 'infinity')"
+
+
+@dataclass(frozen=True)
+class States:
+    """:param name: that of the history's table, qualified and quoted"""
+
+    connection: Connection
+    table: Table
+    name: str
+
+    def create(self) -> None:
+        columns = ", ".join(map(definition_of, self.table.columns.values()))
+        self.connection.queue(
+            f"create table {self.name} ({columns}, {VALID_FROM} timestamptz not null, {VALID_TO} timestamptz)"
+        )
+
+    def is_empty(self) -> bool:
+        return not self.connection.queue(f"select from {self.name} limit 1").count
+
+    def start(self, since: str) -> None:
+        """Give an empty history the table's rows. Its index is quicker to build afterwards.
+
+        :param since: SQL for when the row `t` became valid
+        """
+        self.connection.queue(f"""
+            insert into {self.name} ({self._names()}, {VALID_FROM})
+            select {self._names("t")}, {since} from {self.table.name} t where {self.is_live("t")}
+        """)
+        if not self.connection.queue(f"select from pg_index where indrelid = {sql.quote(self.name)}::regclass").count:
+            self.connection.queue(
+                f"create index on {self.name} ({', '.join(map(quote, self.table.key))}, {VALID_FROM})"
+            )
+
+    def differing_keys(self, since: str) -> str:
+        """A query for all the keys whose row is not their open state, with `SINCE`.
+
+        :param since: SQL for when the row `t` became valid, which is all null if it is gone
+        """
+        keys = ", ".join(f"coalesce(t.{quote(name)}, h.{quote(name)}) as {quote(name)}" for name in self.table.key)
+        return f"""
+            select {keys}, {since} as {SINCE}
+            from (select * from {self.table.name} t where {self.is_live("t")}) t
+            full join (select * from {self.name} where {VALID_TO} is null) h on {self._same_key("t", "h")}
+            where {self._differs("t", "h")}
+        """
+
+    def deleted_keys(self, since: str) -> str:
+        """A query for the keys that have an open state and no row, with `SINCE`."""
+        return f"""
+            select {names_of(self.table.key, "h")}, {since} as {SINCE} from {self.name} h
+            where {VALID_TO} is null
+              and not exists (select from {self.table.name} t where {self._same_key("t", "h")} and {self.is_live("t")})
+        """
+
+    def follow_table(self, keys: str) -> None:
+        """Make each of some keys' open state the table's row, or close it if that is gone.
+
+        No state starts before the one that it follows, and one that starts with it takes its place.
+
+        :param keys: a query for distinct keys, with `SINCE`
+        """
+        keys_of_c = names_of(self.table.key, "c")
+        changes = self._changes(f"""
+            select {keys_of_c}, greatest(c.{SINCE}, h._bookshop_boundary), 'infinity'::timestamptz,
+                   (c.{SINCE} <= h._bookshop_boundary) is true, t.ctid is not null {self._values("t")}
+            from ({keys}) c
+            left join {self.table.name} t on {self._same_key("t", "c")} and {self.is_live("t")}
+            left join lateral (
+                select *, coalesce({VALID_TO}, {VALID_FROM}) as _bookshop_boundary from {self.name} h
+                where {self._same_key("h", "c")} order by {VALID_FROM} desc limit 1
+            ) h on true
+            where case when h.{VALID_FROM} is null or h.{VALID_TO} is not null then t.ctid is not null
+                       else {self._differs("t", "h")} end
+        """)
+        self._splice(changes, has_later_states=False)
+
+    def put_back(self, periods: str, rows: str) -> str:
+        """Have some keys hold earlier rows, or none, for a period each. Returns a query for the keys, with `SINCE`.
+
+        :param periods: a query for distinct keys, with `SINCE` and `UNTIL`
+        :param rows: a query for the rows, in the table's own types
+        """
+        changes = self._changes(
+            f"""
+            select {names_of(self.table.key, "c")}, {SINCE}, {UNTIL}, true, b.{quote(self.table.key[0])} is not null
+                   {self._values("b")}
+            from ({periods}) c left join ({rows}) b on {self._same_key("b", "c")} and {self.is_live("b")}
+        """,
+            purpose="undone states",
+        )
+        self._splice(changes, has_later_states=True)
+        return f"select {names_of(self.table.key, 'c')}, {SINCE} from {changes} c"
+
+    def periods_written_by(self, load_id: int, kept: str, loaded_at: str) -> str:
+        """A query for each key that a load changed, with the period in which that held.
+
+        :param kept: a query for the rows that it updated or deleted, as they were
+        :param loaded_at: SQL for when a change counted from, if it has left no state
+        """
+        key, is_own, is_earlier = self.table.key, f"h.{LOAD_ID} = {load_id}", f"coalesce(h.{LOAD_ID}, 0) < {load_id}"
+        return f"""
+            select {names_of(key, "c")},
+                   coalesce(
+                       min({VALID_FROM}) filter (where {is_own}),
+                       greatest(
+                           max({VALID_FROM}) filter (where {is_earlier}),
+                           least({loaded_at}, max({_END}) filter (where {is_earlier}))
+                       )
+                   ) as {SINCE},
+                   coalesce(
+                       min({_END}) filter (where {is_own}),
+                       min({VALID_FROM}) filter (where h.{LOAD_ID} > {load_id}),
+                       'infinity'
+                   ) as {UNTIL}
+            from (
+                select {names_of(key, "h")} from {self.name} h where {is_own}
+                union select {names_of(key, "b")} from ({kept}) b
+            ) c
+            left join {self.name} h on {self._same_key("h", "c")}
+            group by {names_of(key, "c")}
+        """
+
+    def _changes(self, query: str, purpose: str = "states") -> str:
+        """A table of keys, each with a period, whether that may join its neighbours, and its row if it has one."""
+        columns = self.table.columns
+        own = f"{SINCE} timestamptz, {UNTIL} timestamptz, _bookshop_may_join boolean, _bookshop_has_row boolean"
+        values = (definition_of(column) for name, column in columns.items() if name not in self.table.key)
+        definition = ", ".join([*(definition_of(columns[name]) for name in self.table.key), own, *values])
+        name = empty_table(self.connection, purpose, definition)
+        self.connection.queue(f"insert into {name} {query}")
+        self.connection.queue(f"analyze {name} ({', '.join(map(quote, self.table.key))}, _bookshop_may_join)")
+        return name
+
+    def _splice(self, changes: str, *, has_later_states: bool) -> None:
+        """Cut each change's period out of its key's states, put its row there, and join what has become alike."""
+        run, names = self.connection.queue, self._names()
+        overlaps = f"{self._same_key('h', 'c')} and h.{VALID_FROM} < c.{UNTIL} and {_END} > c.{SINCE}"
+        if has_later_states:
+            run(f"""
+                insert into {self.name} ({names}, {VALID_FROM}, {VALID_TO})
+                select {self._names("h")}, c.{UNTIL}, h.{VALID_TO} from {self.name} h join {changes} c on {overlaps}
+                where {_END} > c.{UNTIL}
+            """)
+        run(f"""
+            delete from {self.name} h using {changes} c
+            where {overlaps} and _bookshop_may_join and h.{VALID_FROM} >= c.{SINCE}
+        """)
+        run(f"update {self.name} h set {VALID_TO} = c.{SINCE} from {changes} c where {overlaps}")
+        run(f"""
+            insert into {self.name} ({names}, {VALID_FROM}, {VALID_TO})
+            select {self._names("c")}, {SINCE}, nullif({UNTIL}, 'infinity') from {changes} c where _bookshop_has_row
+        """)
+        for boundary in [UNTIL] * has_later_states + [SINCE]:
+            run(f"""
+                with absorbed as (
+                    delete from {self.name} later using {changes} c, {self.name} h
+                    where _bookshop_may_join and {self._same_key("later", "c")} and {self._same_key("h", "c")}
+                      and later.{VALID_FROM} = c.{boundary} and h.{VALID_TO} = c.{boundary}
+                      and not ({self._differs("later", "h")})
+                    returning later.*
+                )
+                update {self.name} h set {VALID_TO} = absorbed.{VALID_TO} from absorbed
+                where {self._same_key("h", "absorbed")} and h.{VALID_TO} = absorbed.{VALID_FROM}
+            """)
+
+    def fill_open_states(self, columns: Sequence[Column]) -> None:
+        """A column that is new to the table may have brought values with it, which are no change of state."""
+        values = ", ".join(f"{quote(column.name)} = t.{quote(column.name)}" for column in columns)
+        has_values = " or ".join(f"t.{quote(column.name)} is not null" for column in columns)
+        self.connection.queue(f"""
+            update {self.name} h set {values} from {self.table.name} t
+            where {self._same_key("t", "h")} and h.{VALID_TO} is null and ({has_values})
+        """)
+
+    def is_live(self, alias: str) -> str:
+        return f"{alias}.{DELETED_AT} is null" if self.table.marks_deletions else "true"
+
+    def _same_key(self, one: str, other: str) -> str:
+        return equal_in(self.table.key, one, other)
+
+    def _differs(self, one: str, other: str) -> str:
+        compared = [column for name, column in self.table.columns.items() if name != LOAD_ID]
+        return f"{as_one_value(compared, one)} is distinct from {as_one_value(compared, other)}"
+
+    def _names(self, alias: str = "") -> str:
+        return names_of(self.table.columns, alias) if alias else ", ".join(map(quote, self.table.columns))
+
+    def _values(self, alias: str) -> str:
+        return "".join(f", {alias}.{quote(name)}" for name in self.table.columns if name not in self.table.key)
+
+
+def definition_of(column: Column) -> str:
+    """With no checks, as a state that was right once stays in the history."""
+    return f"{quote(column.name)} {column.type.sql}" + (
+        f" collate {column.loose_collation}" if column.loose_collation else ""
+    )
+
+
+def column_numbers(connection: Connection, table: Table) -> Mapping[str, int]:
+    """A column keeps its number when it is renamed."""
+    query = f"select attname, attnum from pg_attribute where attrelid = {table.oid} and attnum > 0 and not attisdropped"
+    return dict(connection.queue(query).rows)

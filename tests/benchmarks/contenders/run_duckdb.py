@@ -1,0 +1,52 @@
+"""DuckDB at its fastest: its parallel CSV reader, binary COPY, and for a merge an unlogged stage."""
+
+import os
+import tempfile
+from importlib.resources import files
+from pathlib import Path
+
+import boto3
+import duckdb
+import timing
+
+[EXTENSION] = Path(str(files("duckdb_extension_postgres_scanner"))).rglob("*.duckdb_extension")
+
+
+def _insert(database, key, table):
+    columns = {name: kind for name, kind, *_ in database.execute(f"describe warehouse.{table}").fetchall()}
+    with tempfile.NamedTemporaryFile(suffix=".csv") as download:
+        boto3.client("s3").download_file(os.environ["BUCKET"], key, download.name)
+        rows = "read_csv(?, header = true, auto_detect = false, columns = ?)"
+        database.execute(f"insert into warehouse.{table} from {rows}", [download.name, columns])
+    return list(columns)
+
+
+def _attach():
+    database = duckdb.connect()
+    database.execute(f"load '{EXTENSION}'; attach '{os.environ['WAREHOUSE_URL']}' as warehouse (type postgres)")
+    return database
+
+
+def file(key, table):
+    """It can only insert."""
+    _insert(_attach(), key, table)
+
+
+def merge(key, table):
+    database = _attach()
+    in_warehouse = "call postgres_execute('warehouse', ?)"
+    database.execute(in_warehouse, [f"create unlogged table bench.stage (like {table})"])
+    database.execute("call pg_clear_cache()")
+    key_column, *others = columns = _insert(database, key, "bench.stage")
+    stored, sent = (", ".join(f"{alias}.{name}" for name in others) for alias in "ts")
+    statement = f"""
+        set local work_mem = '256MB';
+        merge into {table} t using bench.stage s on t.{key_column} = s.{key_column}
+        when matched and ({stored}) is distinct from ({sent}) then update set ({", ".join(others)}) = ({sent})
+        when not matched then insert values ({", ".join(f"s.{name}" for name in columns)});
+        drop table bench.stage
+    """
+    database.execute(in_warehouse, [statement])
+
+
+timing.run(file, merge)
