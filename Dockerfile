@@ -1,5 +1,5 @@
-# Airflow 3.3.2. Python 3.12, because dbt 1.11 crashes on this Runtime's default, 3.14.
-FROM astrocrpublic.azurecr.io/runtime:3.3-12-python-3.12
+# Airflow 3.4.1. Python 3.12, because dbt 1.11 crashes on this Runtime's default, 3.14.
+FROM astrocrpublic.azurecr.io/runtime:3.4-1-python-3.12
 
 # .env does not apply on Astronomer.
 ENV DO_NOT_TRACK=1

@@ -16,7 +16,7 @@ from bookshop import EXPORT_STATE_KEY, WAREHOUSE_CONN_ID, BookshopApiHook
 from bookshop_ingest.common.errors import Outage, Refusal
 from bookshop_ingest.sources.api import exports
 from bookshop_ingest.sources.api.exports import Ticket
-from bookshop_plugins.airflow_internals import TaskInstance, TaskStateStore, create_session
+from bookshop_plugins.airflow_internals import TaskInstance, TaskStateStore, create_session, state_store_key
 from bookshop_plugins.error_text import error_line
 
 log = logging.getLogger(__name__)
@@ -28,10 +28,7 @@ class AbandonedExports:
         self._settled: set[str] = set()
 
     def cancel(self) -> None:
-        same_task = [
-            getattr(TaskInstance, name) == getattr(TaskStateStore, name)
-            for name in ("dag_id", "run_id", "task_id", "map_index")
-        ]
+        same_task = [getattr(TaskInstance, name) == getattr(TaskStateStore, name) for name in state_store_key()]
         query = (
             select(TaskStateStore.value)
             .join(TaskInstance, and_(*same_task))

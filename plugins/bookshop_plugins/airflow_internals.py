@@ -14,7 +14,6 @@ _NAMES = {
     "DagRun": "airflow.models.dagrun:DagRun",
     "Pool": "airflow.models.pool:Pool",
     "TaskInstance": "airflow.models.taskinstance:TaskInstance",
-    "TaskInstanceHistory": "airflow.models.taskinstancehistory:TaskInstanceHistory",
     "TaskStateStore": "airflow.models.task_state_store:TaskStateStoreModel",
     "Variable": "airflow.models.variable:Variable",
     "XCom": "airflow.models.xcom:XComModel",
@@ -30,3 +29,35 @@ def __getattr__(name: str) -> Any:
     if name not in _NAMES:
         raise AttributeError(name)
     return pkgutil.resolve_name(_NAMES[name])
+
+
+# Airflow 3.3 and 3.4 differ in what follows.
+
+
+def _keeps_each_try_as_a_row() -> bool:
+    return hasattr(__getattr__("TaskInstance"), "working_set")
+
+
+def past_tries() -> tuple[Any, Any]:
+    """The model that holds the tries which were retried or cleared, and a query for their ids, as `try_id`."""
+    from sqlalchemy import select
+
+    if _keeps_each_try_as_a_row():
+        task = __getattr__("TaskInstance")
+        query = select(task.id.label("try_id")).where(task.working_set.is_(None))
+        return task, query.execution_options(include_all_attempts=True)
+    history = pkgutil.resolve_name("airflow.models.taskinstancehistory:TaskInstanceHistory")
+    return history, select(history.task_instance_id.label("try_id"))
+
+
+def id_of_ended_try(row: Any) -> Any:
+    """For a retry, the scheduler of 3.3 has already given the row the next try's id."""
+    from sqlalchemy import inspect
+
+    return next(iter(inspect(row).attrs.id.history.deleted), row.id)
+
+
+def state_store_key() -> tuple[str, ...]:
+    """The columns that join a task to its stored state."""
+    place = ("region_id", "region_index") if _keeps_each_try_as_a_row() else ("map_index",)
+    return "dag_id", "run_id", "task_id", *place

@@ -17,7 +17,7 @@ def announced(dag_id: str, run_id: str, task_id: str, map_index: int) -> dict[st
     query = xcom.get_many(run_id=run_id, key=TARGET_XCOM, dag_ids=dag_id, task_ids=task_id, map_indexes=map_index)
     try:
         with internals.create_session(scoped=False) as session:
-            row = session.execute(query.with_only_columns(xcom.value)).first()
+            row = session.execute(query.with_only_columns(query.selected_columns.value)).first()
     except SQLAlchemyError:  # A unit test has no database.
         return {}
     value = xcom.deserialize_value(row) if row else None

@@ -22,7 +22,7 @@ PEER_PACKAGES = {
     "dlt": ["dlt[postgres]", "adbc-driver-postgresql", "boto3", "pyarrow", "connectorx", "sqlalchemy", "pymysql"],
     "duckdb": ["duckdb==1.5.5", "duckdb-extension-postgres-scanner==1.5.5", "boto3"],
     "stock": [
-        "apache-airflow==3.3.2",
+        "apache-airflow==3.4.1",
         *(f"apache-airflow-providers-{name}" for name in ("amazon", "http", "postgres")),
         "pandas",
         "pyarrow",

@@ -38,7 +38,7 @@ def test_airflows_private_names_are_all_in_one_module_and_all_there(project):
 
 
 @pytest.mark.parametrize(
-    ("installed", "is_built"), [("3.3.2+astro.1", True), ("3.4.1+astro.1", False), ("3.2.0", False)]
+    ("installed", "is_built"), [("3.3.2+astro.1", True), ("3.4.1+astro.1", True), ("3.5.0", False), ("3.2.0", False)]
 )
 def test_the_image_is_built_only_on_a_supported_airflow(project, monkeypatch, installed, is_built):
     assert "RUN python -m bookshop_image" in (project.root / "Dockerfile").read_text()

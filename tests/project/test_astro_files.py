@@ -40,7 +40,7 @@ def test_requirements_are_the_projects_own_and_resolve_beside_airflow(read):
     needed += [each for name, extra in declared["optional-dependencies"].items() if name != "local" for each in extra]
     lines = [line for line in read("requirements.txt").splitlines() if not line.startswith("#")]
     assert (Requirement(airflow).name, sorted(lines)) == ("apache-airflow", sorted([*needed, "pytest>=8"]))
-    assert version("apache-airflow") == "3.3.2"
+    assert f"# Airflow {version('apache-airflow')}." in read("Dockerfile")
     assert [line for line in lines if version(Requirement(line).name) not in Requirement(line).specifier] == []
     subprocess.run([sys.executable, "-m", "uv", "pip", "check", "--python", sys.executable], check=True)
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from airflow.listeners import hookimpl
 
+from bookshop_plugins.airflow_internals import id_of_ended_try
 from bookshop_plugins.audit import handoff
 from bookshop_plugins.audit.events import event, run_event, task_event
 from bookshop_plugins.error_text import error_line
@@ -113,11 +114,7 @@ def _task(state: str, instance: Any, error: Any = None) -> None:
     with _contained():
         try_id, will_retry = instance.id, instance.state == "up_for_retry"
         if hasattr(instance, "_sa_instance_state"):  # A row: this is the scheduler or the API server.
-            from sqlalchemy import inspect
-
-            operator = instance.operator
-            # For a retry, the scheduler has already given the row the next try's id.
-            try_id = next(iter(inspect(instance).attrs.id.history.deleted), try_id)
+            operator, try_id = instance.operator, id_of_ended_try(instance)
         else:
             operator = instance.task.task_type
         handoff.current().submit(

@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Select, func, or_, select, tuple_
 
-from bookshop_plugins.airflow_internals import DagRun, TaskInstance, TaskInstanceHistory, create_session
+from bookshop_plugins.airflow_internals import DagRun, TaskInstance, create_session, past_tries
 from bookshop_plugins.audit.events import Event, run_event, task_event
 
 # Shorter than delivered events are kept, so that a pruned event is not found again.
@@ -51,10 +51,10 @@ def find_outcomes(since: datetime | None, *, thorough: bool) -> Iterator[list[Ev
                 DagRun.end_date,
             ).where(or_(DagRun.state.in_(["queued", "running"]), DagRun.updated_at >= since))
         ).all()
-        tries = _tries(TaskInstance, TaskInstance.id).where(TaskInstance.updated_at >= since)
+        tries = _outcomes(TaskInstance, select(TaskInstance.id.label("try_id"))).where(TaskInstance.updated_at >= since)
         # History keeps the times that a row had before it was moved there, so `since` would lose rows.
-        past = TaskInstanceHistory
-        past_tries = _tries(past, past.task_instance_id).where(
+        past, past_ids = past_tries()
+        earlier = _outcomes(past, past_ids).where(
             or_(past.updated_at >= horizon, past.end_date >= horizon),
             # Clearing a try that never began records it as failed, with the times of the try before, if any.
             or_(past.state != "failed", past.start_date >= func.coalesce(past.scheduled_dttm, past.start_date)),
@@ -62,7 +62,7 @@ def find_outcomes(since: datetime | None, *, thorough: bool) -> Iterator[list[Ev
         queries = [(tries, False)] if thorough else []
         for start in range(0, len(runs), _RUNS_PER_QUERY):
             keys = [(run.dag_id, run.run_id) for run in runs[start : start + _RUNS_PER_QUERY]]
-            queries.append((past_tries.where(tuple_(past.dag_id, past.run_id).in_(keys)), True))
+            queries.append((earlier.where(tuple_(past.dag_id, past.run_id).in_(keys)), True))
             if not thorough:
                 queries.append((tries.where(tuple_(TaskInstance.dag_id, TaskInstance.run_id).in_(keys)), False))
         for query, is_past in queries:
@@ -71,10 +71,9 @@ def find_outcomes(since: datetime | None, *, thorough: bool) -> Iterator[list[Ev
         yield [run_event(str(run.state), run) for run in runs if run.state in _OUTCOMES]
 
 
-def _tries(table: Any, try_id: Any) -> Select[Any]:
-    return select(try_id.label("try_id"), *(getattr(table, name) for name in _TASK_COLUMNS)).where(
-        table.state.in_(_OUTCOMES)
-    )
+def _outcomes(table: Any, ids: Select[Any]) -> Select[Any]:
+    columns = (getattr(table, name).label(name) for name in _TASK_COLUMNS)
+    return ids.add_columns(*columns).where(table.state.in_(_OUTCOMES))
 
 
 def _task_event(row: Any, is_past: bool) -> Event:
