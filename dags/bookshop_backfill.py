@@ -13,8 +13,9 @@ from typing import Any
 
 from airflow.sdk import DAG, Asset, Param, task
 
-from bookshop import BookshopApiToWarehouseOperator, BookshopWarehouseHook
-from bookshop_feeds import NIGHTLY
+from bookshop import BookshopApiToWarehouseOperator
+from bookshop_feed_tasks import create_tables
+from bookshop_feeds import HOURLY, NIGHTLY
 from bookshop_marts import all_marts_task
 from bookshop_plugins.backfill import BACKFILL_DAG_ID, DEFAULT_DAYS, checked_days, month_slices
 from bookshop_plugins.notifiers import BookshopSlackNotifier
@@ -42,8 +43,8 @@ with DAG(
     @task
     def create_missing_tables() -> None:
         """The marts read all of these, and `bookshop_daily` may not have run yet."""
-        for feed in NIGHTLY.values():
-            BookshopWarehouseHook().create_table(feed["table"])
+        for feed in (*NIGHTLY.values(), *HOURLY.values()):
+            create_tables(feed)
 
     load_orders = BookshopApiToWarehouseOperator.partial(
         task_id="load_orders",

@@ -56,12 +56,15 @@ NIGHTLY: dict[str, dict[str, Any]] = {
     },
 }
 
+# Feeds that share settings take them from one place.
+SUPPLIERS = {"group": "Suppliers", "max_rejected": 0.01}
+
 # `bookshop_partner_files` loads these.
 HOURLY: dict[str, dict[str, Any]] = {
     "supplier_prices": {
+        **SUPPLIERS,
         "prefix": "partners/supplier_prices/",
         "table": "load_supplier_prices.sql",
-        "max_rejected": 0.01,
         "encoding": "cp1252",
         "expect_every": timedelta(days=8),
     },
@@ -72,6 +75,7 @@ HOURLY: dict[str, dict[str, Any]] = {
         "expect_every": timedelta(days=8),
     },
     "publisher_titles": {
+        **SUPPLIERS,
         "prefix": "partners/publisher_titles/",
         "table": "load_publisher_titles.sql",
         "expect_every": timedelta(days=35),

@@ -100,6 +100,13 @@ def sql_folders(dag: DAG | None = None) -> list[Path]:
     return list(dict.fromkeys([*own, *usual]))
 
 
+def written_tables(target: str | ddl.DdlFile, options: Options, folders: Sequence[Path]) -> list[str]:
+    """The names of a load's table, its child tables and its history, as far as they are known before it runs."""
+    children = (ddl.resolve_table(each, folders) for each in (options.children or {}).values())
+    names = list(map(ddl.table_name, [target, *children]))
+    return [name for name in [*names, *map(history_name, names[: options.history])] if "{" not in name]
+
+
 def _is_on(extra: object, *, default: bool) -> bool:
     """A connection that is given as a URI has its extras as text."""
     return default if extra in (None, "") else str(extra).lower() not in ("false", "0")
@@ -441,6 +448,13 @@ class BookshopWarehouseHook(PostgresHook):
             self.log.info("%s", note)
 
     @_task_errors()
+    def create_missing_tables(self, table: str, options: Options) -> None:
+        """Make what a load with these options would write to, and change nothing that is there."""
+        from bookshop_ingest.load.creating import create_missing_tables
+
+        create_missing_tables(self.destination(ddl.resolve_table(table, sql_folders()), options))
+
+    @_task_errors()
     def undo(self, load_id: int, *, dry_run: bool = False) -> str:
         """Take back one load, and return what was done."""
         from bookshop_ingest.load.undo import undo
@@ -648,6 +662,7 @@ class BookshopLoadOperator(BookshopTableOperator):
         self.expect_every = expect_every
         self.min_rows = min_rows
         self._run: FeedRun | None = None
+        self._is_dry_run = False
 
     def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
         """The source, and each table with its columns and the rows written."""
@@ -672,10 +687,28 @@ class BookshopLoadOperator(BookshopTableOperator):
 
     def written_tables(self) -> list[str]:
         """The names of its table, its child tables and its history, as far as they are known before the task runs."""
-        children = (ddl.resolve_table(each, sql_folders(self.get_dag())) for each in (self.children or {}).values())
         self.resolve_template_files()
-        names = list(map(ddl.table_name, [self._target, *children]))
-        return [name for name in [*names, *map(history_name, names[: bool(self.history)])] if "{" not in name]
+        return written_tables(self._target, Options.of(self), sql_folders(self.get_dag()))
+
+    def check(self, warehouse: Warehouse) -> None:
+        """Refuse options that do not fit each other or the table, on an empty warehouse and with no connection."""
+        from bookshop_ingest.feeds.checking import check_feed
+        from bookshop_ingest.load.run import Destination
+
+        folders = sql_folders(self.get_dag())
+        destination = Destination(warehouse, self._target, Options.of(self), is_dry_run=True, folders=folders)
+        check_feed(destination, needs_key=isinstance(self, BookshopIncrementalOperator))
+
+    def load_now(self, *, dry_run: bool = False) -> Receipt:
+        """Run outside Airflow, once the templates have been rendered."""
+        self._is_dry_run = dry_run
+        self.execute({})
+        assert self._run
+        return self._run.receipt
+
+    def _destination(self, options: Options, context: Context) -> Destination:
+        hook = BookshopWarehouseHook(self.warehouse_conn_id)
+        return replace(hook.destination(self._target, options, context, self.get_dag()), is_dry_run=self._is_dry_run)
 
     def _options(self) -> Options:
         return Options.of(self)
@@ -692,9 +725,7 @@ class BookshopLoadOperator(BookshopTableOperator):
         with _task_errors():
             self._announce_target(context)
             options = self._options()
-            destination = BookshopWarehouseHook(self.warehouse_conn_id).destination(
-                self._target, options, context, self.get_dag()
-            )
+            destination = self._destination(options, context)
             run = self._run = FeedRun(destination, *self._feed(options), is_whole=self._is_routine)
             try:
                 with run.recorded():
@@ -828,6 +859,17 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
             load_prefix(run, store, prefix, pattern=self.pattern, skip=self.skip)
         return run.receipt.accepted
 
+    def load_now(self, *, dry_run: bool = False, file: Path | None = None) -> Receipt:
+        """:param file: a local file to load, in place of those under the prefix"""
+        from bookshop_ingest.feeds.files import load_file
+        from bookshop_ingest.sources.files.stores import LocalFiles
+
+        if file is None:
+            return super().load_now(dry_run=dry_run)
+        self._is_dry_run = dry_run
+        with _task_errors():
+            return load_file(self._destination(self._options(), {}), "", LocalFiles(), str(file), pattern=self.pattern)
+
     def _feed(self, options: Options) -> tuple[Feed, str]:
         return Feed(self.conn_id, *self._written, options.selector), self.prefix
 
@@ -928,6 +970,10 @@ class BookshopIncrementalOperator(BookshopLoadOperator):
         self.until = until
         self.lookback = lookback
         self.full_read_every = full_read_every
+
+    def check(self, warehouse: Warehouse) -> None:
+        _ = self._range
+        super().check(warehouse)
 
     @property
     def _range(self) -> Range:
@@ -1035,6 +1081,17 @@ class BookshopApiToWarehouseOperator(BookshopIncrementalOperator):
         with self._running(context) as run:
             self._api_feed(run).load()
         return run.receipt.accepted
+
+    def check(self, warehouse: Warehouse) -> None:
+        check_endpoint(self.endpoint)
+        ApiSettings().overridden(self.api or {})
+        super().check(warehouse)
+
+    def load_now(self, *, dry_run: bool = False) -> Receipt:
+        with _task_errors():
+            # A dry run's transaction may hold the ledger's lock, which keeping the first token would wait for.
+            self.hook.client.auth.headers()
+        return super().load_now(dry_run=dry_run)
 
     def _feed(self, options: Options) -> tuple[Feed, str]:
         check_endpoint(self.endpoint)

@@ -48,6 +48,14 @@ def pytest_pycollect_makemodule(module_path, parent):
     return None
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The tests that share an Airflow run on one worker, in their order."""
+    for item in items:
+        if "airflow" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+
+
 def pytest_configure():
     # So that a terminated run still stops its PostgreSQL and its Airflow.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -152,7 +152,12 @@ class AirflowCluster:
         return f"dags/{dag_id}/dagRuns/{quote(run['dag_run_id'], safe='')}"
 
     def tasks(self, run: str) -> list[dict[str, Any]]:
-        return list(self.call("GET", f"{run}/taskInstances?limit=100")["task_instances"])
+        tasks: list[dict[str, Any]] = []
+        while True:
+            page = self.call("GET", f"{run}/taskInstances?limit=100&order_by=id&offset={len(tasks)}")
+            tasks += page["task_instances"]
+            if len(page["task_instances"]) < 100:
+                return tasks
 
     def outcome(self, run: str) -> str | None:
         state = self.call("GET", run)["state"]

@@ -19,11 +19,13 @@ from bookshop_local.errors import CommandError
 from bookshop_local.project import API_CONN_ID, ERP_CONN_ID, PROGRAM, WAREHOUSE_CONN_ID, Project
 from bookshop_marts import graph
 
+_ON_TWO_CORES = ("--numprocesses=2", "--dist=loadgroup")
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     arguments, rest = parser.parse_known_args(argv)
-    if rest and arguments.command not in ("test", "bench"):
+    if rest and arguments.command not in ("test", "bench", "dbt"):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal that lacks a character is no reason to fail.
@@ -57,12 +59,20 @@ def _run(arguments: argparse.Namespace, rest: list[str]) -> None:
             )
         packages.postgres_bin()
         os.chdir(project.root)
-        module = "pytest" if arguments.command == "test" else "tests.benchmarks"
-        os.execve(sys.executable, [sys.executable, "-m", module, *rest], project.environment(personal=False))
+        command = ["pytest", *(rest or _ON_TWO_CORES)] if arguments.command == "test" else ["tests.benchmarks", *rest]
+        os.execve(sys.executable, [sys.executable, "-m", *command], project.environment(personal=False))
     elif arguments.command in ("demo", "up"):
         from bookshop_local import demo
 
         {"demo": demo.demo, "up": demo.up}[arguments.command](project)
+    elif arguments.command == "check":
+        from bookshop_local.feed_commands import check
+
+        check(project, arguments)
+    elif arguments.command == "dbt":
+        from bookshop_local.dbt_command import dbt
+
+        dbt(project, arguments.conn, rest)
     elif arguments.command in ("status", "undo", "accept", "erase"):
         from bookshop_local import repair_commands
 
@@ -80,7 +90,13 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     commands.add_parser("demo", help="run bookshop_daily once against the stand-ins, and show the result")
     commands.add_parser("up", help="run the stack with Airflow's UI, until Ctrl-C")
-    load = commands.add_parser("load", help="load one local file, or an endpoint, into a table")
+    load = commands.add_parser("load", help="run a feed, or load one local file or an endpoint into a table")
+    load.add_argument("--feed", metavar="NAME", help="take a declared feed's options and, with no FILE, its source")
+    check = commands.add_parser("check", help="test feeds against their table files; exits 1 if one is not right")
+    check.add_argument("feeds", nargs="*", metavar="FEED", help="the feeds to check (default: all)")
+    dbt = commands.add_parser(
+        "dbt", help="run dbt, in schemas of your own; other arguments go to it", add_help=False, allow_abbrev=False
+    )
     describe = commands.add_parser(
         "describe", help="print a first CREATE TABLE for a file, an endpoint or a database's table"
     )
@@ -98,7 +114,7 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("setup", help="install what is missing, and update include/dbt/graph.json")
 
     for command in (load, describe):
-        source = command.add_mutually_exclusive_group(required=True)
+        source = command.add_mutually_exclusive_group(required=command is describe)
         source.add_argument("file", type=Path, nargs="?", metavar="FILE")
         source.add_argument("--endpoint", help="an API's endpoint, such as orders, in place of a file")
         if command is describe:
@@ -115,7 +131,6 @@ def _parser() -> argparse.ArgumentParser:
         )
         command.add_argument(
             "--table",
-            required=command is load,
             help="a name such as raw.orders" + ", or a .sql file" * (command is load),
         )
         command.add_argument("--encoding", help="the code page, such as cp1252, of a file that is not Unicode")
@@ -224,7 +239,7 @@ def _parser() -> argparse.ArgumentParser:
     answer.add_argument("--skip", action="store_true", help="set the file aside, or give up the load's rejects")
     answer.add_argument("--restored", action="store_true", help="the table was restored: load again what is missing")
     rejects.add_argument("--output", "-o", type=Path, help="the file to write, or - (default: rejects-LOAD_ID.csv)")
-    for command in (load, describe, rejects, status, undo, accept, erase):
+    for command in (load, describe, rejects, status, undo, accept, erase, dbt):
         command.add_argument(
             "--conn", default=WAREHOUSE_CONN_ID, help="a warehouse connection in .env.local (default: %(default)s)"
         )

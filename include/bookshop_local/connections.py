@@ -112,6 +112,13 @@ def _warehouse_by_airflow(conn_id: str) -> Warehouse:
         return BookshopWarehouseHook(conn_id).warehouse
 
 
+def refuse_stand_in_source(project: Project, source_id: str, warehouse_id: str) -> None:
+    """The stand-ins' made-up rows must never reach a warehouse of the user's own."""
+    personal, name = project.personal_settings(), f"AIRFLOW_CONN_{source_id.upper()}"
+    if f"AIRFLOW_CONN_{warehouse_id.upper()}" in personal and name not in personal:
+        raise CommandError(f"{warehouse_id} is your own, but {source_id} is not. Add {name} to .env.local.")
+
+
 def is_personal(project: Project, conn_id: str, local_conn_id: str | None) -> bool:
     personal, name = project.personal_settings(), f"AIRFLOW_CONN_{conn_id.upper()}"
     if name in personal:

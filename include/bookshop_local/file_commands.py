@@ -25,27 +25,40 @@ from bookshop_ingest.postgres.database import translated_errors
 from bookshop_ingest.sources.api.settings import parse_moment, source_name
 from bookshop_ingest.sources.databases.selection import Selection
 from bookshop_ingest.sources.files.stores import LocalFiles
-from bookshop_local.connections import open_client, open_database, open_warehouse, read_pgp_keys
+from bookshop_local.connections import open_client, open_database, open_warehouse, read_pgp_keys, refuse_stand_in_source
 from bookshop_local.errors import CommandError
+from bookshop_local.feed_commands import load_feed
 from bookshop_local.project import PROGRAM, WAREHOUSE_CONN_ID, Project
 
 
 def load(project: Project, arguments: Namespace) -> None:
+    if arguments.feed and arguments.endpoint:
+        raise CommandError("A feed has its own source; leave out --feed or --endpoint")
+    if not (arguments.feed or (arguments.table and (arguments.file or arguments.endpoint))):
+        raise CommandError("Say what to load: --feed NAME, or --table with a FILE or an --endpoint")
+    _show(load_feed(project, arguments) if arguments.feed else _load_by_flags(project, arguments), arguments)
+
+
+def _load_by_flags(project: Project, arguments: Namespace) -> Receipt:
+    if arguments.endpoint:
+        refuse_stand_in_source(project, arguments.api_conn, arguments.conn)
     folders = [Path.cwd(), project.root / "dags/sql"]
     options, target = _options(project, arguments), ddl.resolve_table(arguments.table, folders)
     with open_warehouse(project, arguments.conn) as warehouse:
         try:
             destination = Destination(warehouse, target, options, is_dry_run=arguments.dry_run, folders=folders)
             if arguments.endpoint:
-                receipt = _load_endpoint(project, arguments, destination)
-            else:
-                receipt = load_file(destination, "", LocalFiles(), str(arguments.file), pattern=arguments.pattern)
+                return _load_endpoint(project, arguments, destination)
+            return load_file(destination, "", LocalFiles(), str(arguments.file), pattern=arguments.pattern)
         except LoadError as error:
             hint = f"\nFor all the rejects seen, run: {_rejects_command(arguments, error.load_id)}"
             has_rejects = "max_rejected" in error.headline and error.load_id and not arguments.dry_run
             raise CommandError(
                 f"{'Would be refused: ' * arguments.dry_run}{as_flags(error)}{hint if has_rejects else ''}"
             ) from None
+
+
+def _show(receipt: Receipt, arguments: Namespace) -> None:
     if arguments.json:
         print(
             json.dumps(receipt.as_dict() | ({"load_ids": [], "dry_run": True} if arguments.dry_run else {}), indent=2)

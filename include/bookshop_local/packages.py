@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import shutil
 import subprocess
@@ -49,8 +50,11 @@ def _require(package: str, find: Callable[[], Path | None]) -> Path:
     else:
         raise CommandError(f"{package} is missing. Install it, put it on your PATH, and try again.")
     print(f"Installing {package} …", file=sys.stderr, flush=True)
-    # sudo -n: never ask for a password from inside another command.
-    subprocess.run(command.replace("sudo ", "sudo -n "), shell=True, capture_output=True, check=False)
+    with open(__file__) as lock:
+        # The package manager refuses a second user, such as another worker of the tests.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        # With -n, sudo never asks for a password from inside another command.
+        subprocess.run(command.replace("sudo ", "sudo -n "), shell=True, capture_output=True, check=False)
     if found := find():
         return found
     raise CommandError(f"{package} is missing, and could not be installed. Type this, and try again:\n\n    {command}")

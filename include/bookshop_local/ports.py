@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import fcntl
+import os
 import socket
+import tempfile
 from dataclasses import dataclass
+from functools import cache
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,7 @@ class Ports:
 
 
 def free_port(preferred: int = 0) -> int:
+    preferred = preferred if preferred and _claim(preferred) else 0
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
@@ -23,3 +28,14 @@ def free_port(preferred: int = 0) -> int:
         except OSError:
             probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
+
+
+@cache
+def _claim(port: int) -> bool:
+    """A server binds its port a while after that is chosen, so a lock keeps other checkouts off it until we exit."""
+    try:
+        lock = os.open(os.path.join(tempfile.gettempdir(), f"bookshop-port-{port}"), os.O_CREAT | os.O_NOFOLLOW, 0o644)
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True

@@ -90,11 +90,13 @@ class Postgres:
             stop([self._process], signal.SIGQUIT if crash else signal.SIGINT, patience=60)
             self._process = None
 
-    def as_superuser(self, database: str = "postgres") -> psycopg.Connection[Any]:
+    @property
+    def superuser(self) -> dict[str, Any]:
         password = (self.folder / "password").read_text()
-        return psycopg.connect(
-            host="127.0.0.1", port=self.port, user="postgres", password=password, dbname=database, autocommit=True
-        )
+        return {"host": "127.0.0.1", "port": self.port, "user": "postgres", "password": password, "dbname": "postgres"}
+
+    def as_superuser(self, database: str = "postgres") -> psycopg.Connection[Any]:
+        return psycopg.connect(**self.superuser | {"dbname": database}, autocommit=True)
 
     def ensure_database(self, name: str, user: str, password: str) -> bool:
         """A database, owned by a user who is no superuser. Returns whether it is new."""

@@ -18,6 +18,7 @@ from typing import Any
 _INCLUDE = Path(__file__).parents[1]
 # In site-packages the name `dbt` is taken, so the wheel has the project under another.
 PROJECT = _INCLUDE / "bookshop_dbt" if (_INCLUDE / "bookshop_dbt").is_dir() else _INCLUDE / "dbt"
+DBT = [sys.executable, "-c", "from dbt.cli.main import cli; cli(prog_name='dbt')"]
 _FILE_NAME = "graph.json"
 _GENERATED = {_FILE_NAME, "target", "logs", "dbt_packages"}
 # These are what Cosmos reads of a manifest's node, and the names of its table.
@@ -83,8 +84,7 @@ def _parse(project: Path) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "profiles.yml").write_text(_PROFILE)
         folders = [f"--{name}={scratch}" for name in ("profiles-dir", "target-path", "log-path")]
-        dbt = [sys.executable, "-c", "from dbt.cli.main import cli; cli()"]
-        command = [*dbt, "parse", "--quiet", "--no-use-colors", f"--project-dir={project}", *folders]
+        command = [*DBT, "parse", "--quiet", "--no-use-colors", f"--project-dir={project}", *folders]
         finished = subprocess.run(command, capture_output=True, text=True, check=False, cwd=scratch)
         if finished.returncode:
             raise BrokenProject(f"dbt cannot parse {project}:\n{finished.stdout}{finished.stderr}")

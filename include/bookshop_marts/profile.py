@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from cosmos.profiles import PostgresUserPasswordProfileMapping
 
 from bookshop import WAREHOUSE_CONN_ID, BookshopWarehouseHook
 from bookshop_ingest.postgres.database import libpq_environment, locked_transaction
+from bookshop_marts.target import DEVELOPER_SETTING, target_for
 
 _IN_PROFILE = ("host", "port", "user", "password", "dbname")
 
@@ -59,9 +61,10 @@ class WarehouseProfile(ProfileConfig):  # type: ignore[misc]
 
 
 def warehouse_profile(*, builds_everything: bool = False) -> WarehouseProfile:
+    target, schema = target_for(os.environ.get(DEVELOPER_SETTING))
     return WarehouseProfile(
         profile_name="bookshop",
-        target_name="warehouse",
-        profile_mapping=WarehouseMapping(conn_id=WAREHOUSE_CONN_ID, profile_args={"schema": "marts"}),
+        target_name=target,
+        profile_mapping=WarehouseMapping(conn_id=WAREHOUSE_CONN_ID, profile_args={"schema": schema}),
         builds_everything=builds_everything,
     )

@@ -6,28 +6,36 @@ import json
 import shutil
 import sysconfig
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from airflow.providers.standard.operators.python import PythonOperator
 from airflow.sdk import Asset
 from cosmos import DbtTaskGroup, ExecutionConfig, ProjectConfig, RenderConfig, settings
 from cosmos.constants import ExecutionMode, InvocationMode, LoadMode, TestBehavior
 from cosmos.operators.local import DbtBuildLocalOperator
 
 from bookshop import BookshopLoadOperator, HasRowsOperator
+from bookshop_feed_tasks import Entry, create_tables, tables_of
 from bookshop_ingest.postgres.identifiers import spellings
 from bookshop_marts import graph
 from bookshop_marts.profile import warehouse_profile
+from bookshop_plugins.notifiers.routes import route_of, set_route
 
 # Cosmos looks on the PATH, which lacks a virtual environment that is not activated.
 _DBT = shutil.which("dbt", path=sysconfig.get_path("scripts")) or "dbt"
 
 
-def marts_group(group_id: str, *, after: Mapping[str, BookshopLoadOperator] | None = None) -> DbtTaskGroup:
+def marts_group(
+    group_id: str, *, after: Mapping[str, BookshopLoadOperator] | None = None, feeds: Mapping[str, Entry] | None = None
+) -> DbtTaskGroup:
     """A task for each model, which builds it, runs its tests and emits its asset.
 
     :param after: loads, by their feeds' names. A model waits for those whose tables it reads as dbt sources, and for
         a task `check_<name>` that fails if such a load's table is empty.
+    :param feeds: all the project's feeds. For one that loads in another DAG, a task `create_<name>` makes its tables
+        if they are missing, before a model reads them.
     """
     file = _graph_file()
     group = DbtTaskGroup(
@@ -47,12 +55,21 @@ def marts_group(group_id: str, *, after: Mapping[str, BookshopLoadOperator] | No
         ),
     )
     project = json.loads(file.read_bytes())
-    for node_id, asset in _assets(project).items():
+    loads, assets = after or {}, _assets(project)
+    tables = {name: load.written_tables() for name, load in loads.items()}
+    tables |= {name: tables_of(name, entry, group.dag) for name, entry in (feeds or {}).items() if name not in loads}
+    sources = _source_assets(project, [table for own in tables.values() for table in own])
+    for node_id, asset in assets.items():
         group.tasks_map[node_id].add_outlets([asset])
-    for name, load in (after or {}).items():
-        tables = load.written_tables()
-        if readers := [group.tasks_map[node] for node in _readers(project, tables) if node in group.tasks_map]:
-            load >> HasRowsOperator(task_id=f"check_{name}", table=tables[0], conn_id=load.warehouse_conn_id) >> readers
+        group.tasks_map[node_id].add_inlets(_inputs(project, node_id, assets | sources))
+    for name, own in tables.items():
+        own_sources = {key for key, asset in sources.items() if asset.name in own}
+        readers = [task for node, task in group.tasks_map.items() if own_sources & _direct_inputs(project, node)]
+        if readers and name in loads:
+            _check_after(loads[name], name, own[0]) >> readers
+        elif readers and feeds:
+            create = partial(create_tables, feeds[name])
+            PythonOperator(task_id=f"create_{name}", python_callable=create) >> readers
     return group
 
 
@@ -85,8 +102,30 @@ def _assets(project: Mapping[str, Any]) -> dict[str, Asset]:
     }
 
 
-def _readers(project: Mapping[str, Any], tables: list[str]) -> list[str]:
-    """The ids of the nodes that read any of these tables as a source."""
-    names = {("public", *parts)[-2:] for table in tables for parts in spellings(table)}
-    sources = {key for key, source in project["sources"].items() if (source["schema"], source["identifier"]) in names}
-    return [node_id for node_id, node in project["nodes"].items() if sources.intersection(node["depends_on"]["nodes"])]
+def _source_assets(project: Mapping[str, Any], tables: list[str]) -> dict[str, Asset]:
+    """One for each dbt source, by its id. It has the name under which a feed writes the table, if one does."""
+    written = {("public", *parts)[-2:]: table for table in tables for parts in spellings(table)}
+    places = {key: (source["schema"], source["identifier"]) for key, source in project["sources"].items()}
+    return {key: Asset(written.get(place, ".".join(place))) for key, place in places.items()}
+
+
+def _direct_inputs(project: Mapping[str, Any], node_id: str) -> set[str]:
+    """The ids of what a node reads. An ephemeral model has no table, so what that reads counts as well."""
+    inputs = set(project["nodes"].get(node_id, {}).get("depends_on", {}).get("nodes", ()))
+    for each in list(inputs):
+        if project["nodes"].get(each, {}).get("config", {}).get("materialized") == "ephemeral":
+            inputs |= _direct_inputs(project, each)
+    return inputs
+
+
+def _inputs(project: Mapping[str, Any], node_id: str, assets: Mapping[str, Asset]) -> list[Asset]:
+    return [assets[each] for each in sorted(_direct_inputs(project, node_id)) if each in assets]
+
+
+def _check_after(load: BookshopLoadOperator, name: str, table: str) -> HasRowsOperator:
+    check = HasRowsOperator(
+        task_id=f"check_{name}", table=table, conn_id=load.warehouse_conn_id, task_group=load.task_group
+    )
+    set_route(check, route_of(load))
+    load >> check
+    return check

@@ -13,6 +13,8 @@ from airflow.exceptions import AirflowTimetableInvalid
 from airflow.timetables.base import DagRunInfo, DataInterval, TimeRestriction, Timetable
 
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+# This leaves the scheduler time to start a first run that has just become due.
+_GRACE = timedelta(hours=1)
 
 
 class BookshopTradingCalendar(Timetable):
@@ -80,7 +82,10 @@ class BookshopTradingCalendar(Timetable):
             last_end = pendulum.instance(last_automated_data_interval.end)
             starts = [last_end] if not restriction.earliest or restriction.earliest <= last_end else starts
         if not restriction.catchup:
-            starts.append(self.infer_manual_data_interval(run_after=pendulum.now("UTC")).start)
+            now = pendulum.now("UTC")
+            last = self.infer_manual_data_interval(run_after=now)
+            # As with Airflow's cron schedules, a new DAG with no start date waits for its next run time.
+            starts.append(last.end if not starts and now - last.end > _GRACE else last.start)
         if not starts or (restriction.latest and max(starts) > restriction.latest):
             return None
         return DagRunInfo.interval(start=max(starts), end=self._tick(max(starts), +1))

@@ -74,3 +74,12 @@ def test_intervals_leave_no_gap_or_overlap_and_a_manual_run_gets_the_last_one(at
 def test_a_wrong_argument_is_named(wrong):
     with pytest.raises(AirflowTimetableInvalid, match=f"{next(iter(wrong))}="):
         BookshopTradingCalendar(**wrong).validate()
+
+
+@pytest.mark.parametrize(
+    ("now", "first"), [("2027-01-05T12:00:00", "01-06 01:30"), ("2027-01-05T01:31", "01-05 01:30")]
+)
+def test_a_new_dag_with_no_start_date_waits_for_its_next_run_time(monkeypatch, now, first):
+    monkeypatch.setattr(pendulum, "now", lambda zone: pendulum.parse(now))
+    info = LONDON.next_dagrun_info(last_automated_data_interval=None, restriction=TimeRestriction(None, None, False))
+    assert f"{info.run_after:%m-%d %H:%M}" == first

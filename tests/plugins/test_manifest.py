@@ -15,7 +15,7 @@ PUBLIC = re.compile(
 WITH_NAMES_GONE = """
 import sys
 from bookshop_plugins import airflow_internals
-airflow_internals._NAMES.update(TaskInstanceHistory="airflow.gone:Name", TaskStateStore="airflow.gone:Name")
+airflow_internals._NAMES.update(DagRun="airflow.gone:Name", TaskStateStore="airflow.gone:Name")
 sys.modules["bookshop_plugins.links"] = None
 from airflow import plugins_manager
 apps, middlewares = plugins_manager.get_fastapi_plugins()

@@ -8,6 +8,7 @@ import pytest
 from airflow.sdk import DAG, BaseOperator
 
 from bookshop import BookshopApiToWarehouseOperator
+from bookshop_feed_tasks import load_tasks
 from bookshop_ingest.common.receipt import Receipt
 from bookshop_local.standin.slack_markup import as_html
 from bookshop_local.standin.web import Response
@@ -229,6 +230,41 @@ def test_a_failure_that_was_remembered_without_its_runs_end_recovers(hourly, var
 
 def test_a_dag_that_reports_no_success_has_each_failure_said(hourly):
     assert [len(hourly(hour, None, a="x")) for hour in (0, 1)] == [1, 1]
+
+
+def test_another_notifier_keeps_step_with_slack(slack, variables):
+    mails = []
+    on_success = BookshopSlackNotifier(only_with_rejects=True)
+    for _ in range(3):
+        context = run_context("task_failure", {"a": "failed"}, {}, on_success_callback=on_success)
+        BookshopSlackNotifier(also=mails.append)(context)
+    assert (len(slack), len(mails)) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("failed", "told"),
+    [
+        (["load_acme"], {"#acme": ["load_acme"]}),
+        (["load_other", "load_acme"], {"#data-alerts": ["load_other"], "#acme": ["load_acme"]}),
+        (["load_needed"], {"#data-alerts": ["load_needed"], "#acme": ["load_needed"]}),
+    ],
+)
+def test_a_feeds_own_channel_hears_of_it_and_so_does_whoever_it_holds_up(slack, variables, failed, told):
+    entry = {"prefix": "p/", "table": "t"}
+    on_success = BookshopSlackNotifier(only_with_rejects=True)
+    with DAG("shop", on_success_callback=on_success) as dag:
+        loads = load_tasks({"other": entry} | dict.fromkeys(["acme", "needed"], entry | {"channel": "#acme"}))
+        loads["needed"] >> BaseOperator(task_id="model")
+
+    def channels(reason, notifier, states):
+        slack.clear()
+        notifier(run_context(reason, dict.fromkeys(dag.task_ids, "success") | states, {}) | {"dag": dag})
+        return {each["channel"]: [task for task in dag.task_ids if f"`{task}`" in each["text"]] for each in slack}
+
+    assert channels("task_failure", BookshopSlackNotifier(), dict.fromkeys(failed, "failed")) == told
+    assert channels("task_failure", BookshopSlackNotifier(), dict.fromkeys(failed, "failed")) == {}
+    assert channels("success", on_success, {}) == told
+    assert all("recovered" in each["text"] for each in slack)
 
 
 @pytest.mark.parametrize("status", [429, 500, 502, 504])

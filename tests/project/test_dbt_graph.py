@@ -45,6 +45,25 @@ def test_a_model_waits_for_the_loads_of_its_sources_and_a_new_one_is_found_witho
         assert len(upstream_of_each_model()) == 2
 
 
+def test_a_model_declares_what_it_reads_and_another_dags_table_is_made_for_it(models, db, connections, tmp_path):
+    (models / "passing.sql").write_text("{{ config(materialized='ephemeral') }} select * from {{ ref('any_name') }}")
+    (models / "top.sql").write_text("select * from {{ ref('passing') }}, {{ source('shop', 'lines') }}")
+    (tmp_path / "lines.sql").write_text(
+        "create schema if not exists raw; create table raw.lines (id integer primary key)"
+    )
+    hourly = {"lines": {"prefix": "l/", "table": str(tmp_path / "lines.sql"), "history": True}}
+    with DAG("own") as dag:
+        group = marts_group("marts", feeds=hourly)
+    top = group.tasks_map["model.own.top"]
+    assert {asset.name for asset in top.inlets} == {"marts.any_name", "raw.lines"}
+    assert "create_lines" in top.upstream_task_ids
+    for _ in range(2):
+        dag.get_task("create_lines").python_callable()
+    assert (db.rows(table="raw.lines"), db.rows(table="raw.lines_history")) == ([], [])
+    assert db.load("id\n1\n", table="raw.lines", history=True).inserted == 1
+    assert db.rows("id", "raw.lines_history") == [(1,)]
+
+
 def test_a_broken_model_stops_the_import_with_dbts_own_words(models):
     (models / "any_name.sql").write_text("select * from {{ ref('gone') }}")
     with pytest.raises(graph.BrokenProject, match="'gone' which was not found"):

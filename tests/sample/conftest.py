@@ -64,6 +64,10 @@ def airflow(project, stack, secure):
     ignored = [line.removeprefix("**/") for line in (project.root / ".dockerignore").read_text().split()]
     shutil.copytree(project.root, image, ignore=shutil.ignore_patterns(*ignored))
     shutil.copytree(image / "dags", bundle), shutil.rmtree(image / "dags")
+    for file in (bundle / "bookshop_daily.py", bundle / "bookshop_partner_files.py"):
+        # With a start in the past, a scheduled run is due as soon as the DAG is unpaused.
+        start = 'start_date=__import__("datetime").datetime(2026, 1, 1), catchup='
+        file.write_text(file.read_text().replace("catchup=", start))
     (bundle / "team/nightly").mkdir(parents=True)
     (bundle / "team/nightly/nested.py").write_text(DAG_IN_A_SUBFOLDER)
     for path in [image, bundle.parent, *image.rglob("*"), *bundle.parent.rglob("*")]:

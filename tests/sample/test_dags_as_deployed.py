@@ -88,10 +88,19 @@ def test_openlineage_has_one_graph_from_the_file_and_the_api_to_the_mart(airflow
     )
 
 
-def test_an_assets_graph_opens(airflow):
-    [asset] = airflow.call("GET", "assets?name_pattern=raw.stock")["assets"]
-    graph = airflow.http.get(f"{airflow.url}/ui/dependencies?node_id=asset:{asset['id']}").raise_for_status().json()
-    assert "dag:bookshop_daily" in [node["id"] for node in graph["nodes"]]
+def test_the_asset_graph_leads_from_a_raw_table_through_staging_to_the_marts(airflow, browser):
+    assets = {asset["name"]: asset["id"] for asset in airflow.call("GET", "assets?limit=100")["assets"]}
+    address = f"{airflow.url}/ui/dependencies?node_id=asset:{assets['raw.stock']}&dependency_type=data"
+    graph = airflow.http.get(address).raise_for_status().json()
+    reached = {f"asset:{assets['raw.stock']}"}
+    for _ in graph["edges"]:
+        reached |= {edge["target_id"] for edge in graph["edges"] if edge["source_id"] in reached}
+    names = {name for name, number in assets.items() if f"asset:{number}" in reached}
+    assert names == {"raw.stock", "staging.stg_stock", "marts.reorders"}
+    browser.goto(f"{airflow.url}/assets/{assets['raw.stock']}")
+    browser.get_by_text("Task Dependencies").click()
+    browser.get_by_role("link", name="marts.reorders", exact=True).wait_for()
+    browser.screenshot(path="/tmp/assets.png")
 
 
 def test_a_hook_and_a_dag_in_a_subfolder_find_their_table_files(airflow):

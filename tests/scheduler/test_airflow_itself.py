@@ -27,7 +27,6 @@ def test_the_repair_form_shows_what_it_would_do_and_then_undoes_a_load(airflow, 
 def test_the_shipped_connections_form_has_the_api_version(airflow, browser):
     browser.goto(f"{airflow.url}/connections")
     browser.get_by_role("row", name="bookshop_api_default").get_by_role("button", name="Edit").click()
-    browser.get_by_role("button", name="Extra Fields", exact=True).click()
     assert browser.locator("input[name=element_api_version]").input_value() == "v2"
 
 

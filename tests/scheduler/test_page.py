@@ -60,8 +60,8 @@ def test_from_a_red_task_to_its_rejected_row_and_the_csv(airflow, failed, browse
 def test_every_route_is_closed_without_the_login(airflow, visit):
     from bookshop_plugins.page.app import create_app
 
-    routes = [route.path.lstrip("/") for route in create_app().routes]
-    assert len(routes) == 8
+    routes = [path.lstrip("/") for path in create_app().openapi()["paths"]]
+    assert len(routes) >= 8
     assert {visit(route, user=None).status_code for route in routes} == {401}
     for app in ("bookshop", "bookshop-audit"):
         assert {httpx.get(f"{airflow.url}/{app}/{path}").status_code for path in ("docs", "openapi.json")} == {404}

@@ -1,10 +1,8 @@
 from tests.support.airflow import run_id
 
 IN_AIRFLOW = """
-select task_id, map_index, try_number, 'task_' || state from task_instance
+select task_id, region_index, try_number, 'task_' || state from task_instance
 where run_id = %(run)s and state in ('success', 'failed', 'skipped', 'upstream_failed')
-union all
-select task_id, map_index, try_number, 'task_' || state from task_instance_history where run_id = %(run)s
 union all
 select '', -1, 0, 'dag_' || state from dag_run where run_id = %(run)s
 """

@@ -56,6 +56,14 @@ def version_column(table: Table, options: Options) -> Column | None:
     return table.columns.get(options.version_column or DEFAULT_VERSION)
 
 
+def refuse_text_version(table: Table, version: Column) -> None:
+    if version.type.name in TEXT_TYPES:
+        raise Refusal(
+            f"{table.name} is versioned by {version.name}, which is text, so 02/02/2026 would lose to "
+            "31/01/2026; make it a timestamptz or a number, or pass version_column=False"
+        )
+
+
 def is_versioned_by_time(table: Table, options: Options) -> bool:
     version = version_column(table, options)
     return version is not None and version.type.name in TIME_TYPES
@@ -213,11 +221,7 @@ class Mapper:
         version = version_column(self.table, self.options)
         if not version or version.name not in (self.writable if batch.rules.is_whole_state else self.supplied):
             return None
-        if version.type.name in TEXT_TYPES:
-            raise Refusal(
-                f"{self.table.name} is versioned by {version.name}, which is text, so 02/02/2026 would lose to "
-                "31/01/2026; make it a timestamptz or a number, or pass version_column=False"
-            )
+        refuse_text_version(self.table, version)
         return version.name
 
     def refuse_lookalikes(self, source: str) -> None:

@@ -52,3 +52,12 @@ def upgrade_if_present(connection: Connection) -> bool:
     if 0 < version < len(migrations()):
         upgrade(connection)
     return bool(version)
+
+
+def refuse_if_outdated(connection: Connection) -> None:
+    """A migration within a dry run would hold up all who use the ledger, until that run has ended."""
+    if 0 < stored_version(connection) < len(migrations()):
+        raise Refusal(
+            "bookshop_meta is from an older Bookshop, and a dry run that migrated it would hold up its other users; "
+            "try it on another warehouse, or deploy this version first"
+        )

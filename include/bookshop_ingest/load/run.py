@@ -20,7 +20,7 @@ from bookshop_ingest.common.receipt import Receipt, combine
 from bookshop_ingest.contract.children import ChildTable
 from bookshop_ingest.contract.erased import Erased
 from bookshop_ingest.contract.table import Table
-from bookshop_ingest.ledger import decisions, erasures, expiry, feeds, loads, rejects, tables, traces
+from bookshop_ingest.ledger import decisions, erasures, expiry, feeds, loads, rejects, schema, tables, traces
 from bookshop_ingest.ledger.decisions import Acceptance
 from bookshop_ingest.ledger.entries import Feed, Task
 from bookshop_ingest.ledger.evidence import Evidence, TableState
@@ -53,6 +53,12 @@ class Destination:
     task: Task = field(default_factory=Task)
     is_dry_run: bool = False
     folders: Sequence[Path] = ()
+
+    @property
+    def targets(self) -> list[str | ddl.DdlFile]:
+        """The table, and then its child tables."""
+        children = (self.options.children or {}).values()
+        return [self.target, *(ddl.resolve_table(each, self.folders) for each in children)]
 
 
 class FeedRun:
@@ -146,6 +152,7 @@ class FeedRun:
             whole_run.push(self._connection)
             if self.destination.is_dry_run:
                 connection = whole_run.enter_context(self.warehouse.connect())
+                schema.refuse_if_outdated(connection)
                 whole_run.enter_context(connection.transaction(force_rollback=True))
             self._connection.enter_context(self.warehouse.connect())
             try:
@@ -206,7 +213,7 @@ class FeedRun:
 
     def _start(self) -> None:
         destination, lists = self.destination, self.options.children or {}
-        targets = [destination.target, *(ddl.resolve_table(each, destination.folders) for each in lists.values())]
+        targets = destination.targets
         with self.warehouse.connect() as connection:
             prepare = partial(prepare_table, connection, notes=self.notes, may_alter=not destination.is_dry_run)
             self._set_table(connection, prepare(targets[0]))

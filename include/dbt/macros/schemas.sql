@@ -1,6 +1,10 @@
-{# A model's schema is the one that it names: `staging`, not dbt's `marts_staging`. #}
+{# A model's schema is the one that it names: `staging`, not dbt's `marts_staging`. A developer has her own. #}
 {% macro generate_schema_name(custom_schema_name, node) -%}
-    {{ custom_schema_name or target.schema }}
+    {%- if target.name == 'developer' -%}
+        {{ target.schema }}_{{ custom_schema_name or 'marts' }}
+    {%- else -%}
+        {{ custom_schema_name or target.schema }}
+    {%- endif -%}
 {%- endmacro %}
 
 {# Each model is a task of its own, and two that create one schema at once would collide. #}

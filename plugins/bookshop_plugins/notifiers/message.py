@@ -64,7 +64,8 @@ def _headline(dag_id: str, run_id: str, outcome: Outcome) -> str:
         return f":red_circle: {subject} failed{' and will retry' if outcome.will_retry else ''} (run {_code(run_id)})"
     if outcome.rejected:
         rows = f"{outcome.rejected:,} rejected row{'s' * (outcome.rejected > 1)}"
-        return f":warning: {subject} succeeded with {rows} (run {_code(run_id)})"
+        verb = "loaded" if outcome.others_failed else "succeeded"
+        return f":warning: {subject} {verb} with {rows} (run {_code(run_id)})"
     return f":white_check_mark: {subject} succeeded (run {_code(run_id)})"
 
 

@@ -48,6 +48,7 @@ class Outcome:
     :param failures: the first comes first
     :param is_complete: false if the details could not be had
     :param ended_at: when the run ended, in seconds since 1970, if this is its callback and Airflow says so
+    :param others_failed: this is one channel's part of a run that has failed
     """
 
     succeeded: bool
@@ -60,6 +61,7 @@ class Outcome:
     receipts: Mapping[TaskRef, dict[str, Any]] = field(default_factory=dict)
     is_complete: bool = True
     ended_at: float | None = None
+    others_failed: bool = False
 
     @property
     def rejected(self) -> int:

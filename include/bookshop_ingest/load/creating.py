@@ -1,0 +1,21 @@
+"""Making a feed's tables before its first load, for a reader that may come sooner."""
+
+from __future__ import annotations
+
+from bookshop_ingest.load import table_check
+from bookshop_ingest.load.row_history import RowHistory
+from bookshop_ingest.load.run import Destination
+from bookshop_ingest.load.table_files import prepare_table
+from bookshop_ingest.postgres.database import locked_transaction, translated_errors
+
+
+def create_missing_tables(destination: Destination) -> None:
+    """A change to a table that is there is left to the feed's own next run."""
+    with destination.warehouse.connect() as connection:
+        table, *_ = [prepare_table(connection, each, [], may_alter=False) for each in destination.targets]
+        if not destination.options.history:
+            return
+        with translated_errors(table.name), locked_transaction(connection, table.name):
+            table_id = table_check.evidence_of(connection, table).table_id
+            if not RowHistory.of(connection, table_id):
+                RowHistory.planned(connection, table, table_id).prepare(connection, table, destination.options)

@@ -1,0 +1,191 @@
+"""`bookshop check` and `load --feed`, which take feeds as `dags/bookshop_feeds.py` declares them."""
+
+from __future__ import annotations
+
+import json
+import os
+import runpy
+import sys
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import fields
+from datetime import UTC, datetime
+from pathlib import Path
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+from bookshop_ingest.common.errors import LoadError
+from bookshop_ingest.common.options import Options
+from bookshop_ingest.common.receipt import Receipt
+from bookshop_ingest.load.table_files import prepare_table
+from bookshop_ingest.postgres import ddl
+from bookshop_ingest.postgres.database import Warehouse
+from bookshop_local import stack
+from bookshop_local.connections import refuse_stand_in_source, with_airflow
+from bookshop_local.errors import CommandError
+from bookshop_local.postgres import Postgres
+from bookshop_local.project import WAREHOUSE_CONN_ID, Project
+
+if TYPE_CHECKING:
+    from bookshop import BookshopLoadOperator
+
+Feed = tuple[str, Mapping[str, Any]]
+
+
+def check(project: Project, arguments: Namespace) -> None:
+    with _in_project(project), tempfile.TemporaryDirectory(prefix="bookshop-") as folder:
+        feeds = _declared(project, arguments.feeds)
+        with Postgres(Path(folder, "postgres")) as postgres:
+            warehouse = Warehouse(postgres.superuser)
+            _create_tables(warehouse, project.root / "dags/sql")
+            faults = [fault for feed in feeds if (fault := _fault_in(feed, warehouse))]
+    if faults:
+        raise CommandError("\n".join([*faults, f"Feeds that are not right: {len(faults)} of {len(feeds)}"]))
+    print(f"Feeds checked: {len(feeds)}. All are right.")
+
+
+def load_feed(project: Project, arguments: Namespace) -> Receipt:
+    """Flags win over the feed's own options."""
+    with _in_project(project), ExitStack() as started:
+        from airflow.sdk.exceptions import AirflowException
+
+        (name, entry), *namesakes = _declared(project, [arguments.feed])
+        if namesakes:
+            raise CommandError(f"NIGHTLY and HOURLY both have a feed {name}; rename one")
+        if arguments.file and "prefix" not in entry:
+            raise CommandError(f"The feed {name} reads no files; leave out {arguments.file}")
+        try:
+            load: Any = _rendered_task((name, {**entry, **_overrides(arguments)}))
+            _connect(project, load.warehouse_conn_id, None if arguments.file else load.conn_id, started)
+            return load.load_now(dry_run=arguments.dry_run, **({"file": arguments.file} if arguments.file else {}))  # type: ignore[no-any-return]
+        except AirflowException as error:
+            raise CommandError(f"{'Would be refused: ' * arguments.dry_run}{error}") from None
+
+
+@contextmanager
+def _in_project(project: Project) -> Iterator[None]:
+    os.environ["AIRFLOW__CORE__DAGS_FOLDER"] = str(project.root / "dags")
+    sys.path.append(str(project.root / "dags"))
+    with with_airflow():
+        yield
+
+
+def _declared(project: Project, names: list[str]) -> list[Feed]:
+    """The feeds of these names, or all."""
+    from bookshop_feed_tasks import own_schedules
+
+    module = runpy.run_path(str(project.root / "dags/bookshop_feeds.py"))
+    lists = [module.get("NIGHTLY", {}), module.get("HOURLY", {})]
+    try:
+        own_schedules(*lists)
+    except ValueError as error:
+        raise CommandError(str(error)) from None
+    feeds = [feed for each in lists for feed in each.items()]
+    if unknown := set(names) - {name for name, _ in feeds}:
+        raise CommandError(f"There is no feed {min(unknown)}. There are: {', '.join(name for name, _ in feeds)}")
+    return [feed for feed in feeds if feed[0] in names or not names]
+
+
+def _create_tables(warehouse: Warehouse, folder: Path) -> None:
+    """One file may refer to another's table, so those that fail are tried again for as long as that helps."""
+    waiting, before = sorted(file.name for file in folder.glob("*.sql")), None
+    with warehouse.connect() as connection:
+        while waiting != before:
+            before = list(waiting)
+            for name in before:
+                with suppress(LoadError):  # The check of the file's feed will say what is wrong.
+                    prepare_table(connection, ddl.resolve_table(name, [folder]), [])
+                    waiting.remove(name)
+
+
+def _fault_in(feed: Feed, warehouse: Warehouse) -> str | None:
+    name, entry = feed
+    try:
+        load = _rendered_task(feed, only_table=True)
+        if ddl.is_file_name(entry["table"]):
+            load.check(warehouse)
+        else:
+            print(f"{name}: no file makes {entry['table']}, so its options were checked without it")
+    except (LoadError, CommandError) as error:
+        return f"{name}: {error}"
+    return None
+
+
+def _rendered_task(feed: Feed, *, only_table: bool = False) -> BookshopLoadOperator:
+    """The feed's load, with its templates filled in as for a run that starts now.
+
+    :param only_table: leave out the others, which may ask for variables that only a deployment has
+    """
+    from airflow.sdk import DAG, Variable, macros
+    from jinja2 import TemplateError
+
+    from bookshop_feed_tasks import load_task
+    from bookshop_plugins import macros as own_macros
+
+    name, entry = feed
+    now = datetime.now(UTC)
+    context: Any = {
+        "dag_run": SimpleNamespace(run_after=now, logical_date=now, conf={}),
+        "logical_date": now,
+        "ds": f"{now:%Y-%m-%d}",
+        "ds_nodash": f"{now:%Y%m%d}",
+        "macros": SimpleNamespace(**vars(macros), bookshop=own_macros),
+        "params": entry.get("params", {}),
+        "var": SimpleNamespace(value=_Variables(Variable.get)),
+    }
+    if only_table:
+        entry = {option: value for option, value in entry.items() if option not in ("since", "until")}
+    try:
+        with DAG("outside_airflow", schedule=entry.get("schedule")) as dag:
+            load = load_task(name, entry)
+        dag.validate()
+        for field in ["table"] if only_table else load.template_fields:
+            setattr(load, field, load.render_template(getattr(load, field), context))
+    except TemplateError as error:
+        raise CommandError(f"A template cannot be filled in outside Airflow: {error}") from None
+    except Exception as error:  # Airflow has many kinds of error for an argument that it does not take.
+        raise CommandError(str(error)) from None
+    return load
+
+
+class _Variables:
+    """What `var.value` is in a template."""
+
+    def __init__(self, get: Any) -> None:
+        self.get = get
+
+    def __getattr__(self, name: str) -> Any:
+        return self.get(name)
+
+
+def _overrides(arguments: Namespace) -> dict[str, Any]:
+    names = [*(each.name for each in fields(Options)), "table", "since", "start", "pgp_conn_id"]
+    given = {name: getattr(arguments, name, None) for name in names}
+    given |= {"api": arguments.api or None, "pattern": None if arguments.pattern == "*" else arguments.pattern}
+    given["warehouse_conn_id"] = None if arguments.conn == WAREHOUSE_CONN_ID else arguments.conn
+    # Only these two flags have a form that says no. For the others, False means that they were left out.
+    return {
+        name: value
+        for name, value in given.items()
+        if value is not None and (value is not False or name in ("totals", "quoting"))
+    }
+
+
+def _connect(project: Project, warehouse_id: str, source_id: str | None, started: ExitStack) -> None:
+    """Use the user's own connections, and start the local stack for those that they have not given."""
+    os.environ.update(personal := project.personal_settings())
+    lacking = [each for each in (warehouse_id, source_id) if each and f"AIRFLOW_CONN_{each.upper()}" not in personal]
+    if not lacking:
+        return
+    if source_id:
+        refuse_stand_in_source(project, source_id, warehouse_id)
+    if source_id in lacking:
+        settings = started.enter_context(stack.running(project, project.state, preferred_port=5544)).settings
+    else:
+        settings = stack.local_settings(project, started.enter_context(Postgres(project.state / "postgres", 5544)))
+    for conn_id in lacking:
+        if conn_id not in settings["connections"]:
+            raise CommandError(f"There is no connection {conn_id}. Add AIRFLOW_CONN_{conn_id.upper()} to .env.local.")
+        os.environ[f"AIRFLOW_CONN_{conn_id.upper()}"] = json.dumps(settings["connections"][conn_id])
