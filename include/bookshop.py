@@ -112,15 +112,16 @@ def _is_on(extra: object, *, default: bool) -> bool:
     return default if extra in (None, "") else str(extra).lower() not in ("false", "0")
 
 
+def triggering_user(context: Context | None = None) -> str | None:
+    """Who triggered this run, or else that of the running task, if a person did."""
+    with suppress(RuntimeError):  # Outside a task there is no context.
+        context = context or get_current_context()
+    return getattr((context or {}).get("dag_run"), "triggering_user_name", None)
+
+
 def pgp_keys(conn_id: str | None) -> PgpKeys | None:
     """What the connection that `pgp_conn_id=` names holds."""
-    if conn_id is None:
-        return None
-    connection = BaseHook.get_connection(conn_id)
-    extras = connection.extra_dejson
-    return PgpKeys(
-        passphrase=connection.password, private_key=extras.get("private_key"), signer_key=extras.get("signer_key")
-    )
+    return None if conn_id is None else BookshopPgpHook(conn_id).get_conn()
 
 
 def source_database(conn_id: str) -> Database:
@@ -389,6 +390,24 @@ class BookshopStorageHook(BaseHook):
             return [key if key_prefix == prefix else file.name for key, file in store.files(key_prefix).items()]
 
 
+class BookshopPgpHook(BaseHook):
+    """The keys for a partner's encrypted or signed files. It takes a connection of any type."""
+
+    conn_name_attr = "conn_id"
+    default_conn_name = "bookshop_pgp_default"
+    conn_type = "bookshop_pgp"
+    hook_name = "Bookshop PGP keys"
+
+    def __init__(self, conn_id: str = default_conn_name) -> None:
+        super().__init__()
+        self.conn_id = conn_id
+
+    def get_conn(self) -> PgpKeys:
+        connection = self.get_connection(self.conn_id)
+        private_key, signer_key = (connection.extra_dejson.get(name) or None for name in ("private_key", "signer_key"))
+        return PgpKeys(passphrase=connection.password, private_key=private_key, signer_key=signer_key)
+
+
 class BookshopWarehouseHook(PostgresHook):
     """The PostgreSQL warehouse. It also takes a connection of type `postgres`."""
 
@@ -460,7 +479,9 @@ class BookshopWarehouseHook(PostgresHook):
         from bookshop_ingest.load.undo import undo
 
         task = self.destination("", Options()).task
-        return undo(self.warehouse, load_id, BookshopStorageHook.is_stored, is_dry_run=dry_run, task=task)
+        return undo(
+            self.warehouse, load_id, BookshopStorageHook.is_stored, is_dry_run=dry_run, task=task, by=triggering_user()
+        )
 
     @_task_errors()
     def accept(self, load_id: int, *, skip: bool = False, restored: bool = False, dry_run: bool = False) -> str:
@@ -472,7 +493,9 @@ class BookshopWarehouseHook(PostgresHook):
         from bookshop_ingest.load.accept import accept
 
         task = self.destination("", Options()).task
-        return accept(self.warehouse, load_id, skip=skip, restored=restored, is_dry_run=dry_run, task=task)
+        return accept(
+            self.warehouse, load_id, skip=skip, restored=restored, is_dry_run=dry_run, task=task, by=triggering_user()
+        )
 
     @_task_errors()
     def erase(self, table: str, column: str, value: str, *, dry_run: bool = False) -> str:
@@ -676,6 +699,11 @@ class BookshopLoadOperator(BookshopTableOperator):
 
     def _source_url(self, run: FeedRun) -> str:
         return run.source
+
+    @property
+    def refusals(self) -> Mapping[str, str]:
+        """For an alert: the headline of each of this try's refusals, by a digest of its delivery or its range."""
+        return self._run.refusals if self._run else {}
 
     @property
     def _is_routine(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import getpass
 import sys
 from argparse import Namespace
 from collections.abc import Callable
@@ -44,7 +45,9 @@ def status(project: Project, arguments: Namespace) -> None:
 def undo(project: Project, arguments: Namespace) -> None:
     with open_warehouse(project, arguments.conn) as warehouse:
         _after_asking(
-            partial(undoing.undo, warehouse, arguments.load_id, partial(_is_stored, project)), "Undo", arguments
+            partial(undoing.undo, warehouse, arguments.load_id, partial(_is_stored, project), by=_user()),
+            "Undo",
+            arguments,
         )
     print("Undone.")
 
@@ -70,7 +73,13 @@ def _after_asking(attempt: Callable[..., str], question: str, arguments: Namespa
 
 def accept(project: Project, arguments: Namespace) -> None:
     with open_warehouse(project, arguments.conn) as warehouse:
-        print(accepting.accept(warehouse, arguments.load_id, skip=arguments.skip, restored=arguments.restored))
+        print(
+            accepting.accept(warehouse, arguments.load_id, skip=arguments.skip, restored=arguments.restored, by=_user())
+        )
+
+
+def _user() -> str:
+    return f"{getpass.getuser()}, on the command line"
 
 
 def _is_stored(project: Project, conn_id: str, url: str, etag: str) -> bool:

@@ -11,8 +11,12 @@ from typing import Any
 
 _NAMES = {
     "Connection": "airflow.models.connection:Connection",
+    "DagAccessEntity": "airflow.api_fastapi.auth.managers.models.resource_details:DagAccessEntity",
+    "DagDetails": "airflow.api_fastapi.auth.managers.models.resource_details:DagDetails",
+    "DagModel": "airflow.models.dag:DagModel",
     "DagRun": "airflow.models.dagrun:DagRun",
     "Pool": "airflow.models.pool:Pool",
+    "SerializedDag": "airflow.models.serialized_dag:SerializedDagModel",
     "TaskInstance": "airflow.models.taskinstance:TaskInstance",
     "TaskStateStore": "airflow.models.task_state_store:TaskStateStoreModel",
     "Variable": "airflow.models.variable:Variable",

@@ -24,15 +24,15 @@ def announced(dag_id: str, run_id: str, task_id: str, map_index: int) -> dict[st
     return value if isinstance(value, dict) else {}
 
 
-def failures(dag_ids: set[str], since: datetime) -> list[Any]:
-    """The tasks of these DAGs that have failed since a time and are still red, the newest first."""
+def red_tasks(dag_ids: set[str], since: datetime) -> list[Any]:
+    """The tasks of these DAGs that have failed or been blocked since a time, and still are, the oldest first."""
     from sqlalchemy import select
 
     task = internals.TaskInstance
     query = (
-        select(task.dag_id, task.run_id, task.task_id, task.map_index, task.try_number, task.start_date)
-        .where(task.dag_id.in_(dag_ids), task.state == "failed", task.end_date >= since, task.start_date.is_not(None))
-        .order_by(task.start_date.desc())
+        select(task.dag_id, task.run_id, task.task_id, task.map_index, task.try_number, task.state, task.end_date)
+        .where(task.dag_id.in_(dag_ids), task.state.in_(["failed", "upstream_failed"]), task.end_date >= since)
+        .order_by(task.end_date)
     )
     with internals.create_session(scoped=False) as session:
         return list(session.execute(query))

@@ -36,7 +36,7 @@ def view_path(view: str, warehouse: str = WAREHOUSE_CONN_ID, **query: object) ->
     """A view of the Bookshop page, on its own."""
     query["warehouse"] = None if warehouse == WAREHOUSE_CONN_ID else warehouse
     given = {name: value for name, value in query.items() if value is not None and value != ""}
-    return f"bookshop/{view}" + (f"?{urlencode(given, quote_via=quote)}" if given else "")
+    return f"bookshop/{view}" + (f"?{urlencode(given, doseq=True, quote_via=quote)}" if given else "")
 
 
 def framed(path: str) -> str:

@@ -6,15 +6,16 @@ from unittest.mock import Mock
 
 import pytest
 from airflow.sdk import DAG, BaseOperator
+from airflow.sdk.exceptions import AirflowFailException
 
-from bookshop import BookshopApiToWarehouseOperator
+from bookshop import BookshopApiToWarehouseOperator, BookshopFilesToWarehouseOperator
 from bookshop_feed_tasks import load_tasks
 from bookshop_ingest.common.receipt import Receipt
 from bookshop_local.standin.slack_markup import as_html
 from bookshop_local.standin.web import Response
 from bookshop_plugins.error_text import error_line
-from bookshop_plugins.notifiers import BookshopSlackNotifier, repeats
-from tests.support.context import Instance
+from bookshop_plugins.notifiers import BookshopSlackNotifier, failures, repeats
+from tests.support.context import Instance, run
 
 
 @pytest.fixture
@@ -230,6 +231,34 @@ def test_a_failure_that_was_remembered_without_its_runs_end_recovers(hourly, var
 
 def test_a_dag_that_reports_no_success_has_each_failure_said(hourly):
     assert [len(hourly(hour, None, a="x")) for hour in (0, 1)] == [1, 1]
+
+
+def test_each_new_refusal_is_news_and_is_named_with_its_own_answer(slack, variables, db, s3):
+    db.create("id integer primary key")
+    on_success = BookshopSlackNotifier(only_with_rejects=True)
+
+    def run_and_alert():
+        slack.clear()
+        with DAG("shop", on_failure_callback=BookshopSlackNotifier()):
+            load = BookshopFilesToWarehouseOperator(task_id="a", prefix=s3.prefix, table="t", min_rows=2)
+        with pytest.raises(AirflowFailException) as failed:
+            run(load)
+        failures.on_task_instance_failed(None, instance := Instance(task=load, state="failed"), failed.value)
+        xcoms = {("a", -1, key): value for key, value in instance.xcoms.items()}
+        BookshopSlackNotifier()(run_context("task_failure", {"a": "failed"}, xcoms, on_success_callback=on_success))
+        return [message["text"] for message in slack]
+
+    def answer_to(name):
+        return f"accept {db.one('select max(load_id) from bookshop_meta.loads where source like %s', [f'%{name}'])}"
+
+    s3.put("shelf-3.csv", "id\n3\n")
+    assert [len(run_and_alert()) for _ in range(2)] == [1, 0]
+    s3.storage.delete(s3.prefix + "shelf-3.csv")
+    for name in ("shelf-4.csv", "shelf-5.csv"):
+        s3.put(name, f"id\n{name[6]}\n")
+        [message] = run_and_alert()
+        assert (message.count(name), answer_to(name) in message) == (1, True)
+        assert run_and_alert() == []
 
 
 def test_another_notifier_keeps_step_with_slack(slack, variables):

@@ -2,13 +2,14 @@
 
 import json
 import shutil
+from datetime import UTC, datetime
 from pathlib import Path
 
 import httpx
 import pytest
 
-from bookshop_plugins.urls import view_path
-from tests.support.airflow import Airflow
+from bookshop_plugins.urls import framed, view_path
+from tests.support.airflow import Airflow, run_id
 from tests.support.browser import signed_in_tab
 from tests.support.database import Database
 
@@ -65,3 +66,22 @@ def visit(airflow):
 def browser(airflow):
     with signed_in_tab(airflow) as tab:
         yield tab
+
+
+@pytest.fixture
+def show(airflow, browser):
+    """Opens a view inside Airflow's UI or, given a run, its task's tab."""
+
+    def go(view="", run=None, **query):
+        tab = run and f"dags/{run.split('/')[1]}/runs/{run_id(run)}/tasks/load/plugin/bookshop-loads"
+        browser.goto(f"{airflow.url}/{tab or framed(view_path(view, **query))}")
+        page = browser.frame_locator("iframe")
+        page.locator("h1").wait_for()
+        return page
+
+    return go
+
+
+@pytest.fixture(scope="package")
+def put(stack):
+    return lambda name, text: stack.standins.storage.put(f"tests/{name}", text.encode(), datetime.now(UTC))

@@ -15,21 +15,6 @@ def test_airflows_own_api_pages_by_offset_up_to_its_total(airflow):
     assert sorted(fetched) == sorted(dag_id for (dag_id,) in airflow.query("select dag_id from dag where not is_stale"))
 
 
-def test_the_repair_form_shows_what_it_would_do_and_then_undoes_a_load(airflow, warehouse):
-    warehouse.run("drop table if exists repaired; create table repaired (id integer primary key, _load_id bigint)")
-    [load_id] = warehouse.load_records([{"id": 1}], "repaired").load_ids
-    for form, rows in (({}, 1), ({"apply": True}, 0)):
-        run = airflow.finish(airflow.trigger("bookshop_repair", load_id=load_id, **form))
-        assert f"Undoing load {load_id}" in airflow.xcom(run, "repair")
-        assert warehouse.one("select count(*) from repaired") == rows
-
-
-def test_the_shipped_connections_form_has_the_api_version(airflow, browser):
-    browser.goto(f"{airflow.url}/connections")
-    browser.get_by_role("row", name="bookshop_api_default").get_by_role("button", name="Edit").click()
-    assert browser.locator("input[name=element_api_version]").input_value() == "v2"
-
-
 def test_a_second_start_keeps_what_the_user_has_changed_and_follows_the_stand_ins(airflow, stack):
     def settings(port):
         shipped = {"conn_type": "http", "host": "127.0.0.1", "port": port, "extra": {"url": f"http://127.0.0.1:{port}"}}

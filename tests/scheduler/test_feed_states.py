@@ -8,19 +8,13 @@ import pytest
 from playwright.sync_api import expect
 from stdnum import ean
 
-from bookshop_plugins.urls import framed, view_path
-from tests.support.airflow import run_id
+from tests.support.page import feed_row, last_load
 
 GOOD, BAD = "isbn,net_price\n0306406152,9.50\n", "isbn,net_price\n812971060,1.00\n"
 
 
 def isbn(number):
     return f"978{number:09d}" + ean.calc_check_digit(f"978{number:09d}")
-
-
-@pytest.fixture(scope="module")
-def put(stack):
-    return lambda name, text: stack.standins.storage.put(f"tests/{name}", text.encode(), datetime.now(UTC))
 
 
 @pytest.fixture(scope="module")
@@ -35,29 +29,6 @@ def runs(airflow, put):
     failing, succeeding = ["mixed", "private_table", "no_bucket", "no_table"], ["many", "changing", "no_file_yet"]
     started = {name: airflow.trigger(name) for name in [*succeeding, *failing]}
     return {name: airflow.finish(run, "failed" if name in failing else "success") for name, run in started.items()}
-
-
-@pytest.fixture
-def show(airflow, browser):
-    """Opens a view inside Airflow's UI or, given a run, its task's tab."""
-
-    def go(view="", run=None, **query):
-        tab = run and f"dags/{run.split('/')[1]}/runs/{run_id(run)}/tasks/load/plugin/bookshop-loads"
-        browser.goto(f"{airflow.url}/{tab or framed(view_path(view, **query))}")
-        page = browser.frame_locator("iframe")
-        page.locator("h1").wait_for()
-        return page
-
-    return go
-
-
-def feed_row(page, table):
-    return page.locator(".feeds tr").filter(has_text=f"public.{table} ")
-
-
-def last_load(warehouse, dag_id, outcome="success"):
-    query = "select max(load_id) from bookshop_meta.loads where dag_id = %s and outcome = %s"
-    return warehouse.one(query, [dag_id, outcome])
 
 
 def test_a_refused_file_flags_its_feed_though_a_good_one_came_after_it(runs, show):

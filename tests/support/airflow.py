@@ -2,6 +2,7 @@ from contextlib import contextmanager
 from urllib.parse import unquote
 
 import psutil
+from cryptography.fernet import Fernet
 
 from bookshop_local.airflow_cluster import AirflowCluster
 
@@ -48,6 +49,9 @@ class Airflow(AirflowCluster):
     def query(self, sql, parameters=None):
         with self.postgres.as_superuser(self.database) as connection:
             return connection.execute(sql, parameters).fetchall()
+
+    def decrypt(self, stored):
+        return Fernet(self.environment["AIRFLOW__CORE__FERNET_KEY"]).decrypt(stored)
 
     def task_process(self, run, task):
         """The process of a running task, which is one of this cluster's own."""

@@ -48,12 +48,12 @@ class Shop:
         with client.http:
             return fetch(client, endpoint, None)
 
-    def load(self, db, endpoint="items", *, since=None, until=None, api=None, records=None, **options):
+    def load(self, db, endpoint="items", *, since=None, until=None, api=None, records=None, written=None, **options):
         ranged = {name: options.pop(name) for name in ("lookback", "start", "full_read_every") if name in options}
         asked = Range(parse_moment(since, "since"), parse_moment(until, "until"), **ranged)
         client = self.client(timezone=options.get("timezone", "UTC"), **api or {})
-        feed = Feed("shop", source_name("shop", endpoint))
-        with client.http, FeedRun(db.destination(**options), feed).recorded() as run:
+        feed = Feed("shop", source_name("shop", written or endpoint))
+        with client.http, FeedRun(db.destination(**options), feed, source_name("shop", endpoint)).recorded() as run:
             ApiFeed(run, client, endpoint, asked, records).load()
         return run.receipt
 

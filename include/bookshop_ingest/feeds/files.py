@@ -51,6 +51,7 @@ def load_prefix(run: FeedRun, store: Store, prefix: str, *, pattern: str = "*", 
     run.source = store.url(prefix)
     skipped = {skip} if isinstance(skip, str) else set(skip)
     scope = Scope(run.source, Pattern(pattern), store.url(""), skipped, (run.feed.location, run.feed.pattern))
+    run.looks_at = scope.looks_at
     stored = {file.name: file for file in store.files(prefix).values()}
     matching = [file for name, file in stored.items() if scope.matches(name) and not scope.is_skipped(name)]
     files = [file for file in matching if scope.is_data(file.name)]

@@ -48,9 +48,14 @@ class Scope:
 
     def covers(self, name: str) -> bool:
         """Whether the feed reads this file or folder, or did on another day, by its templates."""
-        if self.matches(name) or (name.endswith("/") and (name.startswith(self.base) or self.base.startswith(name))):
-            return True
-        return any(each.matches(name) for each in self._on_any_day)
+        return self._covers_today(name) or any(each.matches(name) for each in self._on_any_day)
+
+    def looks_at(self, name: str) -> bool:
+        """Whether this run has the say on a name. Only a template leaves some of the feed's names to other runs."""
+        return self._covers_today(name) or not any(map(_TEMPLATE.search, self.written))
+
+    def _covers_today(self, name: str) -> bool:
+        return self.matches(name) or (name.endswith("/") and (name.startswith(self.base) or self.base.startswith(name)))
 
     def is_skipped(self, name: str) -> bool:
         spellings = {name, name.removeprefix(self.root), self.rest(name), file_name(name)}

@@ -29,6 +29,7 @@ class VersionedFeed(ABC):
         self.run, self.asked, self.marks = run, asked, marks
         self.learnt = Learnt()
         run.is_whole = not (asked.since or asked.until)
+        run.bounds = None if run.is_whole else (asked.since, asked.until)
 
     @abstractmethod
     def load_span(self, span: Span) -> None: ...
@@ -79,6 +80,7 @@ class VersionedFeed(ABC):
         if not span.is_routine:
             yield Read(started=span.started, is_bounded=True)
             return
+        self.run.bounds = (span.since if isinstance(span.since, datetime) else None, None)
         with self.run.warehouse.connect() as connection:
             stored = marks.stored(connection) if span.is_full_read else None
         try:

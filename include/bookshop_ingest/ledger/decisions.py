@@ -50,6 +50,10 @@ def decide(connection: Connection, load_ids: Collection[int], verdict: Verdict) 
         )
 
 
+def sign(connection: Connection, load_id: int, by: str | None) -> None:
+    connection.execute("update bookshop_meta.loads set decided_by = %s where load_id = %s", [by, load_id])
+
+
 @dataclass(frozen=True)
 class Shown:
     """The load that a person has named.

@@ -174,18 +174,6 @@ def finish_run(
     )
 
 
-def end_problems(connection: Connection, feed_id: int, feed_run_id: int, only_source: str | None) -> None:
-    """The feed's earlier refusals and failures are over: this run has met them again, or they are gone."""
-    connection.execute(
-        """
-        update bookshop_meta.loads set ended_by = %(run)s
-        where feed_id = %(feed)s and outcome in ('refused', 'failed') and ended_by is null and feed_run_id < %(run)s
-          and source = coalesce(%(source)s, source)
-        """,
-        {"feed": feed_id, "run": feed_run_id, "source": only_source},
-    )
-
-
 def note_arrival(
     connection: Connection, feed_id: int, arrived_at: datetime | None, every: timedelta | None, *, sets_limit: bool
 ) -> tuple[datetime | None, datetime]:

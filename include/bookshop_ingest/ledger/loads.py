@@ -96,6 +96,7 @@ class Place:
 
     :param settings: a hash of the table and the options, which changes whenever a reject might now load
     :param comes_again: its feed's next run would see the same source
+    :param since: with `until`, the versions that a read asked for
     """
 
     table_id: int
@@ -105,6 +106,8 @@ class Place:
     feed_run_id: int | None = None
     settings: str | None = None
     comes_again: bool = False
+    since: datetime | None = None
+    until: datetime | None = None
 
 
 def reserve_ids(connection: Connection, count: int = 1) -> list[int]:
@@ -278,6 +281,19 @@ def void(connection: Connection, table_id: int, load_ids: Collection[int] | None
         ))
     """)
     forget_watermarks(connection, table_id)
+
+
+def take_off_the_chart(connection: Connection, load_ids: Collection[int]) -> None:
+    """The rows of these loads no longer count as written on their days."""
+    for load_id in load_ids:
+        connection.queue(f"""
+            update bookshop_meta.table_status as status
+            set rows_by_day = rows_by_day
+                || jsonb_build_object(day, greatest((rows_by_day ->> day)::bigint - inserted - updated, 0))
+            from bookshop_meta.loads, lateral (select (finished_at at time zone 'UTC')::date::text) as own (day)
+            where load_id = {load_id} and rows_by_day ->> day is not null
+              and (status.table_name, status.dag_id) = (loads.table_name, coalesce(loads.dag_id, ''))
+        """)
 
 
 def forget_watermarks(connection: Connection, table_id: int) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from bookshop_ingest.common.errors import Guard, Refusal
 from bookshop_ingest.contract.table import LOAD_ID
 from bookshop_ingest.history.facts import Due
-from bookshop_ingest.ledger import decisions, loads, rejects
+from bookshop_ingest.ledger import decisions, loads, problems, rejects
 from bookshop_ingest.ledger.decisions import Shown, Verdict
 from bookshop_ingest.ledger.deliveries import Deliveries
 from bookshop_ingest.ledger.entries import Task
@@ -27,13 +27,18 @@ def accept(
     restored: bool = False,
     is_dry_run: bool = False,
     task: Task | None = None,
+    by: str | None = None,
 ) -> str:
     """Record the answer, and return what it has done and what the next run will do.
 
     :param skip: set the delivery aside, or give up its rejects
     :param restored: the table has changed because it was restored
+    :param by: who gives the answer
     """
-    with about_load(warehouse, load_id, f"Accepting load {load_id}", is_dry_run=is_dry_run) as (connection, shown):
+    with about_load(warehouse, load_id, f"Accepting load {load_id}", is_dry_run=is_dry_run, by=by) as (
+        connection,
+        shown,
+    ):
         if shown.guard == Guard.TABLE_CHANGED and not skip:
             return _explain_change(connection, shown, task or Task(), restored=restored)
         if restored:
@@ -45,8 +50,11 @@ def _set_aside(connection: Connection, shown: Shown) -> str:
     if shown.has_open_rejects:
         rejects.close_all(connection, [shown.load_id], by=shown.load_id)
         return f"The open rejects of {shown.source} are given up"
-    if shown.outcome != "refused" or not shown.delivery_id:
+    if shown.outcome not in ("refused", "failed") or shown.guard == Guard.TABLE_CHANGED:
         raise Refusal(f"Load {shown.load_id} of {shown.source} is no refused file, and has no open rejects to give up")
+    problems.set_aside(connection, shown.load_id)
+    if shown.outcome == "failed" or not shown.delivery_id:
+        return f"Load {shown.load_id} of {shown.source} is no longer an open problem, unless a run meets it again"
     deliveries = Deliveries(connection, shown.table_id)
     delivery = deliveries.history("").deliveries[shown.delivery_id]
     if not delivery.due:

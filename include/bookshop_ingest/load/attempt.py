@@ -14,6 +14,7 @@ from itertools import chain
 import psycopg
 
 from bookshop_ingest.cells.batches import Batch, FormatRules, Source
+from bookshop_ingest.cells.contents import digest_of
 from bookshop_ingest.common.errors import LoadError, Outage, Refusal, room_on_disk
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.common.pipeline import Spool
@@ -301,6 +302,9 @@ class Load(ExitStack):
             error.name_load(load_id)
         receipt, place = self._receipt(load_id, Changes()), self.run.place(self._started_at)
         outcome = replace(Outcome.of(error), reject_causes=self.rejects.summary())
+        if isinstance(error, Refusal):
+            subject = [self.source_name, origin.etag or "", "" if self.run.is_whole else str(self.run.bounds)]
+            self.run.refusals[digest_of(subject)] = error.headline
         if self.checker and receipt.rejected:
             holder = loads.same_refusal(connection, receipt, place, origin, outcome)
             outcome = replace(outcome, rejects_load_id=holder, has_rejects=not holder)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -13,19 +13,20 @@ from pathlib import Path
 import psycopg
 
 from bookshop_ingest.cells.contents import digest_of
-from bookshop_ingest.common.errors import Doubt, LoadError, Outage, Refusal
+from bookshop_ingest.common.errors import Doubt, Guard, LoadError, Outage, Refusal
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.common.pipeline import sparing_collections
 from bookshop_ingest.common.receipt import Receipt, combine
 from bookshop_ingest.contract.children import ChildTable
 from bookshop_ingest.contract.erased import Erased
 from bookshop_ingest.contract.table import Table
-from bookshop_ingest.ledger import decisions, erasures, expiry, feeds, loads, rejects, schema, tables, traces
+from bookshop_ingest.ledger import decisions, erasures, expiry, feeds, loads, problems, rejects, schema, tables, traces
 from bookshop_ingest.ledger.decisions import Acceptance
 from bookshop_ingest.ledger.entries import Feed, Task
 from bookshop_ingest.ledger.evidence import Evidence, TableState
 from bookshop_ingest.ledger.feeds import KnownFeed
 from bookshop_ingest.ledger.loads import Origin, Outcome, Place
+from bookshop_ingest.ledger.problems import Problem
 from bookshop_ingest.ledger.rejects import Rejecter
 from bookshop_ingest.load import table_check
 from bookshop_ingest.load.row_history import RowHistory
@@ -88,6 +89,12 @@ class FeedRun:
         self.source = source or feed.location
         self.receipts: list[Receipt] = []
         self.notes: list[str] = []
+        # Each refusal's headline, by a digest of what it is about.
+        self.refusals: dict[str, str] = {}
+        # The versions that its read asks for, once that is known.
+        self.bounds: tuple[datetime | None, datetime | None] | None = None
+        # Whether a whole run looks at a source. With a template, it looks only at that of the day or the region.
+        self.looks_at: Callable[[str], bool] = lambda name: self.source in (name, feed.location)
         self.children: list[ChildTable] = []
         self.is_deferred = False
         self.history: RowHistory | None = None
@@ -123,6 +130,7 @@ class FeedRun:
         return digest_of([*fingerprints, self.options.for_values])[:16]
 
     def place(self, started_at: datetime) -> Place:
+        since, until = self.bounds or (None, None)
         return Place(
             table_id=self.table_id,
             started_at=started_at,
@@ -131,6 +139,8 @@ class FeedRun:
             feed_run_id=self.id,
             settings=self.settings,
             comes_again=self.is_whole,
+            since=since,
+            until=until,
         )
 
     def evidence(self, connection: Connection) -> Evidence:
@@ -166,7 +176,7 @@ class FeedRun:
                 self._record_failure(error)
                 raise
             if not self.is_deferred:
-                self._finish("success")
+                self._finish("success", None, self._settles)
 
     @contextmanager
     def disconnected(self) -> Iterator[None]:
@@ -255,17 +265,31 @@ class FeedRun:
         )
         self.id = feeds.start_run(connection, self.known.feed_id, self.source, task)
 
-    def _finish(self, outcome: str, error: str | None = None, *, has_seen_all: bool = True) -> None:
+    def _finish(self, outcome: str, error: str | None, settles: Callable[[Problem], bool]) -> None:
         with self.warehouse.connect() as connection:
             feeds.finish_run(connection, self.id, outcome, self.receipt if hasattr(self, "table") else None, error)
-            if has_seen_all:
-                feeds.end_problems(connection, self.known.feed_id, self.id, None if self.is_whole else self.source)
+            earlier = problems.open_before(connection, self.known.feed_id, self.id)
+            problems.end(connection, [each.load_id for each in earlier if settles(each)], self.id)
             expiry.prune(connection)
             if self.receipts:
                 traces.prune(connection, self.table_id)
 
+    def _settles(self, problem: Problem) -> bool:
+        """Whether this run, having seen all that it was to read, has loaded it, met it again or found it gone."""
+        if problem.guard == Guard.TABLE_CHANGED:
+            return True
+        if problem.is_of_a_range:
+            return problem.source == self.source and self.bounds is not None and problem.lies_within(*self.bounds)
+        if not self.is_whole:
+            return problem.source == self.source and not (self.bounds and problem.comes_again)
+        return self.looks_at(problem.source) or any(each.source == problem.source for each in self.receipts)
+
+    def _settles_despite(self, error: BaseException, problem: Problem) -> bool:
+        if isinstance(error, Doubt) and error.guard is Guard.TABLE_CHANGED:
+            return problem.guard == error.guard
+        return isinstance(error, Refusal) and error.load_id is not None and self._settles(problem)
+
     def _record_failure(self, error: BaseException) -> None:
-        is_refusal = isinstance(error, Refusal)
         with suppress(Refusal):  # The ledger may be newer than this code, or the table's name no name at all.
             try:
                 with self.warehouse.connect() as connection:
@@ -274,10 +298,8 @@ class FeedRun:
                         self._open_entry(connection, tables.identify_by_name(connection, name))
                     if isinstance(error, Doubt) and error.load_id is None and not self.destination.is_dry_run:
                         self._record_doubt(connection, error)
-                    has_seen_all = is_refusal and getattr(error, "load_id", None) is not None
-                    self._finish(
-                        "refused" if is_refusal else "failed", _without_values(error), has_seen_all=has_seen_all
-                    )
+                    outcome = "refused" if isinstance(error, Refusal) else "failed"
+                    self._finish(outcome, _without_values(error), partial(self._settles_despite, error))
             except (psycopg.Error, Outage):
                 log.warning("The ledger could not be told of this failure")
 

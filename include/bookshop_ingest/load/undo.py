@@ -37,7 +37,7 @@ IsStored = Callable[[str, str, str], bool]
 
 @contextmanager
 def about_load(
-    warehouse: Warehouse, load_id: int, subject: str, *, is_dry_run: bool
+    warehouse: Warehouse, load_id: int, subject: str, *, is_dry_run: bool, by: str | None
 ) -> Iterator[tuple[Connection, Shown]]:
     """A transaction for a person's decision about a load, under the lock of its table."""
     with warehouse.connect() as connection, translated_errors(subject):
@@ -46,6 +46,7 @@ def about_load(
             raise Refusal(f"There is no load {load_id}; `status` and the Bookshop page show the ids")
         with connection.transaction(force_rollback=is_dry_run), locked_transaction(connection, found.table_name):
             yield connection, decisions.shown(connection, load_id) or found
+            decisions.sign(connection, load_id, by)
             evidence.touch(connection, found.table_id)
 
 
@@ -82,9 +83,20 @@ class Repair:
             each.take_afresh(witnesses.take_census(each.connection, each.table).load_ids - standing)
 
 
-def undo(warehouse: Warehouse, load_id: int, is_stored: IsStored, *, is_dry_run: bool, task: Task | None = None) -> str:
-    """Take back a load, in one transaction. Returns what was done or, in a dry run, would be."""
-    with about_load(warehouse, load_id, f"Undoing load {load_id}", is_dry_run=is_dry_run) as (connection, shown):
+def undo(
+    warehouse: Warehouse,
+    load_id: int,
+    is_stored: IsStored,
+    *,
+    is_dry_run: bool,
+    task: Task | None = None,
+    by: str | None = None,
+) -> str:
+    """Take back a load, in one transaction. Returns what was done or, in a dry run, would be.
+
+    :param by: who asks for it
+    """
+    with about_load(warehouse, load_id, f"Undoing load {load_id}", is_dry_run=is_dry_run, by=by) as (connection, shown):
         repair = Repair.of(connection, shown.table_name, shown.table_id)
         repair.refuse_if_changed()
         undoing = Undoing(repair, task or Task())
@@ -126,6 +138,7 @@ class Undoing:
         results = self._revert_all([*taken, *beneath], is_restored=False)
         self._take_out_of_history([*taken, *beneath])
         loads.void(self._connection, self._table_id, [each.load_id for each in taken], undone_by=self._undo_id)
+        loads.take_off_the_chart(self._connection, [each.load_id for each in taken])
 
         earlier = next(
             (each for each in self._standing if first.delivery_id and each.delivery_id == first.delivery_id), None

@@ -107,7 +107,7 @@ def libpq_parameters(fields: Mapping[str, Any], extras: Mapping[str, Any]) -> di
     names = {"host": "host", "port": "port", "dbname": "schema", "user": "login", "password": "password"}
     given = {name: fields[field] for name, field in names.items() if fields.get(field)}
     known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()} - {"client_encoding"}
-    return {name: value for name, value in extras.items() if name in known} | given
+    return {name: value for name, value in extras.items() if name in known and value not in (None, "")} | given
 
 
 def libpq_environment(parameters: Mapping[str, Any]) -> dict[str, str]:

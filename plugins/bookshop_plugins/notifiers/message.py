@@ -13,6 +13,7 @@ from bookshop_plugins.urls import airflow_url, framed, run_path, task_path, view
 
 LONGEST_MESSAGE = 3_900  # Slack splits a message past 4,000 characters.
 _MOST_NAMED = 8
+_MOST_REFUSALS = 4
 _ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "`": "'", "\n": " ", "\r": " "})
 
 
@@ -38,6 +39,12 @@ def compose(dag_id: str, run_id: str, outcome: Outcome, failing_since: float | N
 def compose_recovery(dag_id: str, run_id: str, tasks: Sequence[TaskRef]) -> str:
     subject = f"{_names(tasks)} in {_code(dag_id)}" if tasks else _code(dag_id)
     return f":white_check_mark: {subject} recovered (run {_code(run_id)})\n{_run_link(dag_id, run_id)}"
+
+
+def compose_repair(dag_id: str, run_id: str, user: str | None, deed: str, result: str) -> str:
+    """:param deed: such as "undid load 7" """
+    who = _code(user) if user else "Someone"
+    return f":wrench: {who} {deed}: {_code(result, 1_500)}\n{_run_link(dag_id, run_id)}"
 
 
 def _run_link(dag_id: str, run_id: str) -> str:
@@ -76,6 +83,11 @@ def _failure_lines(outcome: Outcome) -> Iterator[str]:
         yield f"*Error:* {error}" if outcome.task else f"*Failed first:* {_code(first.task)}: {error}"
         if others:
             yield f"*Also failed:* {_names([other.task for other in others])}"
+        refusals = [line for each in outcome.failures for line in each.refusals.values()]
+        for line in [line for line in refusals if not (first.error or "").startswith(line.rstrip("…"))][
+            -_MOST_REFUSALS:
+        ]:
+            yield f"*Also refused:* {_code(line, 500)}"
     elif not outcome.succeeded and outcome.reason:
         yield f"*Reason:* {_code(outcome.reason)}"
     if outcome.blocked:

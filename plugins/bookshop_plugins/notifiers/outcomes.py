@@ -15,6 +15,7 @@ from bookshop_plugins.error_text import error_line
 
 FAILURE_XCOM = "bookshop_failure"
 _MOST_LOOKUPS = 200
+_MOST_REFUSALS = 20
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,12 @@ class TaskRef:
 
 @dataclass(frozen=True)
 class Failure:
+    """:param refusals: a load's, each by a digest of its delivery or its range"""
+
     task: TaskRef
     error: str | None = None
     at: float = math.inf
+    refusals: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,12 @@ def label_of(instance: Any) -> str | None:
     return label if isinstance(label, str) else None
 
 
+def refusals_of(instance: Any) -> dict[str, str]:
+    task = getattr(instance, "task", None)
+    refusals = task.refusals if isinstance(task, BookshopLoadOperator) else {}
+    return {digest: error_line(headline) for digest, headline in list(refusals.items())[-_MOST_REFUSALS:]}
+
+
 def plain_outcome(context: Context) -> Outcome:
     """What the context says by itself, without asking Airflow."""
     if "reason" in context:  # Only a DAG's callback has one.
@@ -90,7 +100,7 @@ def plain_outcome(context: Context) -> Outcome:
     task = replace(task, label=label_of(instance))
     if state == "success" and not error:
         return Outcome(succeeded=True, task=task, is_complete=False)
-    failure = Failure(task, error_line(error) if error else None)
+    failure = Failure(task, error_line(error) if error else None, refusals=refusals_of(instance))
     return Outcome(succeeded=False, task=task, will_retry=state == "up_for_retry", failures=[failure])
 
 
@@ -144,7 +154,8 @@ def _labelled(instance: Any, load: TaskRef) -> TaskRef:
 
 def _failure(instance: Any, task: TaskRef) -> Failure:
     kept = _pull(instance, task, FAILURE_XCOM) or {}
-    return Failure(replace(task, label=task.label or kept.get("label")), kept.get("error"), kept.get("at", math.inf))
+    task = replace(task, label=task.label or kept.get("label"))
+    return Failure(task, kept.get("error"), kept.get("at", math.inf), kept.get("refusals", {}))
 
 
 def _is_load(task: Any) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -34,7 +34,7 @@ class Said:
     """A failure that a channel has been told of. Times are seconds since 1970.
 
     :param task: None for a run that failed with no failed task, as by its timeout
-    :param cause: a hash of the error
+    :param cause: a hash of the error, and of what was refused
     :param as_of: the end of the newest run that had this failure or ended it, or 0 if that is not known
     """
 
@@ -81,7 +81,9 @@ def decide(outcome: Outcome, channel: Channel, said: Sequence[Said], now: float)
     if outcome.succeeded:
         return Decision(recovered=recovered, standing=list(known.values()))
 
-    failures = [Said(channel, each.task, _hash(each.error), now, now, as_of) for each in outcome.failures]
+    failures = [
+        Said(channel, each.task, _hash(each.error, each.refusals), now, now, as_of) for each in outcome.failures
+    ]
     failures = failures or [Said(channel, None, _hash(outcome.reason), now, now, as_of)]
     current = [each for each in failures if each.subject not in settled_by_newer_run]
     heard = [old for new in current if (old := ongoing.get(new.subject)) and old.cause == new.cause]
@@ -100,9 +102,12 @@ def _has_recovered(task: TaskRef | None, outcome: Outcome) -> bool:
     return any(task.is_same_work(each) for each in outcome.successes)
 
 
-def _hash(error: str | None) -> str:
-    """Numbers are left out, as ids, counts and times differ between two runs that fail for the same cause."""
-    return hashlib.sha256(re.sub(r"[\d,]+", "", error or "").encode()).hexdigest()[:16]
+def _hash(error: str | None, subjects: Iterable[str] = ()) -> str:
+    """Numbers are left out, as ids, counts and times differ between two runs that fail for the same cause.
+
+    :param subjects: what was refused, which tells `shelf-3.csv` from `shelf-4.csv`
+    """
+    return hashlib.sha256("".join([re.sub(r"[\d,]+", "", error or ""), *sorted(subjects)]).encode()).hexdigest()[:16]
 
 
 def key_of(dag_id: str, task: TaskRef | None, conf: object) -> str:

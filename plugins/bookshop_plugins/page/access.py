@@ -15,8 +15,10 @@ from bookshop import WAREHOUSE_CONN_ID, BookshopWarehouseHook
 from bookshop_ingest.common.errors import LoadError, Outage
 from bookshop_ingest.ledger import schema
 from bookshop_ingest.postgres.database import translated_errors
-from bookshop_plugins.airflow_internals import get_auth_manager, get_user
+from bookshop_plugins import retired_feeds
+from bookshop_plugins.airflow_internals import DagAccessEntity, DagDetails, get_auth_manager, get_user
 from bookshop_plugins.page.queries import Ledger
+from bookshop_plugins.repairs import REPAIR_DAG_ID
 
 # This is short, since each waiting request holds a thread that the rest of the UI shares.
 _CONNECT_SECONDS = 2
@@ -40,6 +42,12 @@ class Visit:
     def may_see_connections(self) -> bool:
         return bool(get_auth_manager().is_authorized_connection(method="GET", user=self.user))
 
+    @property
+    def may_repair(self) -> bool:
+        """This only decides whether the buttons show. They call Airflow's own API, which checks for itself."""
+        asked = {"method": "POST", "access_entity": DagAccessEntity.RUN, "details": DagDetails(id=REPAIR_DAG_ID)}
+        return bool(get_auth_manager().is_authorized_dag(user=self.user, **asked))
+
     def readable_dag_ids(self) -> list[str]:
         """A load from the command line has no DAG, and so the empty id. Whoever may see connections may see it."""
         return [*get_auth_manager().get_authorized_dag_ids(user=self.user), *[""] * self.may_see_connections]
@@ -57,6 +65,7 @@ class Visit:
                 if not schema.upgrade_if_present(connection):
                     text = "The warehouse is empty. Run a DAG, and its loads will appear here."
                     raise Notice(200, "Nothing has been loaded yet", text) if is_warehouse else self._no_warehouse()
+                retired_feeds.tell(connection, self.conn_id)
                 with connection.transaction():
                     connection.execute(
                         "set transaction read only; set local statement_timeout = '15s'; set local jit = off"

@@ -9,6 +9,7 @@ from fastapi.responses import Response
 from starlette.exceptions import HTTPException
 
 from bookshop import WAREHOUSE_CONN_ID
+from bookshop_plugins import retired_feeds
 from bookshop_plugins.abandoned_exports import AbandonedExports
 from bookshop_plugins.background import repeating
 from bookshop_plugins.page.access import Notice
@@ -40,7 +41,10 @@ async def _show_bad_address(request: Request, error: RequestValidationError) -> 
 def create_app() -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        async with repeating(AbandonedExports().cancel, seconds=15, name="Cancelling abandoned exports"):
+        async with (
+            repeating(AbandonedExports().cancel, seconds=15, name="Cancelling abandoned exports"),
+            repeating(retired_feeds.tell_default_warehouse, seconds=15, name="Noting retired feeds"),
+        ):
             yield
 
     # It has no /docs or /openapi.json, which no login would guard.

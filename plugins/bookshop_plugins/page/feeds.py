@@ -1,4 +1,4 @@
-"""The feeds' states, with what only Airflow knows: that a task failed and could not tell the ledger."""
+"""The feeds' states, with what only Airflow knows: that a task is red and could not tell the ledger."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from bookshop_ingest.ledger.status import FeedStatus, of_feeds
 from bookshop_plugins import task_records
 from bookshop_plugins.page.queries import Ledger
 
-_UNRECORDED = "The task {task_id} failed without reaching the ledger. Its log has the cause."
+# The last red task, by its DAG, its id and its index.
+RedTasks = dict[tuple[str, str, int], Any]
 
 
 def visible_feeds(ledger: Ledger, feed_id: int | None = None) -> list[FeedStatus]:
@@ -19,22 +20,29 @@ def visible_feeds(ledger: Ledger, feed_id: int | None = None) -> list[FeedStatus
     scheduled = [feed for feed in feeds if feed.last_start["dag_id"]]
     if not scheduled:
         return feeds
-    failures = task_records.failures({feed.last_start["dag_id"] for feed in scheduled}, min(map(_started, scheduled)))
-    last_failures = {(task.dag_id, task.task_id, task.map_index): task for task in reversed(failures)}
-    return sorted((_with_failure(feed, last_failures) for feed in feeds), key=lambda feed: feed.urgency)
+    found = task_records.red_tasks({feed.last_start["dag_id"] for feed in scheduled}, min(map(_started, scheduled)))
+    red = {(task.dag_id, task.task_id, task.map_index): task for task in found}
+    return sorted((_with_red_task(feed, red) for feed in feeds), key=lambda feed: feed.urgency)
 
 
 def _started(feed: FeedStatus) -> datetime:
     return datetime.fromisoformat(feed.last_start["started_at"])
 
 
-def _with_failure(feed: FeedStatus, last_failures: dict[tuple[str, str, int], Any]) -> FeedStatus:
+def _with_red_task(feed: FeedStatus, red: RedTasks) -> FeedStatus:
     run = feed.last_start
-    if not (task := last_failures.get((run["dag_id"], run["task_id"], run["map_index"]))):
+    # A mapped task that is blocked has no index yet.
+    own = [red.get((run["dag_id"], run["task_id"], index)) for index in (run["map_index"], -1)]
+    task = next((each for each in own if each and each.end_date > _started(feed)), None)
+    if not task or feed.problem:
         return feed
+    if task.state == "upstream_failed":
+        wait = red.get((task.dag_id, f"wait_for_{task.task_id.removeprefix('load_')}", -1))
+        if wait and (wait.run_id, wait.state) == (task.run_id, "failed"):
+            return replace(feed, is_overdue=True, error="The wait for its file has failed.", red_task=wait._asdict())
+        return replace(feed, error="Its task did not run, as one before it failed.", red_task=task._asdict())
     is_same_try = (task.run_id, task.try_number) == (run["run_id"], run["try_number"])
-    was_killed = is_same_try and run["outcome"] == "running"
-    never_began = not is_same_try and task.start_date > _started(feed)
-    if not (was_killed or never_began):
-        return feed
-    return replace(feed, outcome="failed", error=_UNRECORDED.format(**run), last_start=run | {"run_id": task.run_id})
+    if is_same_try and run["outcome"] in ("refused", "failed"):
+        return feed  # The ledger has the cause.
+    error = f"The task {task.task_id} failed without reaching the ledger. Its log has the cause."
+    return replace(feed, outcome="failed", error=error, red_task=task._asdict())

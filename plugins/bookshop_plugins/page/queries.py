@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from psycopg.rows import dict_row
 
 from bookshop_ingest.common.limits import ROWS_PER_PART
+from bookshop_ingest.ledger.problems import IS_OPEN, SUBJECT
 from bookshop_ingest.ledger.status import MOST_COUNTED
 from bookshop_ingest.postgres.connection import Connection
 
@@ -105,12 +106,12 @@ class Ledger:
         )
 
     def open_problems(self, feed_ids: list[int]) -> list[Row]:
-        """The refusals and failures that are not over: the last of each source."""
+        """The refusals and failures that are not over: the last try at each delivery or range."""
         return self.rows(
             f"""
-            select distinct on (feed_id, source) * from bookshop_meta.loads
-            where feed_id = any(%(feed_ids)s) and outcome in ('refused', 'failed') and ended_by is null and {VISIBLE}
-            order by feed_id, source, load_id desc limit {PAGE_SIZE + 1}
+            select distinct on (feed_id, {SUBJECT}) * from bookshop_meta.loads
+            where feed_id = any(%(feed_ids)s) and {IS_OPEN} and {VISIBLE}
+            order by feed_id, {SUBJECT}, load_id desc limit {PAGE_SIZE + 1}
             """,
             feed_ids=feed_ids,
         )
@@ -119,17 +120,54 @@ class Ledger:
         """What has become of a refusal or a failure since.
 
         `again` is the open problem that repeats it. If there is none, it is over: `load` is the load of the same
-        source that ended it, and `run` the run that did.
+        source or range that ended it, and `run` the run that did. With neither, it was set aside.
         """
-        same_source = "table_name = %(table_name)s and source = %(source)s and feed_id = %(feed_id)s"
-        later = f"select * from bookshop_meta.loads where {same_source} and load_id >= %(load_id)s and {VISIBLE}"
-        mended = self.first(f"{later} and outcome in ('success', 'skipped') order by load_id limit 1", **problem)
-        if mended:
-            return {"again": None, "load": mended, "run": None}
+        fate: Row = dict.fromkeys(["again", "load", "run"])
+        if problem["ended_by"] == problem["feed_run_id"]:
+            return fate
+        later = f"""
+            select * from bookshop_meta.loads
+            where table_name = %(table_name)s and source = %(source)s and feed_id = %(feed_id)s
+              and load_id >= %(load_id)s and {VISIBLE} and (
+                comes_again and %(comes_again)s
+                or tstzrange(since, until) @> tstzrange(%(since)s::timestamptz, %(until)s::timestamptz)
+              )
+        """
+        if mended := self.first(f"{later} and outcome in ('success', 'skipped') order by load_id limit 1", **problem):
+            return fate | {"load": mended}
         last = self.first(f"{later} order by load_id desc limit 1", **problem) or problem
         if last["ended_by"] is None:
-            return {"again": last, "load": None, "run": None}
-        return {"again": None, "load": None, "run": self.run(last["ended_by"])}
+            return fate | {"again": last}
+        return fate | {"run": self.run(last["ended_by"]) if last["ended_by"] != last["feed_run_id"] else None}
+
+    def control_totals(self, load: Row) -> list[Row]:
+        query = f"select * from bookshop_meta.control_totals where load_id = %(load_id)s limit {PAGE_SIZE}"
+        return self.rows(query, **load)
+
+    def erasures(self, table: str) -> list[Row]:
+        """The newest of a table's."""
+        return self.rows(
+            f"""
+            select loads.* from bookshop_meta.erasures join bookshop_meta.loads using (load_id)
+            where table_name = %(table)s and {VISIBLE} order by load_id desc limit {PAGE_SIZE}
+            """,
+            table=table,
+        )
+
+    def owner_of(self, table: str) -> str | None:
+        """The table whose loads fill this one, as its child or as its history."""
+        owner = self.first(
+            """
+            select name from bookshop_meta.tables
+            where row_history ->> 'name' = %(table)s or (
+                select children -> %(table)s::text from bookshop_meta.live_loads
+                where table_id = tables.table_id and outcome = 'success' order by load_id desc limit 1
+            ) is not null
+            order by table_id desc limit 1
+            """,
+            table=table,
+        )
+        return owner["name"] if owner else None
 
     def rejects(self, load: Row, causes: list[int], *, after: int, limit: int) -> list[Row]:
         """The first rejects of each cause."""

@@ -18,6 +18,8 @@ from bookshop_ingest.ledger.loads import CHART_DAYS
 from bookshop_ingest.ledger.status import MOST_COUNTED
 from bookshop_plugins import urls
 from bookshop_plugins.page.queries import LONGEST_ROW, LONGEST_VALUE, OUTCOME_FILTERS, PAGE_SIZE
+from bookshop_plugins.page.search import ROWS_READ_WHOLE
+from bookshop_plugins.repairs import REFUSAL_XCOM, REPAIR_DAG_ID
 
 
 def _ago(moment: datetime) -> str:
@@ -59,6 +61,8 @@ _templates.globals |= {
     "MOST_COUNTED": MOST_COUNTED,
     "OUTCOMES": list(OUTCOME_FILTERS),
     "PAGE_SIZE": PAGE_SIZE,
+    "REFUSAL_XCOM": REFUSAL_XCOM,
+    "ROWS_READ_WHOLE": ROWS_READ_WHOLE,
     "UNDO_DAYS": UNDO_DAYS,
     "undo_horizon": lambda: datetime.now(UTC) - timedelta(days=UNDO_DAYS),
     "sign_in_url": urls.sign_in_path,
@@ -72,10 +76,11 @@ def render(template: str, warehouse: str, status: int = 200, /, **values: Any) -
         nonce=nonce,
         warehouse=warehouse,
         is_other_warehouse=warehouse != WAREHOUSE_CONN_ID,
-        repair_url=f"{root}dags/bookshop_repair",
+        repair_api=f"{root}api/v2/dags/{REPAIR_DAG_ID}",
         view=lambda view, /, **query: root + urls.view_path(view, warehouse, **query),
         task_url=lambda load: root + urls.task_path(load["dag_id"], load["run_id"], load["task_id"], load["map_index"]),
     )
     ours = f"'nonce-{nonce}'"
-    policy = f"default-src 'none'; style-src {ours}; script-src {ours}; form-action 'self'; frame-ancestors 'self'"
+    policy = f"default-src 'none'; style-src {ours}; script-src {ours}; "
+    policy += "connect-src 'self'; form-action 'self'; frame-ancestors 'self'"
     return HTMLResponse(html, status, {"Content-Security-Policy": policy, "Cache-Control": "no-store"})

@@ -53,7 +53,7 @@ def sample_changes(ledger: Ledger, load: Row) -> list[Change]:
 
 def _inserted(ledger: Ledger, table: Table, load: Row) -> list[Change]:
     query = f"""
-        select {_cells("row_to_json(t.*)")} as after from {_escaped(table.name)} as t
+        select {cells_as_text("row_to_json(t.*)")} as after from {escaped(table.name)} as t
         where ctid = any(%(places)s::tid[]) and xmin::text = any(%(writers)s) limit {_ROWS_OF_EACH_KIND}
     """
     rows = ledger.rows(query, **load) if load["inserted"] else []
@@ -63,10 +63,10 @@ def _inserted(ledger: Ledger, table: Table, load: Row) -> list[Change]:
 def _updated(ledger: Ledger, table: Table, load: Row) -> list[Change]:
     if not (table.key and LOAD_ID in table.columns):
         return []
-    name = _escaped(table.name)
-    same_key = " and ".join(_escaped(f"t.{quote(column)} = old.{quote(column)}") for column in table.key)
+    name = escaped(table.name)
+    same_key = " and ".join(escaped(f"t.{quote(column)} = old.{quote(column)}") for column in table.key)
     query = f"""
-        select {_cells("kept")} as before, {_cells("row_to_json(t.*)")} as after
+        select {cells_as_text("kept")} as before, {cells_as_text("row_to_json(t.*)")} as after
         from ({_kept_rows(are_deleted=False)}) as chosen (kept)
         cross join json_populate_record(null::{name}, kept) as old
         left join {name} as t on {same_key} and t.{LOAD_ID} = %(load_id)s
@@ -76,7 +76,7 @@ def _updated(ledger: Ledger, table: Table, load: Row) -> list[Change]:
 
 
 def _deleted(ledger: Ledger, table: Table, load: Row) -> list[Change]:
-    query = f"select {_cells('kept')} as before from ({_kept_rows(are_deleted=True)}) as chosen (kept)"
+    query = f"select {cells_as_text('kept')} as before from ({_kept_rows(are_deleted=True)}) as chosen (kept)"
     return [Change("deleted", _key(table, row["before"]), row["before"], None) for row in ledger.rows(query, **load)]
 
 
@@ -89,7 +89,7 @@ def _kept_rows(*, are_deleted: bool) -> str:
     """
 
 
-def _cells(row: str) -> str:
+def cells_as_text(row: str) -> str:
     """SQL for a JSON row with its values as text, which keeps a number's every digit."""
     return f"(select json_object_agg(key, left(value, {LONGEST_VALUE + 1})) from json_each_text({row}))"
 
@@ -98,6 +98,6 @@ def _key(table: Table, row: Row) -> list[str]:
     return [row.get(name) or "" for name in table.key]
 
 
-def _escaped(sql: str) -> str:
+def escaped(sql: str) -> str:
     """A name may hold a percent sign, which psycopg would take for a parameter."""
     return sql.replace("%", "%%")

@@ -18,10 +18,11 @@ from bookshop_ingest.ledger.reject_report import rejects_csv
 from bookshop_ingest.postgres.catalogue import read_table
 from bookshop_plugins import task_records
 from bookshop_plugins.airflow_internals import get_user
-from bookshop_plugins.page.access import CurrentVisit, Notice
+from bookshop_plugins.page.access import CurrentVisit, Notice, Visit
 from bookshop_plugins.page.feeds import visible_feeds
 from bookshop_plugins.page.queries import PAGE_SIZE, Ledger, Row
 from bookshop_plugins.page.rendering import render
+from bookshop_plugins.page.row_states import history_of, states_of
 from bookshop_plugins.page.sample import sample_changes
 from bookshop_plugins.page.search import Search
 
@@ -51,7 +52,7 @@ def feed(visit: CurrentVisit, id: FeedId, outcome: Text = "", before: Id = 0) ->
     with visit.ledger() as ledger:
         if not (found := visible_feeds(ledger, id)):
             raise Notice(404, "No such feed", f"There is no feed {id} in a DAG that you may read.")
-        [status] = found
+        status = found[0]
         dag_ids = [total["dag_id"] for total in ledger.table_totals(status.table)]
         loads = ledger.loads(dag_ids, feed_id=id, outcome=outcome, before=before)
         problems = ledger.open_problems([id])
@@ -68,17 +69,31 @@ def table(
         with suppress(Refusal):  # A table that is gone still has its loads.
             contract = read_table(ledger.connection, name, writable=False)
         name = contract.name if contract else name
-        totals = ledger.table_totals(name)
-        feeds = [feed for feed in visible_feeds(ledger) if name in (feed.table, feed.table.removeprefix("public."))]
-        if not (totals or feeds or (contract and not ledger.has_loads(name))):
+        loaded = name if ledger.has_loads(name) else ledger.owner_of(name) or name
+        totals = ledger.table_totals(loaded)
+        feeds = [feed for feed in visible_feeds(ledger) if loaded in (feed.table, feed.table.removeprefix("public."))]
+        if not (totals or feeds or (contract and not ledger.has_loads(loaded))):
             text = f"No DAG that you may read has loaded a table {name}. A load with a .sql file creates its own."
             raise Notice(404, "No such table", text)
         dag_ids = [dag_id] if dag_id else [total["dag_id"] for total in totals]
-        loads = ledger.loads(dag_ids, table_name=name, source=source, outcome=outcome, before=before)
+        loads = ledger.loads(dag_ids, table_name=loaded, source=source, outcome=outcome, before=before)
         problems = ledger.open_problems([feed.feed_id for feed in feeds])
+        more = {"loaded": loaded, "erasures": ledger.erasures(loaded), "history": history_of(ledger, name)}
     filters = {"name": name, "outcome": outcome, "dag_id": dag_id, "source": source}
     values = {"contract": contract, "totals": totals, "feeds": feeds, "problems": problems, "loads": loads}
-    return render("table", visit.conn_id, filters=filters, before=before, **values)
+    return render("table", visit.conn_id, filters=filters, before=before, **values, **more)
+
+
+@router.get("/row")
+def row(visit: CurrentVisit, table: Text, key: Annotated[list[Text], Query()]) -> Response:
+    with visit.ledger() as ledger:
+        if not (ledger.table_totals(table) and (history := history_of(ledger, table))):
+            raise Notice(404, "No such history", f"No DAG that you may read keeps a history of {table}.")
+        contract = read_table(ledger.connection, table, writable=False)
+        if len(key) != len(contract.key):
+            raise Notice(422, "This address is not right", f"The key of {table} is {', '.join(contract.key)}.")
+        states = states_of(ledger, contract, history, key)
+    return render("row", visit.conn_id, contract=contract, key=key, states=states)
 
 
 @router.get("/run")
@@ -86,7 +101,7 @@ def run(visit: CurrentVisit, id: Id, before: Id = 0) -> Response:
     with visit.ledger() as ledger:
         if not (found := ledger.run(id)):
             raise Notice(404, "No such run", f"There is no run {id} in a DAG that you may read.")
-        return _run_view(ledger, visit.conn_id, found, [], before)
+        return _run_view(ledger, visit, found, [], before)
 
 
 @router.get("/task")
@@ -99,10 +114,10 @@ def task(visit: CurrentVisit, dag_id: Text, run_id: Text, task_id: Text, map_ind
         visit = replace(visit, conn_id=announced.get("warehouse_conn_id") or visit.conn_id)
     with visit.ledger() as ledger:
         if runs := ledger.task_runs(dag_id, run_id, task_id, index):
-            return _run_view(ledger, visit.conn_id, runs[0], runs[1:], 0)
+            return _run_view(ledger, visit, runs[0], runs[1:], 0)
         # Version 1 of the ledger recorded a task's loads, but no runs.
         if loads := ledger.loads([dag_id], run_id=run_id, task_id=task_id, map_index=index):
-            return _load_view(ledger, visit.conn_id, loads[0], None, 0)
+            return _load_view(ledger, visit, loads[0], None, 0)
     text = "This task is not a load, has not started, or failed before it reached the ledger. Its log says which."
     raise Notice(200, "No loads", text)
 
@@ -110,7 +125,7 @@ def task(visit: CurrentVisit, dag_id: Text, run_id: Text, task_id: Text, map_ind
 @router.get("/load")
 def load(visit: CurrentVisit, id: Id, cause: int | None = None, after: Id = 0) -> Response:
     with visit.ledger() as ledger:
-        return _load_view(ledger, visit.conn_id, _visible_load(ledger, id), cause, after)
+        return _load_view(ledger, visit, _visible_load(ledger, id), cause, after)
 
 
 @router.get("/search")
@@ -122,12 +137,14 @@ def search(
     table: Text = "",
     feed: FeedId = 0,
     load: Id = 0,
+    all_rows: bool = False,
     before: Id = 0,
 ) -> Response:
-    sought = Search(text.strip(), since, until, table, feed, load)
+    sought = Search(text.strip(), since, until, table, feed, load, all_rows)
     with visit.ledger() as ledger:
         loads, rejects = sought.loads(ledger, before), [] if before else sought.rejects(ledger)
-    return render("search", visit.conn_id, sought=sought, loads=loads, rejects=rejects, before=before)
+        found = {"loads": loads, "rejects": rejects, "is_partial": sought.has_left_out_rows(ledger)}
+    return render("search", visit.conn_id, sought=sought, before=before, **found)
 
 
 @router.get("/rejects.csv")
@@ -154,22 +171,22 @@ def _visible_load(ledger: Ledger, load_id: int) -> Row:
     return found
 
 
-def _run_view(ledger: Ledger, conn_id: str, run: Row, others: list[Row], before: int) -> Response:
+def _run_view(ledger: Ledger, visit: Visit, run: Row, others: list[Row], before: int) -> Response:
     """:param others: the earlier runs of the same task"""
-    [feed] = visible_feeds(ledger, run["feed_id"])
+    feed = min(visible_feeds(ledger, run["feed_id"]), key=lambda each: each.source != run["source"])
     loads = ledger.loads([run["dag_id"] or ""], feed_run_id=run["feed_run_id"], before=before)
     problems = ledger.open_problems([feed.feed_id])
     values = {"run": run, "others": others, "feed": feed, "problems": problems, "loads": loads, "before": before}
     # Most runs have one load, whose rejects are what the reader has come for.
-    details = _load_details(ledger, loads[0], None, 0) if len(loads) == 1 and not before else {"load": None}
-    return render("run", conn_id, **values, **details)
+    details = _load_details(ledger, visit, loads[0], None, 0) if len(loads) == 1 and not before else {"load": None}
+    return render("run", visit.conn_id, **values, **details)
 
 
-def _load_view(ledger: Ledger, conn_id: str, load: Row, cause: int | None, after: int) -> Response:
-    return render("load", conn_id, **_load_details(ledger, load, cause, after))
+def _load_view(ledger: Ledger, visit: Visit, load: Row, cause: int | None, after: int) -> Response:
+    return render("load", visit.conn_id, **_load_details(ledger, visit, load, cause, after))
 
 
-def _load_details(ledger: Ledger, load: Row, cause: int | None, after: int) -> Row:
+def _load_details(ledger: Ledger, visit: Visit, load: Row, cause: int | None, after: int) -> Row:
     """:param cause: show a page of this cause's rejects, in place of a few of each"""
     causes = list(range(len(load["reject_causes"])))
     is_one = cause in causes
@@ -180,6 +197,9 @@ def _load_details(ledger: Ledger, load: Row, cause: int | None, after: int) -> R
         "load": load,
         "fate": ledger.fate(load) if is_problem else None,
         "changes": sample_changes(ledger, load),
+        "control_totals": ledger.control_totals(load),
+        "has_history": bool(history_of(ledger, load["table_name"])),
+        "may_repair": visit.may_repair,
         "causes": shown,
         "rejects": ledger.rejects(load, shown, after=after, limit=limit + 1),
         "limit": limit,

@@ -2,7 +2,8 @@
 
 from airflow.sdk import DAG
 
-from bookshop import BookshopFilesToWarehouseOperator
+from bookshop import BookshopApiToWarehouseOperator, BookshopFilesToWarehouseOperator
+from bookshop_feed_tasks import load_tasks
 from bookshop_plugins.notifiers import BookshopSlackNotifier
 
 FEEDS = {
@@ -16,6 +17,7 @@ FEEDS = {
     "no_bucket": {"prefix": "s3://no-such-bucket/x/"},
     "no_table": {"table": "no_such_table"},
     "no_file_yet": {},
+    "repaired": {"min_rows": 2},
     "own_connection": {"warehouse_conn_id": "own"},
 }
 
@@ -32,3 +34,16 @@ with DAG(
     on_success_callback=BookshopSlackNotifier(only_with_rejects=True),
 ):
     BookshopFilesToWarehouseOperator.partial(task_id="load", table="prices.sql").expand(prefix=["tests/hourly/"])
+
+with DAG("awaited", schedule=None, params={"table": "awaited", "file": "*"}) as dag:
+    load_tasks({"prices": {"prefix": "tests/awaited/", "wait_for": "{{ params.file }}", "table": "prices.sql"}})
+    dag.get_task("wait_for_prices").timeout = 1
+
+with DAG("regions", schedule=None, params={"region": "", "since": "", "until": ""}):
+    BookshopApiToWarehouseOperator(
+        task_id="load",
+        endpoint="regional/{{ params.region }}",
+        table="regional",
+        since="{{ params.since }}",
+        until="{{ params.until }}",
+    )

@@ -29,6 +29,8 @@ _NUMBERS = {"timeout": float, "max_concurrency": int, "max_days": float, "max_re
 _LARGEST = {"timeout": 86_400, "max_concurrency": 1_000, "max_days": 100_000, "max_results": 10**9}
 # The UI's form saves a blank field as "". Only for these does blank mean something of its own.
 _MAY_BE_BLANK = ("data_path", "api_version", "since_param", "error_path")
+# Airflow hides any extra with such a name as if it were a secret, so the form's fields have other names.
+_FORM_NAMES = {"oauth_url": "token_url", "oauth_client_in": "token_auth", "key_header": "auth_header"}
 _HEADER_NAME = re.compile(r"[\w-]+", re.ASCII)
 
 
@@ -70,6 +72,7 @@ class ApiSettings:
         """Extras may hold keys for other tools, but an unknown override is a typo."""
         known = {each.name for each in fields(cls)}
         given = {name: value for name, value in extras.items() if name in known and value is not None}
+        given |= {name: extras[in_form] for in_form, name in _FORM_NAMES.items() if extras.get(in_form)}
         return cls()._with(given).overridden(overrides)
 
     def overridden(self, overrides: Mapping[str, Any]) -> Self:

@@ -1,0 +1,40 @@
+"""The states that one row has had, from its table's history."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from psycopg import DataError, errors
+
+from bookshop_ingest.contract.table import Table
+from bookshop_ingest.postgres.identifiers import quote
+from bookshop_ingest.postgres.states import VALID_FROM, VALID_TO
+from bookshop_plugins.page.queries import Ledger, Row
+from bookshop_plugins.page.sample import cells_as_text, escaped
+
+MOST_STATES = 200
+
+
+def history_of(ledger: Ledger, table: str) -> str | None:
+    """The name of the table's history, if it keeps one."""
+    query = """
+        select row_history ->> 'name' as name from bookshop_meta.tables
+        where name = %(table)s and to_regclass(row_history ->> 'name') is not null
+    """
+    found = ledger.first(query, table=table)
+    return found["name"] if found else None
+
+
+def states_of(ledger: Ledger, table: Table, history: str, key: Sequence[str]) -> list[Row]:
+    """The newest first. A key that its columns could not hold has none."""
+    values = {f"key{number}": value.strip() for number, value in enumerate(key)}
+    same_key = " and ".join(f"{escaped(quote(name))} = %({own})s" for name, own in zip(table.key, values, strict=True))
+    query = f"""
+        select {VALID_FROM} as valid_from, {VALID_TO} as valid_to, {cells_as_text("row_to_json(h.*)")} as cells
+        from {escaped(history)} as h where {same_key} order by {VALID_FROM} desc limit {MOST_STATES}
+    """
+    try:
+        with ledger.connection.transaction():
+            return ledger.rows(query, **values)
+    except (DataError, errors.CheckViolation):
+        return []
