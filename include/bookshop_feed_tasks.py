@@ -29,7 +29,7 @@ from bookshop import (
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.postgres import ddl
-from bookshop_plugins.notifiers.routes import Route, set_route
+from bookshop_routes import Route, set_route
 
 Entry = Mapping[str, Any]
 

@@ -40,8 +40,13 @@ def program(name: str, package: str | None = None) -> Path:
 
 
 def _require(package: str, find: Callable[[], Path | None]) -> Path:
-    if found := find():
-        return found
+    with open(__file__) as lock:
+        # Another process, such as a worker of the tests, may be halfway through installing it or something else.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return find() or _install(package, find)
+
+
+def _install(package: str, find: Callable[[], Path | None]) -> Path:
     if shutil.which("apt-get"):
         sudo = "" if os.geteuid() == 0 else "sudo "
         command = f"{sudo}apt-get update && {sudo}env DEBIAN_FRONTEND=noninteractive apt-get install -y {package}"
@@ -50,11 +55,8 @@ def _require(package: str, find: Callable[[], Path | None]) -> Path:
     else:
         raise CommandError(f"{package} is missing. Install it, put it on your PATH, and try again.")
     print(f"Installing {package} …", file=sys.stderr, flush=True)
-    with open(__file__) as lock:
-        # The package manager refuses a second user, such as another worker of the tests.
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        # With -n, sudo never asks for a password from inside another command.
-        subprocess.run(command.replace("sudo ", "sudo -n "), shell=True, capture_output=True, check=False)
+    # With -n, sudo never asks for a password from inside another command.
+    subprocess.run(command.replace("sudo ", "sudo -n "), shell=True, capture_output=True, check=False)
     if found := find():
         return found
     raise CommandError(f"{package} is missing, and could not be installed. Type this, and try again:\n\n    {command}")

@@ -19,7 +19,7 @@ FEEDS = {
 }
 KEPT = {
     "loads": "load_id, source, outcome, read, inserted, rejected, watermark, error, guard, undone_by, children",
-    "feed_runs": "*",
+    "feed_runs": "feed_run_id, feed_id, source, outcome, started_at, finished_at, receipt, error, dag_id, run_id",
     "rejects": "load_id, row_number, column_name, value, reason, raw::text, closed_by",
     "open_rejects": "load_id, row_number",
     "kept_rows": "id, load_id, rows::text",

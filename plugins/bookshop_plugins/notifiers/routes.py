@@ -3,28 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from bookshop_plugins.notifiers.outcomes import Outcome, TaskRef
-
-_ATTRIBUTE = "bookshop_route"
-
-
-@dataclass(frozen=True)
-class Route:
-    """:param conn_id: the channel's webhook, if it is not that of the DAG's notifier"""
-
-    channel: str
-    conn_id: str | None = None
-
-
-def set_route(task: Any, route: Route | None) -> None:
-    setattr(task, _ATTRIBUTE, route)
-
-
-def route_of(task: Any) -> Route | None:
-    return getattr(task, _ATTRIBUTE, None)
+from bookshop_routes import Route, route_of
 
 
 def split(outcome: Outcome, dag: Any) -> Iterator[tuple[Route | None, Outcome]]:

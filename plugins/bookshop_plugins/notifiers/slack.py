@@ -12,6 +12,7 @@ from airflow.sdk import BaseNotifier, Context
 from bookshop_plugins.notifiers import repeats, routes
 from bookshop_plugins.notifiers.message import compose, compose_recovery
 from bookshop_plugins.notifiers.outcomes import Outcome, full_outcome, instance_of, plain_outcome
+from bookshop_routes import Route
 
 
 class BookshopSlackNotifier(BaseNotifier):
@@ -68,7 +69,7 @@ class BookshopSlackNotifier(BaseNotifier):
             for route, part in reversed(list(routes.split(outcome, context.get("dag")))):
                 each_in_any_case.callback(self._tell, context, part, route)
 
-    def _tell(self, context: Context, outcome: Outcome, route: routes.Route | None) -> None:
+    def _tell(self, context: Context, outcome: Outcome, route: Route | None) -> None:
         from bookshop_plugins.notifiers.webhook import post  # Each parse of a DAG would pay for Slack's client.
 
         instance = instance_of(context)
