@@ -306,7 +306,10 @@ class BookshopStorageHook(BaseHook):
         _ = self._connection
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*expected connection type 'aws'")
-            return S3Hook(aws_conn_id=self.conn_id).get_conn()
+            hook: Any = S3Hook(aws_conn_id=self.conn_id)
+            # To name its caller in the User-Agent, the hook would spend a tenth of a second on searching the stack.
+            hook._get_caller = lambda: type(self).__name__
+            return hook.get_conn()
 
     def get_conn(self) -> Any:
         """A boto3 S3 client."""

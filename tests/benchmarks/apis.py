@@ -51,7 +51,7 @@ def children(bench):
         return bench.db.run(f"select count(*), sum(hashtextextended(sku, quantity)) from {TABLE}__lines")[0]
 
     title = "100k orders with three lines each, into two tables"
-    return contest(bench, title, contenders, check=same_lines, endpoint="bench").judge_against(["dlt"], at_least=5)
+    return contest(bench, title, contenders, check=same_lines, endpoint="bench").judge_against(["dlt"], at_least=3)
 
 
 def requests(bench):

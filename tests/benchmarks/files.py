@@ -34,7 +34,7 @@ def _first_load(bench, title):
     return result.judge("times a bare COPY", result.ratio("Bookshop", "Bare COPY"), at_most=0.75)
 
 
-def _changed_file(bench, title, changed_share=0.1, at_least=1.5):
+def _changed_file(bench, title, changed_share=0.1, at_least=1.5, more=()):
     bench.put("bench/orders.csv", data.as_csv(data.orders(MILLION)))
     bench.put("bench/update.csv", data.as_csv(data.orders(MILLION, changed_share=changed_share)))
     contenders = {
@@ -42,6 +42,7 @@ def _changed_file(bench, title, changed_share=0.1, at_least=1.5):
         "COPY and MERGE": Contender("copy", "merge"),
         "DuckDB": Contender("duckdb", "merge"),
         "dlt": Contender("dlt", "file"),
+        **dict(more),
     }
     result = contest(bench, title, contenders, before={"key": "bench/orders.csv"}, key="bench/update.csv")
     return result.judge_against(["COPY and MERGE", "DuckDB", "dlt"], at_least=at_least)
@@ -56,7 +57,8 @@ def changed_file(bench):
 
 
 def resent_file(bench):
-    return _changed_file(bench, "The same file with a hundredth changed, into the full table", 0.01, at_least=2)
+    snapshot = {"Bookshop, as a snapshot": Contender("bookshop", "file", {"snapshot": True})}
+    return _changed_file(bench, "The same file with a hundredth changed, into the full table", 0.01, 2, snapshot)
 
 
 def far_first_load(bench):

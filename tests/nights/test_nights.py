@@ -11,6 +11,7 @@ import pytest
 from hypothesis import Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
+from bookshop_ingest.load import unchanged
 from tests.nights.api import ApiNights
 from tests.nights.files import FileNights
 from tests.nights.history import HistoryNights
@@ -34,7 +35,8 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_after_each_night_the_table_is_right_or_the_refusal_names_its_answer(db, shop, kind):
+def test_after_each_night_the_table_is_right_or_the_refusal_names_its_answer(db, shop, kind, monkeypatch):
+    monkeypatch.setattr(unchanged, "SMALLEST_FILE", 0)  # So that these small files use the cache of rows too.
     tally, more = Counter(), {"shop": shop} if kind.startswith("API") else {}
 
     def start():

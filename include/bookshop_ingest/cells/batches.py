@@ -169,7 +169,10 @@ class Batch:
 
     def raw(self, indices: Sequence[int] | Rows) -> list[RawRow]:
         """Whole rows as the source gave them."""
-        taken = [cells.text.take(indices).to_pylist() for cells in self.columns.values()]
+        if not len(indices):
+            return []
+        chosen = pa.array(indices, pa.int64())
+        taken = [cells.text.take(chosen).to_pylist() for cells in self.columns.values()]
         rows = zip(*taken, strict=True) if taken else [() for _ in indices]
         raws = [RawRow(zip(self.columns, row, strict=True)) for row in rows]
         literal = {name: cells.literal for name, cells in self.columns.items() if cells.literal is not None}

@@ -68,17 +68,20 @@ def text_hashes(text: pa.Array) -> _Words:
     width = int(lengths[~is_long].max(initial=0)) // 8 + 1
     words = np.frombuffer(text_bytes(pc.ascii_rpad(short, 8 * width, "\0")), np.uint64).reshape(-1, width)
     # A word of padding adds nothing, so a text's hash does not depend on the others in its batch.
-    hashes: _Words = _mixed(words * _POSITIONS[:width]).sum(axis=1, dtype=np.uint64)
+    hashes: _Words = np.einsum("ij->i", _mixed(words * _POSITIONS[:width]))
     if is_long.any():
         hashes[is_long] = [_digest(value) for value in text.filter(is_long).cast(pa.binary()).to_pylist()]
     return hashes
 
 
 def _mixed(words: _Words) -> _Words:
-    """Each bit of the result depends on every bit of the word, and zero stays zero. The constants are SplitMix64's."""
-    words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return words ^ (words >> np.uint64(31))
+    """Mixes in place, as SplitMix64 does: each bit comes to depend on every bit of its word, and zero stays zero."""
+    shifted = np.empty_like(words)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        words ^= np.right_shift(words, np.uint64(shift), out=shifted)
+        words *= np.uint64(factor)
+    words ^= np.right_shift(words, np.uint64(31), out=shifted)
+    return words
 
 
 @lru_cache(maxsize=4096)

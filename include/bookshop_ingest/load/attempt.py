@@ -28,13 +28,14 @@ from bookshop_ingest.contract.values.columns import Converters
 from bookshop_ingest.contract.values.conventions import Reread
 from bookshop_ingest.ledger import loads, rejects
 from bookshop_ingest.ledger.loads import Origin, Outcome
-from bookshop_ingest.load import recording
+from bookshop_ingest.load import recording, unchanged
 from bookshop_ingest.load.guards import Guards
 from bookshop_ingest.load.modes import Changes, Mode, NoLoad
 from bookshop_ingest.load.order import Order
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.load.silence import check_size
 from bookshop_ingest.load.tracing import Tracer
+from bookshop_ingest.load.unchanged import RowCache
 from bookshop_ingest.load.writer import Writer
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.database import translated_errors
@@ -172,9 +173,14 @@ class Load(ExitStack):
         source: Source,
         choose_mode: Callable[[Plan], Mode],
         roll_back: Callable[[], None],
+        *,
+        is_long: bool = False,
     ) -> Changes | NoLoad:
-        """:param roll_back: goes back to the load's savepoint, for when it must start again"""
-        source, may_copy_directly = self._start_reading(source), True
+        """
+        :param roll_back: goes back to the load's savepoint, for when it must start again
+        :param is_long: the source is large enough to gain by the cache of its table's rows
+        """
+        source, may_copy_directly, may_consult = self._start_reading(source), True, True
         while True:
             batches = source.read(self.context)
             if (first := next(batches, None)) is None:
@@ -187,6 +193,9 @@ class Load(ExitStack):
             mode = choose_mode(plan)
             checker = checker or self._new_checker(plan, first.rules, mode.needs_rejected_keys)
             writer = self._writer(connection, checker, load_id, mode.on_rows, checked)
+            if is_long and mode.passes_over_equal_rows and unchanged.suits(self.run.table, plan):
+                cache = RowCache(connection, self.run.table, self.run.table_id, plan, may_consult=may_consult)
+                writer.cache = self.enter_context(cache)
             wanted = (batch for batch in chain([first], batches) if batch.part not in mode.left_out)
             is_direct = (
                 may_copy_directly
@@ -198,8 +207,9 @@ class Load(ExitStack):
                     changes = (
                         Changes(inserted=writer.copy_directly(wanted)) if is_direct else mode.write(writer, wanted)
                     )
-            except Reread:
+            except Reread as reason:
                 roll_back()
+                may_consult &= not isinstance(reason, unchanged.CacheMisled)
             except psycopg.IntegrityError:
                 if not is_direct:
                     raise

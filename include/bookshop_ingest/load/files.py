@@ -27,7 +27,7 @@ from bookshop_ingest.history.resends import LoadedPart, LoadedParts, RowSummary
 from bookshop_ingest.ledger import decisions, kept_rows, loads, rejects
 from bookshop_ingest.ledger.deliveries import Deliveries
 from bookshop_ingest.ledger.loads import Origin, PastLoad
-from bookshop_ingest.load import order
+from bookshop_ingest.load import order, unchanged
 from bookshop_ingest.load.attempt import Load
 from bookshop_ingest.load.guards import Guards
 from bookshop_ingest.load.modes import Append, Changes, EarlierRows, Merge, Mode, NoLoad
@@ -247,7 +247,10 @@ class _FileLoad:
         empty_used_tables(self._connection)
         self._connection.send_meanwhile()
         source = self._files.source(self._name)
-        write = partial(load.write, self._connection, self.load_id, source, self._choose_mode, roll_back)
+        is_long = bool(self.step.offer and self.step.offer.size >= unchanged.SMALLEST_FILE)
+        write = partial(
+            load.write, self._connection, self.load_id, source, self._choose_mode, roll_back, is_long=is_long
+        )
         changes = write()
         if isinstance(changes, Changes) and (repeated := self._find_repeats(load, changes)):
             roll_back()

@@ -21,6 +21,7 @@ from bookshop_ingest.postgres import comparing, writing
 from bookshop_ingest.postgres.merging import Merging, Precedence
 from bookshop_ingest.postgres.reverting import spare_untouched_values
 from bookshop_ingest.postgres.stage import Stage, id_array, names_of
+from bookshop_ingest.postgres.witnesses import Checksum
 from bookshop_ingest.postgres.writing import Written
 
 
@@ -31,6 +32,8 @@ class Changes:
     :param new_rows: the statement that inserted rows, or None if they were copied straight in
     :param written_rows: after a merge, a query for the staged rows that changed the table
     :param removals: the statements that deleted rows, or marked them
+    :param overwritten: gives the checksum of the rows that were updated or removed, as they were
+    :param are_whole: no row was written in some of its columns only
     """
 
     inserted: int = 0
@@ -42,6 +45,8 @@ class Changes:
     changed_rows: Written | None = None
     written_rows: str | None = None
     removals: Sequence[Written] = ()
+    overwritten: Callable[[], Checksum] = lambda: Checksum(0, 0)
+    are_whole: bool = True
 
     @property
     def are_none(self) -> bool:
@@ -78,6 +83,11 @@ class Mode(ABC):
     left_out: Collection[int] = ()
     on_rows: Callable[[Accepted], None] = lambda accepted: None
     rejecters: Sequence[Rejecter] = ()
+
+    @property
+    def passes_over_equal_rows(self) -> bool:
+        """Whether a row that equals the stored one changes nothing, and any that differs is judged by itself."""
+        return False
 
     @abstractmethod
     def can_copy_directly(self, writer: Writer, *, is_empty: bool) -> bool:
@@ -202,6 +212,11 @@ class Merge(Mode):
     def is_mending(self) -> bool:
         return bool(self.only_among or self.only_children)
 
+    @property
+    def passes_over_equal_rows(self) -> bool:
+        has_rivals = self.order.has_newer or self.order.flags or self.updates_are_in_doubt
+        return self.name is not ModeName.REPLACE_BY and not (has_rivals or self.is_mending)
+
     def can_copy_directly(self, writer: Writer, *, is_empty: bool) -> bool:
         is_alone = not (self.order.has_newer or self.rejecters)
         return is_empty and is_alone and not self.is_mending
@@ -228,7 +243,8 @@ class Merge(Mode):
         precedence = self.precedence(writer, stage)
         if self.only_children:
             stage = replace(stage, columns=[each for each in stage.columns if each.name in (*stage.key, stage.version)])
-        rejects.close_by_key(stage, self.older_rejecters(writer))
+        if rejecters := self.older_rejecters(writer):
+            rejects.close_by_key(writer.with_all_keys(stage), rejecters)
         merging = Merging(stage, list(writer.children.values()), precedence, writer.keep)
         new_rows, changed_rows, removal = merging.write()
 
@@ -254,6 +270,8 @@ class Merge(Mode):
             new_rows=new_rows,
             changed_rows=changed_rows,
             written_rows=merging.written_rows,
+            overwritten=merging.overwritten,
+            are_whole=not precedence.unversioned,
         )
         return changes.with_removal(removal), merging
 

@@ -35,6 +35,11 @@ def leave_evidence(run: FeedRun, writer: Writer, mode: Mode, changes: Changes, o
     is_whole_file = mode.name is ModeName.SNAPSHOT and origin.delivery_id
     if not is_whole_file:  # An older file never loads beneath such a snapshot, so no load would ask for its trace.
         writer.tracer.save(connection, run.table_id, writer.load_id)
+    if writer.cache:
+        has_lost_rows = changes.superseded > checker.rejects.erased or writer.tracer.has_forgotten_rows
+        has_all_rows = changes.are_whole and not has_lost_rows
+        own_rows = changes.inserted + changes.updated + changes.deleted * writer.table.marks_deletions
+        writer.cache.save(writer.column_names, changes.overwritten if has_all_rows else None, own_rows)
     if checker.rejects.count:
         _store_rejects(run, writer, mode, origin)
     known = run.known.having_seen(checker.mapper.filled, checker.steady, checker.mapper.unknown)
@@ -110,7 +115,7 @@ def _store_rejects(run: FeedRun, writer: Writer, mode: Mode, origin: Origin) -> 
     rejects.store(connection, load_id, writer.checker.rejects, writer.source.parts)
     if stage.key:
         if not writer.checker.rules.later_wins:  # A reject whose key has loaded from another row is a repeated key.
-            rejects.close_by_key(stage, [load_id])
+            rejects.close_by_key(writer.with_all_keys(stage), [load_id])
         rejects.close_repeated(connection, mode.older_rejecters(writer), load_id)
         rejects.note_stored_rows(stage)
     run.rejecters.append(

@@ -21,6 +21,7 @@ from bookshop_ingest.postgres.faults import checks_of, failing_rows
 from bookshop_ingest.postgres.identifiers import quote
 from bookshop_ingest.postgres.merging import Precedence, remove_rows
 from bookshop_ingest.postgres.stage import ROW, Stage, equal_in, id_array
+from bookshop_ingest.postgres.witnesses import Checksum
 from bookshop_ingest.postgres.writing import Written
 
 # A file that shares less than this of a period's rows is more likely another sender's than a correction.
@@ -225,31 +226,31 @@ class Snapshot(Whole):
         return Precedence(by_version=False)
 
     def write(self, writer: Writer, batches: Iterable[Batch]) -> Changes | NoLoad:
-        stage, name, removal = writer.stage(batches, self.order), writer.source.name, None
+        stage, removal, removed = writer.stage(batches, self.order), None, Checksum(0, 0)
         if _can_tell_what_is_missing(writer):
             self._check_rival(writer, stage)
-            missing, _, total = comparing.count_missing(stage)
-            if missing and self.settles_at:
-                return NoLoad(
-                    f"{name} waits until {self.settles_at:%H:%M:%S} UTC, as more of its parts may come", waits=True
-                )
-            if missing:
-                self.check_deletions(writer, missing, total)
-                self._check_ending(writer, missing)
-                removal = _delete_missing(writer, stage)
+            is_whole = writer.cache and writer.cache.has_every_stored_key(stage)
+            if not is_whole and (missing := comparing.find_missing(writer.with_all_keys(stage))).rows:
+                if self.settles_at:
+                    until = f"until {self.settles_at:%H:%M:%S} UTC"
+                    return NoLoad(f"{writer.source.name} waits {until}, as more of its parts may come", waits=True)
+                self.check_deletions(writer, missing.rows, missing.total)
+                self._check_ending(writer, missing.rows)
+                removal, removed = _delete_missing(writer, writer.with_all_keys(stage)), missing.checksum
         writer.drop_placeholders(stage)
-        return self.merge(writer, stage)[0].with_removal(removal)
+        changes, merging = self.merge(writer, stage)
+        return replace(changes, overwritten=lambda: merging.overwritten() + removed).with_removal(removal)
 
     def _check_rival(self, writer: Writer, stage: Stage) -> None:
         if not (rival := self.stage_rival and self.stage_rival()):
             return
-        missing, _, total = comparing.count_missing(stage, other_stage=rival[1])
-        if missing > writer.options.deletions_allowed(total):
+        missing = comparing.find_missing(writer.with_all_keys(stage), other_stage=rival[1])
+        if missing.rows > writer.options.deletions_allowed(missing.total):
             writer.checker.refuse_bad_source()  # That is the likelier cause.
             raise Doubt(
                 Guard.MAYBE_A_PART,
-                f"{rival[0]} is new too, and has {missing:,} keys that {writer.source.name} lacks, so they may be "
-                'parts of one snapshot; if so, pass snapshot="folder", and if not, list the older file in skip=',
+                f"{rival[0]} is new too, and has {missing.rows:,} keys that {writer.source.name} lacks, so they may "
+                'be parts of one snapshot; if so, pass snapshot="folder", and if not, list the older file in skip=',
             )
 
     def _check_ending(self, writer: Writer, missing: int) -> None:
@@ -289,7 +290,7 @@ class FullRead(Merge):
         return changes.with_removal(removal)
 
     def deal_with_unlisted(self, writer: Writer, stage: Stage) -> Written | None:
-        if not self.columns_of_others and (unlisted := comparing.count_missing(stage)[0]):
+        if not self.columns_of_others and (unlisted := comparing.find_missing(stage).rows):
             writer.context.note(f"The source no longer lists {unlisted:,} of the table's rows")
         return None
 
@@ -310,7 +311,8 @@ class FullReadAsSnapshot(Whole, FullRead):
             within += (
                 f" and (t.{LOAD_ID} = any({id_array(self.order.ranks)})) is not true" if stage.stamp else " and false"
             )
-        gone, unlisted, total = comparing.count_missing(stage, within)
+        missing = comparing.find_missing(stage, within)
+        gone, unlisted = missing.within, missing.rows
         if unlisted:
             spared = f", of which {unlisted - gone:,} lie outside the versions that it returned, and stay"
             writer.context.note(
@@ -318,5 +320,5 @@ class FullReadAsSnapshot(Whole, FullRead):
             )
         if not gone:
             return None
-        self.check_deletions(writer, gone, total)
+        self.check_deletions(writer, gone, missing.total)
         return _delete_missing(writer, stage, within)

@@ -88,7 +88,7 @@ class RowHistory:
             own.start(self._when_loaded(connection, table, options))
             self._is_in_doubt = False
         else:
-            self._is_in_doubt = witnesses.checksum(connection, table) != self.record.checksum
+            self._is_in_doubt = str(witnesses.checksum(connection, table)) != self.record.checksum
         self._save(connection, relation=table.oid, columns=states.column_numbers(connection, table), checksum="")
 
     def follow_load(
@@ -122,7 +122,7 @@ class RowHistory:
         if self._is_in_doubt:
             own = self._states(connection, table)
             own.follow_table(own.differing_keys("now()"))
-        self._save(connection, checksum=witnesses.checksum(connection, table))
+        self._save(connection, checksum=str(witnesses.checksum(connection, table)))
 
     def take_back(
         self, connection: Connection, table: Table, load: PastLoad, later: Sequence[PastLoad], undo_id: int

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from functools import cached_property
 
 import numpy as np
 
@@ -19,6 +20,18 @@ from bookshop_ingest.postgres.connection import Connection
 
 _HASHES_TOGETHER = 250_000
 _HASHES_COMPARED = 4_000_000
+
+
+def in_chunks(batches: Iterable[Hashes]) -> Iterator[Hashes]:
+    """The same hashes, many at a time."""
+    waiting = list[Hashes]()
+    for hashes in batches:
+        waiting.append(hashes)
+        if sum(map(len, waiting)) >= _HASHES_TOGETHER:
+            yield np.concatenate(waiting)
+            waiting = []
+    if waiting:
+        yield np.concatenate(waiting)
 
 
 class Tracer(ExitStack):
@@ -52,8 +65,13 @@ class Tracer(ExitStack):
         """PostgreSQL has rejected these rows, so the load has not had their keys after all."""
         self._rejected_later += rows
 
+    @property
+    def has_forgotten_rows(self) -> bool:
+        return bool(self._rejected_later)
+
+    @cached_property
     def may_repeat_a_key(self) -> bool:
-        """If no two hashes are alike, PostgreSQL is spared a pass over the stage."""
+        """If no two hashes are alike, PostgreSQL is spared a pass over the stage. Ask once all has been read."""
         if not self._key_subject:
             return self._has_key
         # They are compared a share at a time, which keeps memory flat.
@@ -67,14 +85,11 @@ class Tracer(ExitStack):
 
     def key_hashes(self) -> Iterator[Hashes]:
         """Those of the good rows, many at a time."""
-        waiting, rejected = list[Hashes](), np.array(self._rejected_later, np.int64)
-        for rows, hashes in self._keys:
-            waiting.append(hashes[(rows > 0) & ~np.isin(rows, rejected)] if len(rejected) else hashes[rows > 0])
-            if sum(map(len, waiting)) >= _HASHES_TOGETHER:
-                yield np.concatenate(waiting)
-                waiting = []
-        if waiting:
-            yield np.concatenate(waiting)
+        rejected = np.array(self._rejected_later, np.int64)
+        return in_chunks(
+            hashes[(rows > 0) & ~np.isin(rows, rejected)] if len(rejected) else hashes[rows > 0]
+            for rows, hashes in self._keys
+        )
 
     def save(self, connection: Connection, table_id: int, load_id: int) -> None:
         if self._key_subject and self._count <= traces.MOST_HASHES:

@@ -18,8 +18,9 @@ from bookshop_ingest.contract.rows import Accepted, RowChecker
 from bookshop_ingest.contract.table import LOAD_ID, Column
 from bookshop_ingest.ledger import kept_rows
 from bookshop_ingest.load.guards import Guards
-from bookshop_ingest.load.order import EXTRA_FIELD, Order
+from bookshop_ingest.load.order import EXTRA_FIELD, Hashes, Order
 from bookshop_ingest.load.tracing import Tracer
+from bookshop_ingest.load.unchanged import RowCache
 from bookshop_ingest.postgres import wire
 from bookshop_ingest.postgres.children import Children
 from bookshop_ingest.postgres.connection import Connection
@@ -37,6 +38,7 @@ class Writer:
 
     :param rows: gives the source's checked rows from its batches
     :param foreign_columns: those that only the table's other feeds have ever filled
+    :param cache: for a long list, which may leave most of its rows out of the stage
     :param purpose: sets its stage apart from another that is in use
     """
 
@@ -49,6 +51,7 @@ class Writer:
     foreign_columns: Collection[str]
     stop_if_cancelled: Callable[[], None]
     child_rows: Sequence[ChildRows] = ()
+    cache: RowCache | None = None
     purpose: str = "stage"
 
     def __post_init__(self) -> None:
@@ -100,15 +103,18 @@ class Writer:
             extra_fields=list(mapper.unknown) if mapper.extra and not self.checker.rules.is_whole_state else None,
             has_deletions=plan.has_deletions,
             most_rows=self._copied,
+            is_small_part=bool(self.cache and self.cache.spared > 4 * (self._copied or 0)),
         )
 
     def copy_directly(self, batches: Iterable[Batch]) -> int:
         """The quick way, when no row can meet one in the table. A broken constraint raises."""
         stamp = self.table.columns.get(LOAD_ID)
+        if self.cache:
+            self.cache.start_from_empty()
 
         def encoded() -> Iterator[pa.Buffer]:
             for accepted in self.rows(batches):
-                self.tracer.observe(accepted)
+                self._observed(accepted)
                 columns = self._typed(accepted)
                 if stamp:
                     columns.append((stamp.type.name, pa.array(np.full(len(accepted.rows), self.load_id))))
@@ -123,13 +129,17 @@ class Writer:
 
     def stage(self, batches: Iterable[Batch], order: Order) -> Stage:
         plan, order_flags = self.plan, order.flags
+        if self.cache:
+            self.cache.consult()
         self._stage_name = create_stage(self.connection, self.purpose, plan.columns, [*plan.flags, *order_flags])
         # The stage has no index, so PostgreSQL outruns one thread that both reads and checks.
         with closing(read_ahead([batches])) as read:
 
             def encoded() -> Iterator[pa.Buffer]:
                 for accepted in self.rows(read):
-                    hashes = self.tracer.observe(accepted)
+                    accepted, hashes = self._observed(accepted)
+                    if not len(accepted.rows):
+                        continue
                     flags = [accepted.values[flag] for flag in plan.flags]
                     for trace in order_flags.values():
                         own = hashes.get(trace.subject)
@@ -143,11 +153,23 @@ class Writer:
                     )
 
             self.staged = self._copied = self._copy(self._stage_name, [*plan.flags, *order_flags, ROW], encoded())
+        if self.cache:
+            self.cache.confirm(self.column_names, may_repeat_a_key=self.tracer.may_repeat_a_key)
+            self.staged += self.cache.spared
         cast_rare_types(self.connection, self.table, plan.columns, self._stage_name)
         self.children = {rows.child.name: self._stage_children(rows) for rows in self.child_rows}
         if self.checker.rules.updates_markets:
             self._complete_prices(self.as_staged())
         return self.as_staged()
+
+    def _observed(self, accepted: Accepted) -> tuple[Accepted, dict[str, Hashes]]:
+        """The rows that PostgreSQL must see and, if the load has no cache, their hashes by their subjects."""
+        hashes = self.tracer.observe(accepted)
+        return (self.cache.without_known(accepted, *hashes.values()), {}) if self.cache else (accepted, hashes)
+
+    def with_all_keys(self, stage: Stage) -> Stage:
+        """For a question about keys and versions, which the rows that the cache has left out have a part in."""
+        return self.cache.with_all_keys(stage, self.stop_if_cancelled) if self.cache else stage
 
     def _complete_prices(self, stage: Stage) -> None:
         columns = {column.name: column for column in stage.columns}
@@ -183,7 +205,7 @@ class Writer:
 
     def remove_faults(self, stage: Stage) -> int:
         """Take out the rows that break a CHECK or repeat a key. Returns how many of them are merely superseded."""
-        superseded, may_repeat = 0, self.tracer.may_repeat_a_key()
+        superseded, may_repeat = 0, self.tracer.may_repeat_a_key
         for rows, children in zip(self.child_rows, self.children.values(), strict=True):
             self._reject_parents(stage, rows.path, children.faults())
         if checks_of(stage) or may_repeat:

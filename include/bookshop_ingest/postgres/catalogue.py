@@ -211,3 +211,25 @@ def foreign_key(connection: Connection, child: Table, parent: Table) -> dict[str
             f"children its rows are; add one, as in `parent_id bigint not null references {parent.name}`"
         )
     return links[0]
+
+
+def estimated_rows(connection: Connection, table: Table) -> int:
+    """As of the last vacuum or, for a table that has had none, as if each of its pages held one row."""
+    [(rows,)] = connection.queue(f"""
+        select sum(case when reltuples < 0 then pg_relation_size(oid) / 8192 else reltuples end) from pg_class
+        where relkind = 'r' and (oid = {table.oid} or oid in (select relid from pg_partition_tree({table.oid})))
+    """).rows
+    return int(rows or 0)
+
+
+def has_changeable_checks(connection: Connection, table: Table) -> bool:
+    """Whether a row that passes the table's checks today may fail them tomorrow, as one on `current_date` may."""
+    query = f"""
+        select from pg_constraint
+        where (conrelid = {table.oid} or contypid in (select atttypid from pg_attribute where attrelid = {table.oid}))
+          and (conbin::text ~ 'SQLVALUEFUNCTION' or exists (
+              select from regexp_matches(conbin::text, 'funcid (\\d+)', 'g') as called (ids)
+              join pg_proc on pg_proc.oid = ids[1]::oid where provolatile <> 'i'
+          ))
+    """
+    return bool(connection.queue(query).count)

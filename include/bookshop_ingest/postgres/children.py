@@ -116,4 +116,7 @@ class Children:
 
     def insert(self, rows: str) -> None:
         """:param rows: whether a staged child is one of those"""
-        self.inserted.append(writing.write(self.stage, self.stage.inserting(f"{self.stage.name} s where {rows}")))
+        statement = self.stage.inserting(f"{self.stage.name} s where {rows}")
+        # A session plans a foreign key's check once. If the parents are few then, it scans them ever after.
+        with self.stage.connection.by_index():
+            self.inserted.append(writing.write(self.stage, statement))

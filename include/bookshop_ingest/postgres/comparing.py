@@ -11,6 +11,7 @@ from psycopg import sql
 from bookshop_ingest.contract.table import LOAD_ID
 from bookshop_ingest.postgres.identifiers import quote
 from bookshop_ingest.postgres.stage import ROW, Stage, as_one_value, equal_in, id_array, names_of
+from bookshop_ingest.postgres.witnesses import Checksum, checksum_of
 
 
 def is_missing(stage: Stage) -> str:
@@ -18,16 +19,33 @@ def is_missing(stage: Stage) -> str:
     return f"not exists (select from {stage.name} s where {stage.same_key})"
 
 
-def count_missing(stage: Stage, within: str = "true", other_stage: str | None = None) -> tuple[int, int, int]:
-    """Of the table's rows, or another stage's: those that the stage lacks and are `within`, all it lacks, and all."""
-    key = names_of(stage.key, "s")
-    [(missing_within, missing, total)] = stage.run(f"""
-        select count(*) filter (where s.{ROW} is null and {within}), count(*) filter (where s.{ROW} is null), count(*)
+@dataclass(frozen=True)
+class Missing:
+    """The stored rows that a stage lacks.
+
+    :param within: how many of them meet a condition
+    :param total: how many rows are stored
+    """
+
+    checksum: Checksum
+    within: int
+    total: int
+
+    @property
+    def rows(self) -> int:
+        return self.checksum.rows
+
+
+def find_missing(stage: Stage, within: str = "true", other_stage: str | None = None) -> Missing:
+    """Among the table's rows, or another stage's."""
+    key, is_lacked = names_of(stage.key, "s"), f"s.{ROW} is null"
+    [(rows, writers, rows_within, total)] = stage.run(f"""
+        select {checksum_of(is_lacked)}, count(*) filter (where {is_lacked} and {within}), count(*)
         from {other_stage or stage.table.name} t
         left join (select {key}, 1 as {ROW} from {stage.name} s group by {key}) s on {stage.same_key}
         where {"true" if other_stage else stage.is_live}
     """).rows
-    return missing_within, missing, total
+    return Missing(Checksum.of(rows, writers), rows_within, total)
 
 
 def among_versions(stage: Stage, latest: datetime | None) -> str:

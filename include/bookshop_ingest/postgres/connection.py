@@ -86,6 +86,13 @@ class Connection(psycopg.Connection[Row]):
             for queued, result in zip(waiting, cursor.results(), strict=True):
                 queued.result = result.fetchall() if result.description is not None else [], result.rowcount
 
+    @contextmanager
+    def by_index(self) -> Iterator[None]:
+        """The statements that are queued within this look rows up, whatever PostgreSQL believes of a table's size."""
+        self.queue("set local enable_seqscan = off")
+        yield
+        self.queue("set local enable_seqscan to default")
+
     def cursor(self, *arguments: Any, **options: Any) -> Any:
         self.flush()
         return super().cursor(*arguments, **options)

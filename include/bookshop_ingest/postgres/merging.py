@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -14,6 +15,7 @@ from bookshop_ingest.postgres import writing
 from bookshop_ingest.postgres.children import Children
 from bookshop_ingest.postgres.identifiers import quote
 from bookshop_ingest.postgres.stage import ROW, Stage, as_json, assignments, differs, empty_table, id_array
+from bookshop_ingest.postgres.witnesses import Checksum, checksum_of
 from bookshop_ingest.postgres.writing import Keeper, Written, summary_of
 
 # What becomes of a staged row that differs from the table: new, changed, gone, stale or in doubt.
@@ -61,10 +63,11 @@ class Merging:
         self._differing = [child.differing(stage.all_of(stage.name)) for child in children]
         more = f"{_CHANGE} text, _bookshop_before json, _bookshop_writer text"
         self._changes = empty_table(stage.connection, "changes", f"like {stage.name}, {more}")
-        self._found = stage.run(f"""
-            with found as (insert into {self._changes} {self._changed_rows()} returning {_CHANGE})
-            select {_CHANGE}, count(*) from found group by 1
-        """)
+        with stage.connection.by_index() if stage.is_small_part else nullcontext():
+            self._found = stage.run(f"""
+                with found as (insert into {self._changes} {self._changed_rows()} returning {_CHANGE})
+                select {_CHANGE}, count(*) from found group by 1
+            """)
 
     @property
     def found(self) -> Counter[str]:
@@ -113,6 +116,11 @@ class Merging:
             """).count
         )
 
+    def overwritten(self) -> Checksum:
+        """That of the rows that were updated, as they were."""
+        figures = checksum_of(f"{_CHANGE} = 'changed'", "_bookshop_writer::xid")
+        return Checksum.of(*self._stage.run(f"select {figures} from {self._changes}").rows[0])
+
     def count_changes_before(self, version: datetime | int) -> int:
         older = f"{self._version} < {sql.quote(version)}"
         return int(
@@ -134,13 +142,13 @@ class Merging:
             *(f"d{n}.{ROW} is not null" for n in range(len(self._differing))),
         ]
         joins = [f"left join {name} d{n} on d{n}.{ROW} = s.{ROW}" for n, name in enumerate(self._differing)]
-        before = f"{as_json(stage.table, 't')}, t.xmin::text" if self._keep else "null, null"
+        before = as_json(stage.table, "t") if self._keep else "null"
         wanted = " or ".join(differences)
         if stage.has_deletions:
             wanted = f"case when {stage.is_gone} then not {is_new} and {stage.is_live} else {wanted} end"
         verdicts = " ".join(f"when {when} then '{then}'" for when, then in self._verdicts(is_new))
         return f"""
-            select s.*, case {verdicts} end, {before}
+            select s.*, case {verdicts} end, {before}, t.xmin::text
             from {stage.all_of(stage.name)} s left join {stage.table.name} t on {stage.same_key} {" ".join(joins)}
             where {wanted}
         """

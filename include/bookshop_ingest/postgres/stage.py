@@ -65,6 +65,7 @@ class Stage:
     :param load_id: what written rows get as their `_load_id`, or None to leave that to `columns`
     :param extra_fields: the fields of `_extra` that the source has a say in, or None for all of them
     :param most_rows: how many rows were copied in, if that is known
+    :param is_small_part: the table is known to have many times as many
     """
 
     connection: Connection
@@ -79,6 +80,7 @@ class Stage:
     extra_fields: Sequence[str] | None = None
     has_deletions: bool = False
     most_rows: int | None = None
+    is_small_part: bool = False
 
     def all_of(self, table: str) -> str:
         """A table with no more rows than the stage. Told how few they are, PostgreSQL looks each up by its key."""

@@ -103,7 +103,37 @@ def of_changes(connection: Connection, table: Table, changed: str) -> tuple[Witn
     )
 
 
-def checksum(connection: Connection, table: Table) -> str:
-    """A text that changes whenever any row is written or deleted. This scans the table."""
-    query = f"select concat_ws(' ', count(*), sum(xmin::text::bigint)) from {table.name}"
-    return str(connection.queue(query).rows[0][0])
+@dataclass(frozen=True)
+class Checksum:
+    """It changes whenever any row is written or deleted.
+
+    :param writers: the sum of the ids of the transactions that wrote the rows, which wraps around as they do
+    """
+
+    rows: int
+    writers: int
+
+    @classmethod
+    def of(cls, rows: int, writers: int) -> Checksum:
+        return cls(rows, int(writers) % 2**32)
+
+    def __str__(self) -> str:
+        return f"{self.rows} {self.writers}"
+
+    def __add__(self, other: Checksum) -> Checksum:
+        return Checksum.of(self.rows + other.rows, self.writers + other.writers)
+
+    def __sub__(self, other: Checksum) -> Checksum:
+        return Checksum.of(self.rows - other.rows, self.writers - other.writers)
+
+
+def checksum_of(condition: str = "true", writer: str = "t.xmin") -> str:
+    """SQL for the two figures of a `Checksum` of some rows."""
+    # An id is far quicker to get from its age than by way of text. The first ordinary id is 3.
+    among = f"filter (where {condition})"
+    return f"count(*) {among}, count(*) {among} * (age('3'::xid) + 3::bigint) - coalesce(sum(age({writer})) {among}, 0)"
+
+
+def checksum(connection: Connection, table: Table) -> Checksum:
+    """This scans the table."""
+    return Checksum.of(*connection.queue(f"select {checksum_of()} from {table.name} t").rows[0])

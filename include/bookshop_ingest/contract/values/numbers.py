@@ -43,11 +43,12 @@ class Spelling:
         typed = cells.text if cells.literal is None else without(cells.text, cells.literal)
         if typed.null_count == len(typed):
             return Converted(cells.text)
-        is_dressed = not (matches(typed, r"-?[\d.,]*") | ~present(typed)).all()
+        has_digit = mask(pc.match_substring_regex(typed, r"\d"))
+        is_dressed = bool((has_digit & ~matches(typed, r"-?[\d.,]*")).any())
         if is_dressed:
             typed = self._undressed(typed)
         has_comma, has_point = (mask(pc.match_substring(typed, mark)) for mark in ",.")
-        marked = (has_comma | has_point) & mask(pc.match_substring_regex(typed, r"\d"))
+        marked = (has_comma | has_point) & has_digit
 
         way = self.convention.way
         fits = {way: matches(typed, _PATTERNS[way])}

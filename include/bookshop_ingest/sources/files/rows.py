@@ -64,15 +64,15 @@ def _without_any_totals(
     def undeclared(batches: Iterator[Batch]) -> Iterator[Batch]:
         return (batch.filter(~np.isin(batch.rows, declared)) for batch in batches) if len(declared) else batches
 
-    watches = TotalsWatch(context, source), FooterWatch(lambda: undeclared(read_again()), context, source)
+    totals, footers = TotalsWatch(context, source), FooterWatch(lambda: undeclared(read_again()), context, source)
     for batch in without_totals(undeclared(batches), lambda: undeclared(read_again()), context, source):
-        for watch in watches:
-            watch.observe(batch)
+        totals.observe(batch)
+        footers.observe(batch)
         yield batch
-    for watch in watches:
-        watch.finish()
+    totals.finish()
+    footers.finish(totals.sample)
     # A day with no rows may need no total, and either option may have taken the total away.
-    if not context.ends_with_total and (not watches[0].rows or options.control_row or options.ignore_rows):
+    if not context.ends_with_total and (not totals.rows or options.control_row or options.ignore_rows):
         context.ends_with_total = None
 
 

@@ -49,6 +49,8 @@ def likeliest_numbers(text: pa.Array) -> np.ndarray:
             plain = pc.replace_substring(plain, ",", ".") if mark == "," else plain
             with suppress(pa.ArrowInvalid):
                 return _as_floats(without(plain, mask(pc.equal(plain, ""))))
+    if (is_a_word := matches(text, r"\D+")).any():
+        return likeliest_numbers(pc.if_else(is_a_word, "", text))
     by_point, by_comma = (plain_numbers(text, mark) for mark in MARKS)
     # If both read as many, each mark has three digits behind it, and so more likely parts thousands.
     prefers_point = (by_point.null_count, b"." in content) <= (by_comma.null_count, b"," in content)

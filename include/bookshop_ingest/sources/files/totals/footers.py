@@ -39,14 +39,16 @@ class FooterWatch:
         if len(batch.rows):
             self._last.append(batch)
 
-    def finish(self) -> None:
+    def finish(self, first_rows: Sample | None) -> None:
+        """:param first_rows: a sample that has been taken already, which in a short file is of the last rows too"""
         if self._rows < 2 or not self._last:
             return
         last = self._last[-1]
         if all(cell and cell.strip() for cell in last.raw([len(last.rows) - 1])[0].values()):
             return
         tail = [batch.filter(np.arange(len(batch.rows)) >= len(batch.rows) - _LAST_ROWS) for batch in self._last]
-        sample = Sample(tail, self._context)
+        is_same = first_rows and first_rows.row_numbers == np.concatenate([each.rows for each in tail]).tolist()
+        sample = first_rows if first_rows and is_same else Sample(tail, self._context)
         self._refuse_count(sample)
         self._refuse_text(sample)
 
