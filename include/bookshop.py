@@ -763,13 +763,14 @@ class BookshopLoadOperator(BookshopTableOperator):
                     yield run
             except LoadError:
                 if run.receipts:
-                    self._report(context, run.receipt)
+                    self._report(context, run)
                 raise
             if not run.is_deferred:
-                self._report(context, run.receipt)
+                self._report(context, run)
 
-    def _report(self, context: Context, receipt: Receipt) -> None:
-        self.log.info("%s", receipt)
+    def _report(self, context: Context, run: FeedRun) -> None:
+        self.log.info("%s", run.news)
+        receipt = run.receipt
         _push(context, RECEIPT_XCOM, receipt.as_dict())
         for outlet in self.outlets:
             if isinstance(outlet, Asset) and "outlet_events" in (context or {}):

@@ -76,6 +76,10 @@ def stack():
 
     # The shop's clock stands still, so that two runs see the same orders.
     with throwaway(PROJECT, now=datetime.now(UTC)) as running:
+        with running.postgres.as_superuser() as connection:
+            # The tests kill the server, but never the machine, so nothing needs to reach the disk.
+            connection.execute("alter system set fsync = off")
+            connection.execute("select pg_reload_conf()")
         yield running
 
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from dotenv import dotenv_values
 
 from bookshop_local.errors import CommandError
 
@@ -84,6 +83,8 @@ class Project:
 
 
 def _read_env(path: Path) -> dict[str, str]:
+    from dotenv import dotenv_values  # The command can then say which extra is missing.
+
     return {name: value or "" for name, value in dotenv_values(path, interpolate=False).items()}
 
 

@@ -191,3 +191,19 @@ def test_a_failure_before_the_first_file_is_a_run_of_its_feed(db, s3, connection
         run(BookshopFilesToWarehouseOperator(**{"task_id": "load", "prefix": s3.prefix, "table": "t"} | arguments))
     [(outcome, error, task_id)] = db.rows("outcome, error, task_id", "bookshop_meta.feed_runs")
     assert (outcome, cause in error, task_id) == ("refused", True, "task")
+
+
+def test_the_log_has_only_the_notes_that_are_new(db, s3, connections):
+    db.create("id integer primary key, note text")
+    logged = []
+    for name, content in {"1.csv": "id,other\n1,a\n", "2.csv": "id,other\n2,b\n", "3.csv": "id,more\n3,c\n"}.items():
+        s3.put(name, content)
+        load = BookshopFilesToWarehouseOperator(task_id="load", prefix=s3.prefix, table="t", columns={"x": None})
+        run(load, context := task_context())
+        logged.append(load._run.news.notes)
+        assert "The source lacks note" in context["ti"].xcoms["receipt"]["notes"]
+    assert [len(notes) for notes in logged] == [2, 1, 2]
+    assert logged[2] == (
+        'Left out, as the table has no such column: "more"',
+        "Notes as at the last load, which the ledger has: 1",
+    )

@@ -14,7 +14,7 @@ import pytest
 from airflow.sdk import DAG
 
 import bookshop
-from bookshop_feed_tasks import load_tasks
+from bookshop_feed_tasks import load_tasks, own_schedules
 from bookshop_ingest.sources.api.settings import ApiSettings
 from bookshop_local.standin.web import json_response
 from bookshop_plugins import macros
@@ -80,6 +80,15 @@ def test_the_new_feed_can_be_tried_and_listed(db, s3, connections, checkout):
     s3.storage.put(entry["prefix"] + "acme.csv", NAMED["acme.csv"].encode())
     assert run(bookshop.BookshopFilesToWarehouseOperator(task_id="load", **entry)) == 2
     assert db.rows("price::text, counted::text", "raw.acme") == [("1204.00", "2026-04-04"), ("49.90", "2026-04-03")]
+
+
+def test_feeds_that_share_their_settings_share_a_dag():
+    exec(NAMED["shared settings"], declared := {})
+    [(dag_id, (schedule, feeds))] = own_schedules(declared["HOURLY"]).items()
+    with DAG(dag_id, schedule=schedule) as dag:
+        load_tasks(feeds)
+    dag.validate()
+    assert (dag_id, dag.task_ids) == ("bookshop_feed_acme", ["load_acme_stock", "load_acme_prices"])
 
 
 def test_three_ordinary_partners_load_from_one_entry_each(db, s3, sftp, connections, checkout):

@@ -62,7 +62,7 @@ from airflow import plugins_manager
 from airflow.sdk import Connection
 from bookshop import BookshopExportToWarehouseOperator
 import bookshop_ingest.feeds.api, bookshop_ingest.feeds.files
-assert not any(map(find_spec, ["pytest", "moto", "hypothesis", "playwright", "dbt", "cosmos"]))
+assert not any(map(find_spec, ["pytest", "moto", "hypothesis", "playwright", "dbt", "cosmos", "slack_sdk", "holidays"]))
 assert {plugin["name"] for plugin in plugins_manager.get_plugin_info()} >= {"bookshop", "bookshop_audit"}
 print(type(Connection(conn_id="mine", conn_type="bookshop").get_hook()).__name__)
 """

@@ -99,8 +99,9 @@ def test_the_asset_graph_leads_from_a_raw_table_through_staging_to_the_marts(air
     assert names == {"raw.stock", "staging.stg_stock", "marts.reorders"}
     browser.goto(f"{airflow.url}/assets/{assets['raw.stock']}")
     browser.get_by_text("Task Dependencies").click()
-    browser.get_by_role("link", name="marts.reorders", exact=True).wait_for()
-    browser.screenshot(path="/tmp/assets.png")
+    browser.get_by_text("marts.stg_stock_model_build").wait_for()
+    browser.get_by_role("button", name="Fit View").click()
+    browser.get_by_text("marts.reorders", exact=True).wait_for(timeout=10_000)
 
 
 def test_a_hook_and_a_dag_in_a_subfolder_find_their_table_files(airflow):

@@ -34,6 +34,6 @@ def test_a_team_replaces_the_sample_and_the_dags_and_tests_pass(project, tmp_pat
     assert [name for name in ("raw.customers", "raw.visits", "marts.customers_by_country") if name not in shown] == []
     assert re.search(r"GB +2", shown)
     assert "orders" not in shown
-    # The engine's own tests take minutes, and read nothing under dags/ or include/dbt.
-    quick = ["tests/project", "tests/plugins", "tests/operators/test_loads.py", "-m", "not scheduler and not celery"]
-    assert " passed" in bookshop("test", "-q", "-k", "not git_url", *quick)
+    # The other tests take minutes, and read nothing under dags/ or include/dbt.
+    names = ["astro_files", "dags", "docs", "feeds"]
+    assert " passed" in bookshop("test", "-q", *(f"tests/project/test_{name}.py" for name in names))

@@ -32,6 +32,7 @@ def airflow(project, stack):
     bundles[-1]["kwargs"]["refresh_interval"] = 2
     environment = project.environment(personal=False) | {
         "AIRFLOW__CORE__AUTH_MANAGER": "tests.scheduler.auth_manager.ViewerMayNotReadPrivateDags",
+        "AIRFLOW__CORE__MIN_SERIALIZED_DAG_UPDATE_INTERVAL": "0",
         "AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST": json.dumps(bundles),
         "AIRFLOW__DAG_PROCESSOR__BUNDLE_REFRESH_CHECK_INTERVAL": "2",
         "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",

@@ -36,7 +36,9 @@ def test_oauth_has_fields_of_which_only_the_secret_is_hidden(airflow, browser, c
     field = fill_in(airflow, browser, connect, "oauth", "bookshop", typed, host="https://example.com", login="id")
     for name, value in (shown | {"refresh_token": "***"}).items():
         expect(field(name)).to_have_value(value)
-    expect(browser.get_by_text("Token, password or OAuth client secret")).to_be_visible()
+    for label in ("API base URL", "Token, password or OAuth client secret"):
+        expect(browser.get_by_text(label)).to_be_visible()
+    expect(browser.locator("input[name=port]")).to_have_count(0)
     settings = BookshopApiHook("oauth").api.settings
     assert (settings.token_url, settings.auth_header, settings.scope) == tuple(shown.values())
     assert (settings.refresh_token, settings.max_concurrency, settings.api_version) == ("very-secret", 2, "v2")

@@ -140,7 +140,7 @@ def test_a_load_shows_its_changes_and_how_to_undo_it(airflow, runs, put, show, w
     airflow.finish(airflow.trigger("changing"))
     load_id = last_load(warehouse, "changing")
     page = show("load", id=load_id)
-    assert page.locator("h3").all_inner_texts() == [
+    assert page.locator("main > h3").all_inner_texts() == [
         "Updated 9780306406157",
         "Deleted 9780306406164",
         f"Inserted {isbn(1)}",

@@ -128,17 +128,3 @@ def test_both_plugins_are_listed_with_all_their_parts(airflow):
     assert [len(plugins["bookshop"][part]) for part in parts] == [4, 1, 2, 2, 1, 1]
     assert [len(plugins["bookshop_audit"][part]) for part in parts] == [0, 0, 0, 0, 1, 1]
     assert airflow.call("GET", "plugins/importErrors")["import_errors"] == []
-
-
-def test_the_connection_form_has_bookshops_labels(airflow):
-    types = {
-        each["connection_type"]: each for each in airflow.http.get(f"{airflow.url}/ui/connections/hook_meta").json()
-    }
-    fields = types["bookshop"]["standard_fields"]
-    assert (fields["host"]["title"], fields["password"]["title"], fields["port"]["hidden"]) == (
-        "API base URL",
-        "Bearer token",
-        True,
-    )
-    assert "bucket" in types["bookshop_storage"]["extra_fields"]
-    assert types["bookshop_warehouse"]["hook_name"] == "Bookshop warehouse"

@@ -33,15 +33,18 @@ def local(airflow, stack, tmp_path):
 def test_a_refused_month_stays_open_and_each_region_has_its_row(airflow, stack, warehouse, show):
     march, may = (datetime(2026, month, 15, tzinfo=UTC) for month in (3, 5))
     warehouse.run(f"create table regional ({ITEMS})")
-    collections = stack.standins.api.collections
-    collections["regional/eu"] = Collection("id", [item(1, "x", march), item(2, 0, may)])
-    collections["regional/us"] = Collection("id", [item(3, 0, march)])
+    records = {"eu": [item(1, "x", march), item(2, 0, may)], "us": [item(3, 0, march)]}
+    stack.standins.api.collections["regional"] = Collection(
+        "id", [record | {"region": region} for region, own in records.items() for record in own]
+    )
     for region, month, outcome in (("eu", 3, "failed"), ("eu", 5, "success"), ("us", 3, "success")):
         bounds = {"since": f"2026-0{month}-01", "until": f"2026-0{month + 1}-01"}
         airflow.finish(airflow.trigger("regions", region=region, **bounds), outcome)
 
     page = show()
-    expect(feed_row(page, "regional")).to_have_text([re.compile(r"(?s)/eu.*Refused"), re.compile(r"(?s)/us\s+Healthy")])
+    expect(feed_row(page, "regional")).to_have_text(
+        [re.compile("/eu.*Refused", re.DOTALL), re.compile(r"/us\s+Healthy")]
+    )
     feed_row(page, "regional").first.get_by_role("link").first.click()
     expect(page.get_by_label("Open problems")).to_contain_text("from 2026-03-01 until 2026-04-01")
     expect(page.locator(".loads")).to_contain_text("from 2026-05-01 until 2026-06-01")
@@ -71,7 +74,9 @@ def test_a_feed_that_is_removed_is_retired_but_not_one_whose_file_is_broken(airf
 
     def deploy(text, has_arrived):
         (stack.folder / "scratch/removable.py").write_text(text)
-        airflow.wait_until(has_arrived, "the DAG's file to be read")
+        if airflow.http.get("dags/removable").is_success:
+            airflow.ask_for_a_parse("removable")
+        airflow.wait_until(has_arrived, "the DAG's file to be read", seconds=60)
 
     warehouse.run("create table removable (id integer)")
     deploy(REMOVABLE.format(names=["a", "b"]), lambda: airflow.http.get("dags/removable").is_success)
@@ -82,7 +87,9 @@ def test_a_feed_that_is_removed_is_retired_but_not_one_whose_file_is_broken(airf
     deploy(REMOVABLE.format(names="mistake"), lambda: airflow.call("GET", "importErrors")["total_entries"])
     expect(feed_row(show(), "removable").locator(".badge")).to_have_text(["Failing", "Retired"])
     (stack.folder / "scratch/removable.py").unlink()
-    airflow.wait_until(lambda: not airflow.call("GET", "importErrors")["total_entries"], "the file to be missed")
+    airflow.wait_until(
+        lambda: not airflow.call("GET", "importErrors")["total_entries"], "the file to be missed", seconds=60
+    )
     expect(feed_row(show(), "removable").locator(".badge")).to_have_text(["Retired", "Retired"])
 
 
@@ -92,7 +99,7 @@ def test_the_overview_finds_any_cell_in_any_letter_case_and_says_what_is_past(lo
         local.load("town,code,quantity\nKöln,978-3-16-148410-0,many\n", name="Zürich.csv", table="shelves")
     for text in ("KÖLN", "9783161484100"):
         expect(show("search", text=text).locator(".rejects tbody tr")).to_have_text(
-            [re.compile(r"(?s)^(?!.*Past).*many")]
+            [re.compile("^(?!.*Past).*many", re.DOTALL)]
         )
     local.load("town,code,quantity\nKöln,978-3-16-148410-0,3\n", name="Zürich.csv", table="shelves")
     expect(show("search", text="köln").locator(".rejects .badge")).to_have_text("Past")

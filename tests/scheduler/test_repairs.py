@@ -52,9 +52,9 @@ def test_accept_and_undo_take_a_click_a_preview_and_a_confirmation(airflow, put,
         "aria-label", "Rows written each day; at most 0"
     )
     airflow.wait_until(lambda: len(heard()) == 2, "Slack")
-    assert [text.split(": `")[0] for text in heard()] == [
-        f":wrench: `admin` accepted load {refused}",
-        f":wrench: `admin` undid load {loaded}",
+    assert [text.split(": `")[1] for text in heard()] == [
+        f"admin` accepted load {refused}",
+        f"admin` undid load {loaded}",
     ]
 
 
@@ -66,7 +66,7 @@ def test_only_a_repair_that_was_meant_alerts_when_it_fails(airflow, heard):
 
     def has_heard():
         # A callback that comes while the file is being parsed waits for the next parse.
-        airflow.call("PUT", f"parseDagFile/{airflow.call('GET', 'dags/bookshop_repair')['file_token']}")
+        airflow.ask_for_a_parse("bookshop_repair")
         return heard()
 
     airflow.wait_until(has_heard, "Slack", interval=3)

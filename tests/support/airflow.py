@@ -40,6 +40,10 @@ class Airflow(AirflowCluster):
         body = {"dag_run_id": run_id(run), "task_ids": [task], "dry_run": False, "only_failed": False}
         self.call("POST", f"dags/{run.split('/')[1]}/clearTaskInstances", **body)
 
+    def ask_for_a_parse(self, dag_id):
+        """Airflow answers 409 if one has been asked for already, which is as good."""
+        self.http.put(f"parseDagFile/{self.call('GET', f'dags/{dag_id}')['file_token']}")
+
     def xcom(self, run, task, key="return_value"):
         return self.call("GET", f"{run}/taskInstances/{task}/xcomEntries/{key}")["value"]
 

@@ -290,8 +290,10 @@ class _FileFeed:
             step.reason for step in made.steps if step.action is Action.SKIP and step.name not in loaded_now
         )
         for reason, count in skipped.items():
-            is_lone = not self.is_listed and reason == ALREADY_LOADED
-            self.run.notes.append("Already loaded" if is_lone else reason if ";" in reason else f"{reason}: {count:,}")
+            if reason != ALREADY_LOADED:
+                self.run.notes.append(reason if ";" in reason else f"{reason}: {count:,}")
+            elif not self.run.receipts:  # It is only worth saying as the reason why nothing has loaded.
+                self.run.notes.append(f"{reason}: {count:,}" if self.is_listed else "Already loaded")
 
 
 def _next_few(steps: Iterable[Step]) -> list[Step]:

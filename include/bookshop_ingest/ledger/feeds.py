@@ -15,6 +15,7 @@ from bookshop_ingest.ledger.entries import Feed, Task
 from bookshop_ingest.postgres.connection import Connection
 
 _MOST_NAMES = 2_000
+_RECENT_RUNS = 200
 _SAME_TASK = "(dag_id, run_id, task_id, map_index) = (%(dag_id)s, %(run_id)s, %(task_id)s, %(map_index)s)"
 
 
@@ -152,6 +153,22 @@ def unreported_receipts(connection: Connection, feed_id: int, task: Task) -> lis
         )
         for table, source, load_id, encoding, notes, children, *counts in found
     ]
+
+
+def notes_before(connection: Connection, feed_id: int, feed_run_id: int, task: Task) -> list[str]:
+    """Those of the feed's last run in the same DAG that succeeded and loaded something, if that is recent."""
+    found = connection.execute(
+        f"""
+        select receipt -> 'notes' from (
+            select * from bookshop_meta.feed_runs
+            where feed_id = %s and coalesce(dag_id, '') = %s and feed_run_id < %s
+            order by feed_run_id desc limit {_RECENT_RUNS}
+        ) as recent
+        where outcome = 'success' and receipt -> 'load_ids' <> '[]' order by feed_run_id desc limit 1
+        """.encode(),
+        [feed_id, task.dag_id or "", feed_run_id],
+    ).fetchone()
+    return list(found[0]) if found else []
 
 
 def finish_run(

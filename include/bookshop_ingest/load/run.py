@@ -89,6 +89,7 @@ class FeedRun:
         self.source = source or feed.location
         self.receipts: list[Receipt] = []
         self.notes: list[str] = []
+        self._notes_before: Sequence[str] = ()
         # Each refusal's headline, by a digest of what it is about.
         self.refusals: dict[str, str] = {}
         # The versions that its read asks for, once that is known.
@@ -109,6 +110,15 @@ class FeedRun:
     def receipt(self) -> Receipt:
         """The sum of the run's loads so far."""
         return combine(self.receipts, table=self.table_name, source=self.source, notes=self.notes)
+
+    @property
+    def news(self) -> Receipt:
+        """The receipt for the log, where the notes of every night would bury the one that matters."""
+        receipt = self.receipt
+        new = [note for note in receipt.notes if note not in self._notes_before]
+        if repeated := len(receipt.notes) - len(new):
+            new.append(f"Notes as at the last load, which the ledger has: {repeated}")
+        return replace(receipt, notes=tuple(new))
 
     @property
     def keeps_history(self) -> bool:
@@ -273,6 +283,8 @@ class FeedRun:
             expiry.prune(connection)
             if self.receipts:
                 traces.prune(connection, self.table_id)
+            if self.receipts and outcome == "success" and self.receipt.notes:
+                self._notes_before = feeds.notes_before(connection, self.known.feed_id, self.id, self.destination.task)
 
     def _settles(self, problem: Problem) -> bool:
         """Whether this run, having seen all that it was to read, has loaded it, met it again or found it gone."""
