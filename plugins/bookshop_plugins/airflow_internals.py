@@ -15,6 +15,7 @@ _NAMES = {
     "DagDetails": "airflow.api_fastapi.auth.managers.models.resource_details:DagDetails",
     "DagModel": "airflow.models.dag:DagModel",
     "DagRun": "airflow.models.dagrun:DagRun",
+    "ParseImportError": "airflow.models.errors:ParseImportError",
     "Pool": "airflow.models.pool:Pool",
     "SerializedDag": "airflow.models.serialized_dag:SerializedDagModel",
     "TaskInstance": "airflow.models.taskinstance:TaskInstance",
