@@ -33,7 +33,8 @@ def tell_default_warehouse() -> None:
     except AirflowNotFoundException:
         return
     with warehouse.connect() as connection:
-        if schema.upgrade_if_present(connection):
+        # To start an API server is no reason to migrate a ledger that an older Bookshop may still use.
+        if schema.stored_version(connection) == len(schema.migrations()):
             tell(connection, WAREHOUSE_CONN_ID)
     _told[WAREHOUSE_CONN_ID] = dags
 

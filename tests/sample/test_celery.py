@@ -73,9 +73,7 @@ def kill_worker_during_load(airflow, warehouse, run, name):
         for member in airflow.processes.pop(victim).family():
             member.kill()
     start_worker(airflow, name)
-    skip_the_delay = (
-        "update task_instance set end_date = end_date - interval '1 hour' where state = 'up_for_retry' returning 1"
-    )
+    skip_the_delay = "update task_instance set retry_at = now() where state = 'up_for_retry' returning 1"
     airflow.wait_until(lambda: airflow.query(skip_the_delay), "Airflow to miss the worker", seconds=90)
     airflow.finish(run)
     assert max(task["try_number"] for task in airflow.tasks(run) if task["task_id"] == "load_orders") == 2
