@@ -20,7 +20,7 @@ create table if not exists {TABLE}__lines (
 
 def serve(bench, records):
     collections = bench.stack.standins.api.collections
-    collections["bench"], collections["bench-one"] = (
+    collections["bench"], collections["one-bench"] = (
         Collection("order_id", records),
         Collection("order_id", records[:1]),
     )

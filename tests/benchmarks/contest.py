@@ -34,7 +34,7 @@ def contest(bench, title, contenders, *, before=None, check=None, **arguments):
             # dlt makes its own tables. It loads one row first, so that doing so is not timed.
             shutil.rmtree(bench.environment["DLT_DATA_DIR"], ignore_errors=True)
             bench.db.run("drop schema if exists bench, bench_staging cascade")
-            run(**{name: f"{value}-one" for name, value in arguments.items()})
+            run(**{name: f"one-{value}" for name, value in arguments.items()})
             for (name,) in bench.db.run("select tablename from pg_tables where schemaname = 'bench'"):
                 if name.startswith("orders"):
                     bench.db.run(f"truncate bench.{name}")
@@ -46,7 +46,7 @@ def contest(bench, title, contenders, *, before=None, check=None, **arguments):
         return figure
 
     if (key := arguments.get("key")) and any(each.script == "dlt" for each in contenders.values()):
-        bench.put(f"{key}-one", data.as_csv(data.orders(1)))
+        bench.put(f"one-{key}", data.as_csv(data.orders(1)))
     chosen = {name: each for name, each in contenders.items() if bench.with_peers or each.script not in PEER_PACKAGES}
     result = Result(title, bench.in_turn({name: partial(entry, each) for name, each in chosen.items()}))
     assert len(tables) == 1, f"The contenders' tables differ: {tables}"

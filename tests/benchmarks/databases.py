@@ -8,7 +8,7 @@ from tests.benchmarks.contest import Contender, contest
 from tests.support.database import Database
 from tests.support.mariadb import mariadb
 
-SIZES = {"orders": 1_000_000, "orders-one": 1}
+SIZES = {"orders": 1_000_000, "one-orders": 1}
 CONTENDERS = {
     "Bookshop": Contender("bookshop", "database"),
     "dlt": Contender("dlt", "database", {"backend": "connectorx"}),

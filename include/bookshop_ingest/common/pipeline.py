@@ -22,13 +22,20 @@ _RARELY = 200_000
 def read_ahead(
     producers: Sequence[Iterable[T]], *, threads: int = 1, depth: int = 1, wait: bool = True
 ) -> Generator[T, None, None]:
-    """Yield what the producers yield, while other threads work a few items ahead.
+    """Yield what the producers yield, while other threads work a few items ahead. They start at once.
 
     The first error in any producer is raised here. Closing the generator stops the threads.
 
     :param depth: how many items may lie ready
     :param wait: on closing, wait for the item in hand, as a file that will be read again requires
     """
+    items = _read_ahead(producers, threads, depth, wait)
+    next(items)
+    return items
+
+
+def _read_ahead(producers: Sequence[Iterable[Any]], threads: int, depth: int, wait: bool) -> Generator[Any, None, None]:
+    """Its first item says only that the threads have started."""
     waiting = list(reversed(producers))
     items: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue(maxsize=depth)
     closed = threading.Event()
@@ -60,6 +67,7 @@ def read_ahead(
     for worker in workers:
         worker.start()
     try:
+        yield None
         for _ in workers:
             while (handed := items.get())[0] is not _DONE:
                 if handed[1] is not None:

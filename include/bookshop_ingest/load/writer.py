@@ -129,11 +129,11 @@ class Writer:
 
     def stage(self, batches: Iterable[Batch], order: Order) -> Stage:
         plan, order_flags = self.plan, order.flags
-        if self.cache:
-            self.cache.consult()
         self._stage_name = create_stage(self.connection, self.purpose, plan.columns, [*plan.flags, *order_flags])
         # The stage has no index, so PostgreSQL outruns one thread that both reads and checks.
         with closing(read_ahead([batches])) as read:
+            if self.cache:
+                self.cache.consult()
 
             def encoded() -> Iterator[pa.Buffer]:
                 for accepted in self.rows(read):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -99,6 +100,8 @@ def _without_blanks(batch: Batch) -> Batch:
             blank &= matches(text, _RULE)
             lengths = np.maximum(lengths, pc.utf8_length(text).to_numpy())
     blank &= (lengths == 0) | (lengths >= _SHORTEST_RULE)
+    if not batch.broken:
+        return batch.filter(~blank)
     rules = matches(pa.array(["".join(row.cells) for row in batch.broken], pa.string()), _RULE + "[-=_]{2}" + _RULE)
     return replace(
         batch.filter(~blank), broken=[row for row, is_rule in zip(batch.broken, rules, strict=True) if not is_rule]
@@ -164,10 +167,10 @@ def _named(batch: Batch, order: Sequence[str]) -> Batch:
 
 def _headers_in(batch: Batch, context: ReadContext) -> list[tuple[int, Sequence[str]]]:
     """The rows in which at least two cells, and most, are names of columns."""
-    names = set(map(normalise, [*batch.columns, *context.names]))
     columns = list(batch.columns.values())
-    if len(columns) < 2:
+    if len(columns) < 2 or not batch.size:
         return []
+    names = set(map(normalise, [*batch.columns, *context.names]))
     # A cell is looked at more closely only if it is spelt like one of the names, but for its case and its spaces.
     spellings = pa.array({*map(_squeezed, [*batch.columns, *context.names]), *names})
     suspect = np.zeros(len(batch.rows), bool)
@@ -189,6 +192,7 @@ def _headers_in(batch: Batch, context: ReadContext) -> list[tuple[int, Sequence[
     return found
 
 
+@lru_cache(maxsize=4096)
 def _squeezed(name: str) -> str:
     return "".join(letter.lower() if letter.isascii() else letter for letter in name if letter not in " _")
 

@@ -245,7 +245,7 @@ def _sum_up(sums: _Sums, batch: Batch, labelled: Sequence[_Labelled]) -> tuple[l
 
 
 def _labelled_rows(batch: Batch) -> list[_Labelled]:
-    if len(batch.columns) < 2:
+    if len(batch.columns) < 2 or not batch.size:
         return []
     found = [_label(row.row, row.cells, is_whole=False) for row in batch.broken]
     first_cells = batch.first_cells()
@@ -270,7 +270,9 @@ def _rows_without_numbers(batch: Batch) -> list[int]:
 
 def _with_footer_as_rejects(batch: Batch) -> Batch:
     """Last lines of one cell, which a blank row sets apart from rows that are neither, may fit the table by chance."""
-    is_lone = batch.filled_cells() == 1 if len(batch.columns) > 1 else np.zeros(len(batch.rows), bool)
+    if len(batch.columns) < 2 or not (np.diff(batch.rows) > 1).any():
+        return batch
+    is_lone = batch.filled_cells() == 1
     first = int(is_lone.argmax()) if is_lone.any() else 0
     if first < 2 or not is_lone[first:].all():
         return batch
