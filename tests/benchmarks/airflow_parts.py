@@ -108,7 +108,8 @@ def parse(bench):
 IMPORTS = """
 import json, time
 started = time.perf_counter()
-import airflow.sdk, airflow.plugins_manager
+import airflow.plugins_manager
+from airflow.sdk import DAG, BaseOperator
 middle = time.perf_counter()
 import bookshop, bookshop_plugin
 print(json.dumps([middle - started, time.perf_counter() - middle]))
@@ -124,7 +125,7 @@ def imports(bench):
 
     once()
     airflows, ours = map(Figure.median, zip(*(once() for _ in range(3 * bench.runs)), strict=True))
-    result = Result("Imports", {"airflow.sdk and the plugin manager": airflows, "bookshop and the plugins": ours})
+    result = Result("Imports", {"DAG, BaseOperator and the plugin manager": airflows, "bookshop and the plugins": ours})
     return result.judge("percent added", 100 * ours.seconds / airflows.seconds, at_most=15)
 
 

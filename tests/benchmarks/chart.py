@@ -11,12 +11,12 @@ def chart(results):
             y, width = y + 22, 500 * figure.seconds / longest
             colour = "#0d9488" if name.startswith("Bookshop") else "#94a3b8"
             parts.append(
-                f'<text x="130" y="{y}" text-anchor="end">{escape(name)}</text>'
-                f'<rect x="138" y="{y - 13}" width="{width:.1f}" height="16" fill="{colour}"/>'
-                f'<text x="{144 + width:.0f}" y="{y}">{figure.seconds:.1f} s</text>'
+                f'<text x="160" y="{y}" text-anchor="end">{escape(name)}</text>'
+                f'<rect x="168" y="{y - 13}" width="{width:.1f}" height="16" fill="{colour}"/>'
+                f'<text x="{174 + width:.0f}" y="{y}">{figure.seconds:.1f} s</text>'
             )
         y += 12
     opening = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="700" height="{y + 6}" font-family="sans-serif" font-size="13">'
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="730" height="{y + 6}" font-family="sans-serif" font-size="13">'
     )
     return "\n".join([opening, '<rect width="100%" height="100%" fill="#fff"/>', *parts, "</svg>", ""])

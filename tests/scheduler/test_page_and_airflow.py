@@ -7,8 +7,12 @@ import pytest
 from playwright.sync_api import expect
 
 from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.feeds.files import load_prefix
+from bookshop_ingest.ledger.entries import Feed
 from bookshop_ingest.ledger.status import of_feeds
+from bookshop_ingest.load.run import FeedRun
 from bookshop_local.standin.collection import Collection
+from tests.support.bucket import Folder
 from tests.support.database import Database
 from tests.support.page import feed_row, last_load
 from tests.support.shop import ITEMS, item
@@ -53,13 +57,17 @@ def test_a_refused_month_stays_open_and_each_region_has_its_row(airflow, stack, 
     expect(page.locator("main")).not_to_contain_text("This is over")
 
 
-def test_a_feed_is_healthy_only_while_its_last_task_has_succeeded(airflow, put, show, browser):
+def test_a_feed_is_healthy_only_while_its_last_task_has_succeeded(airflow, stack, local, put, show, browser):
     put("awaited/1.csv", GOOD)
     first = airflow.finish(airflow.trigger("awaited"))
     expect(feed_row(show(), "awaited")).to_contain_text("Healthy")
     airflow.mark(first, "load_prices", "failed")
     expect(feed_row(show(), "awaited")).to_contain_text("Failing")
 
+    # A run of the same feed from the command line must not hide what becomes of its task.
+    feed = Feed("bookshop_storage_default", "tests/awaited/")
+    with FeedRun(local.destination("awaited"), feed).recorded() as run:
+        load_prefix(run, Folder(stack).bucket, feed.location)
     airflow.finish(airflow.trigger("awaited", file="never.csv"), "failed")
     row = feed_row(show(), "awaited")
     expect(row).to_contain_text("Late")

@@ -39,6 +39,7 @@ class FeedStatus:
     :param load_id: that of its last load
     :param problem: the outcome of its gravest open problem
     :param last_start: the task and the time of its newest run, and whether that has ended
+    :param last_task: the same for its newest run in Airflow, if it has had one
     :param undo: the `load_id` and the `note` of an undo that has taken back its last load, or one of that run's
     :param is_set_aside: a person has set aside what that run could not load
     :param is_retired: Airflow no longer has a task for it
@@ -61,6 +62,7 @@ class FeedStatus:
     problem: str | None
     open_rejects: int
     last_start: dict[str, Any]
+    last_task: dict[str, Any] | None
     undo: dict[str, Any] | None
     is_set_aside: bool
     is_retired: bool
@@ -124,6 +126,8 @@ _FEEDS = f"""
            run.finished_at, run.receipt, run.error,
            last_arrival_at, (now() - coalesce(last_arrival_at, first_run_at) > expect_every) is true as is_overdue,
            seen.load_id, null as problem, to_jsonb(started) - 'receipt' - 'error' as last_start,
+           (select to_jsonb(runs) - 'receipt' - 'error' from bookshop_meta.feed_runs as runs
+            where feed_run_id = any(scheduled_ids) order by feed_run_id desc limit 1) as last_task,
            (select jsonb_build_object('load_id', undo.load_id, 'note', undo.notes[1])
             from bookshop_meta.loads as undone join bookshop_meta.loads as undo on undo.load_id = undone.undone_by
             where undone.feed_run_id = run.feed_run_id or undone.load_id = seen.load_id

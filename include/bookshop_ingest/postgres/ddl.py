@@ -12,7 +12,8 @@ from pathlib import Path
 from bookshop_ingest.common.errors import Refusal, listed
 from bookshop_ingest.postgres.identifiers import unquote
 
-_LETTER = r"[A-Za-z_\x80-\U0010ffff]"
+# A range up to the last character of Unicode would be slow to compile.
+_LETTER = r"(?:[A-Za-z_]|[^\x00-\x7f])"
 # PostgreSQL's own rules. sqlparse takes a backslash for an escape in any string, and lets no comment nest.
 _TOKEN = re.compile(
     rf"""

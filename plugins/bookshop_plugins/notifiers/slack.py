@@ -6,13 +6,16 @@ import copy
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from airflow.sdk import BaseNotifier, Context
 
-from bookshop_plugins.notifiers import repeats, routes
-from bookshop_plugins.notifiers.message import compose, compose_recovery
+from bookshop_plugins.notifiers import routes
 from bookshop_plugins.notifiers.outcomes import Outcome, full_outcome, instance_of, plain_outcome
 from bookshop_routes import Route
+
+if TYPE_CHECKING:
+    from bookshop_plugins.notifiers.repeats import Said
 
 
 class BookshopSlackNotifier(BaseNotifier):
@@ -70,7 +73,10 @@ class BookshopSlackNotifier(BaseNotifier):
                 each_in_any_case.callback(self._tell, context, part, route)
 
     def _tell(self, context: Context, outcome: Outcome, route: Route | None) -> None:
-        from bookshop_plugins.notifiers.webhook import post  # Each parse of a DAG would pay for Slack's client.
+        # At the top, each parse of a DAG would pay for these, and for Slack's client.
+        from bookshop_plugins.notifiers import repeats
+        from bookshop_plugins.notifiers.message import compose, compose_recovery
+        from bookshop_plugins.notifiers.webhook import post
 
         instance = instance_of(context)
         dag_id = str(self.dag_id or getattr(context.get("dag") or instance, "dag_id", "unknown DAG"))
@@ -79,7 +85,7 @@ class BookshopSlackNotifier(BaseNotifier):
         own = repeats.Channel(self.slack_conn_id, self.channel)
         if route:
             key, own = f"{key}.{route.channel}", repeats.Channel(route.conn_id or own.conn_id, route.channel)
-        said = self._recall(key) if _will_hear_of_recovery(context, outcome) else None
+        said = self._recalled(repeats.recall, key) if _will_hear_of_recovery(context, outcome) else None
         decision = repeats.decide(outcome, own, said or [], time.time())
 
         is_clean = outcome.succeeded and outcome.is_complete and not outcome.rejected
@@ -106,9 +112,9 @@ class BookshopSlackNotifier(BaseNotifier):
         except Exception:
             self.log.exception("%s failed", type(notifier).__name__)
 
-    def _recall(self, key: str) -> list[repeats.Said] | None:
+    def _recalled(self, recall: Callable[[str], list[Said]], key: str) -> list[Said] | None:
         try:
-            return repeats.recall(key)
+            return recall(key)
         except Exception:
             self.log.exception("What was said before could not be read; sending the message all the same")
             return None

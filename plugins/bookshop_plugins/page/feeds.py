@@ -17,10 +17,9 @@ RedTasks = dict[tuple[str, str, int], Any]
 def visible_feeds(ledger: Ledger, feed_id: int | None = None) -> list[FeedStatus]:
     """All that the reader may see, or one, those that need attention first."""
     feeds = of_feeds(ledger.connection, dag_ids=ledger.dag_ids, feed_id=feed_id)
-    scheduled = [feed for feed in feeds if feed.last_start["dag_id"]]
-    if not scheduled:
+    if not (dag_ids := {feed.last_task["dag_id"] for feed in feeds if feed.last_task}):
         return feeds
-    found = task_records.red_tasks({feed.last_start["dag_id"] for feed in scheduled}, min(map(_started, scheduled)))
+    found = task_records.red_tasks(dag_ids, min(_started(feed) for feed in feeds if feed.last_task))
     red = {(task.dag_id, task.task_id, task.map_index): task for task in found}
     return sorted((_with_red_task(feed, red) for feed in feeds), key=lambda feed: feed.urgency)
 
@@ -30,11 +29,12 @@ def _started(feed: FeedStatus) -> datetime:
 
 
 def _with_red_task(feed: FeedStatus, red: RedTasks) -> FeedStatus:
-    run = feed.last_start
+    if not (run := feed.last_task) or feed.problem:
+        return feed
     # A mapped task that is blocked has no index yet.
     own = [red.get((run["dag_id"], run["task_id"], index)) for index in (run["map_index"], -1)]
     task = next((each for each in own if each and each.end_date > _started(feed)), None)
-    if not task or feed.problem:
+    if not task:
         return feed
     if task.state == "upstream_failed":
         wait = red.get((task.dag_id, f"wait_for_{task.task_id.removeprefix('load_')}", -1))
