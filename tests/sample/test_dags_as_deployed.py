@@ -89,6 +89,7 @@ def test_openlineage_has_one_graph_from_the_file_and_the_api_to_the_mart(airflow
 
 
 def test_the_asset_graph_leads_from_a_raw_table_through_staging_to_the_marts(airflow, browser):
+    airflow.wait_for_dag("bookshop_daily")
     assets = {asset["name"]: asset["id"] for asset in airflow.call("GET", "assets?limit=100")["assets"]}
     address = f"{airflow.url}/ui/dependencies?node_id=asset:{assets['raw.stock']}&dependency_type=data"
     graph = airflow.http.get(address).raise_for_status().json()
@@ -97,11 +98,11 @@ def test_the_asset_graph_leads_from_a_raw_table_through_staging_to_the_marts(air
         reached |= {edge["target_id"] for edge in graph["edges"] if edge["source_id"] in reached}
     names = {name for name, number in assets.items() if f"asset:{number}" in reached}
     assert names == {"raw.stock", "staging.stg_stock", "marts.reorders"}
+    browser.set_viewport_size({"width": 4_000, "height": 760})  # The graph draws only what is in sight.
     browser.goto(f"{airflow.url}/assets/{assets['raw.stock']}")
     browser.get_by_text("Task Dependencies").click()
-    browser.get_by_text("marts.stg_stock_model_build").wait_for()
-    browser.get_by_role("button", name="Fit View").click()
-    browser.get_by_text("marts.reorders", exact=True).wait_for(timeout=10_000)
+    for name in ("staging.stg_stock", "marts.reorders"):
+        browser.get_by_role("link", name=name, exact=True).wait_for()
 
 
 def test_a_hook_and_a_dag_in_a_subfolder_find_their_table_files(airflow):

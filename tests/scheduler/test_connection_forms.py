@@ -45,8 +45,10 @@ def test_oauth_has_fields_of_which_only_the_secret_is_hidden(airflow, browser, c
 
 
 def test_the_other_forms_have_fields_and_those_left_blank_do_no_harm(airflow, browser, connect):
+    # Airflow masks a connection's secrets for as long as the process lives, so these must be no ordinary words.
+    password, key = "S3-SECRET-1", "KEY-LINE-1\nKEY-LINE-2"
     typed = {"bucket": "mine", "region_name": "eu-west-2"}
-    field = fill_in(airflow, browser, connect, "my_bucket", "bookshop_storage", typed, login="id", password="secret")
+    field = fill_in(airflow, browser, connect, "my_bucket", "bookshop_storage", typed, login="id", password=password)
     expect(field("bucket")).to_have_value("mine")
     expect(field("endpoint_url")).to_be_visible()
     assert BookshopStorageHook("my_bucket").get_conn().meta.endpoint_url == "https://s3.eu-west-2.amazonaws.com"
@@ -55,6 +57,6 @@ def test_the_other_forms_have_fields_and_those_left_blank_do_no_harm(airflow, br
     assert BookshopWarehouseHook("my_tables").warehouse.current_parameters()["sslrootcert"] == "/ca.crt"
     assert "sslmode" not in BookshopWarehouseHook("my_tables").warehouse.current_parameters()
 
-    field = fill_in(airflow, browser, connect, "my_keys", "bookshop_pgp", {"private_key": "first\nsecond"})
+    field = fill_in(airflow, browser, connect, "my_keys", "bookshop_pgp", {"private_key": key})
     expect(field("private_key")).to_have_value("***")
-    assert (pgp_keys("my_keys").private_key, pgp_keys("my_keys").signer_key) == ("first\nsecond", None)
+    assert (pgp_keys("my_keys").private_key, pgp_keys("my_keys").signer_key) == (key, None)
