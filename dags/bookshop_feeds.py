@@ -57,7 +57,7 @@ NIGHTLY: dict[str, dict[str, Any]] = {
 }
 
 # Feeds that share settings take them from one place.
-SUPPLIERS = {"group": "Suppliers", "max_rejected": 0.01}
+SUPPLIERS = {"group": "Suppliers"}
 
 # `bookshop_partner_files` loads these.
 HOURLY: dict[str, dict[str, Any]] = {
@@ -65,6 +65,7 @@ HOURLY: dict[str, dict[str, Any]] = {
         **SUPPLIERS,
         "prefix": "partners/supplier_prices/",
         "table": "load_supplier_prices.sql",
+        "max_rejected": 0.01,
         "encoding": "cp1252",
         "expect_every": timedelta(days=8),
     },
