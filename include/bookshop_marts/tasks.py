@@ -59,12 +59,14 @@ def marts_group(
     tables = {name: load.written_tables() for name, load in loads.items()}
     tables |= {name: tables_of(name, entry, group.dag) for name, entry in (feeds or {}).items() if name not in loads}
     sources = _source_assets(project, [table for own in tables.values() for table in own])
+    inputs = {node_id: _direct_inputs(project, node_id) for node_id in group.tasks_map}
+    readable = assets | sources
     for node_id, asset in assets.items():
         group.tasks_map[node_id].add_outlets([asset])
-        group.tasks_map[node_id].add_inlets(_inputs(project, node_id, assets | sources))
+        group.tasks_map[node_id].add_inlets([readable[each] for each in sorted(inputs[node_id]) if each in readable])
     for name, own in tables.items():
         own_sources = {key for key, asset in sources.items() if asset.name in own}
-        readers = [task for node, task in group.tasks_map.items() if own_sources & _direct_inputs(project, node)]
+        readers = [task for node, task in group.tasks_map.items() if own_sources & inputs[node]]
         if readers and name in loads:
             _check_after(loads[name], name, own[0]) >> readers
         elif readers and feeds:
@@ -116,10 +118,6 @@ def _direct_inputs(project: Mapping[str, Any], node_id: str) -> set[str]:
         if project["nodes"].get(each, {}).get("config", {}).get("materialized") == "ephemeral":
             inputs |= _direct_inputs(project, each)
     return inputs
-
-
-def _inputs(project: Mapping[str, Any], node_id: str, assets: Mapping[str, Asset]) -> list[Asset]:
-    return [assets[each] for each in sorted(_direct_inputs(project, node_id)) if each in assets]
 
 
 def _check_after(load: BookshopLoadOperator, name: str, table: str) -> HasRowsOperator:

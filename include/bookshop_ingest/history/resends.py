@@ -10,9 +10,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
-Hashes = NDArray[np.int64]
+from bookshop_ingest.common.hash_set import Hashes
 
 _SAMPLE_SIZE = 32
 # Among fewer rows than this, sharing most of them may well be chance.

@@ -9,10 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from psycopg import sql
 
+from bookshop_ingest.ledger.traces import STORED_AS
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.witnesses import Checksum
-
-_STORED_AS = np.dtype("<i8")
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ def entry(connection: Connection, table_id: int, subject: str) -> Entry | None:
 def hashes(connection: Connection, table_id: int) -> NDArray[np.int64]:
     query = "select hashes from bookshop_meta.row_cache where table_id = %s"
     chunks = connection.execute(query, [table_id], binary=True)
-    return np.concatenate([np.empty(0, np.int64), *(np.frombuffer(chunk, _STORED_AS) for (chunk,) in chunks)])
+    return np.concatenate([np.empty(0, np.int64), *(np.frombuffer(chunk, STORED_AS) for (chunk,) in chunks)])
 
 
 def drop(connection: Connection, table_id: int) -> None:
@@ -60,5 +59,5 @@ def add(
     for position, chunk in enumerate(chunks):
         connection.execute(
             "insert into bookshop_meta.row_cache values (%s, %s, %s, %s, %s, %s, %s, %b)",
-            [table_id, position, *shared, chunk.astype(_STORED_AS).tobytes()],
+            [table_id, position, *shared, chunk.astype(STORED_AS).tobytes()],
         )

@@ -12,7 +12,7 @@ from bookshop_ingest.postgres.connection import Connection
 
 # A table keeps this many, which take 80 MB. Those of its oldest loads go first.
 MOST_HASHES = 10_000_000
-_STORED_AS = np.dtype("<i8")
+STORED_AS = np.dtype("<i8")
 _MOST_IN_A_LITERAL = 4_000
 
 
@@ -21,7 +21,7 @@ def save(
 ) -> None:
     statement = f"insert into bookshop_meta.traces (table_id, load_id, subject, hashes) values ({table_id}, {load_id}, "
     for hashes in chunks:
-        content = hashes.astype(_STORED_AS).tobytes()
+        content = hashes.astype(STORED_AS).tobytes()
         if len(hashes) <= _MOST_IN_A_LITERAL:
             connection.queue(f"{statement}{sql.quote(subject)}, decode('{content.hex()}', 'hex'))")
         else:
@@ -36,7 +36,7 @@ def read(
         "select load_id, subject, hashes from bookshop_meta.traces where table_id = %s and load_id = any(%b::bigint[])"
     )
     for load_id, subject, content in connection.execute(query, [table_id, list(load_ids)], binary=True):
-        yield load_id, subject, np.frombuffer(content, _STORED_AS)
+        yield load_id, subject, np.frombuffer(content, STORED_AS)
 
 
 def prune(connection: Connection, table_id: int) -> None:
@@ -50,5 +50,5 @@ def prune(connection: Connection, table_id: int) -> None:
             where bytes_so_far > %(most)s
         )
         """,
-        {"table": table_id, "most": MOST_HASHES * _STORED_AS.itemsize},
+        {"table": table_id, "most": MOST_HASHES * STORED_AS.itemsize},
     )

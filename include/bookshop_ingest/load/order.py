@@ -11,17 +11,15 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bookshop_ingest.cells.batches import Mask
+from bookshop_ingest.common.hash_set import Hashes
 from bookshop_ingest.contract.hashes import subject_of
 from bookshop_ingest.contract.table import EXTRA, Table
 from bookshop_ingest.ledger import loads, traces
 from bookshop_ingest.ledger.loads import ModeName, PastLoad
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.merging import Precedence
-
-Hashes = NDArray[np.int64]
 
 NEWEST = 2**31 - 1
 _OF_PERIODS = "period: "

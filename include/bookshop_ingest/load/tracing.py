@@ -9,13 +9,14 @@ from functools import cached_property
 import numpy as np
 
 from bookshop_ingest.cells.batches import Rows
+from bookshop_ingest.common.hash_set import Hashes
 from bookshop_ingest.common.pipeline import Spool
 from bookshop_ingest.contract.hashes import row_hashes
 from bookshop_ingest.contract.mapping import Plan
 from bookshop_ingest.contract.rows import Accepted
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.ledger import traces
-from bookshop_ingest.load.order import Hashes, key_subject, period_subject
+from bookshop_ingest.load.order import key_subject, period_subject
 from bookshop_ingest.postgres.connection import Connection
 
 _HASHES_TOGETHER = 250_000

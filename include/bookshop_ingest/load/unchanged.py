@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from bookshop_ingest.cells.batches import Mask
-from bookshop_ingest.common.hash_set import HashSet
+from bookshop_ingest.common.hash_set import Hashes, HashSet
 from bookshop_ingest.common.limits import MIB
 from bookshop_ingest.common.pipeline import Spool
 from bookshop_ingest.contract.hashes import row_hashes
@@ -23,7 +23,7 @@ from bookshop_ingest.contract.rows import Accepted
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.contract.values.conventions import Reread
 from bookshop_ingest.ledger import row_cache
-from bookshop_ingest.load.order import Hashes, key_subject
+from bookshop_ingest.load.order import key_subject
 from bookshop_ingest.load.tracing import in_chunks
 from bookshop_ingest.postgres import wire, witnesses
 from bookshop_ingest.postgres.catalogue import estimated_rows, has_changeable_checks

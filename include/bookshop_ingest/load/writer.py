@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from bookshop_ingest.cells.batches import Batch, RawRow
+from bookshop_ingest.common.hash_set import Hashes
 from bookshop_ingest.common.pipeline import read_ahead
 from bookshop_ingest.contract.children import ChildRows
 from bookshop_ingest.contract.rejects import Reject
@@ -18,7 +19,7 @@ from bookshop_ingest.contract.rows import Accepted, RowChecker
 from bookshop_ingest.contract.table import LOAD_ID, Column
 from bookshop_ingest.ledger import kept_rows
 from bookshop_ingest.load.guards import Guards
-from bookshop_ingest.load.order import EXTRA_FIELD, Hashes, Order
+from bookshop_ingest.load.order import EXTRA_FIELD, Order
 from bookshop_ingest.load.tracing import Tracer
 from bookshop_ingest.load.unchanged import RowCache
 from bookshop_ingest.postgres import wire
