@@ -1,4 +1,7 @@
-"""Requests to a shop's API: retried, paced, bounded, and with the token kept to its origin."""
+"""Requests to a shop's API, with retries, pauses when throttled, and limits on the size and time of a reply.
+
+Credentials are sent only to the connection's own origin.
+"""
 
 from __future__ import annotations
 
@@ -39,11 +42,12 @@ ATTEMPTS = 9
 LONGEST_RETRY_AFTER = 300
 _MOST_THROTTLED_ATTEMPTS = 30
 _NO_CONTENT = (204, 304)
-_SHORTEST_KEY = 6
+# A value in a query may be an API key, unless it is shorter than this.
+_SHORTEST_MASKED_VALUE = 6
 _THROTTLING = re.compile(r"throttl|rate.?limit|too many requests", re.IGNORECASE)
-# A GraphQL error states its kind, which says more than the words of its message.
+# A GraphQL error has a code at this path, which is a surer guide to its cause than its message is.
 _GRAPHQL_CODES = "[].extensions.code"
-_PASSING = re.compile(r"internal|time.?out|unavailable|server.?error", re.IGNORECASE)
+_TEMPORARY_FAILURE = re.compile(r"internal|time.?out|unavailable|server.?error", re.IGNORECASE)
 _PUBLIC_HEADERS = ("host", "accept", "accept-encoding", "connection", "user-agent", "content-type", "content-length")
 BACKOFF = tenacity.wait_exponential(multiplier=0.1, max=30) + tenacity.wait_random(0, 0.1)
 
@@ -54,12 +58,19 @@ def _without_queries(record: logging.LogRecord) -> bool:
     return True
 
 
-# httpx logs each URL that it asks for, and a query may hold a key.
+# httpx logs each URL that it requests, and the query in a URL may hold an API key.
 logging.getLogger("httpx").addFilter(_without_queries)
 
 
 @dataclass(frozen=True)
 class Reply:
+    """A successful response, read to its end.
+
+    :param next_link: the URL of the next page, from the `Link` header
+    :param document: the decoded JSON, or None if the response has no content
+    :param start: the first bytes of the body, to quote in an error
+    """
+
     url: httpx.URL
     status: int
     headers: httpx.Headers
@@ -72,8 +83,8 @@ class Reply:
         return self.status in _NO_CONTENT or self.document == {}
 
 
-class Requests:
-    """What the blocking and the async client share."""
+class BaseClient:
+    """What the blocking `Client` and the async `ExportWatcher` share: httpx's options, and the checks on a response."""
 
     def __init__(self, api: Api) -> None:
         self.api = api
@@ -83,27 +94,30 @@ class Requests:
     def client_options(self) -> dict[str, Any]:
         settings = self.api.settings
         version = {"X-Api-Version": settings.api_version} if settings.api_version else {}
-        # A header with a bound in it is sent only by the requests that can fill it.
-        own = {name: value for name, value in settings.headers.items() if not re.search(r"\{(since|until)\}", value)}
+        # A header that holds {since} or {until} is left to the requests for pages, which have values for those.
+        custom = {name: value for name, value in settings.headers.items() if not re.search(r"\{(since|until)\}", value)}
         return {
             "base_url": self.api.base_url,
-            "headers": httpx.Headers({"Accept": "application/json", **version} | own | self.auth.lasting),
+            "headers": httpx.Headers({"Accept": "application/json", **version} | custom | self.auth.initial_headers),
             "auth": self.auth,
             "timeout": settings.timeout,
             "follow_redirects": True,
         }
 
-    def guard_token(self, request: httpx.Request) -> None:
-        """Run for each request and redirect. httpx would send a custom header anywhere."""
-        if not self.auth.is_home(request.url):
+    def drop_private_headers(self, request: httpx.Request) -> None:
+        """Take all but the standard headers off a request that goes to another origin.
+
+        On a redirect, httpx drops `Authorization` but would pass on a custom header, which may hold the token.
+        """
+        if not self.auth.is_own_origin(request.url):
             for name in [name for name in request.headers if name not in _PUBLIC_HEADERS]:
                 del request.headers[name]
 
     def excerpt(self, body: bytes, url: httpx.URL) -> str:
-        """The start of a reply, which may repeat the request's secrets."""
+        """Quote the start of a reply for an error. Secrets are masked, since a reply may echo those of the request."""
         text = body[:2000].decode(errors="replace")
         for _, value in url.params.multi_items():
-            if len(value) >= _SHORTEST_KEY:
+            if len(value) >= _SHORTEST_MASKED_VALUE:
                 text = text.replace(value, "***")
         return f"The reply starts {shown(self.masked(text).strip(), 300)}"
 
@@ -113,20 +127,24 @@ class Requests:
         return mask_secrets(text)
 
     def raise_for_errors(self, reply: Reply, error_path: str) -> None:
-        """Some APIs report a failure in a 200, beside a list that is empty or cut short."""
+        """Raise if the reply has anything at `error_path`.
+
+        Some APIs report a failure with a status of 200, beside a list of records that is empty or cut short.
+        """
         if errors := search(error_path, reply.document, "error_path"):
             codes = search(_GRAPHQL_CODES, errors, "error_path") or []
             is_throttled = _THROTTLING.search(str(codes or errors))
             problem = "says that it is throttling" if is_throttled else f"has an error at error_path={error_path!r}"
             excerpt = self.excerpt(encode_json(errors), reply.url).replace("The reply", "The error", 1)
-            if codes and not is_throttled and not _PASSING.search(str(codes)):
+            if codes and not is_throttled and not _TEMPORARY_FAILURE.search(str(codes)):
                 problem = f"{describe(reply.url)} refused the query ({shown(codes[0], 40)})"
                 raise Refusal(f"{problem}; correct the query, or the token's scopes", excerpt)
             error = Transient(f"The reply from {describe(reply.url)} {problem}", excerpt)
             error.status = THROTTLED if is_throttled else None
             raise error
 
-    def reply(self, response: httpx.Response, body: bytes) -> Reply:
+    def to_reply(self, response: httpx.Response, body: bytes) -> Reply:
+        """Check a response's status, and decode its JSON."""
         self.raise_for_status(response, body)
         where = describe(response.url)
         try:
@@ -160,20 +178,20 @@ class Requests:
         remedy = "check the endpoint and its parameters"
         if status in DENIED:
             elsewhere = "it got no token, as its scheme, host or port is not the connection's"
-            remedy = "check the connection's token" if self.auth.is_home(response.url) else elsewhere
+            remedy = "check the connection's token" if self.auth.is_own_origin(response.url) else elsewhere
         raise HttpRefusal(status, f"{problem}; {remedy}", self.excerpt(body, response.url))
 
 
-class Client(Requests):
-    """Safe to share among threads."""
+class Client(BaseClient):
+    """A blocking client for one API. Threads may share it, and when one is throttled they all pause."""
 
     def __init__(self, api: Api) -> None:
         super().__init__(api)
         self.cancelled = threading.Event()
         self.http = httpx.Client(
-            **self.client_options, verify=ssl_context(), event_hooks={"request": [self.guard_token]}
+            **self.client_options, verify=ssl_context(), event_hooks={"request": [self.drop_private_headers]}
         )
-        self._not_before = 0.0
+        self._paused_until = 0.0
 
     def request(
         self,
@@ -186,20 +204,25 @@ class Client(Requests):
         error_path: str = "",
         check: Callable[[Reply], object] | None = None,
     ) -> Reply:
-        """:param check: raises `Transient` for a reply that is worth asking for again"""
+        """Send a request, and retry it while it fails in a way that may be temporary.
+
+        :param attempts: how many tries to make at most, in place of the usual number
+        :param error_path: where in its JSON a reply with a status of 200 may report a failure
+        :param check: is given each reply, and raises `Transient` if the request is worth retrying
+        """
         content = None if json is None else encode_json(json)
         headers = {**({} if json is None else {"Content-Type": "application/json"}), **(headers or {})}
 
         def attempt() -> Reply:
             with self.http.stream(method, url, content=content, headers=headers) as response:
-                reply = self.reply(response, self._body(response))
+                reply = self.to_reply(response, self._read_body(response))
             if error_path:
                 self.raise_for_errors(reply, error_path)
             if check:
                 check(reply)
             return reply
 
-        return self._retried(attempt, url, attempts)
+        return self._with_retries(attempt, url, attempts)
 
     def download(self, url: httpx.URL | str, file: IO[bytes]) -> None:
         def attempt() -> None:
@@ -207,20 +230,21 @@ class Client(Requests):
             file.truncate()
             with self.http.stream("GET", url, headers={"Accept": "*/*"}) as response:
                 if not response.is_success:
-                    self.raise_for_status(response, self._body(response))
+                    self.raise_for_status(response, self._read_body(response))
                 for block in response.iter_bytes():
                     self.pause(0)
                     file.write(block)
 
-        self._retried(attempt, url, None)
+        self._with_retries(attempt, url, None)
 
     def pause(self, seconds: float) -> None:
+        """Sleep, but raise as soon as the load is cancelled. A pause of 0 only checks for that."""
         if self.cancelled.wait(seconds) if seconds > 0 else self.cancelled.is_set():
             raise Outage("The load was cancelled, and nothing was written")
 
-    def _body(self, response: httpx.Response) -> bytes:
+    def _read_body(self, response: httpx.Response) -> bytes:
         blocks, size = [], 0
-        # httpx times each read, so a reply that drips would never end.
+        # httpx applies its timeout to each read, so a reply that trickles in would never time out.
         deadline = time.monotonic() + self.api.settings.timeout
         for block in response.iter_bytes():
             blocks.append(block)
@@ -234,10 +258,10 @@ class Client(Requests):
                 raise httpx.ReadTimeout("The reply took longer than the connection's timeout")
         return b"".join(blocks)
 
-    def _retried(self, attempt: Callable[[], T], url: httpx.URL | str, attempts: int | None) -> T:
+    def _with_retries(self, attempt: Callable[[], T], url: httpx.URL | str, attempts: int | None) -> T:
         def paced() -> T:
             self.pause(0)
-            while (delay := self._not_before - time.monotonic()) > 0:
+            while (delay := self._paused_until - time.monotonic()) > 0:
                 self.pause(delay)
             with network_errors(url):
                 return attempt()
@@ -247,7 +271,7 @@ class Client(Requests):
                 lambda error: isinstance(error, Transient) and error.retry_after <= LONGEST_RETRY_AFTER
             ),
             stop=partial(_has_tried_enough, attempts=attempts),
-            wait=self._delay,
+            wait=self._retry_delay,
             sleep=self.pause,
             reraise=True,
         )
@@ -259,11 +283,11 @@ class Client(Requests):
             last.status, last.retry_after = error.status, error.retry_after
             raise last from None
 
-    def _delay(self, state: tenacity.RetryCallState) -> float:
+    def _retry_delay(self, state: tenacity.RetryCallState) -> float:
         error = _last_error(state)
         delay = max(BACKOFF(state), error.retry_after)
         if error.status == THROTTLED and not state.retry_object.stop(state):
-            self._not_before = max(self._not_before, time.monotonic() + delay)
+            self._paused_until = max(self._paused_until, time.monotonic() + delay)
         log.info("%s on attempt %d", error.headline, state.attempt_number)
         return delay
 
@@ -275,7 +299,7 @@ def _last_error(state: tenacity.RetryCallState) -> Transient:
 
 
 def _has_tried_enough(state: tenacity.RetryCallState, attempts: int | None) -> bool:
-    """Throttling is waited out for longer than a fault, as a quota may come back only after minutes."""
+    """Whether to give up. Throttling gets more tries than a fault, as a quota may come back only after minutes."""
     if attempts or _last_error(state).status != THROTTLED:
         return state.attempt_number >= (attempts or ATTEMPTS)
     return state.idle_for >= LONGEST_RETRY_AFTER or state.attempt_number >= _MOST_THROTTLED_ATTEMPTS

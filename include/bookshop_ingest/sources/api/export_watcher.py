@@ -13,7 +13,7 @@ import tenacity
 
 from bookshop_ingest.common.errors import Outage, Refusal
 from bookshop_ingest.sources.api import exports
-from bookshop_ingest.sources.api.client import BACKOFF, LONGEST_RETRY_AFTER, Reply, Requests
+from bookshop_ingest.sources.api.client import BACKOFF, LONGEST_RETRY_AFTER, BaseClient, Reply
 from bookshop_ingest.sources.api.failures import DENIED, THROTTLED, HttpRefusal, Transient, network_errors, ssl_context
 from bookshop_ingest.sources.api.settings import Api
 
@@ -28,47 +28,48 @@ class ExportWatcher:
 
     def __init__(self, read_api: Callable[[], Awaitable[Api]]) -> None:
         self._read_api = read_api
-        self._reading = asyncio.Lock()
+        self._settings_lock = asyncio.Lock()
         self._api: Api | None = None
-        self._requests: Requests | None = None
-        self._turns: dict[tuple[str, int], asyncio.Semaphore] = {}
-        self._read_at = self._not_before = 0.0
+        self._client: BaseClient | None = None
+        self._request_slots: dict[tuple[str, int], asyncio.Semaphore] = {}
+        self._read_at = self._paused_until = 0.0
 
     async def look_up(self, job_id: str) -> exports.Job:
-        """One try: the caller polls again anyway."""
+        """Ask for a job's state. The request is not retried, because the caller polls again anyway."""
         try:
             api, reply = await self._request("GET", job_id)
         except HttpRefusal as error:
-            return exports.lost(job_id, error)
-        return exports.read_job(self._requests_for(api), job_id, reply)
+            return exports.failed_if_unknown(job_id, error)
+        return exports.read_job(self._client_for(api), job_id, reply)
 
     async def cancel(self, job_id: str) -> None:
         async for attempt in tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(Outage),
             stop=tenacity.stop_after_attempt(6),
-            # Airflow gives a cancel 30 s in all.
-            wait=lambda state: max(BACKOFF(state), min(self._not_before - time.monotonic(), 10)),
+            # No pause is longer than 10 s, because Airflow allows a trigger 30 s in all to cancel its job.
+            wait=lambda state: max(BACKOFF(state), min(self._paused_until - time.monotonic(), 10)),
             reraise=True,
         ):
-            with attempt, exports.unless_ended():
+            with attempt, exports.ignoring_ended_job():
                 await self._request("DELETE", job_id)
 
     async def _request(self, method: str, job_id: str) -> tuple[Api, Reply]:
         api = await self._settings(read_after=time.monotonic() - _SETTINGS_KEPT_SECONDS)
         limit = api.settings.max_concurrency
-        # A queue for each method, so that a cancel does not wait behind polls.
-        async with self._turns.setdefault((method, limit), asyncio.Semaphore(limit)):
+        # Each HTTP method has its own queue, so that a cancel does not wait behind polls.
+        async with self._request_slots.setdefault((method, limit), asyncio.Semaphore(limit)):
             sent_at = time.monotonic()
             try:
                 return api, await self._send(api, method, job_id)
             except HttpRefusal as error:
-                # The token may have been renewed since it was read.
+                # A denied request is sent again if the connection's token has changed since it was last read.
                 if error.status not in DENIED or (renewed := await self._settings(read_after=sent_at)) == api:
                     raise
             return renewed, await self._send(renewed, method, job_id)
 
     async def _settings(self, *, read_after: float) -> Api:
-        async with self._reading:
+        """The API's connection, which is read again unless it was last read after `read_after`, a monotonic time."""
+        async with self._settings_lock:
             if self._api is None or self._read_at < read_after:
                 self._read_at = time.monotonic()
                 try:
@@ -79,37 +80,40 @@ class ExportWatcher:
                     log.warning("The connection cannot be read again (%s), so it stays as it was", type(error).__name__)
             return self._api
 
-    def _requests_for(self, api: Api) -> Requests:
-        """They are kept while the connection stays the same, and with them any token from OAuth."""
-        if self._requests is None or self._requests.api != api:
-            self._requests = Requests(replace(api, read_again=None))
-        return self._requests
+    def _client_for(self, api: Api) -> BaseClient:
+        """A client for the API. It is reused while the connection stays the same, so that its OAuth token is too."""
+        if self._client is None or self._client.api != api:
+            self._client = BaseClient(replace(api, read_again=None))
+        return self._client
 
     async def _send(self, api: Api, method: str, job_id: str) -> Reply:
-        if method == "GET" and time.monotonic() < self._not_before:
+        if method == "GET" and time.monotonic() < self._paused_until:
             raise Outage("The API has asked for a pause")
-        requests, url = self._requests_for(api), exports.job_url(api, job_id)
+        client, url = self._client_for(api), exports.job_url(api, job_id)
 
-        async def guard_token(request: httpx.Request) -> None:
-            requests.guard_token(request)
+        async def drop_private_headers(request: httpx.Request) -> None:
+            client.drop_private_headers(request)
 
-        options = requests.client_options | {"event_hooks": {"request": [guard_token]}}
+        options = client.client_options | {"event_hooks": {"request": [drop_private_headers]}}
         with network_errors(url):
             async with httpx.AsyncClient(**options, verify=await asyncio.to_thread(ssl_context)) as http:
                 response = await http.request(method, url)
         try:
-            return requests.reply(response, response.content)
+            return client.to_reply(response, response.content)
         except Transient as error:
             if error.status == THROTTLED:
                 pause = min(max(error.retry_after, _SHORTEST_PAUSE), LONGEST_RETRY_AFTER)
-                self._not_before = max(self._not_before, time.monotonic() + pause)
+                self._paused_until = max(self._paused_until, time.monotonic() + pause)
             raise
 
 
 async def poll_until_ended(
     look_up: Callable[[], Awaitable[tuple[str, str]]], interval: float, deadline: float | None
 ) -> tuple[str, str]:
-    """A job's last status and the reason for it. An outage is waited out, until the deadline."""
+    """Poll until a job ends or the deadline passes, and return its last status and the reason for that.
+
+    An outage of the API does not stop the polling.
+    """
     reason = ""
     while True:
         try:

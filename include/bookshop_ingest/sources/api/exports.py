@@ -1,4 +1,4 @@
-"""Export jobs. docs/apis.md gives the protocol."""
+"""Starting, polling, cancelling and downloading an API's export jobs. docs/apis.md gives the protocol."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ import msgspec
 
 from bookshop_ingest.common.errors import LoadError, Outage, Refusal
 from bookshop_ingest.common.span import Span
-from bookshop_ingest.sources.api.client import LONGEST_RETRY_AFTER, Client, Reply, Requests
+from bookshop_ingest.sources.api.client import LONGEST_RETRY_AFTER, BaseClient, Client, Reply
 from bookshop_ingest.sources.api.failures import DENIED, HttpRefusal, Transient, describe
 from bookshop_ingest.sources.api.settings import Api, check_endpoint
 
 log = logging.getLogger(__name__)
 
-# What a trigger reports, in place of a status, when the API will not say.
+# A trigger reports this in place of a status when the API refuses its request for the job's state.
 REFUSED = "refused"
 
 
@@ -35,7 +35,10 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Job:
-    """:param reason: the API's word on why the job failed, or on what it is waiting for"""
+    """The state of an export job.
+
+    :param reason: the API's explanation of why the job failed, or of what it is waiting for
+    """
 
     id: str
     status: Status
@@ -43,11 +46,14 @@ class Job:
     download_url: str = ""
 
     def raise_unless_ready(self, last_problem: str = "") -> None:
-        """Not a refusal: the next try starts a new job, which may well succeed."""
+        """Raise an `Outage`, so that the task is retried: its next try starts a new job, which may well succeed.
+
+        :param last_problem: why the last poll failed, which is shown if the API gave no reason
+        """
         if self.status is Status.READY:
             return
         ending = "was not ready in time" if self.status is Status.PENDING else f"ended as {self.status}"
-        # The reason is a status message, not a record's value, and on-call needs it.
+        # The reason may go in the headline, which alerts show, since it is a status message and not a record's value.
         reason = (self.reason or last_problem or "the API gave no reason").splitlines()[0][:200]
         raise Outage(f"Export {self.id} {ending}: {reason}")
 
@@ -57,7 +63,10 @@ def job_url(api: Api, job_id: str) -> str:
 
 
 def start(client: Client, endpoint: str, since: datetime | int | None, until: datetime | None, key: str) -> str:
-    """:param key: the same key gives the same job, so that a repeated request starts no second one"""
+    """Start a job, and return its id.
+
+    :param key: an idempotency key. The same key gives the same job, so a repeated request starts no second one.
+    """
     check_endpoint(endpoint)
     body = {"endpoint": endpoint} | {
         name: str(client.api.spell(at)) for name, at in (("since", since), ("until", until)) if at
@@ -65,7 +74,7 @@ def start(client: Client, endpoint: str, since: datetime | int | None, until: da
     reply = client.request("POST", client.api.url("exports"), json=body, headers={"Idempotency-Key": key})
     job_id = _fields(reply).get("id")
     if job_id in (None, ""):
-        raise _off_protocol(client, reply, "id")
+        raise _missing_field_refusal(client, reply, "id")
     return str(job_id)
 
 
@@ -73,7 +82,7 @@ def look_up(client: Client, job_id: str, *, attempts: int | None = None) -> Job:
     try:
         return read_job(client, job_id, client.request("GET", job_url(client.api, job_id), attempts=attempts))
     except HttpRefusal as error:
-        return lost(job_id, error)
+        return failed_if_unknown(job_id, error)
 
 
 def wait(client: Client, job_id: str, *, poll_interval: float, deadline: float) -> None:
@@ -91,13 +100,13 @@ def wait(client: Client, job_id: str, *, poll_interval: float, deadline: float) 
 
 
 def cancel(client: Client, job_id: str) -> None:
-    with unless_ended():
-        # Few attempts: a task that is being killed has only seconds.
+    with ignoring_ended_job():
+        # There are fewer attempts than usual, because a task that is being killed has only seconds left.
         client.request("DELETE", job_url(client.api, job_id), attempts=5)
 
 
 def abandon(api: Api, job_id: str | None) -> None:
-    """Cancel a job if that can be done. It gets a client of its own, since the task's may have been told to stop."""
+    """Try to cancel a job, and only log a failure. It uses a new client, since the task's may have been cancelled."""
     if job_id:
         client = Client(api)
         try:
@@ -108,7 +117,8 @@ def abandon(api: Api, job_id: str | None) -> None:
 
 
 @contextmanager
-def unless_ended() -> Iterator[None]:
+def ignoring_ended_job() -> Iterator[None]:
+    """Suppress the refusals with which an API says that a job to be cancelled has already ended or is gone."""
     try:
         yield
     except HttpRefusal as error:
@@ -122,17 +132,18 @@ def download(client: Client, job_id: str, file: IO[bytes]) -> None:
     client.download(job.download_url, file)
 
 
-def read_job(requests: Requests, job_id: str, reply: Reply) -> Job:
+def read_job(client: BaseClient, job_id: str, reply: Reply) -> Job:
     fields = _fields(reply)
     if fields.get("status") not in list(Status):
-        raise _off_protocol(requests, reply, f"status ({', '.join(Status)})")
+        raise _missing_field_refusal(client, reply, f"status ({', '.join(Status)})")
     if fields["status"] == Status.READY and not fields.get("download_url"):
-        raise _off_protocol(requests, reply, "download_url")
-    reason = requests.masked(str(fields.get("reason") or ""))
+        raise _missing_field_refusal(client, reply, "download_url")
+    reason = client.masked(str(fields.get("reason") or ""))
     return Job(job_id, Status(fields["status"]), reason, str(reply.url.join(fields.get("download_url") or "")))
 
 
-def lost(job_id: str, error: HttpRefusal) -> Job:
+def failed_if_unknown(job_id: str, error: HttpRefusal) -> Job:
+    """Treat a job that the API no longer knows as failed. Any other refusal is raised again."""
     if error.status not in (404, 410):
         raise error
     return Job(job_id, Status.FAILED, "the API no longer knows this job")
@@ -142,10 +153,10 @@ def _fields(reply: Reply) -> dict[str, Any]:
     return reply.document if isinstance(reply.document, dict) else {}
 
 
-def _off_protocol(requests: Requests, reply: Reply, field: str) -> Refusal:
+def _missing_field_refusal(client: BaseClient, reply: Reply, field: str) -> Refusal:
     return Refusal(
         f"The reply from {describe(reply.url)} has no {field}; the API must follow the export protocol",
-        requests.excerpt(reply.start, reply.url),
+        client.excerpt(reply.start, reply.url),
     )
 
 
@@ -153,10 +164,10 @@ def _off_protocol(requests: Requests, reply: Reply, field: str) -> Refusal:
 class Ticket:
     """What a task stores about its export, so that a later try can take up the same job.
 
-    :param request: what was asked for, and in which round of tries. A clear begins a new round.
+    :param request: identifies what was asked for. It stays the same for a retry, and changes when the task is cleared.
     :param key: the idempotency key, which is stored before the job is asked for
     :param deadline: in seconds since 1970, so that it outlives a restart
-    :param endpoint: without its query, which may hold a key
+    :param endpoint: the endpoint without its query, which may hold an API key
     """
 
     request: str
@@ -170,7 +181,7 @@ class Ticket:
     warehouse_conn_id: str | None = None
 
     def to_json(self) -> Any:
-        """Airflow's store takes nothing but JSON's own types, not even a tuple."""
+        """The ticket in JSON's own types. Airflow's store takes no others, not even a tuple."""
         return msgspec.json.decode(msgspec.json.encode(self))
 
     @classmethod
@@ -178,23 +189,31 @@ class Ticket:
         return msgspec.convert(stored, cls)
 
     def job(self, client: Client, whole_endpoint: str | None = None) -> str:
-        """The job's id. If the reply that had it was lost, asking again with the same key gives it."""
+        """The job's id. If the ticket has none, the job is requested with the ticket's idempotency key.
+
+        That finds the job if an earlier request started it and the reply was lost, and otherwise starts it.
+
+        :param whole_endpoint: the endpoint with its query, which the ticket does not store
+        """
         return self.job_id or start(client, whole_endpoint or self.endpoint, self.span.since, self.span.until, self.key)
 
 
 def claim(
     client: Client, endpoint: str, wanted: Ticket, stored: Ticket | None, save: Callable[[Ticket], None]
 ) -> Ticket:
-    """The stored job if it is still of use, and otherwise a new one."""
+    """Return the ticket of an earlier try if its job is still of use. Otherwise cancel that job, and start a new one.
+
+    :param wanted: the ticket for a new job
+    :param stored: the ticket that an earlier try saved, if any
+    """
     if stored:
+        whole_endpoint = endpoint if stored.request == wanted.request else None
         try:
-            save(
-                stored := replace(
-                    stored, job_id=stored.job(client, endpoint if stored.request == wanted.request else None)
-                )
-            )
+            stored = replace(stored, job_id=stored.job(client, whole_endpoint))
+            save(stored)
         except HttpRefusal as error:
-            if error.status in DENIED:  # Otherwise the API refuses the request itself, which so has no job.
+            # Any refusal but a denial means that the API rejects the stored request, so it cannot have started a job.
+            if error.status in DENIED:
                 raise
     if stored and stored.job_id:
         if stored.request == wanted.request:

@@ -1,4 +1,4 @@
-"""How a request can fail."""
+"""The errors of a request, and the helpers that every sender of requests needs."""
 
 from __future__ import annotations
 
@@ -18,13 +18,15 @@ THROTTLED = 429
 
 
 class HttpRefusal(Refusal):
+    """The API answered with a status that a retry would not change, such as 404."""
+
     def __init__(self, status: int, headline: str, *details: str) -> None:
         super().__init__(headline, *details)
         self.status = status
 
 
 class Transient(Outage):
-    """One request failed in a way that the next may not."""
+    """A request failed in a way that a retry may mend, such as a timeout or a 503."""
 
     retry_after: float = 0
     status: int | None = None
@@ -32,24 +34,26 @@ class Transient(Outage):
     @classmethod
     def of(cls, response: httpx.Response, headline: str, *details: str) -> Transient:
         error = cls(headline, *details)
-        error.retry_after = _seconds(response.headers.get("Retry-After", ""))
+        error.retry_after = _retry_after_seconds(response.headers.get("Retry-After", ""))
+        # A 403 counts as transient only when it has a Retry-After header, which is how some APIs throttle.
         error.status = THROTTLED if response.status_code == 403 else response.status_code
         return error
 
 
 def describe(url: httpx.URL | str) -> str:
-    """A URL without its query, which may be signed."""
+    """A URL as it is safe to show: without its login, and without its query, which may hold a key or a signature."""
     return str(httpx.URL(url).copy_with(query=None, fragment=None, username=None, password=None))
 
 
 @cache
 def ssl_context() -> SSLContext:
-    """Shared, as loading the certificates takes tens of milliseconds."""
+    """One TLS context for all clients, because loading the certificates takes tens of milliseconds."""
     return httpx.create_ssl_context()
 
 
 @contextmanager
 def network_errors(url: httpx.URL | str) -> Iterator[None]:
+    """Turn httpx's errors into a `Refusal` if the request can never succeed, and otherwise into a `Transient`."""
     try:
         yield
     except (httpx.TooManyRedirects, httpx.UnsupportedProtocol, httpx.LocalProtocolError) as error:
@@ -58,7 +62,8 @@ def network_errors(url: httpx.URL | str) -> Iterator[None]:
         raise Transient(f"No whole reply from {describe(url)} ({type(error).__name__})", str(error)) from None
 
 
-def _seconds(retry_after: str) -> float:
+def _retry_after_seconds(retry_after: str) -> float:
+    """The pause that a Retry-After header asks for, which it may give as seconds or as a date."""
     with suppress(ValueError):
         return max(0.0, float(retry_after))
     with suppress(ValueError, TypeError):

@@ -1,4 +1,4 @@
-"""An API for a caller who has no table: the hook's `fetch`, and the client that `records=` is given."""
+"""Reading an API without a table to load: the hook's `fetch`, and the client that a `records=` function is given."""
 
 from __future__ import annotations
 
@@ -21,14 +21,17 @@ _KEY_NAME = re.compile(r"(?i:(?:^|_)(?:id|uuid|key|sku|isbn|code|number))$|[a-z]
 
 @dataclass(frozen=True)
 class RecordsClient:
-    """Each request has the connection's token, headers and retries. Numbers with a fraction are `Decimal`."""
+    """The client that a `records=` function is given.
+
+    Each request has the connection's token, headers and retries. Numbers with a fraction are read as `Decimal`.
+    """
 
     client: Client
 
     def fetch(
         self, endpoint: str, since: datetime | int | None = None, until: datetime | None = None, **api: Any
     ) -> Iterator[Any]:
-        """Each record of every page. One that moves during the read may come twice.
+        """Yield the records of every page. A record that moves to another page during the read may come twice.
 
         :param api: settings that differ for this endpoint, such as `data_path`
         """
@@ -38,7 +41,7 @@ class RecordsClient:
             yield from page
 
     def get(self, endpoint: str, params: Mapping[str, Any] | None = None) -> Any:
-        """One reply's JSON."""
+        """Send one GET, with no paging, and return the reply's JSON."""
         url = httpx.URL(self.client.api.url(endpoint)).copy_merge_params(params or {})
         return self.client.request("GET", url, error_path=self.client.api.settings.error_path).document
 
@@ -48,7 +51,7 @@ class RecordsClient:
 
 
 def fetch(client: Client, endpoint: str, since: datetime | None) -> list[Any]:
-    """Every record, in memory."""
+    """Read every record of an endpoint into a list."""
     if client.api.settings.max_days or client.api.settings.max_results:
         return list(RecordsClient(client).fetch(endpoint, since))
     settings = replace(client.api.settings, until_param="")
@@ -56,7 +59,8 @@ def fetch(client: Client, endpoint: str, since: datetime | None) -> list[Any]:
     records: list[Any] = []
     pager = replace(pager_for(client, settings, _likely_key), on_reread=records.clear)
     first = pager.first_page(query)
-    if len(set(pager.identities(first))) < len(first.items):  # Two records share it, so that is no key.
+    if len(set(pager.identities(first))) < len(first.items):
+        # Two records share the guessed key, so records are told apart by their whole content.
         pager = replace(pager, identity=lambda record: record, learnt=Learnt())
         first = pager.first_page(query) if settings.paging == "page" else first
     for page in pager.pages(query, first):
@@ -69,7 +73,7 @@ def _end_if_needed(endpoint: Endpoint) -> datetime | None:
 
 
 def _likely_key(record: Any) -> Any:
-    """With no table to name the key: the id, or else the fields that are named like one, or else all."""
+    """Guess a record's key: its `id`, or else the fields that are named like a key, or else the whole record."""
     if not isinstance(record, dict):
         return record
     return record["id"] if "id" in record else [record[name] for name in record if _KEY_NAME.search(name)] or record

@@ -25,18 +25,18 @@ _CHOICES = {
     "time_format": ("iso", "iso_ms", "iso_no_zone", "local", "unix", "unix_ms", "integer"),
     "token_auth": ("basic", "body"),
 }
-_NUMBERS = {"timeout": float, "max_concurrency": int, "max_days": float, "max_results": int}
-_LARGEST = {"timeout": 86_400, "max_concurrency": 1_000, "max_days": 100_000, "max_results": 10**9}
-# The UI's form saves a blank field as "". Only for these does blank mean something of its own.
+_NUMBER_TYPES = {"timeout": float, "max_concurrency": int, "max_days": float, "max_results": int}
+_LARGEST_VALUES = {"timeout": 86_400, "max_concurrency": 1_000, "max_days": 100_000, "max_results": 10**9}
+# Airflow's connection form saves a blank field as "", which means the default for every setting but these.
 _MAY_BE_BLANK = ("data_path", "api_version", "since_param", "error_path")
-# Airflow hides any extra with such a name as if it were a secret, so the form's fields have other names.
+# Airflow would hide these three settings as secrets because of their names, so the form calls them something else.
 _FORM_NAMES = {"oauth_url": "token_url", "oauth_client_in": "token_auth", "key_header": "auth_header"}
 _HEADER_NAME = re.compile(r"[\w-]+", re.ASCII)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ApiSettings:
-    """docs/apis.md describes each field."""
+    """The settings of an API, from its connection's extras and a task's `api=`. docs/apis.md describes each field."""
 
     api_version: str = "v2"
     timeout: float = 30
@@ -69,14 +69,14 @@ class ApiSettings:
 
     @classmethod
     def parse(cls, extras: Mapping[str, Any], overrides: Mapping[str, Any]) -> Self:
-        """Extras may hold keys for other tools, but an unknown override is a typo."""
+        """Combine the extras and the overrides. Unknown extras are ignored, since they may be meant for other tools."""
         known = {each.name for each in fields(cls)}
         given = {name: value for name, value in extras.items() if name in known and value is not None}
         given |= {name: extras[in_form] for in_form, name in _FORM_NAMES.items() if extras.get(in_form)}
         return cls()._with(given).overridden(overrides)
 
     def overridden(self, overrides: Mapping[str, Any]) -> Self:
-        """A blank puts a setting back to its default. `headers` are added to those that there are."""
+        """These settings with a task's `api=` applied. A blank restores the default, and `headers` are merged."""
         known = [each.name for each in fields(self)]
         if unknown := [name for name in overrides if name not in known]:
             raise Refusal(f"api= has no setting {listed(unknown)}; it takes {', '.join(known)}")
@@ -97,12 +97,12 @@ class ApiSettings:
 
 
 def _parsed(name: str, value: Any) -> Any:
-    """A URI's extras all arrive as text."""
-    if name in _NUMBERS:
+    """Check a setting and convert it to its type. Any may arrive as text, as the extras in a connection URI do."""
+    if name in _NUMBER_TYPES:
         with suppress(ValueError):
-            if 0 < (number := _NUMBERS[name](str(value))) <= _LARGEST[name]:
+            if 0 < (number := _NUMBER_TYPES[name](str(value))) <= _LARGEST_VALUES[name]:
                 return number
-        raise Refusal(f"The API setting {name} must be a number above 0, and at most {_LARGEST[name]}")
+        raise Refusal(f"The API setting {name} must be a number above 0, and at most {_LARGEST_VALUES[name]}")
     if name == "first_page":
         if str(value) not in ("0", "1"):
             raise Refusal("The API setting first_page must be 0 or 1")
@@ -139,11 +139,11 @@ def _parsed_json(name: str, value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Api:
-    """One API: where it is, who we are to it, and how it behaves.
+    """One API's address, credentials and settings.
 
-    :param timezone: the clock that `time_format="local"` sends
+    :param timezone: the zone in which times are sent with `time_format="local"`
     :param read_again: reads the connection afresh, in case its token has been changed
-    :param vault: where a refresh token's successors are kept
+    :param vault: opens the store for OAuth tokens, which is needed because a refresh token may be replaced on each use
     """
 
     base_url: str
@@ -156,20 +156,20 @@ class Api:
 
     @property
     def credentials(self) -> dict[str, str]:
-        """The headers that the login and the password make by themselves."""
+        """The headers for an API without OAuth: basic authentication if there is a login, and otherwise the token."""
         token = (self.token or "").strip()
         if self.login:
             return {"Authorization": "Basic " + base64.b64encode(f"{self.login}:{token}".encode()).decode()}
-        return self.bearing(token) if token else {}
+        return self.token_header(token) if token else {}
 
-    def bearing(self, token: str) -> dict[str, str]:
+    def token_header(self, token: str) -> dict[str, str]:
         if not (token.isascii() and token.isprintable()):
             raise Refusal("The API token has characters that a header cannot carry; paste it again")
         return {self.settings.auth_header: token} if self.settings.auth_header else {"Authorization": f"Bearer {token}"}
 
     @property
     def secrets(self) -> list[str]:
-        """With no password, the login is the key. Any header may hold one."""
+        """The values to mask in messages. A login with no password is an API key, and any header may hold one too."""
         key = (self.token or self.login or "").strip()
         encoded = self.credentials["Authorization"].removeprefix("Basic ") if self.login else ""
         headers = [value for value in self.settings.headers.values() if not is_harmless(value)]
@@ -177,7 +177,7 @@ class Api:
 
     @property
     def server(self) -> str:
-        """Tells one shop from another, such as its sandbox, without putting the URL in the ledger."""
+        """A hash of the host and path, which tells a shop from its sandbox without putting the URL in the ledger."""
         parts = urlsplit(self.base_url)
         return hashlib.sha256(f"{parts.hostname}{parts.path.rstrip('/')}".encode()).hexdigest()[:16]
 
@@ -186,7 +186,7 @@ class Api:
         return f"{self.base_url.rstrip('/')}/{endpoint.lstrip('/')}"
 
     def spell(self, bound: datetime | int) -> str | int:
-        """One end of a range, as `time_format` has it."""
+        """Format one end of a range as `time_format` says."""
         time_format = self.settings.time_format
         if isinstance(bound, int):
             return bound
@@ -220,24 +220,28 @@ def check_endpoint(endpoint: str) -> None:
 
 
 def source_name(conn_id: str, endpoint: str) -> str:
-    """What the ledger calls an endpoint. Whatever in its query could be a key is left out."""
+    """An endpoint's name in the ledger. Anything in its query that could be an API key is masked."""
     return _masked_name(conn_id, endpoint, lambda path: mask_secrets(path.replace(" ", "%20")))
 
 
 def source_names(conn_id: str, endpoint: str) -> list[str]:
-    """An endpoint's name, and the one under which version 1 of the ledger has its watermark."""
+    """The names that an endpoint's watermark may be stored under: today's, and that of version 1 of the ledger."""
     return [source_name(conn_id, endpoint), _masked_name(conn_id, endpoint, mask_labelled_secrets)]
 
 
 def _masked_name(conn_id: str, endpoint: str, mask: Callable[[str], str]) -> str:
     path = endpoint.lstrip("/")
-    if (masked := mask(path)) != path:  # Each value still needs a watermark of its own.
+    if (masked := mask(path)) != path:
+        # Endpoints that differ only in a masked value need separate watermarks, so a hash tells them apart.
         return f"{conn_id}:{masked} #{hashlib.sha256(path.encode()).hexdigest()[:8]}"
     return f"{conn_id}:{path}"
 
 
 def parse_moment(value: str | date | None, name: str) -> datetime | None:
-    """A bare date is midnight, and a time without a zone is UTC."""
+    """Read a date, a datetime or ISO text as a UTC time. A date means midnight, and a time without a zone is UTC.
+
+    :param name: the argument's name, for the error
+    """
     if value is None or value in ("", "None"):  # A template renders an empty param as "None".
         return None
     if isinstance(value, str):

@@ -22,21 +22,26 @@ from bookshop_ingest.sources.api.paging.pager import Pager, PositionPager, TooMa
 from bookshop_ingest.sources.api.paging.pages import Page
 from bookshop_ingest.sources.api.queries import EPOCH, OVERLAP, Endpoint, Query
 
+# A range of at most this width is read as one window.
 _SHORT_RANGE = timedelta(days=2)
-_NARROWEST = timedelta(minutes=10)
-_PARTS = 4
+_NARROWEST_WINDOW = timedelta(minutes=10)
+_PARTS_PER_CUT = 4
 # The caller takes several pages at a time and then works on them, which must not leave the API idle.
 _PAGES_AHEAD = 8
 _WINDOWS_PER_SLOT = 3
-# An endpoint of this many pages is read for at most twice as many requests, as rate limits matter more than a second.
-_SHORT_PAGES = 12
-# Records bunch in recent months, so the first cuts double in width going back.
+# An endpoint with up to this many pages takes at most twice as many requests to read. Cutting it up further would
+# save only a second or so, and use more of the API's rate limit.
+_FEW_PAGES = 12
+# Most records are recent, so the first windows are narrow at the end of the range and double in width going back.
 _FIRST_CUTS = [timedelta(days=2**power) for power in range(13)]
 
 
 @dataclass(frozen=True)
 class Window:
-    """:param start: a time, or a version if those are integers"""
+    """A range to read records from.
+
+    :param start: a time, or a version number if the API's versions are integers. None means from the beginning.
+    """
 
     start: datetime | int | None
     end: datetime | None
@@ -46,7 +51,7 @@ class Window:
         return self.end - (self.start or EPOCH) if self.end and not isinstance(self.start, int) else timedelta()
 
     def cut(self, ages: list[timedelta]) -> list[Window]:
-        """Newest first, cut at these distances from the end."""
+        """Cut the window at each of these distances back from its end, and return the parts, newest first."""
         assert self.end is not None
         cuts = [(self.end - age).replace(microsecond=0) for age in ages if age < self.width]
         return [Window(start, end) for end, start in zip([self.end, *cuts], [*cuts, self.start], strict=True)]
@@ -56,20 +61,21 @@ class Window:
 
 
 @dataclass
-class _Findings:
-    """What one round of probes has found of the windows that have several pages.
+class _ProbeRound:
+    """What one round of probes has found out about the windows that have more than one page.
 
-    :param spare_pages: how many more pages, beyond their first, all windows together may read on trial
-    :param openings: a fingerprint of each one's first page
-    :param read: the pages of those that have been read to their end
+    :param spare_pages: how many pages, besides first pages, all probes together may still read in trying to finish
+        their windows
+    :param first_page_hashes: a fingerprint of each such window's first page
+    :param finished: all the pages of each window that a probe has read to its end
     """
 
     spare_pages: int
-    openings: dict[Window, int] = field(default_factory=dict)
-    read: dict[Window, list[list[Any]]] = field(default_factory=dict)
+    first_page_hashes: dict[Window, int] = field(default_factory=dict)
+    finished: dict[Window, list[list[Any]]] = field(default_factory=dict)
 
     def try_to_read(self, pages: Generator[list[Any], None, None]) -> list[list[Any]] | None:
-        """All the pages, unless the spare ones run out first."""
+        """Read a window's pages into a list, or return None if `spare_pages` runs out first."""
         with closing(pages):
             read = list(islice(pages, 1))
             for page in pages:
@@ -86,14 +92,14 @@ class RangeReader:
     endpoint: Endpoint
 
     def read(self, whole: Window) -> Generator[list[Any], None, None]:
-        """Pages of records. The next are fetched while the caller works, but only a few ahead."""
+        """Yield the pages of records in a range. A few pages are fetched ahead while the caller works."""
         settings = self.endpoint.api.settings
         if settings.max_days:
-            yield from self._at_once(self._within_max_days(whole))
+            yield from self._read_in_parallel(self._within_max_days(whole))
         elif self._can_cut and settings.max_concurrency > 1 and whole.width > _SHORT_RANGE and not settings.max_results:
-            yield from self._in_busy_windows(whole)
+            yield from self._read_in_adaptive_windows(whole)
         else:
-            yield from self._at_once([whole])
+            yield from self._read_in_parallel([whole])
 
     @property
     def _can_cut(self) -> bool:
@@ -102,74 +108,81 @@ class RangeReader:
     def _query(self, window: Window) -> Query:
         return self.endpoint.query(window.start, window.end)
 
-    def _at_once(self, windows: Sequence[Window]) -> Iterator[list[Any]]:
+    def _read_in_parallel(self, windows: Sequence[Window]) -> Iterator[list[Any]]:
         slots = self.endpoint.api.settings.max_concurrency
         return read_ahead(list(map(self._pages, windows)), threads=slots, depth=_PAGES_AHEAD, wait=False)
 
     def _within_max_days(self, whole: Window) -> list[Window]:
+        """Cut a range into windows of equal width, none of them wider than `max_days`."""
         if not self._can_cut:
             raise Refusal("max_days needs both ends of a window; set until_param, or put {until} in the request")
         if whole.start is None:
             raise Refusal("max_days needs a place to begin; pass start=, as a date or as a timedelta before now")
-        # Each window is widened by a second at either end, and its cuts are rounded to seconds.
+        # A margin is needed because each request is widened by a second at either end, and cuts are rounded to seconds.
         widest = timedelta(days=self.endpoint.api.settings.max_days) - 4 * OVERLAP
         return whole.in_parts(max(math.ceil(whole.width / widest), 1))
 
     def _pages(self, window: Window, first: Page | None = None) -> Generator[list[Any], None, None]:
-        """A window that reaches `max_results` is read again in parts, and what came twice is superseded."""
-        most = self.endpoint.api.settings.max_results
+        """Yield a window's pages. One that reaches `max_results` is read again in parts, so records may repeat."""
+        max_results = self.endpoint.api.settings.max_results
         try:
             yield from self.pager.pages(self._query(window), first)
         except (TooManyResults, HttpRefusal) as error:
-            # Some APIs answer a window that holds too many with a 400, and say nothing more that could be read.
-            if isinstance(error, HttpRefusal) and not (most and error.status == 400):
+            # Some APIs answer a window that holds too many records with a plain 400, which gives no cause.
+            if isinstance(error, HttpRefusal) and not (max_results and error.status == 400):
                 raise
             if not self._can_cut or window.width < 2 * OVERLAP:
                 raise
-            for part in window.in_parts(_PARTS if window.width > _NARROWEST else 2):
+            for part in window.in_parts(_PARTS_PER_CUT if window.width > _NARROWEST_WINDOW else 2):
                 yield from self._pages(part)
 
-    def _in_busy_windows(self, whole: Window) -> Iterator[list[Any]]:
-        slots, windows, spare_pages = self.endpoint.api.settings.max_concurrency, [whole], _SHORT_PAGES
+    def _read_in_adaptive_windows(self, whole: Window) -> Iterator[list[Any]]:
+        """Probe the windows in rounds, cutting up those with many pages, until there are enough to fill every slot."""
+        slots, windows, spare_pages = self.endpoint.api.settings.max_concurrency, [whole], _FEW_PAGES
         while windows:
-            findings = _Findings(spare_pages)
-            probes = [self._probe(window, findings, is_whole=window is whole) for window in windows]
+            probe_round = _ProbeRound(spare_pages)
+            probes = [self._probe(window, probe_round, is_whole=window is whole) for window in windows]
             with closing(read_ahead(probes, threads=slots, wait=False)) as pages:
                 yield from pages
-            # Only neighbours overlap, so this endpoint ignores a bound, and each window would read it all.
-            if max(Counter(findings.openings.values()).values(), default=0) > 2:
-                yield from self._at_once([whole])
+            # Only neighbouring windows overlap, so three with the same first page mean that the endpoint ignores a
+            # bound. Each window would then read every record, so the range is read as one.
+            if max(Counter(probe_round.first_page_hashes.values()).values(), default=0) > 2:
+                yield from self._read_in_parallel([whole])
                 return
-            for short in findings.read.values():
-                yield from short
-            spare_pages = findings.spare_pages
-            long = sorted(findings.openings.keys() - findings.read.keys(), key=lambda each: each.width, reverse=True)
-            if long == [whole]:
+            for window_pages in probe_round.finished.values():
+                yield from window_pages
+            spare_pages = probe_round.spare_pages
+            unfinished = probe_round.first_page_hashes.keys() - probe_round.finished.keys()
+            to_cut = sorted(unfinished, key=lambda each: each.width, reverse=True)
+            if to_cut == [whole]:
                 windows = whole.cut(_FIRST_CUTS)
                 continue
-            windows = [part for window in long for part in window.in_parts(_PARTS)]
+            windows = [part for window in to_cut for part in window.in_parts(_PARTS_PER_CUT)]
             if len(windows) >= slots * _WINDOWS_PER_SLOT:
-                yield from self._at_once(windows)
+                yield from self._read_in_parallel(windows)
                 return
 
-    def _probe(self, window: Window, findings: _Findings, *, is_whole: bool) -> Iterator[list[Any]]:
-        """Read a window of one page. Of any other, note how it opens, and its pages if they turn out to be few."""
+    def _probe(self, window: Window, probe_round: _ProbeRound, *, is_whole: bool) -> Iterator[list[Any]]:
+        """Yield a window's records if it has only one page, or is too narrow to cut.
+
+        For any other window, note its first page in `probe_round`, and all its pages if they turn out to be few.
+        """
         query = self._query(window)
         first = self.pager.first_page(query)
-        is_tried = findings.spare_pages > 0 and self._may_be_short(first, is_whole=is_whole)
-        if window.width <= _NARROWEST or not (is_tried or self.pager.may_go_on(query, first)):
+        is_worth_trying = probe_round.spare_pages > 0 and self._may_have_few_pages(first, is_whole=is_whole)
+        if window.width <= _NARROWEST_WINDOW or not (is_worth_trying or self.pager.may_have_next_page(query, first)):
             yield from self._pages(window, first)
             return
-        pages = findings.try_to_read(self._pages(window, first)) if is_tried else None
+        pages = probe_round.try_to_read(self._pages(window, first)) if is_worth_trying else None
         if pages is not None and len(pages) <= 1:
             yield from pages
             return
-        findings.openings[window] = fingerprint(self.pager.identities(first))
+        probe_round.first_page_hashes[window] = fingerprint(self.pager.identities(first))
         if pages is not None:
-            findings.read[window] = pages
+            probe_round.finished[window] = pages
 
-    def _may_be_short(self, first: Page, *, is_whole: bool) -> bool:
+    def _may_have_few_pages(self, first: Page, *, is_whole: bool) -> bool:
         if first.total:
-            return first.total <= _SHORT_PAGES * len(first.items)
-        # A window costs a cursor only one more request, so a range of unknown length is cut at once.
+            return first.total <= _FEW_PAGES * len(first.items)
+        # With cursors, each extra window costs only one more request, so a whole range of unknown size is cut at once.
         return not is_whole or isinstance(self.pager, PositionPager)

@@ -1,4 +1,7 @@
-"""Reading every page of a query, in the style that the settings declare. Page one is never taken for the whole."""
+"""Reading every page of a query, in the style that the settings declare.
+
+A first page is never assumed to be the whole result.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,9 @@ from bookshop_ingest.sources.api.settings import ApiSettings
 
 
 def pager_for(client: Client, settings: ApiSettings, identity: Callable[[Any], Any]) -> Pager:
-    """:param identity: what tells one record from another, however it changes"""
+    """The pager for the style that `settings.paging` names.
+
+    :param identity: returns a record's key, which stays the same when the record is edited
+    """
     styles: dict[str, type[Pager]] = {"page": NumberPager, "offset": OffsetPager}
     return styles.get(settings.paging, PointerPager)(client, settings, identity)

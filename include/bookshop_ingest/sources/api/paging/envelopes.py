@@ -1,4 +1,8 @@
-"""Telling an empty page from a failure inside a 200, by what surrounds the records on the other pages."""
+"""Telling an empty page from a failure that the API reports with a status of 200.
+
+A page's envelope is the fields around its records, such as `"status": "ok"`. An empty page is suspect if its envelope
+is unlike those of the pages that have records.
+"""
 
 from __future__ import annotations
 
@@ -11,13 +15,13 @@ from bookshop_ingest.sources.api.failures import Transient, describe
 from bookshop_ingest.sources.api.paging.pages import Page
 from bookshop_ingest.sources.api.paging.signs import is_about_paging
 
-_DEEPEST = 4
-_MOST_VALUES = 10
-_MOST_PENDING = 100
+_DEEPEST_NESTING = 4
+_MOST_VALUES_PER_FIELD = 10
+_MOST_UNCHECKED_PAGES = 100
 
 
-class Envelopes:
-    """Those of one read's pages, which may come from several threads and in any order.
+class EnvelopeChecker:
+    """Compares the envelopes of one read's pages, which may come from several threads and in any order.
 
     :param paging_names: the fields that the settings name for paging
     """
@@ -25,44 +29,47 @@ class Envelopes:
     def __init__(self, paging_names: Collection[str]) -> None:
         self._paging_names = paging_names
         self._lock = threading.Lock()
-        # For each field that a page with records has filled, a few of its values.
-        self._filled: dict[str, set[Any]] | None = None
-        self._pending: list[Page] = []
+        # This holds a few values of each field in the envelopes of pages with records, once such a page has come.
+        self._usual_values: dict[str, set[Any]] | None = None
+        self._unchecked_empty_pages: list[Page] = []
 
     def check(self, page: Page) -> None:
-        """Raise if an empty page is unlike those with records. If none has come yet, it waits for the first."""
+        """Raise if an empty page is unlike those with records. One that comes before any of those is checked later."""
         with self._lock:
             if not page.items:
-                self._pending += [page] if len(self._pending) < _MOST_PENDING else []
+                if len(self._unchecked_empty_pages) < _MOST_UNCHECKED_PAGES:
+                    self._unchecked_empty_pages.append(page)
             else:
-                self._filled = defaultdict(set) if self._filled is None else self._filled
+                self._usual_values = defaultdict(set) if self._usual_values is None else self._usual_values
                 for path, value in self._fields(page.reply.document, page):
-                    if len(self._filled[path]) < _MOST_VALUES:
-                        self._filled[path].add(value)
-            if self._filled is None:
+                    if len(self._usual_values[path]) < _MOST_VALUES_PER_FIELD:
+                        self._usual_values[path].add(value)
+            if self._usual_values is None:
                 return
-            for empty in self._pending:
-                if odd := self._odd_field(empty, self._filled):
-                    # Asking again can mend only the page in hand.
-                    self._pending = [] if empty is page else self._pending
+            for empty in self._unchecked_empty_pages:
+                if odd := self._unusual_field(empty, self._usual_values):
+                    # A retry asks again only for the current page, so an earlier suspect must go on failing the read.
+                    if empty is page:
+                        self._unchecked_empty_pages = []
                     raise Transient(
                         f"An empty page from {describe(empty.reply.url)} differs from the others in {odd}, so it may "
                         "report a failure; set error_path to where failures are, or to '' if that is none"
                     )
-            self._pending = []
+            self._unchecked_empty_pages = []
 
-    def _odd_field(self, page: Page, filled: Mapping[str, set[Any]]) -> str | None:
+    def _unusual_field(self, page: Page, usual: Mapping[str, set[Any]]) -> str | None:
+        """The path of a field that no page with records has, or of a status flag that differs from theirs."""
         for path, value in self._fields(page.reply.document, page):
-            if path not in filled:
+            if path not in usual:
                 if value is not False and value != 0:
                     return path
-            elif value not in filled[path] and len(filled[path]) == 1 and _is_flag(value, *filled[path]):
+            elif value not in usual[path] and len(usual[path]) == 1 and _is_flag(value, *usual[path]):
                 return path
         return None
 
     def _fields(self, holder: Any, page: Page, above: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
-        """The filled fields around the records, each with a value that can be compared."""
-        for name, value in holder.items() if isinstance(holder, Mapping) and len(above) < _DEEPEST else ():
+        """Yield the path and value of each field in the envelope, except those that are empty or about paging."""
+        for name, value in holder.items() if isinstance(holder, Mapping) and len(above) < _DEEPEST_NESTING else ():
             if (
                 value is page.items
                 or value in (None, "", [], {})
@@ -78,7 +85,7 @@ class Envelopes:
 
 
 def _is_flag(value: Any, usual: Any) -> bool:
-    """A boolean, a single word such as "ok", or a status as HTTP numbers them."""
+    """Whether a value looks like a status: a boolean, one word such as "ok", or an HTTP error where 200 is usual."""
     if isinstance(value, str) and isinstance(usual, str):
         return value.replace("_", "").isalpha() and usual.replace("_", "").isalpha()
     return isinstance(value, bool) or (usual == 200 and isinstance(value, int) and value >= 400)

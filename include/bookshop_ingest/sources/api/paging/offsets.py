@@ -8,9 +8,9 @@ from typing import Any
 
 from bookshop_ingest.sources.api.paging.pager import (
     MOST_EMPTY_PAGES,
-    MOST_PAGES_ALIKE,
+    MOST_REPEATED_PAGES,
     PositionPager,
-    Tally,
+    RepeatCounter,
     fingerprint,
 )
 from bookshop_ingest.sources.api.paging.pages import Page
@@ -27,58 +27,62 @@ class OffsetPager(PositionPager):
     def _second_position(self, first: Page) -> int:
         return len(first.items)
 
-    def _read(self, query: Query, page: Page, restless: frozenset[str] = frozenset()) -> Iterator[list[Any]]:
-        """Each request starts at a record already read. If another is there, rows have moved up.
+    def _read(self, query: Query, page: Page, volatile: frozenset[str] = frozenset()) -> Iterator[list[Any]]:
+        """Yield every page, stepping back whenever records have moved to lower offsets during the read.
 
-        :param restless: the fields that are new in each reply, such as a signed URL
+        Each request overlaps the previous page by one record. If the reply starts with a record that has not been
+        read, earlier records have been deleted, and others may have been skipped.
+
+        :param volatile: the fields that change in every reply, such as a signed URL. Comparisons ignore them.
         """
-        recent: deque[set[int]] = deque(maxlen=_PAGES_REMEMBERED)
-        offset = size = read = pages_read = furthest = steps_back = stalls = 0
-        first, overlaps, tally = page, False, Tally()
-        # The record that a page should start with, if nothing has moved.
-        anchor: int | None = None
+        recent_hashes: deque[set[int]] = deque(maxlen=_PAGES_REMEMBERED)
+        offset = page_size = read = pages_read = furthest = steps_back = stalled_pages = 0
+        first, overlaps, repeats = page, False, RepeatCounter()
+        # This is the hash of the record that the next page starts with, if nothing has moved.
+        expected_first: int | None = None
         while True:
-            marks = [fingerprint(_without(record, restless)) for record in page.items]
-            known = {mark for earlier in recent for mark in earlier.intersection(marks)}
-            size = max(size, len(marks))
-            if overlaps and offset and not (marks and marks[0] in known) and (marks or not page.promises_more):
-                if found := self._restless_fields(query.at(self._parameter, offset), page, restless):
+            hashes = [fingerprint(_without(record, volatile)) for record in page.items]
+            known = {each for earlier in recent_hashes for each in earlier.intersection(hashes)}
+            page_size = max(page_size, len(hashes))
+            starts_with_known_record = bool(hashes) and hashes[0] in known
+            if overlaps and offset and not starts_with_known_record and (hashes or not page.promises_more):
+                if found := self._find_volatile_fields(query.at(self._parameter, offset), page, volatile):
                     self.on_reread()
-                    yield from self._read(query, self.first_page(query), restless | found)
+                    yield from self._read(query, self.first_page(query), volatile | found)
                     return
                 if (steps_back := steps_back + 1) > _MOST_STEPS_BACK:
-                    raise self._keeps_shifting(query)
-                offset, anchor = max(0, offset - max(size - 1, 1)), None
+                    raise self._shifting_error(query)
+                offset, expected_first = max(0, offset - max(page_size - 1, 1)), None
                 page = self._get(query, offset)
                 continue
 
-            unseen = [item for item, mark in zip(page.items, marks, strict=True) if mark not in known]
-            # Where nothing has moved, a record that looks like an earlier one is another record.
-            fresh = page.items[overlaps:] if not overlaps or marks[:1] == [anchor] else unseen
+            unseen = [item for item, item_hash in zip(page.items, hashes, strict=True) if item_hash not in known]
+            # If nothing has moved, a record that equals an earlier one is a real duplicate in the source, and is kept.
+            fresh = page.items[overlaps:] if not overlaps or hashes[:1] == [expected_first] else unseen
             yield page.records_of(fresh, self.settings)
-            tally.add(fresh, page.total)
-            anchor = marks[-1] if marks else None
-            recent.append(set(marks))
-            reached, read, pages_read = offset + len(marks), read + len(fresh), pages_read + 1
-            is_last = len(marks) <= overlaps or (page.has_reached_total(min(reached, read)) and bool(unseen))
+            repeats.add(fresh, page.total)
+            expected_first = hashes[-1] if hashes else None
+            recent_hashes.append(set(hashes))
+            reached, read, pages_read = offset + len(hashes), read + len(fresh), pages_read + 1
+            is_last = len(hashes) <= overlaps or (page.has_reached_total(min(reached, read)) and bool(unseen))
             if page.has_more is False or (is_last and not page.promises_more):
                 break
             steps_back, furthest = (0, reached) if reached > furthest else (steps_back, furthest)
-            stalls = 0 if unseen else stalls + 1
-            if stalls > (MOST_PAGES_ALIKE if marks else MOST_EMPTY_PAGES):
-                raise self._repeats(query)
-            overlaps = len(marks) > 1
-            offset = reached - overlaps if marks else offset + max(size, 1)
-            if (following := self._after(first, page, query, offset, min(reached, read), pages_read)) is None:
+            stalled_pages = 0 if unseen else stalled_pages + 1
+            if stalled_pages > (MOST_REPEATED_PAGES if hashes else MOST_EMPTY_PAGES):
+                raise self._endless_paging_error(query)
+            overlaps = len(hashes) > 1
+            offset = reached - overlaps if hashes else offset + max(page_size, 1)
+            if (following := self._next_page(first, page, query, offset, min(reached, read), pages_read)) is None:
                 break
             page = following
-        if tally.has_lost_records:
-            raise self._keeps_shifting(query)
+        if repeats.has_lost_records:
+            raise self._shifting_error(query)
         if page.total is not None and reached < page.total and not (page.has_more is False and self.settings.more_path):
-            raise self._falls_short(query, page.total, reached)
+            raise self._short_of_total_error(query, page.total, reached)
 
-    def _restless_fields(self, query: Query, page: Page, known: frozenset[str]) -> frozenset[str]:
-        """Those that change twice running, since once may be an edit."""
+    def _find_volatile_fields(self, query: Query, page: Page, known: frozenset[str]) -> frozenset[str]:
+        """Fetch a page twice more, and return the fields that changed both times. A single change may be an edit."""
         fields = frozenset(name for record in page.items if isinstance(record, dict) for name in record) - known
         for _ in range(2):
             if not fields:

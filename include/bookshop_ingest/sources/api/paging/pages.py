@@ -1,4 +1,4 @@
-"""One page of a reply: its records, and what the settings say it tells of the rest."""
+"""Fetching one page, and finding its records and what it says about the pages after it."""
 
 from __future__ import annotations
 
@@ -22,12 +22,14 @@ _DEFAULT_MORE_PATH = "has_more"
 
 @dataclass
 class Page:
-    """
-    :param items: what the API pages by, which `data_path` may go on to filter or to flatten
+    """One reply to a paged request.
+
+    :param items: the list that the API pages through
+    :param records: what `data_path` gives. These are the items, unless the path filters or flattens them.
     :param has_more: what `more_path` says, if it gives an answer
     :param total: the total that the reply seems to state. A read that falls short of it is refused.
-    :param is_total_sure: a header or `total_path` gave it
-    :param identities: those that have been worked out, by the function that gave them
+    :param is_total_sure: whether the total came from a header or from `total_path`, and so is not a guess
+    :param identities: a cache of the hashes of the items' keys, for each key function that has been used
     """
 
     reply: Reply
@@ -45,14 +47,17 @@ class Page:
         return bool(self.reply.next_link or self.signs.more_field) if self.has_more is None else self.has_more
 
     def has_reached_total(self, read: int) -> bool:
-        """Only a sure total can end a read."""
+        """Whether `read` items are all that there are. A total that was only guessed never ends a read."""
         return self.is_total_sure and self.total is not None and read >= self.total
 
     def records_of(self, items: list[Any], settings: ApiSettings) -> list[Any]:
-        """The records that some of the page's items give."""
-        if self.items is self.records or len(items) == len(self.items):
-            return items if self.items is self.records else self.records
-        all_items, self.items[:] = list(self.items), items  # This list is part of the reply.
+        """The records that `data_path` gives for only some of the page's items."""
+        if self.items is self.records:
+            return items
+        if len(items) == len(self.items):
+            return self.records
+        # The list of items is part of the reply's document, so changing it in place changes what the path finds.
+        all_items, self.items[:] = list(self.items), items
         records = search(settings.data_path, self.reply.document, "data_path")
         self.items[:] = all_items
         return list(records or ())
@@ -66,6 +71,7 @@ def ask(
     attempts: int | None = None,
     check: Callable[[Reply], object] | None = None,
 ) -> Reply:
+    """Send a query, as a POST if it has a body and otherwise as a GET."""
     method = "GET" if query.body is None else "POST"
     return client.request(
         method,
@@ -85,7 +91,10 @@ def signs_in(reply: Reply, data_path: str, items: int) -> Signs:
 def get_page(
     client: Client, settings: ApiSettings, query: Query, check: Callable[[Page], object], *, attempts: int | None = None
 ) -> Page:
-    """:param check: may find a page to be a failure, which is then asked for again"""
+    """Send a query, and read the reply as a page.
+
+    :param check: is given the page, and raises `Transient` if it should be asked for again
+    """
     pages = []
 
     def read(reply: Reply) -> None:
@@ -117,10 +126,11 @@ def _to_page(client: Client, settings: ApiSettings, reply: Reply) -> Page:
 
 
 def _records(client: Client, settings: ApiSettings, reply: Reply) -> list[Any]:
+    """The records at `data_path`. If the path finds no list or record, the refusal suggests a path that would."""
     found = search(settings.data_path, reply.document, "data_path")
     if isinstance(found, list):
         return found
-    if reply.is_empty or (found is None and _holds_nothing_at(settings.data_path, reply.document)) or found == {}:
+    if reply.is_empty or (found is None and _is_null_or_empty_at(settings.data_path, reply.document)) or found == {}:
         return []
     if found is None and settings.total_path and search(settings.total_path, reply.document, "total_path") == 0:
         return []
@@ -143,13 +153,16 @@ def _records(client: Client, settings: ApiSettings, reply: Reply) -> list[Any]:
 
 
 def _is_envelope(objects: Mapping[str, Any]) -> bool:
-    """Records that are keyed by their ids have digits in those, or are several with the same fields."""
-    are_alike = len(objects) > 1 and len({frozenset(each) for each in objects.values()}) == 1
-    return not (are_alike or all(re.search(r"\d", name) for name in objects))
+    """Whether an object of objects is a wrapper, and not a set of records keyed by their ids.
+
+    It is taken for records if every key has a digit, or if there are several objects and all have the same fields.
+    """
+    have_same_fields = len(objects) > 1 and len({frozenset(each) for each in objects.values()}) == 1
+    return not (have_same_fields or all(re.search(r"\d", name) for name in objects))
 
 
-def _holds_nothing_at(path: str, document: Any) -> bool:
-    """Whether the way to the records ends at a null or an empty object, and not at a name that the reply lacks."""
+def _is_null_or_empty_at(path: str, document: Any) -> bool:
+    """Whether a path leads to a null or an empty object. A path that names a field which the reply lacks does not."""
     for name in re.split(r"[\[|]", path)[0].strip().split("."):
         if document == {} or (name == "*" and document == []):  # PHP writes an empty object as a list.
             return True
