@@ -127,6 +127,7 @@ class Batch:
         return len(self.rows) + len(self.broken)
 
     def in_part(self, part: int) -> Self:
+        """The same rows, numbered as those of one part of a source."""
         if not part:
             return self
         first = part * ROWS_PER_PART
@@ -264,7 +265,7 @@ class Source:
         return f"{self.name}, {self.parts[part]}" if self.parts[part] else self.name
 
     def row_name(self, row: int) -> str:
-        """As in `row 7`, or `sheet Leeds, row 7`."""
+        """A row as a message names it: `row 7`, or `sheet Leeds, row 7`."""
         part, number = divmod(abs(int(row)), ROWS_PER_PART)
         return f"{self.parts[part]}, row {number}" if self.parts[part] else f"row {number}"
 
@@ -276,10 +277,12 @@ def mask(condition: pa.Array) -> Mask:
 
 
 def matches(text: pa.Array, pattern: str) -> Mask:
+    """Which values match a regular expression from start to end."""
     return mask(pc.match_substring_regex(text, f"^(?:{pattern})$"))
 
 
 def present(values: pa.Array) -> Mask:
+    """Which values are not null."""
     return mask(values.is_valid()) if values.null_count else np.ones(len(values), bool)
 
 

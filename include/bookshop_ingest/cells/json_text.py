@@ -29,7 +29,7 @@ _HALF_CHARACTER = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\
 
 
 def decode_as_sent(document: str | bytes) -> Any:
-    """Python writes NaN, and JavaScript cuts an emoji in half. Neither should cost a whole page or file.
+    """Decode JSON, allowing for Python's NaN and for an emoji that JavaScript has cut in half.
 
     NaN becomes text, which a number column rejects. The half becomes NUL, which a load removes with a note.
     """
@@ -54,7 +54,10 @@ def is_too_deep(document: str, *, within: int = 0) -> bool:
 
 
 def as_json_value(value: Any) -> Any:
-    """The encoder would write NaN as null, and bytes as base64. NaN becomes a string, as in PostgreSQL."""
+    """Prepare a value for the encoder, which would write NaN as null and bytes as base64.
+
+    NaN becomes a string, as in PostgreSQL, and bytes are refused.
+    """
     if isinstance(value, bytes | bytearray | memoryview):
         raise Refusal("A record or a nested value holds bytes, which JSON cannot; have them sent as text")
     if isinstance(value, float | Decimal):
@@ -68,6 +71,6 @@ def as_json_value(value: Any) -> Any:
 
 
 def as_json_record(record: Any) -> Any:
-    """A flat record needs no look: its own numbers never pass through the encoder."""
+    """Prepare a record for the encoder. A flat one needs nothing, as its values never pass through it."""
     is_flat = type(record) is dict and _SCALARS.issuperset(map(type, record.values()))
     return record if is_flat else as_json_value(record)

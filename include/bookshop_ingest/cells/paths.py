@@ -26,7 +26,7 @@ def search(path: str, document: Any, setting: str) -> Any:
 
 
 def as_boolean(value: Any) -> bool | None:
-    """None for null, which is no answer. Raises ValueError for what is neither true nor false."""
+    """Read a value as true or false, or as None if it is empty. Raises ValueError for anything else."""
     if value is None or value == "":
         return None
     try:

@@ -124,6 +124,7 @@ def _by_field(records: Sequence[Any]) -> dict[Any, Sequence[Any]]:
 
 
 def dig(value: Any, path: str) -> Any:
+    """The value at a dotted path, or None."""
     for step in path.split("."):
         value = value.get(step) if isinstance(value, Mapping) else None
     return value
@@ -166,6 +167,7 @@ def _numbers_as_text(values: Sequence[Any], kinds: set[type]) -> pa.Array:
 
 
 def _spell(value: Any) -> str | None:
+    """One Python value as the text of a cell."""
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, date | time):

@@ -39,6 +39,7 @@ class LoadError(Exception):
         super().__init__("\n".join([self.headline, *details]))
 
     def name_load(self, load_id: int) -> None:
+        """Attach the id under which the ledger has recorded this error."""
         self.load_id = load_id
 
 
@@ -93,7 +94,7 @@ class Doubt(Refusal):
 
 
 class NoTable(Refusal):
-    """Beside a part that fits the table, a part like this is passed over."""
+    """A file, or a part of one, holds no table. Such a part is passed over if another part fits."""
 
 
 class EmptyFile(NoTable):
@@ -111,7 +112,7 @@ class Outage(LoadError):
 
 
 class DiskFull(Outage):
-    """A smaller file may still fit."""
+    """A file does not fit on the local disk. The run goes on, as a smaller file may still fit."""
 
     spares_other_files = True
 
@@ -122,6 +123,7 @@ class TableReset(Outage):
 
 @contextmanager
 def room_on_disk(source: str) -> Iterator[None]:
+    """Raise `DiskFull` in place of the system's error for a full disk."""
     try:
         yield
     except OSError as error:
@@ -145,6 +147,7 @@ def shown(value: object, limit: int = 80) -> str:
 
 
 def listed(values: Iterable[object], limit: int = 40) -> str:
+    """Several values as an error shows them."""
     values = list(values)
     rest = f" and {len(values) - limit} more" if len(values) > limit else ""
     return ", ".join(map(shown, values[:limit])) + rest

@@ -29,6 +29,6 @@ def mask_labelled_secrets(text: str) -> str:
 
 
 def mask_secrets(text: str) -> str:
-    """Without the values in any URL's query, nor whatever else is labelled as a secret."""
+    """Mask the values in any URL's query, and whatever else is labelled as a secret."""
     masked = _QUERY_VALUE.sub(lambda pair: pair[0] if is_harmless(pair[2]) else f"{pair[1]}***", text)
     return mask_labelled_secrets(masked)

@@ -154,13 +154,13 @@ class Options:
 
     @property
     def for_values(self) -> str:
-        """Those that decide whether a row is rejected, as one text."""
+        """The options that decide whether a row is rejected, as one text."""
         mappings = [sorted((each or {}).items()) for each in (self.columns, self.children)]
         rest = [self.version_column, self.decimal, self.date_order, self.timezone, self.deleted_path]
         return repr([*mappings, list(self.null_values), *rest, *self.period])
 
     def of_child(self, path: str) -> Self:
-        """For the records in one of the lists, whose names `columns=` gives after the list's path."""
+        """The options for the records in one of the lists. `columns=` gives their names after the list's path."""
         names = (self.columns or {}).items()
         own = {name.removeprefix(f"{path}."): column for name, column in names if name.startswith(f"{path}.")}
         return replace(self, columns=own, children=None, deleted_path=None, version_column=False, replace_by=None)

@@ -35,7 +35,7 @@ def read_ahead(
 
 
 def _read_ahead(producers: Sequence[Iterable[Any]], threads: int, depth: int, wait: bool) -> Generator[Any, None, None]:
-    """Its first item says only that the threads have started."""
+    """The generator behind `read_ahead`. Its first item says only that the threads have started."""
     waiting = list(reversed(producers))
     items: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue(maxsize=depth)
     closed = threading.Event()

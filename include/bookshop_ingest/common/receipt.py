@@ -12,7 +12,10 @@ COUNTS = ("read", "inserted", "updated", "unchanged", "superseded", "rejected", 
 
 @dataclass(frozen=True, kw_only=True)
 class Receipt:
-    """:param children: for each child table, how many rows were `inserted`, `deleted` and, if any, `updated`"""
+    """The counts and notes of one load, or of all the loads of a run.
+
+    :param children: for each child table, how many rows were `inserted`, `deleted` and, if any, `updated`
+    """
 
     table: str
     source: str
@@ -54,7 +57,7 @@ class Receipt:
 
 
 def describe_counts(counts: dict[str, Any]) -> str:
-    """As in `10,000 read = 9,977 inserted + 23 rejected`."""
+    """The counts in words, as in `10,000 read = 9,977 inserted + 23 rejected`."""
     parts = " + ".join(f"{counts[name]:,} {name}" for name in COUNTS[1:-1] if counts[name])
     deleted = f"; {counts['deleted']:,} deleted" if counts["deleted"] else ""
     return f"{counts['read']:,} read{' = ' if parts else ''}{parts}{deleted}"

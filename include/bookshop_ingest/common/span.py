@@ -31,7 +31,8 @@ class Range:
 
 @dataclass(frozen=True)
 class Span:
-    """
+    """The versions that one read asks for, once the watermark has been applied to the user's range.
+
     :param since: a time, or a version if those are integers
     :param resumed_at: the watermark, if `since` came from it
     :param is_routine: the user gave no bounds, so the read may move the watermark

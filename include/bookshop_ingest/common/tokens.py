@@ -10,7 +10,8 @@ from typing import Protocol
 
 @dataclass(frozen=True)
 class Tokens:
-    """
+    """An access token, and what is needed to renew it.
+
     :param renew_at: in seconds since 1970
     :param client: a hash of the credentials that got them, so that a change to those is put to the test at once
     """

@@ -26,7 +26,8 @@ _SIGN_FIELDS = {sign.partition(".")[0] for sign in _SIGNS_OF_MORE}
 
 @dataclass(frozen=True)
 class ChildTable:
-    """
+    """A table that is filled from one list in each record.
+
     :param path: where its list is in a record
     :param link: for each column of its foreign key, the parent's column
     :param name: that of its table, which in a dry run may be only a copy
@@ -53,7 +54,11 @@ class ChildRows(Spool[Accepted]):
         self._fields = names_in(child.path, "children") | _SIGN_FIELDS
 
     def check(self, parents: Batch, keys: Mapping[str, Cells], live: Mask) -> tuple[Mask, dict[int, tuple[str, str]]]:
-        """Which parents have the list, and for the row of each that has a bad child, the reason and its detail."""
+        """Check and keep one batch's children.
+
+        Returns which parents have the list and, by the row of each parent that has a bad child, the reason and its
+        detail.
+        """
         has_list, faults = np.zeros(len(parents.rows), bool), {}
         children: list[Any] = []
         owners: list[int] = []
@@ -77,7 +82,7 @@ class ChildRows(Spool[Accepted]):
         return has_list, faults
 
     def finish(self) -> None:
-        """What shows only once every row has been read."""
+        """Make the checks that are possible only once every row has been read."""
         if self.checker:
             self._converters.refuse_doubts(at_end=True)
             if not self.checker.rules.has_fixed_fields:
@@ -103,6 +108,7 @@ class ChildRows(Spool[Accepted]):
         return before_projection(self.path, record) if found is None else found
 
     def _with_link(self, batch: Batch, keys: Mapping[str, Cells], owner: Rows, positions: Rows) -> dict[str, Cells]:
+        """The children's columns, with the key of each one's parent and its position in the list."""
         own = {column: keys[of_parent].take(owner) for column, of_parent in self.child.link.items()}
         if POSITION in self.child.table.columns:
             own[POSITION] = Cells(pa.array(positions).cast(pa.string()))

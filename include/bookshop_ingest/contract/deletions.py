@@ -13,6 +13,7 @@ from bookshop_ingest.common.errors import Refusal, shown
 
 
 def with_deletions(source: Source, path: str | None) -> Source:
+    """The same source, with its batches marking the records that the path says are deleted."""
     if not path:
         return source
     return replace(source, read=lambda context: (_marked(each, path, source) for each in source.read(context)))

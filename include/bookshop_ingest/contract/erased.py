@@ -42,7 +42,7 @@ def salted(texts: pa.Array, salt: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Hashes:
-    """Those of some values of one column, or of some keys."""
+    """The salted hashes of some values of one column, or of some keys."""
 
     salt: str
     hashes: frozenset[str]
@@ -52,6 +52,7 @@ class Hashes:
         return np.array([int(each[:_HINT_DIGITS], 16) for each in self.hashes], np.uint64)
 
     def include(self, texts: pa.Array) -> Mask:
+        """Which of these texts have one of the hashes."""
         found = np.isin(_hints(texts, self.salt), self._known_hints) & present(texts)
         if found.any():
             found[found] = [each in self.hashes for each in salted(texts.filter(found), self.salt)]

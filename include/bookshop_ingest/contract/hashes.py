@@ -39,7 +39,10 @@ def subject_of(columns: Sequence[Column]) -> str | None:
 
 
 def row_hashes(columns: Sequence[Column], values: Mapping[str, pa.Array], label: str = "") -> NDArray[np.int64]:
-    """:param label: a text that counts as part of every row"""
+    """One hash for each row, over these columns.
+
+    :param label: a text that counts as part of every row
+    """
     total = np.full(len(values[columns[0].name]), _digest(label.encode()), np.uint64)
     for column in columns:
         cells = values[column.name]
@@ -75,7 +78,7 @@ def text_hashes(text: pa.Array) -> _Words:
 
 
 def _mixed(words: _Words) -> _Words:
-    """Mixes in place, as SplitMix64 does: each bit comes to depend on every bit of its word, and zero stays zero."""
+    """Mix in place, as SplitMix64 does: each bit comes to depend on every bit of its word, and zero stays zero."""
     shifted = np.empty_like(words)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         words ^= np.right_shift(words, np.uint64(shift), out=shifted)

@@ -19,7 +19,8 @@ GONE = "_bookshop_gone"
 
 @dataclass(frozen=True)
 class Plan:
-    """
+    """Which columns a load writes, and how its rows are identified.
+
     :param columns: what the load writes, `_extra` included
     :param key: what rows merge on; without one they append
     :param marks: the columns for which a row that lacks them gets the default on insert, and keeps what
@@ -225,14 +226,15 @@ class Mapper:
         return version.name
 
     def refuse_lookalikes(self, source: str) -> None:
-        """For records, whose names are all known only at the end."""
+        """Refuse an unknown name that looks like a lacking column. Records show all their names only at the end."""
         _refuse_lookalikes(source, self.lacking(), self.unknown)
 
     def lacking(self) -> list[str]:
+        """The columns that the source has not supplied so far."""
         return [name for name in self.writable if name not in self.supplied]
 
     def refuse_renamed(self, source: str, steady: Collection[str], names_seen: Collection[str]) -> None:
-        """A field that the feed has always had is gone just as a new name has come, so it may have been renamed.
+        """Refuse if a field that the feed has always had is gone just as a new name has come, as after a renaming.
 
         :param steady: the columns that every earlier row of the feed had
         """
@@ -272,6 +274,7 @@ def _refuse_lookalikes(source: str, lacking: Iterable[str], unknown: Iterable[st
 def _unambiguous(
     names: Mapping[str, str | None], renames: Mapping[str, str | None], spell: Callable[[str], str]
 ) -> dict[str, str | None]:
+    """The column for each spelling of these names, leaving out any spelling that two columns share."""
     # `{"Qty": …}` also speaks for `qty`, but dropping `Unit Price` must leave `unit_price` alone.
     overridden = {name.casefold() for name in renames}
     targets = defaultdict(set)
@@ -282,4 +285,5 @@ def _unambiguous(
 
 
 def keyless(table: Table, source: str, need: str = "an overlap would duplicate rows") -> Refusal:
+    """The refusal for a load that needs a primary key and has none."""
     return Refusal(f"{table.name} has no primary key that {source} supplies, so {need}; add one to the table")

@@ -21,7 +21,8 @@ STOPPED_NOTE = "Reading stopped"
 
 @dataclass(frozen=True)
 class Reject:
-    """
+    """A row that cannot load, and why.
+
     :param reason: holds no value, so that rejects group by it
     :param detail: what is particular to this row
     :param raw: the row's cells by name or, if they fit no header, in order
@@ -75,6 +76,7 @@ class Rejects(Spool[Sequence[Reject]]):
         self.first, self.erased = [], 0
 
     def refuse_excess(self, source: Source, read: int, options: Options, *, has_stopped: bool = False) -> None:
+        """Refuse the load if it has more rejects than `max_rejected` allows."""
         if self.count > options.rejects_allowed(read):
             first, read_so_far = self.first[0], "rows read before it stopped" if has_stopped else "rows read"
             raise Refusal(
@@ -92,5 +94,6 @@ class Rejects(Spool[Sequence[Reject]]):
 
 
 def _holds(reject: Reject, erased: Erased) -> bool:
+    """Whether a reject has an erased value in any of its cells."""
     has_names = isinstance(reject.raw, Mapping)
     return erased.is_in_cells(reject.raw.values() if has_names else reject.raw, are_in_place=has_names)

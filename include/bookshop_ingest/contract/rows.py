@@ -83,6 +83,10 @@ class RowChecker:
         self._constants: dict[str, pa.Scalar] = {}
 
     def accepted(self, batches: Iterable[Batch], *, to_the_end: bool) -> Iterator[Accepted]:
+        """Check each batch in turn, and yield its good rows.
+
+        Unless `to_the_end` is set, a load with many rejects is refused as soon as it can no longer succeed.
+        """
         for batch in batches:
             accepted = self.check(batch)
             self._converters.refuse_doubts(at_end=False)
@@ -110,12 +114,13 @@ class RowChecker:
         return sum(batch.size for batch in self.source.read(replace(self.context, notes=[])))
 
     def refuse_bad_source(self) -> None:
-        """What shows only once every row has been read."""
+        """Make the checks that are possible only once every row has been read."""
         if not (self.rules.is_whole_state or self.rules.has_fixed_fields):
             self.mapper.refuse_lookalikes(self.source.name)
         self.rejects.refuse_excess(self.source, self.read, self.options)
 
     def check(self, batch: Batch) -> Accepted:
+        """Convert one batch, add its bad rows to the rejects, and return the others."""
         rejects = [
             Reject(
                 row.row, None, None, row.reason, row.cells, _FOOTER_HINT * (row.has_one_cell and batch.rules.has_header)
@@ -310,6 +315,7 @@ class RowChecker:
         return converted.rejecting(empty, "is empty, but the column is required") if column.not_null else converted
 
     def _refuse_other_values(self, column: Column, batch: Batch, converted: Converted, named: Cells) -> None:
+        """Refuse a file in which a row disagrees with the value that the file's name gives for this column."""
         expected = Converters(self.source, self.options, self.context).convert(column, named, batch.rows).values
         differs = present(converted.values) & ~mask(pc.equal(converted.values, expected))
         if differs.any():
@@ -332,6 +338,7 @@ class RowChecker:
         return self._constants[column.name]
 
     def _extra(self, column: Column, batch: Batch, unknown: list[str]) -> Converted:
+        """Gather the fields that fit no column into one JSON object for each row."""
         fields = {name: self._converters.tidy(batch.columns[name], column.name) for name in unknown}
         objects = as_object(fields) if fields else pa.nulls(len(batch.rows), pa.string())
         objects = without_escaped_nul(objects, self.context, column.name)

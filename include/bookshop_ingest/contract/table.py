@@ -27,7 +27,8 @@ class ColumnType:
 
 @dataclass(frozen=True)
 class Column:
-    """
+    """A column of a table.
+
     :param default: SQL for the default, or for the value of a generated column
     :param constant: the default as text, if it is the same for every row and a value that a source could give
     :param fills_itself: an insert may leave the column out and still get a value
@@ -64,7 +65,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Constraint:
-    """A CHECK. That of a domain calls its one column `value`."""
+    """A CHECK constraint. In that of a domain, the one column is called `value`."""
 
     condition: str
     columns: Sequence[str]
@@ -73,7 +74,8 @@ class Constraint:
 
 @dataclass(frozen=True)
 class Table:
-    """
+    """A table, as the catalogue describes it.
+
     :param name: qualified, and quoted where it must be
     :param fingerprint: changes whenever the table's definition does
     :param may_hide_rows: row security applies to the loader, and no policy shows it every row

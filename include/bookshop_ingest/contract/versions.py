@@ -43,6 +43,7 @@ class VersionWatch:
         return self.recent[0][0] if self.recent else None
 
     def asked_for(self, converted: Mapping[str, Converted], size: int) -> Mask:
+        """Which rows have a version that the read asked for."""
         wanted = np.ones(size, bool)
         for start, end in self._unwanted if self._is_time else ():
             moments = self._moments(converted[str(self._name)].values)
@@ -50,7 +51,10 @@ class VersionWatch:
         return wanted
 
     def reject_future(self, converted: MutableMapping[str, Converted]) -> None:
-        """One mistyped year would win over every later change. Another version column may well lie ahead."""
+        """Reject an `updated_at` that lies in the future, as one mistyped year would win over every later change.
+
+        A version column of another name may well lie ahead, and is left alone.
+        """
         if self._is_time and self._name == DEFAULT_VERSION:
             versions = converted[DEFAULT_VERSION]
             limit = self._clock(datetime.now(UTC) + _CLOCKS_DIFFER_BY)
@@ -58,6 +62,7 @@ class VersionWatch:
             converted[DEFAULT_VERSION] = versions.rejecting(ahead, "is more than a day in the future")
 
     def observe(self, values: Mapping[str, pa.Array], wanted: Mask) -> None:
+        """Note a batch's lowest version and newest records, from which the watermark is set."""
         if not self._name or not self._is_watched:
             return
         if self._expected and not self.has_expected_key:

@@ -102,7 +102,7 @@ class ApiFeed(VersionedFeed):
 
 
 def load_records(run: FeedRun, records: Iterable[Any]) -> None:
-    """Records already in hand."""
+    """Load records that the caller already has."""
     read = Read(started=datetime.now(UTC), is_full=True, deletes=bool(run.options.snapshot))
     load = Load(run, run.source, started_at=read.started)
     with load.failure_recorded():
@@ -130,7 +130,10 @@ def _load_pages(
     *,
     are_replies: bool = False,
 ) -> None:
-    """:param are_replies: each page is one reply of the API"""
+    """Read and check all the pages while holding no connection, and then load them.
+
+    :param are_replies: each page is one reply of the API
+    """
     page_starts = [1]
 
     def numbered() -> Iterator[list[Any]]:
@@ -171,7 +174,7 @@ def _regrouped(pages: Iterable[list[Any]], size: int) -> Iterator[list[Any]]:
 
 
 def _key_reader(load: Load) -> Callable[[Any], Any]:
-    """Gives the fields of a record that go to the table's key."""
+    """A function that gives the fields of a record that go to the table's key."""
     key, mapper = load.run.table.key, load.mapper
     lifted = [path for path, column in mapper.renames.items() if column in key and "." in path]
 

@@ -65,7 +65,7 @@ class Fetched:
 
 
 class Fetcher(AbstractContextManager["Fetcher"]):
-    """Keeps the last delivery that it fetched, as one that was fetched to be told apart is often loaded next.
+    """Fetches a feed's deliveries. It keeps the last one, as a file that was read for planning is often loaded next.
 
     :param context: names the table's columns
     """
@@ -80,7 +80,7 @@ class Fetcher(AbstractContextManager["Fetcher"]):
         self._downloads = Downloads()
 
     def offer(self, name: str, files: Sequence[StoredFile], settles_at: datetime | None = None) -> Offer:
-        """A file under its own name, or several under their folder's."""
+        """Describe one file, or all the files of a snapshot's folder, for planning."""
         self._files[name], self._settles_at[name] = files, settles_at
         is_folder = name.endswith("/")
         return Offer(
@@ -99,7 +99,7 @@ class Fetcher(AbstractContextManager["Fetcher"]):
         return self._settles_at[name]
 
     def expect(self, names: Iterable[str]) -> None:
-        """These deliveries are about to be fetched, in this order."""
+        """Start fetching the small files among these deliveries, which will be asked for in this order."""
         self._downloads.close()
         self._downloads = Downloads([file for name in names for file in self._files[name]])
 
@@ -115,7 +115,7 @@ class Fetcher(AbstractContextManager["Fetcher"]):
         return None
 
     def readable_content(self, name: str, *, with_other_sheets: bool = False) -> Content | None:
-        """None for a file that is at fault itself. Its load will meet the fault again, and record it."""
+        """The file's content, or None if it cannot be read. Its load will meet the fault again, and record it."""
         with suppress(Refusal, DiskFull):
             fetched = self._fetch(name)
             return replace(fetched.content, has_other_sheets=with_other_sheets and fetched.files[0].has_other_sheets())
@@ -148,7 +148,7 @@ class Fetcher(AbstractContextManager["Fetcher"]):
         return NameValues(declared, folder_values(name))
 
     def _declared_date(self, name: str) -> date | None:
-        """That of the first `{name}` that fills a column of dates or times."""
+        """The date that the file's name gives for the first `{name}` that fills a column of dates or times."""
         dated = [each for each in self._scope.pattern.names if self._context.type_for(each) in TIME_TYPES]
         with suppress(Refusal):  # The file's load will say what is wrong with its name.
             if dated and (text := self._values_in(name).spelt(self._context, self._options.date_order).get(dated[0])):

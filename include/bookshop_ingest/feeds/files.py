@@ -48,6 +48,7 @@ _PASSED_OVER_BYTES_READ = 256 * MIB
 
 
 def load_prefix(run: FeedRun, store: Store, prefix: str, *, pattern: str = "*", skip: Sequence[str] = ()) -> None:
+    """Load the files under a prefix that the table does not have yet."""
     run.source = store.url(prefix)
     skipped = {skip} if isinstance(skip, str) else set(skip)
     scope = Scope(run.source, Pattern(pattern), store.url(""), skipped, (run.feed.location, run.feed.pattern))
@@ -75,7 +76,7 @@ def load_file(destination: Destination, conn_id: str, store: Store, key: str, *,
 
 
 def lone_scope(file: StoredFile, pattern: str, folder: str = "") -> Scope:
-    """For a lone file, a pattern only supplies values. It may take in as many of the file's folders as it has."""
+    """The scope of a single file. Its pattern only supplies values, and may reach into the file's folders."""
     names = file.name.split("/")
     base = "/".join(names[: max(len(names) - pattern.count("/") - 1, 0)]) + "/" if "/" in pattern else folder
     scope = Scope(base, Pattern(pattern))
@@ -86,7 +87,8 @@ def lone_scope(file: StoredFile, pattern: str, folder: str = "") -> Scope:
 
 @dataclass
 class _FileFeed:
-    """
+    """One run over some files: it plans, carries out the plan, and reports.
+
     :param stored: all that the store was seen to hold, by name
     :param is_listed: that is all that lies under the scope's base
     """
@@ -122,7 +124,7 @@ class _FileFeed:
         note_arrival(self.run, newest)
 
     def _take_all_steps(self) -> None:
-        """Each transaction takes the next few steps. The plan is made afresh if another run has come between."""
+        """Take the plan's steps, a few in each transaction, and plan afresh if another run has come between."""
         runner: PlanRunner | None = None
         while runner is None or runner.waiting or runner.is_outdated:
             steps: list[Step] = []
@@ -154,6 +156,7 @@ class _FileFeed:
             self._offers[folder.name] = replace(offer, unready="waits for its _SUCCESS") if is_unmarked else offer
 
     def _awaits_markers(self, folders: Sequence[Folder]) -> bool:
+        """Whether folders must wait for their `_SUCCESS`, which they must once the feed has had one."""
         if not self.run.known.has_markers and any(folder.has_marker for folder in folders):
             with self.run.warehouse.connect() as connection:
                 feeds.note_markers(connection, self.run.known.feed_id)
@@ -167,10 +170,12 @@ class _FileFeed:
         return self.is_listed and self.scope.covers(rejecter.source) and rejecter.selector == self.run.options.selector
 
     def _would_list(self, name: str) -> bool:
+        """Whether a name is absent from the listing although the listing would show it."""
         is_in_scope = name.startswith(self.scope.base) if name.endswith("/") else self.scope.matches(name)
         return self.is_listed and is_in_scope and name not in self.stored
 
     def _is_missed(self, delivery: Delivery) -> bool:
+        """Whether this feed is the one to load a delivery again, and so must fail if its file is gone."""
         is_own = delivery.feed_id == self.run.known.feed_id or self.scope.covers(delivery.name)
         is_wanted = delivery.selector in (None, self.run.options.selector) and not self.scope.is_skipped(delivery.name)
         return self.is_listed and is_own and is_wanted
@@ -213,7 +218,7 @@ class _FileFeed:
         return made
 
     def _drop_outdated_offers(self, history: History) -> None:
-        """Another run may have loaded newer content under a name since this one listed it."""
+        """Drop the files under whose names another run has loaded newer content since this one listed them."""
         if self.run.state.revision == self._revision_when_listed:
             return
         for holding in history.holdings:
@@ -256,7 +261,7 @@ class _FileFeed:
     # Reporting.
 
     def _report(self, results: Sequence[tuple[Step, Receipt | LoadError | None]]) -> None:
-        """These have been committed."""
+        """Take note of the results of steps that have been committed, and raise an error that ends the run."""
         for step, result in results:
             if isinstance(result, Receipt):
                 self.run.receipts.append(result)
@@ -273,7 +278,7 @@ class _FileFeed:
 
     @contextmanager
     def _failure_recorded(self, steps: Sequence[Step]) -> Iterator[None]:
-        """For a failure of the transaction itself, which rolls back all its loads."""
+        """Record a failure of the transaction itself, which rolls back all its loads."""
         try:
             with translated_errors(self.run.table_name):
                 yield
@@ -307,7 +312,7 @@ def _next_few(steps: Iterable[Step]) -> list[Step]:
 
 
 def _as_one(problems: Sequence[LoadError]) -> LoadError:
-    """A full disk comes first, since a retry may get past it."""
+    """One error for all of a run's problems. A full disk leads, since a retry may get past it."""
     first, *others = sorted(problems, key=lambda problem: isinstance(problem, Refusal))
     more = f" ({len(others)} more refused)" if others else ""
     advice = ["A refused file fails this task until it is replaced, removed, listed in skip=, or set aside"]

@@ -41,6 +41,7 @@ class Scope:
     written: tuple[str, str] = ("", "")
 
     def rest(self, name: str) -> str:
+        """A name without the feed's prefix."""
         return name.removeprefix(self.base).lstrip("/")
 
     def matches(self, name: str) -> bool:
@@ -51,7 +52,7 @@ class Scope:
         return self._covers_today(name) or any(each.matches(name) for each in self._on_any_day)
 
     def looks_at(self, name: str) -> bool:
-        """Whether this run has the say on a name. Only a template leaves some of the feed's names to other runs."""
+        """Whether this run is responsible for a name. Only a template leaves some of the feed's names to other runs."""
         return self._covers_today(name) or not any(map(_TEMPLATE.search, self.written))
 
     def _covers_today(self, name: str) -> bool:
@@ -62,13 +63,14 @@ class Scope:
         return not spellings.isdisjoint(self.skip)
 
     def is_data(self, name: str) -> bool:
-        """The prefix's own folders are not judged, nor is a name that the pattern spells out."""
+        """Whether a file is no marker or temporary file. The prefix is not judged, nor what the pattern spells out."""
         within = name[self.base.rfind("/") + 1 :]
         is_asked_for = _NOT_DATA.search(self.pattern.text) and file_name(name) != SUCCESS_MARKER
         return bool(is_asked_for) or not _NOT_DATA.search(within)
 
     @cached_property
     def _on_any_day(self) -> list[Pattern]:
+        """The feed's prefix and pattern with `*` for each template, or nothing if they have none."""
         prefix, pattern = (_TEMPLATE.sub("*", each) for each in self.written)
         if (prefix, pattern) == self.written or not prefix.strip("*/"):
             return []

@@ -25,6 +25,8 @@ _JITTER = timedelta(hours=6)
 
 
 class VersionedFeed(ABC):
+    """A feed that is read by ranges of versions."""
+
     def __init__(self, run: FeedRun, asked: Range, marks: Marks) -> None:
         self.run, self.asked, self.marks = run, asked, marks
         self.learnt = Learnt()
@@ -32,7 +34,8 @@ class VersionedFeed(ABC):
         run.bounds = None if run.is_whole else (asked.since, asked.until)
 
     @abstractmethod
-    def load_span(self, span: Span) -> None: ...
+    def load_span(self, span: Span) -> None:
+        """Read the source within one span, and load what it returns."""
 
     def load(self) -> None:
         self._read_and_load()
@@ -75,7 +78,7 @@ class VersionedFeed(ABC):
 
     @contextmanager
     def reading(self, span: Span) -> Iterator[Read]:
-        """How a span is to load. A doubt about the filter is kept, since the load is rolled back."""
+        """Describe the read of a span. A doubt about the source's filter is stored apart, as its load rolls back."""
         marks, learnt = self.marks, self.learnt
         if not span.is_routine:
             yield Read(started=span.started, is_bounded=True)
@@ -97,19 +100,23 @@ class VersionedFeed(ABC):
             raise
 
     def refuse_misfit(self) -> None:
+        """Refuse options or a table that this kind of feed cannot work with."""
         if not self.run.table.key:
             raise keyless(self.run.table, self.run.source)
 
 
 def finish(run: FeedRun) -> None:
-    """What follows a load of records."""
+    """After a load of records, retry the open rejects and check that the feed has not fallen silent."""
     endpoint = run.source.partition("?")[0]
     retry_rejects(run, lambda rejecter: run.is_whole and rejecter.source.partition("?")[0] == endpoint)
     note_changes(run)
 
 
 def _unwanted_versions(span: Span) -> list[tuple[datetime, datetime]]:
-    """The API may send these, as it is asked for a little more than the span, or cannot be given its end."""
+    """The ranges that the API may send though they are outside the span.
+
+    It is asked for a little more than the span, and may have no way to be told the span's end.
+    """
     unwanted = [(span.until, _FAR_FUTURE)] if span.until else []
     if isinstance(span.since, datetime) and not span.is_routine:
         unwanted.append((span.since - OVERLAP, span.since))

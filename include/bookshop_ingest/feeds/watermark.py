@@ -49,6 +49,7 @@ class Marks:
 
     @property
     def can_be_kept(self) -> bool:
+        """Whether the table has a version column from which a watermark can be taken."""
         if not self.are_integers:
             return is_versioned_by_time(self.run.table, self.run.options)
         version = version_column(self.run.table, self.run.options)
@@ -59,7 +60,7 @@ class Marks:
         return True
 
     def stored(self, connection: Connection) -> StoredWatermark | None:
-        """None too if a child table is new to the feed or has been emptied, as only a full read can fill that."""
+        """The stored watermark. None too if a child table is new or was emptied, as only a full read can fill that."""
         stored = watermarks.last(connection, self.run.table_id, self.sources, self.owner) if self.can_be_kept else None
         if not stored or (stored.bookmark.number is not None) != self.are_integers:
             return None
@@ -69,12 +70,12 @@ class Marks:
         )
 
     def to_resume(self) -> StoredWatermark | None:
-        """None if everything must be read."""
+        """The watermark from which to resume, or None if everything must be read."""
         with self.run.warehouse.connect() as connection:
             return None if self.run.options.reload else self.stored(connection)
 
     def behind(self, version: datetime | int) -> datetime | int:
-        """Where a read takes up. It is before the watermark, as an API may leave out the bound itself."""
+        """Where a read resumes: the lookback before the watermark, as an API may leave out the bound itself."""
         if isinstance(version, int):
             return version - 1
         return (version - max(self.lookback, _SMALLEST_LOOKBACK)).replace(microsecond=0)

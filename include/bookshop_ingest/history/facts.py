@@ -101,7 +101,7 @@ class Delivery:
 
 @dataclass(frozen=True)
 class Holding:
-    """What a name held when it was last seen.
+    """The delivery that was last seen under one file name.
 
     :param is_copy: it came as a repeat of the delivery, and was skipped
     """

@@ -17,7 +17,7 @@ from bookshop_ingest.history.names import are_siblings, earlier_stems, folder_of
 
 @dataclass(frozen=True)
 class Match:
-    """An offer and its delivery, which has no id if it is new.
+    """A listed file together with the delivery that it holds. A new delivery has no id yet.
 
     :param holding: what the ledger must learn about the name, if the delivery is a known one
     :param is_half_moved: the folder has only some parts of a known snapshot, and another of its name has the rest
@@ -30,7 +30,10 @@ class Match:
 
 
 class Identifier:
-    """:param selector: the feed's choice of sheets and members"""
+    """Matches each listed file to a delivery in the table's history, or to a new one.
+
+    :param selector: the feed's choice of sheets and members
+    """
 
     def __init__(self, listing: Listing, history: History, selector: str) -> None:
         self._listing, self._history, self._selector = listing, history, selector
@@ -46,7 +49,7 @@ class Identifier:
                 self._departed[stem(delivery.name)].append(delivery)
 
     def names_to_read(self) -> list[str]:
-        """The offers that only their content can tell from a known delivery."""
+        """The files that must be fetched, as only their content can tell whether they are a known delivery."""
         return [
             offer.name
             for offer in self._unsettled
@@ -54,7 +57,7 @@ class Identifier:
         ]
 
     def names_to_look_for(self, *, with_last_loaded: bool = False) -> dict[str, str]:
-        """The names outside the listing whose content has turned up elsewhere, each with the ETag that it had.
+        """The files to look for in the store, with their ETags, to tell whether they were moved or only copied.
 
         :param with_last_loaded: that of the delivery which loaded last too, as a snapshot's reload asks after it
         """
@@ -69,7 +72,7 @@ class Identifier:
         return [self._match(offer) for offer in self._listing.offers if not offer.unready]
 
     def lost_namesake(self, offer: Offer) -> Delivery | None:
-        """The table's last delivery of this file name, if it has vanished and this folder may be its archive."""
+        """The last loaded delivery with this file's name, if it has vanished and this folder may be its archive."""
         namesakes = [each for each in self._may_have_left(offer) if each.is_in_table]
         last = max(namesakes, key=lambda delivery: delivery.arrived_at, default=None)
         if last and stem(last.name) == stem(offer.name) and folder_of(last.name) != folder_of(offer.name):
@@ -100,9 +103,11 @@ class Identifier:
         return Match(offer, new, is_half_moved=self._is_half_moved(offer))
 
     def _was_a_copy_before(self, own: Holding, delivery: Delivery) -> bool:
+        """Whether the name has gone back to content that it once held as a skipped copy."""
         return own.delivery_id != delivery.delivery_id and self._history.deliveries[own.delivery_id].follows_a_copy
 
     def _own_holding(self, name: str) -> Holding | None:
+        """What the name held when a feed with this choice of sheets and members last saw it."""
         return self._holdings.get(name, {}).get(self._selector)
 
     def _is_unchanged(self, offer: Offer) -> bool:
@@ -110,11 +115,12 @@ class Identifier:
         return own is not None and own.etag == offer.etag
 
     def _home_of(self, delivery: Delivery) -> Holding | None:
-        """The name under which a delivery came, if that still held it when last seen."""
+        """The record of the name under which a delivery came, if that name still held it when last seen."""
         holding = self._holdings.get(delivery.name, {}).get(delivery.selector or "")
         return holding if holding and holding.delivery_id == delivery.delivery_id else None
 
     def _is_listed_at_home(self, delivery: Delivery) -> bool:
+        """Whether the delivery is still listed under the name under which it came."""
         home, offer = self._home_of(delivery), self._offers.get(delivery.name)
         return bool(home and offer and (offer.etag == home.etag or self._has_content_of(offer, delivery)))
 
@@ -144,7 +150,10 @@ class Identifier:
         return None
 
     def _may_have_left(self, offer: Offer) -> Iterator[Delivery]:
-        """The departed deliveries that could have this name now. The folders of one series are no archives."""
+        """The deliveries that are gone from their own names, and could have been renamed to this one.
+
+        A move from `day=1/` to `day=2/` does not count, as such folders are a series and not an archive.
+        """
         folder, series = folder_of(offer.name), series_of(offer.name)
         for earlier_stem in earlier_stems(offer.name) if self._departed else ():
             for delivery in self._departed.get(earlier_stem, ()):
@@ -171,7 +180,10 @@ class Identifier:
         )
 
     def _may_be_another_arrival(self, offer: Offer, delivery: Delivery) -> bool:
-        """After `mon/prices.csv` and `tue/prices.csv`, `wed/prices.csv` may be new even if it has Monday's content."""
+        """Whether a file that looks like a moved delivery may be the next of a series instead.
+
+        After `mon/prices.csv` and `tue/prices.csv`, `wed/prices.csv` may be new even if it has Monday's content.
+        """
         home, here = series_of(delivery.name), series_of(offer.name)
         if not are_siblings(home, here):
             return False
@@ -181,7 +193,7 @@ class Identifier:
         return any(series == here or are_siblings(series, here) for series in namesakes - {home})
 
     def _folders_of_its_name(self, offer: Offer) -> list[Delivery]:
-        """The known snapshots whose folders have the same last name, and are still listed."""
+        """The known snapshots whose folder's name is now listed in two places, as it is while one is being moved."""
         if not offer.name.endswith("/"):
             return []
         return [
@@ -195,6 +207,7 @@ class Identifier:
         ]
 
     def _is_half_moved(self, offer: Offer) -> bool:
+        """Whether the folder holds some, but not all, of the parts of a snapshot that is being moved."""
         content = self._listing.contents.get(offer.name)
         digests = {part.digest for part in content.parts} if content else set()
         return any(set() < digests < {part.digest for part in each.parts} for each in self._folders_of_its_name(offer))

@@ -13,6 +13,7 @@ MOST_AHEAD = timedelta(days=2)
 
 
 def own_date(delivery: Delivery) -> date | None:
+    """The date that the pattern declares for a delivery, or else the one in its name."""
     return delivery.declared_date or date_in(delivery.name)
 
 
@@ -22,7 +23,10 @@ def is_ahead(day: date | None, uploaded: datetime) -> bool:
 
 
 def in_order(deliveries: Iterable[Delivery], *, by_date: bool) -> list[Delivery]:
-    """A delivery with no date, or none that can be right, takes the latest of those that came before it."""
+    """Sort deliveries into the order in which they apply.
+
+    A delivery with no date, or with one that is too far ahead, takes the latest date of those that came before it.
+    """
     # Of two contents of one name with one time, the one that the ledger had first came first.
     by_arrival = sorted(deliveries, key=lambda each: (each.arrived_at, each.name, each.delivery_id or float("inf")))
     if not by_date:

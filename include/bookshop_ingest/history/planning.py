@@ -60,7 +60,8 @@ class Step:
 
 @dataclass(frozen=True)
 class RunPlan:
-    """
+    """All that one run is to do.
+
     :param steps: in the order in which to take them
     :param order: all of the table's deliveries, so that each one's position is its rank
     :param holdings: the names that now hold a known delivery, as after a move
@@ -75,12 +76,16 @@ class RunPlan:
     listed: frozenset[int | None] = frozenset()
 
     def is_relevant(self, delivery: Delivery) -> bool:
-        """Whether it matters that a new file repeats this delivery. It does not if that is truncated and gone."""
+        """Whether a new file that repeats this delivery counts as a repeat.
+
+        It does not once the table has been emptied and the delivery's file is gone, as its rows cannot come twice.
+        """
         is_awaited = delivery.delivery_id in self.listed or delivery.is_withdrawn
         return bool(delivery.load_ids) or (delivery.was_loaded and is_awaited)
 
 
 def plan(listing: Listing, history: History, options: Options) -> RunPlan:
+    """Decide what to do with each listed file, and with each delivery that must load again but is not listed."""
     identifier = Identifier(listing, history, options.selector)
     return _Planner(listing, history, options, identifier, identifier.matches()).plan()
 
@@ -135,7 +140,7 @@ class _Planner:
         return RunPlan([*self._waits(), *steps], order, moves, given_up, frozenset(known))
 
     def _with_declared_date(self, delivery: Delivery, known: Mapping[int, Match]) -> Delivery:
-        """A delivery that came before the pattern declared its date takes it now."""
+        """Give a known delivery the date that the pattern declares, if the pattern declared none when it came."""
         match = known.get(delivery.delivery_id or 0)
         if match and match.offer.declared_date and not delivery.declared_date and match.offer.name == delivery.name:
             return replace(delivery, declared_date=match.offer.declared_date)
@@ -157,6 +162,7 @@ class _Planner:
         ]
 
     def _step(self, offer: Offer, delivery: Delivery) -> Step:
+        """Decide on one file by itself, before the rules for snapshots are applied."""
         skip = Step(action=Action.SKIP, offer=offer, delivery=delivery, reason=ALREADY_LOADED)
         if delivery.is_set_aside:
             return replace(skip, reason="Files that were set aside or undone")
@@ -187,6 +193,7 @@ class _Planner:
         )
 
     def _due(self, delivery: Delivery) -> Due | None:
+        """Why a delivery that has loaded must load again, if it must. That may be for a new or emptied child table."""
         lacks_children = bool(delivery.load_ids) and any(
             name not in delivery.child_tables or delivery.load_ids[-1] <= emptied_after
             for name, emptied_after in self.listing.child_tables.items()
@@ -200,7 +207,10 @@ class _Planner:
         return any(holding.name != delivery.name and not holding.is_copy for holding in holdings)
 
     def _earlier_versions(self, delivery: Delivery) -> list[Delivery]:
-        """An undated name is free for the next file once its last one has been archived, as `sales.csv` is each day."""
+        """The deliveries that this one may correct, which are what its name held before, the newest first.
+
+        An undated name such as `sales.csv` starts afresh once its last file has been archived.
+        """
         versions = []
         while (earlier := self.history.deliveries.get(delivery.follows or 0)) and not delivery.follows_a_copy:
             is_freed = earlier.name == delivery.name and not own_date(delivery) and self._was_moved(earlier)
@@ -210,6 +220,7 @@ class _Planner:
         return versions
 
     def _lost_namesake(self, offer: Offer) -> Delivery | None:
+        """A vanished delivery that this file may correct, if the file lies in an archive or in an unknown folder."""
         namesake = self.identifier.lost_namesake(offer)
         if not namesake or self._was_moved(namesake):
             return None
@@ -223,7 +234,7 @@ class _Planner:
         return namesake if is_archive or all(series_of(each.name) != here for each in arrivals) else None
 
     def _only_the_newest(self, steps: Sequence[Step], order: Sequence[Delivery]) -> list[Step]:
-        """Each snapshot replaces the table, so only the newest counts, and only if the table has none that is newer."""
+        """Keep only the newest snapshot to load, as it replaces the table, and none if the table has a newer one."""
         current = _current_snapshot(order)
         if self.options.reload and current >= 0 and self._is_removed(order[current], steps):
             current = -1
@@ -247,7 +258,7 @@ class _Planner:
         return [*filter(None, [newest]), *(passed_over(step) for step in others if step.offer), *missing]
 
     def _each_in_turn(self, steps: Sequence[Step], order: Sequence[Delivery], states_after: int) -> list[Step]:
-        """A history needs every snapshot that is newer than the table's, and has no place for one that is older."""
+        """For a table with a history, load each snapshot that is newer than the table's, and refuse a new older one."""
         current, planned = _current_snapshot(order), []
         for step in steps:
             delivery = step.delivery
@@ -270,7 +281,7 @@ class _Planner:
 
 
 def _current_snapshot(order: Sequence[Delivery]) -> int:
-    """The rank of the one that was loaded last, or -1."""
+    """The rank of the snapshot that was loaded last, or -1 if none was."""
     loaded = [(each.load_ids[-1], rank) for rank, each in enumerate(order) if each.is_in_table]
     return max(loaded, default=(0, -1))[1]
 

@@ -16,7 +16,8 @@ from bookshop_ingest.history.resends import Likeness, LoadedParts, RowSummary
 
 @dataclass(frozen=True)
 class Verdict:
-    """
+    """What a file turns out to be once it has been read.
+
     :param refusal: why the file may not load as it is
     :param corrects: the deliveries whose place it takes
     :param repeats: for each of its parts that is to be left out, by position, the delivery that has the same rows
@@ -28,7 +29,7 @@ class Verdict:
 
 
 def before_appending(step: Step, content: Content, options: Options, table: str) -> Verdict:
-    """What the file's name says about the rows that it would add to a table with no key."""
+    """Judge a file for a table with no key by its name: what it corrects, and which parts have loaded already."""
     name, delivery = step.delivery.name, step.delivery
     corrects, repeats = list(step.earlier_versions), dict[int, Delivery]()
     own_parts = {part.name: (position, part.digest) for position, part in enumerate(content.parts)}
@@ -52,6 +53,7 @@ def before_appending(step: Step, content: Content, options: Options, table: str)
 
 
 def _unclear_change(step: Step, corrects: Sequence[Delivery], options: Options, table: str) -> Refusal | None:
+    """A refusal, if nothing says whether the file corrects an earlier one or adds to it."""
     name = step.delivery.name
     if options.on_change is None and any(each.is_in_table for each in corrects):
         return Refusal(
@@ -82,7 +84,7 @@ def after_appending(
     corrects: Collection[Delivery],
     on_repeat: str | None,
 ) -> Verdict:
-    """What the file's rows say: it may be a resend, however it was saved or sorted.
+    """Judge a file for a table with no key by its rows, which show a resend however it was saved or sorted.
 
     :param rows: for each part that was read, by position
     :param earlier: gives a delivery by its id, if repeating it would matter
@@ -128,7 +130,9 @@ def _likely_resend(name: str, likeness: Likeness, twin: Delivery) -> Doubt:
 
 
 def after_merging(step: Step, twins: Sequence[Delivery], on_repeat: str | None, *, has_changed_rows: bool) -> Verdict:
-    """Known content under a new name may be a resend, or prices that have gone from 5 to 6 and back to 5.
+    """Judge known content that has come under a new name, and has changed the table.
+
+    It may be a resend, or it may be prices that have gone from 5 to 6 and back to 5.
 
     :param twins: the table's other deliveries that have the very same content
     """

@@ -42,7 +42,7 @@ class LoadedPart:
 
 @dataclass
 class RowSummary:
-    """What one part's rows add up to, gathered batch by batch.
+    """A sample and a digest of one part's rows, gathered batch by batch.
 
     :param shared: those of its hashes that are in the sample of a loaded part
     """
@@ -61,14 +61,17 @@ class RowSummary:
 
 @dataclass(frozen=True)
 class Likeness:
-    """:param is_proven: a digest shows that all the rows are the same"""
+    """A loaded part that a new one resembles.
+
+    :param is_proven: a digest shows that all the rows are the same
+    """
 
     part: LoadedPart
     is_proven: bool
 
 
 class LoadedParts:
-    """Those of one table, with their samples in one sorted array."""
+    """All the parts that were appended to one table, with their samples in one sorted array."""
 
     def __init__(self, parts: Iterable[LoadedPart] = ()) -> None:
         self._parts: list[LoadedPart] = []
@@ -95,12 +98,13 @@ class LoadedParts:
         self._owners = np.insert(self._owners, places, np.concatenate(owners)[order])
 
     def sampled_among(self, hashes: Hashes) -> Hashes:
+        """Those of these hashes that are in the sample of any loaded part."""
         if not len(self._hashes):
             return _no_hashes()
         return hashes.compress(self._hashes.take(self._hashes.searchsorted(hashes), mode="clip") == hashes)
 
     def like(self, digests: Iterable[str], rows: RowSummary) -> list[Likeness]:
-        """The parts that a new one may repeat, those that it surely does first."""
+        """The loaded parts that a new one may repeat. Those that it is proven to repeat come first."""
         if not len(rows.sample) and rows.row_digest is not None:
             return []  # A day with no sales repeats nothing.
         keys: list[str | int] = [*digests, *([] if rows.row_digest is None else [rows.row_digest])]

@@ -21,7 +21,10 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Acceptance:
-    """:param extent: how many rows the refusal had in question, or None if Bookshop 2 did not record that"""
+    """A person's leave for a delivery to pass one guard.
+
+    :param extent: how many rows the refusal had in question, or None if Bookshop 2 did not record that
+    """
 
     load_id: int
     guard: str
@@ -29,7 +32,7 @@ class Acceptance:
 
 
 def acceptances(connection: Connection, table_id: int) -> dict[int | str, list[Acceptance]]:
-    """By delivery or, for a read of an API, by source.
+    """What people have accepted for a table, by the delivery's id or, for a read of an API, by its source.
 
     A file's content never changes, so its acceptance holds whenever it loads again. A read's holds for one read.
     """
@@ -51,6 +54,7 @@ def decide(connection: Connection, load_ids: Collection[int], verdict: Verdict) 
 
 
 def sign(connection: Connection, load_id: int, by: str | None) -> None:
+    """Record who made the decision about a load."""
     connection.execute("update bookshop_meta.loads set decided_by = %s where load_id = %s", [by, load_id])
 
 

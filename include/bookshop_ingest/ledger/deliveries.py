@@ -45,13 +45,16 @@ _DELIVERIES = """
 
 @dataclass(frozen=True)
 class Deliveries:
-    """Those of one table."""
+    """Reads and writes the deliveries of one table."""
 
     connection: Connection
     table_id: int
 
     def history(self, selector: str) -> History:
-        """:param selector: that of the feed which asks. Deliveries that had another come with their parts."""
+        """Read the table's history for planning.
+
+        :param selector: that of the feed which asks. Deliveries that had another come with their parts.
+        """
         cursor = self.connection.cursor(binary=True, row_factory=kwargs_row(_as_delivery))
         deliveries = {
             each.delivery_id: each
@@ -110,7 +113,7 @@ class Deliveries:
             """)
 
     def set_due(self, delivery_ids: Collection[int], due: Due | None) -> None:
-        """A delivery that is due for two reasons loads again as a whole."""
+        """Mark deliveries to load again, or clear that mark. One that is due for two reasons loads again as a whole."""
         value = f"case when due <> '{due}' then '{Due.LOST}' else '{due}' end" if due else "null"
         if delivery_ids:
             self.connection.queue(

@@ -38,7 +38,10 @@ def salt_of(connection: Connection, table_id: int) -> str:
 
 
 def record(connection: Connection, **erasure: object) -> None:
-    """:param erasure: the columns of its row, which the migration explains"""
+    """Add an erasure to the ledger.
+
+    :param erasure: the columns of its row, which the migration explains
+    """
     connection.queue(inserting("erasures", [erasure]))
 
 
@@ -55,7 +58,7 @@ def kept(table: Table, table_id: int, child: str | None = None) -> str:
 
 
 def blank_kept_rows(connection: Connection, chosen: str) -> int:
-    """Each leaves a null in its place, so that the others can still be undone. Returns how many those are.
+    """Replace some kept rows with nulls, so that the others keep their places. Returns how many were blanked.
 
     :param chosen: a query for some of `kept`
     """
@@ -78,7 +81,10 @@ def blank_kept_rows(connection: Connection, chosen: str) -> int:
 
 
 def delete_rejects(connection: Connection, table_id: int, conditions: Sequence[str]) -> int:
-    """:param conditions: SQL on the reject `r`, of which any will do"""
+    """Delete the table's rejects that meet any of these conditions, and return their count.
+
+    :param conditions: SQL on the reject `r`, of which any will do
+    """
     # An error that was stored before version 4 of the ledger may have values after its first line.
     of_feeds = f"feed_id in (select feed_id from bookshop_meta.feeds where table_id = {table_id})"
     for name, is_own in (("loads", f"table_id = {table_id}"), ("feed_runs", of_feeds)):

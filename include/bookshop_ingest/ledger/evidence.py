@@ -43,7 +43,7 @@ class TableState:
 
     @property
     def is_as_left(self) -> bool:
-        """If it is not, only a scan can tell."""
+        """Whether the cheap sign proves that the table is as it was left. If it does not, only a scan can tell."""
         return self.is_same_ledger and (self.sign_writers == [] if self.is_empty else self.sign_holds)
 
 
@@ -56,7 +56,7 @@ def touch(connection: Connection, table_id: int) -> Queued:
 
 @dataclass(frozen=True)
 class Evidence:
-    """That of one table."""
+    """Reads and renews the evidence for one table."""
 
     connection: Connection
     table: Table
@@ -77,7 +77,7 @@ class Evidence:
         return touch(self.connection, self.table_id)
 
     def take_written(self, places: Sequence[str] | None, hashed: Sequence[Column], *, is_conclusive: bool) -> None:
-        """Take rows that the transaction in hand has written.
+        """Remember a few rows that the transaction in hand has written.
 
         :param places: where some of them lie, or None after a COPY, which does not tell
         :param hashed: the columns by which a scan is to find them again, unless `_load_id` does
@@ -96,27 +96,30 @@ class Evidence:
         self._update("absent = null")
 
     def take_deleted(self, hashes: Sequence[int]) -> None:
-        """After a load that only deleted, its rows must stay gone. Other rows are sought only if it took the sign."""
+        """Remember a few rows that a load has deleted, which must stay gone.
+
+        The cheap sign is taken anew only if the load has deleted the rows that it rested on.
+        """
         self.touch()
         self._take_newest(f"not {self._sign_holds}")
         witness = Witness([column.name for column in identifying_columns(self.table)], hashes)
         self._update(f"absent = {as_literal(witness)}")
 
     def take_afresh(self, foreign_ids: Collection[int] | None = None) -> None:
-        """Take the table as it is now. This scans it."""
+        """Scan the table, and remember its newest rows as they are now."""
         self._take_newest("true")
         foreign = "foreign_ids" if foreign_ids is None else id_array(foreign_ids)
         self._update(f"absent = null, foreign_ids = {foreign}, ledger = {THIS_LEDGER}")
 
     def require(self, present: Witness | None, absent: Witness | None) -> None:
-        """Have a scan look for more than the newest load, as it must after an undo."""
+        """Have later scans also check that some rows are present and others absent, as they must after an undo."""
         self._update(
             f"present = {as_literal(present) if present else 'null'}, "
             f"absent = {as_literal(absent) if absent else 'null'}"
         )
 
     def renew_sign(self, foreign_ids: Collection[int]) -> None:
-        """After a scan has found the table as it was left. The newest rows are those that a purge will leave."""
+        """Take a new cheap sign after a scan has passed. It rests on the newest rows, which a purge will leave."""
         self._update(f"""
             (sign_places, sign_writers) =
                 (select array_agg(place), array_agg(writer) from {self._newest([])} as chosen),
@@ -124,12 +127,12 @@ class Evidence:
         """)
 
     def note_emptied(self) -> None:
-        """No load so far counts as having filled the table."""
+        """Record that the table is empty, so that no load so far counts as having filled it."""
         self.take_afresh(())
         self._update("unknown_before = null, reset_at = (select coalesce(max(load_id), 0) from bookshop_meta.loads)")
 
     def note_unknown_rows(self) -> None:
-        """Any file that has come so far may be in the table, though the ledger does not know of it."""
+        """Record that any file that has come so far may be in the table, though the ledger does not know of it."""
         self._update("unknown_before = now()")
 
     @property

@@ -1,4 +1,4 @@
-"""Cell values do not stay in the ledger."""
+"""Removing cell values from the ledger once they are old."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ UNDO_DAYS = 14
 
 
 def prune(connection: Connection) -> None:
+    """Delete the rejects, the kept rows and the details of errors that are past their time."""
     connection.execute(
         f"""
         with expired as (

@@ -36,6 +36,7 @@ class KnownFeed:
     has_markers: bool
 
     def having_seen(self, columns: Iterable[str], steady: set[str] | None, other_names: Iterable[str]) -> KnownFeed:
+        """What is known of the feed after one more load."""
         if steady is not None:
             steady = steady if self.steady_columns is None else steady.intersection(self.steady_columns)
         storable = (name for name in other_names if "\0" not in name)
@@ -126,7 +127,7 @@ def start_run(connection: Connection, feed_id: int, source: str, task: Task) -> 
 
 
 def unreported_receipts(connection: Connection, feed_id: int, task: Task) -> list[Receipt]:
-    """The loads of this task's earlier tries that broke off, and so told no one what they had loaded."""
+    """The receipts of loads that this task's earlier tries committed before they broke off."""
     if task.task_id is None:
         return []
     found = connection.execute(
@@ -156,7 +157,7 @@ def unreported_receipts(connection: Connection, feed_id: int, task: Task) -> lis
 
 
 def notes_before(connection: Connection, feed_id: int, feed_run_id: int, task: Task) -> list[str]:
-    """Those of the feed's last run in the same DAG that succeeded and loaded something, if that is recent."""
+    """The notes of the feed's last run in the same DAG that succeeded and loaded something, if that is recent."""
     found = connection.execute(
         f"""
         select receipt -> 'notes' from (
@@ -194,7 +195,7 @@ def finish_run(
 def note_arrival(
     connection: Connection, feed_id: int, arrived_at: datetime | None, every: timedelta | None, *, sets_limit: bool
 ) -> tuple[datetime | None, datetime]:
-    """Returns when something last arrived, and when the feed first ran.
+    """Record an arrival, if any, and return when something last arrived and when the feed first ran.
 
     :param sets_limit: this run speaks for the feed's schedule, as a backfill does not
     """

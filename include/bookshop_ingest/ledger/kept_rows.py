@@ -18,7 +18,7 @@ _ROWS_TOGETHER = 50
 
 
 def keeping(load_id: int, rows: str, *, are_deleted: bool, child: str | None = None) -> str:
-    """With the load's id, this is a `Keeper`."""
+    """The statement that keeps rows for an undo of this load. Given the load's id, this function is a `Keeper`."""
     return f"""
         insert into bookshop_meta.kept_rows (load_id, child, are_deleted, rows, writers, afters)
         select {load_id}, {sql.quote(child)}, {are_deleted}, json_agg(before), array_agg(writer), json_agg(after)
@@ -63,6 +63,7 @@ def of_load(
     side: str = "rows",
     child: str | None = None,
 ) -> KeptRows:
+    """The rows that one load has kept. Refuses if the table has since lost one of their columns."""
     chosen = _chosen(id_array([load_id]), are_deleted, child)
     first_row = f"""
         select content from bookshop_meta.kept_rows k, json_array_elements(k.rows) as content

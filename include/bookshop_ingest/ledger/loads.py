@@ -81,7 +81,7 @@ class Outcome:
 
     @classmethod
     def of(cls, error: LoadError) -> Outcome:
-        """Only an error's first line is free of cell values, so only that is stored."""
+        """The outcome of a load that raised this error. Only its first line is kept, as others may hold values."""
         return cls(
             outcome="refused" if isinstance(error, Refusal) else "failed",
             error=error.headline.replace("\0", ""),
@@ -116,7 +116,7 @@ def reserve_ids(connection: Connection, count: int = 1) -> list[int]:
 
 
 def keep_ids_above(connection: Connection, load_id: int) -> None:
-    """A table's rows may name loads of a ledger that was lost, and new loads must not share their ids."""
+    """Move the sequence past an id that a table's rows name, in case they are from a ledger that was lost."""
     connection.execute(
         f"select setval({_SEQUENCE}, %(id)s) where coalesce(pg_sequence_last_value({_SEQUENCE}), 0) < %(id)s",
         {"id": load_id},
@@ -124,7 +124,7 @@ def keep_ids_above(connection: Connection, load_id: int) -> None:
 
 
 def record(connection: Connection, receipt: Receipt, place: Place, origin: Origin, outcome: Outcome) -> None:
-    """Add a load. One that has written rows takes the table's evidence, which it has just renewed."""
+    """Add a load to the ledger and to its table's chart. One that has written rows gets the table's evidence too."""
     row = {
         "load_id": receipt.load_ids[0],
         "table_name": receipt.table,
@@ -226,7 +226,7 @@ def past(
 
 
 def of_deliveries(connection: Connection, delivery_ids: Collection[int]) -> list[PastLoad]:
-    """Their standing loads."""
+    """The standing loads of these deliveries."""
     return _past(connection, f"delivery_id = any({id_array(delivery_ids)}) and not voided")
 
 
@@ -256,6 +256,7 @@ def _past(connection: Connection, condition: str) -> list[PastLoad]:
 
 
 def ids_of_table(table_id: int) -> str:
+    """A query for the ids of all of a table's loads."""
     return f"select load_id from bookshop_meta.loads where table_id = {table_id}"
 
 
@@ -268,7 +269,7 @@ def writers_of_table(table_id: int) -> str:
 
 
 def void(connection: Connection, table_id: int, load_ids: Collection[int] | None, undone_by: int | None = None) -> None:
-    """These loads, or all, no longer count as done. What they had closed is open again, and no watermark holds."""
+    """Have these loads, or all, no longer count as done. The rejects that they closed reopen, and watermarks reset."""
     chosen = "true" if load_ids is None else f"load_id = any({id_array(load_ids)})"
     connection.queue(f"""
         with voided as (
@@ -284,7 +285,7 @@ def void(connection: Connection, table_id: int, load_ids: Collection[int] | None
 
 
 def take_off_the_chart(connection: Connection, load_ids: Collection[int]) -> None:
-    """The rows of these loads no longer count as written on their days."""
+    """Subtract these loads' rows from the page's chart of the rows written each day."""
     for load_id in load_ids:
         connection.queue(f"""
             update bookshop_meta.table_status as status
@@ -297,7 +298,7 @@ def take_off_the_chart(connection: Connection, load_ids: Collection[int]) -> Non
 
 
 def forget_watermarks(connection: Connection, table_id: int) -> None:
-    """Each API's next read is a full one."""
+    """Make the next read of each of the table's APIs a full one."""
     reset_at = "(select coalesce(max(load_id), 0) from bookshop_meta.loads)"
     connection.queue(f"update bookshop_meta.tables set reset_at = {reset_at} where table_id = {table_id}")
 

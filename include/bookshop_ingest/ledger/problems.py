@@ -17,7 +17,7 @@ SUBJECT = "source, case when not comes_again then tstzrange(since, until) else '
 
 @dataclass(frozen=True)
 class Problem:
-    """Each field is a column of `loads`."""
+    """A refused or failed load that is still open. Each field is a column of `loads`."""
 
     load_id: int
     source: str
@@ -50,7 +50,7 @@ def end(connection: Connection, load_ids: Collection[int], feed_run_id: int) -> 
 
 
 def set_aside(connection: Connection, load_id: int) -> None:
-    """End a problem with all its other tries. A problem that its own run has ended is one that was set aside."""
+    """End a problem with all its other tries. Each is marked as ended by its own run, which means set aside."""
     connection.queue(f"""
         update bookshop_meta.loads set ended_by = feed_run_id
         where {IS_OPEN}

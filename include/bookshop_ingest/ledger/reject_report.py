@@ -22,7 +22,7 @@ _LONGEST_CELL = 32_000
 
 
 def rejects_csv(connection: Connection, load_id: int) -> Iterator[bytes]:
-    """UTF-8 with a byte order mark, without which Excel garbles accents."""
+    """Yield a load's rejects as CSV, in UTF-8 with a byte order mark, without which Excel garbles accents."""
     found = (
         schema.upgrade_if_present(connection)
         and connection.execute(
@@ -62,5 +62,6 @@ def _lines(rows: Sequence[Sequence[Any]]) -> bytes:
 
 
 def _as_text(cell: str) -> str:
+    """A cell in a form that a spreadsheet shows as it is, and never runs as a formula."""
     cell = _SPLIT_FORMULA.sub(r"\1'\2", cell[:_LONGEST_CELL])
     return "'" + cell if _NOT_PLAIN_TEXT.match(cell) else cell

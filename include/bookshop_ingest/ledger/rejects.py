@@ -22,7 +22,10 @@ _ROWS_AT_ONCE = 5_000
 
 
 def store(connection: Connection, load_id: int, rejects: Rejects, parts: Sequence[str]) -> None:
-    """:param parts: the name of each of the source's parts"""
+    """Add a load's rejects to the ledger.
+
+    :param parts: the name of each of the source's parts
+    """
     causes = {cause: number for number, (cause, _) in enumerate(rejects.causes.most_common())}
 
     def as_row(reject: Reject) -> Any:
@@ -47,7 +50,7 @@ def store(connection: Connection, load_id: int, rejects: Rejects, parts: Sequenc
 
 
 def _storable(value: Any) -> Any:
-    """PostgreSQL cannot hold NUL, so show its symbol."""
+    """Replace each NUL, which PostgreSQL cannot hold, with its symbol."""
     if isinstance(value, dict):
         return {_storable(name): _storable(cell) for name, cell in value.items()}
     if isinstance(value, list | tuple):
@@ -90,7 +93,7 @@ def _close_staged(stage: Stage, load_ids: Collection[int], condition: str) -> No
 
 
 def close_repeated(connection: Connection, load_ids: Collection[int], by: int) -> None:
-    """A row with a key that is rejected again just as it was, as within an API's lookback, is open only once."""
+    """Close the older rejects that load `by` has rejected again just as they were, as within an API's lookback."""
     if load_ids:
         connection.queue(f"""
             update bookshop_meta.rejects r set closed_by = new.load_id from bookshop_meta.rejects as new
@@ -183,7 +186,7 @@ def take_for_retry(connection: Connection, load_id: int, by: int, condition: str
 
 
 def taken_rows(connection: Connection, load_id: int, by: int) -> Iterator[list[tuple[Any, ...]]]:
-    """Each as its part's number and name, its row, its cells, their kinds, and its identity."""
+    """Yield the rejects that are being retried, as their part's number and name, row, cells, kinds and identity."""
     query = """
         select part_number, part, row_number, raw, cells, identity from bookshop_meta.rejects
         where load_id = %s and closed_by = %s order by part_number, row_number
@@ -195,6 +198,6 @@ def taken_rows(connection: Connection, load_id: int, by: int) -> Iterator[list[t
 
 
 def rest_until_a_change(connection: Connection, first_id: int, settings: str | None) -> None:
-    """Trying a load's rejects has been undone, so the settings under which they were tried do not bring them back."""
+    """Keep a load's rejects from being retried under these settings, since that retry has been undone."""
     query = "update bookshop_meta.live_loads set settings = %s where coalesce(retry_of, load_id) = %s and has_rejects"
     connection.execute(query, [settings, first_id])

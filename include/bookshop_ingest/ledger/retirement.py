@@ -23,6 +23,7 @@ def last_tasks(connection: Connection) -> dict[int, Task]:
 
 
 def note(connection: Connection, is_gone_by_run: Mapping[int, bool]) -> None:
+    """Record for each of these runs whether Airflow still has its task."""
     connection.execute(
         """
         update bookshop_meta.feed_runs set is_task_gone = is_gone

@@ -13,7 +13,8 @@ from bookshop_ingest.postgres.connection import Connection
 
 @dataclass(frozen=True, kw_only=True)
 class HistoryRecord:
-    """
+    """The ledger's record of one table's history.
+
     :param name: that of the history's table
     :param after_delivery: the last delivery that the table had before its history began
     :param relation: the table's OID, which changes if it is made anew
@@ -29,7 +30,7 @@ class HistoryRecord:
 
 
 def read(connection: Connection, table_id: int) -> HistoryRecord | None:
-    """None too if the history's table has been dropped, which is how to stop keeping one."""
+    """The record of the table's history. None if it has none, or that was dropped to stop keeping one."""
     rows = connection.queue(f"""
         select row_history from bookshop_meta.tables
         where table_id = {table_id} and to_regclass(row_history ->> 'name') is not null

@@ -47,7 +47,7 @@ def upgrade(connection: Connection) -> None:
 
 
 def upgrade_if_present(connection: Connection) -> bool:
-    """For a reader, which must not make a ledger where there is none. Returns whether there is one."""
+    """Upgrade the ledger if there is one, and return whether there is. A reader must not create it."""
     version = stored_version(connection)
     if 0 < version < len(migrations()):
         upgrade(connection)
@@ -55,7 +55,7 @@ def upgrade_if_present(connection: Connection) -> bool:
 
 
 def refuse_if_outdated(connection: Connection) -> None:
-    """A migration within a dry run would hold up all who use the ledger, until that run has ended."""
+    """Refuse a dry run on an old ledger, as migrating it there would hold up all its users until the run ends."""
     if 0 < stored_version(connection) < len(migrations()):
         raise Refusal(
             "bookshop_meta is from an older Bookshop, and a dry run that migrated it would hold up its other users; "

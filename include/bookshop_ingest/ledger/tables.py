@@ -78,7 +78,7 @@ def _rename(connection: Connection, table_id: int, old_name: str, name: str) -> 
 
 
 def start_over(evidence: Evidence) -> None:
-    """The table was emptied or made anew, so nothing counts as loaded. Deliveries keep their places."""
+    """Record that the table was emptied or made anew, so nothing counts as loaded. Deliveries keep their order."""
     loads.void(evidence.connection, evidence.table_id, None)
     evidence.connection.queue(
         f"update bookshop_meta.deliveries set due = null where table_id = {evidence.table_id} and due is not null"

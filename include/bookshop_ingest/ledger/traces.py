@@ -31,7 +31,7 @@ def save(
 def read(
     connection: Connection, table_id: int, load_ids: Collection[int]
 ) -> Iterator[tuple[int, str, NDArray[np.int64]]]:
-    """Some hashes at a time, each with their load and their subject."""
+    """Yield the traces of these loads in arrays, each with its load's id and its label."""
     query = (
         "select load_id, subject, hashes from bookshop_meta.traces where table_id = %s and load_id = any(%b::bigint[])"
     )
@@ -40,6 +40,7 @@ def read(
 
 
 def prune(connection: Connection, table_id: int) -> None:
+    """Delete a table's oldest traces, down to `MOST_HASHES`."""
     connection.execute(
         """
         delete from bookshop_meta.traces where table_id = %(table)s and load_id <= (

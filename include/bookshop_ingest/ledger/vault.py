@@ -17,7 +17,11 @@ from bookshop_ingest.postgres.database import Warehouse, locked_transaction, tra
 
 @dataclass(frozen=True)
 class WarehouseVault:
-    """Row and key derive from the pasted token, so the warehouse alone reveals nothing and a new token wins."""
+    """Keeps tokens in the ledger, encrypted.
+
+    The row's id and its key both derive from the token that the user pasted. So the warehouse alone reveals nothing,
+    and pasting a new token starts afresh.
+    """
 
     warehouse: Warehouse
 

@@ -37,7 +37,10 @@ class Bookmark:
 
 @dataclass(frozen=True)
 class StoredWatermark:
-    """:param child_tables: those that its load filled"""
+    """A watermark, as the load that set it has recorded it.
+
+    :param child_tables: those that its load filled
+    """
 
     load_id: int
     moment: datetime
@@ -50,7 +53,7 @@ class StoredWatermark:
 
 
 def last(connection: Connection, table_id: int, sources: Sequence[str], owner: str) -> StoredWatermark | None:
-    """The last for this endpoint, under any of its names. An API load's `etag` says whose it is."""
+    """The latest watermark for an endpoint, under any of its names. A load's `etag` says whose watermark it is."""
     found = connection.execute(
         """
         select last.* from bookshop_meta.tables as known, unnest(%(sources)s::text[]) as name (source), lateral (

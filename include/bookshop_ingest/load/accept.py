@@ -47,6 +47,7 @@ def accept(
 
 
 def _set_aside(connection: Connection, shown: Shown) -> str:
+    """Answer `accept --skip`: give up a load's rejects, or have later runs pass over its file."""
     if shown.has_open_rejects:
         rejects.close_all(connection, [shown.load_id], by=shown.load_id)
         return f"The open rejects of {shown.source} are given up"
@@ -67,6 +68,7 @@ def _set_aside(connection: Connection, shown: Shown) -> str:
 
 
 def _let_past(connection: Connection, shown: Shown) -> str:
+    """Answer a plain `accept`: lift the guard that refused a load, or have its rejects tried again."""
     if shown.guard:
         if shown.delivery_id and shown.newer_snapshot:
             raise Refusal(
@@ -92,6 +94,7 @@ def _refuse_if_loaded_since(shown: Shown) -> None:
 
 
 def _explain_change(connection: Connection, shown: Shown, task: Task, *, restored: bool) -> str:
+    """Answer a refusal about a changed table: go on from here or, after a restore, bring back what is missing."""
     repair = Repair.of(connection, shown.table_name, shown.table_id)
     _, findings = table_check.examine(repair.own, repair.child_evidence, repair.own.state())
     if not findings:
@@ -119,7 +122,7 @@ def _explain_change(connection: Connection, shown: Shown, task: Task, *, restore
 
 
 def _have_lost_loads_done_again(finding: Finding, past: Sequence[PastLoad], report: list[str]) -> list[PastLoad]:
-    """Returns the undone loads whose changes the table may hold again."""
+    """Mark the files whose rows a restore has lost to load again. Returns the undone loads that it may have revived."""
     evidence, name = finding.evidence, finding.evidence.table.name
     standing = [each for each in past if not each.voided]
     held = table_check.last_load_held(evidence, finding.census, [each for each in standing if each.has_written])
@@ -149,6 +152,7 @@ def _have_lost_loads_done_again(finding: Finding, past: Sequence[PastLoad], repo
 
 
 def _have_children_load_again(repair: Repair, finding: Finding) -> str:
+    """Mark the files that filled a restored child table to fill it again, and return a line that says so."""
     own, child = repair.own, finding.evidence.table
     held = 0 if finding.strangers else max(finding.census.load_ids, default=0)
     writers = [each for each in loads.past(own.connection, own.table_id, after=held) if not each.voided]

@@ -79,7 +79,7 @@ class Load(ExitStack):
 
     @contextmanager
     def failure_recorded(self) -> Iterator[None]:
-        """For a load whose failure rolls back all of its transaction, or comes before that."""
+        """Record any error in a transaction of its own, for a load that does not share its transaction with others."""
         with self:
             try:
                 with self.errors_translated():
@@ -133,7 +133,7 @@ class Load(ExitStack):
                 return
 
     def _start_reading(self, source: Source) -> Source:
-        """What is learnt of how a source spells its values holds for all passes over it."""
+        """Set up the converters, which keep what they learn of the source's spelling through every reread."""
         source = with_deletions(source, self.options.deleted_path)
         if self.mapper.table is not self.run.table:
             self.mapper, self._checked_ahead = Mapper(self.run.table, self.options), None
@@ -176,7 +176,8 @@ class Load(ExitStack):
         *,
         is_long: bool = False,
     ) -> Changes | NoLoad:
-        """
+        """Read the source and have a mode write its rows, starting again whenever a first guess proves wrong.
+
         :param roll_back: goes back to the load's savepoint, for when it must start again
         :param is_long: the source is large enough to gain by the cache of its table's rows
         """
@@ -298,6 +299,7 @@ class Load(ExitStack):
         return receipt
 
     def record_skip(self, connection: Connection, load_id: int, note: str, origin: Origin) -> Receipt:
+        """Add a load that wrote nothing to the ledger."""
         self.context.note(note)
         self.rejects.clear()
         self.checker = None
@@ -306,6 +308,7 @@ class Load(ExitStack):
         return receipt
 
     def record_failure(self, connection: Connection, load_id: int, error: LoadError, origin: Origin) -> None:
+        """Add a refused or failed load to the ledger. Its rejects are stored once, however often it is refused."""
         if not isinstance(error, Refusal):
             self.rejects.clear()  # The retry will find them again.
         if not self.run.destination.is_dry_run:  # Its id is rolled back, so no one could answer by it.
@@ -324,7 +327,7 @@ class Load(ExitStack):
         loads.record_control_totals(connection, load_id, self.context.control_totals)
 
     def record_failure_afterwards(self, error: LoadError, origin: Origin) -> None:
-        """In a transaction of its own, as the load's has been rolled back."""
+        """Record a failure in a new transaction, as the load's own has been rolled back."""
         try:
             with self.run.warehouse.connect() as connection, connection.transaction():
                 self.record_failure(connection, loads.reserve_ids(connection)[0], error, origin)

@@ -10,7 +10,7 @@ from bookshop_ingest.postgres.database import locked_transaction, translated_err
 
 
 def create_missing_tables(destination: Destination) -> None:
-    """A change to a table that is there is left to the feed's own next run."""
+    """Create a feed's tables and their history. Any change to an existing table is left to the feed's next run."""
     with destination.warehouse.connect() as connection:
         table, *_ = [prepare_table(connection, each, [], may_alter=False) for each in destination.targets]
         if not destination.options.history:

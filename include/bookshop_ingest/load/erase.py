@@ -38,7 +38,7 @@ _KEYS = "pg_temp.bookshop_erased_keys"
 def erase(
     warehouse: Warehouse, table_name: str, column: str, value: str, *, is_dry_run: bool, task: Task | None = None
 ) -> str:
-    """Returns what was done or, in a dry run, would be. Neither that nor an error has the value."""
+    """Erase the rows that have a value, and return what was or would be done. No text that it gives has the value."""
     with warehouse.connect() as connection, translated_errors(f"Erasing from {table_name}"):
         schema.upgrade(connection)
         table = read_table(connection, table_name)
@@ -99,7 +99,7 @@ class _Erasure:
         return f"({names_of(key, 't')}) in (table {_KEYS})" if key else self._has_value
 
     def _find_keys(self) -> None:
-        """A row counts if any of its states has had the value, since a customer's address can change."""
+        """Collect the keys of the rows that have ever had the value, since a customer's address can change."""
         table, history = self._table, self._history
         if table.key:
             places = [table.name, f"({erasures.kept(table, self._table_id)})"]
@@ -180,7 +180,7 @@ class _Erasure:
 
 
 def _checked(column: Column, texts: Sequence[str | None]) -> pa.Array:
-    """As a load would have them, or null."""
+    """Convert texts as a load would, with null for each that it would reject."""
     converters = Converters(
         Source("The value", lambda context: iter(())), Options(decimal="."), ReadContext(), FormatRules()
     )
@@ -188,7 +188,7 @@ def _checked(column: Column, texts: Sequence[str | None]) -> pa.Array:
 
 
 def _in_any_case(value: str, *, in_json: bool = False) -> str:
-    """A regular expression, since what PostgreSQL makes of letter case depends on the database's locale."""
+    """A regular expression for the value in any letter case. PostgreSQL's own folding depends on the locale."""
 
     def one(letter: str) -> str:
         forms = {each for each in (letter, letter.lower(), letter.upper(), letter.upper().lower()) if len(each) == 1}

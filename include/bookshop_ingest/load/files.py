@@ -40,24 +40,24 @@ from bookshop_ingest.postgres.stage import empty_used_tables
 
 
 class Files(Protocol):
-    """What a plan's offers are fetched from."""
+    """The store from which a plan's files are fetched."""
 
     def source(self, name: str) -> Source: ...
 
     def content(self, name: str) -> Content: ...
 
     def content_in_hand(self, name: str) -> Content | None:
-        """None unless the file has just been fetched, and could be unpacked."""
+        """The content of the file that was fetched last, if it is this one and could be unpacked. Fetches nothing."""
 
     def with_source_aside(self, name: str, use: Callable[[Source], str | None]) -> str | None:
-        """Use a second file while the one in hand stays."""
+        """Fetch a second file and pass it to `use`, without letting go of the one in hand."""
 
     def settles_at(self, name: str) -> datetime | None:
         """For a snapshot's folder, the time until which more of its parts may come."""
 
 
 class PlanRunner:
-    """Takes the steps of one plan in order. It holds for as long as no one else changes the table's history.
+    """Takes the steps of one plan in order. The plan is outdated once another run changes the table's history.
 
     :param covers: whether the feed reads a file of this name
     :param taken: the names that an earlier plan of the same run has dealt with
@@ -115,7 +115,7 @@ class PlanRunner:
         return bool(self.run.history and self.run.options.snapshot) and step.action is Action.LOAD
 
     def _hold_back_later_snapshots(self, step: Step) -> None:
-        """If they loaded first, the history would have no place for this one."""
+        """Leave the later snapshots for another run, since a history cannot take this one after them."""
         if later := [each for each in self.waiting if each.action is Action.LOAD]:
             self.run.notes.append(f"Later snapshots that wait for {step.name}: {len(later):,}")
             self.held_back = {each.name for each in later}
@@ -126,6 +126,7 @@ class PlanRunner:
         return LoadedParts(self.ledger.loaded_parts())
 
     def order_of(self, step: Step, plan: Plan) -> Order:
+        """Where a step stands among the table's loads, and so which rows it must leave to newer ones."""
         is_mending = bool(step.mends)
         if is_mending not in self._ranked:
             ranks = self._ranks(is_mending)
@@ -156,7 +157,10 @@ class PlanRunner:
         return loads.past(self.connection, self.run.table_id)
 
     def _ranks(self, is_mending: bool) -> dict[int, int]:
-        """The loads that a step may have to give way to. One that mends is followed by the others that do."""
+        """The rank of each past load that a step of this plan may have to give way to, by the load's id.
+
+        Deliveries that are about to load again are left out, as they will overwrite the step's rows anyway.
+        """
         mending = [step.delivery for step in self._loading if step.mends] if is_mending else []
         following = self._coming | {each.delivery_id for each in mending}
         oldest = min(step.rank for step in self._loading)
@@ -177,12 +181,16 @@ class PlanRunner:
 
     @cached_property
     def keeps_versions(self) -> Trace | None:
-        """A reload may lower a version that only its own files can have set, and only before it has been there."""
+        """The keys whose stored version a reload may not lower.
+
+        Those are the keys of loads that are not being reloaded, and the keys that this run has reloaded already.
+        """
         reloading = {step.delivery.delivery_id for step in self._loading if step.delivery.delivery_id}
         others = [each.load_id for each in self._past if not each.voided and each.delivery_id not in reloading]
         return order.keys_of(self.connection, self.run.table, self.run.table_id, others)
 
     def note_loaded(self, delivery: Delivery, load: Load, changes: Changes) -> None:
+        """Let the later steps of this plan know of a delivery that has just loaded."""
         self.relevant[delivery.delivery_id or 0] = delivery
         self.by_digest[delivery.digest].append(delivery)
         self._coming.discard(delivery.delivery_id or 0)
@@ -224,7 +232,7 @@ class _FileLoad:
         self._summaries: dict[int, RowSummary] = {}
 
     def take(self) -> Receipt | LoadError | None:
-        """Returns None if the file waits."""
+        """Load the file within a savepoint, and record the receipt or the error. Returns None if the file waits."""
         options = replace(self._options, max_rejected=float("inf")) if self.step.mends else None
         with Load(self._run, self._name, guards=self._guards, options=options) as load:
             try:
@@ -241,6 +249,7 @@ class _FileLoad:
                 return error
 
     def _load(self, load: Load, roll_back: Callable[[], None]) -> Receipt | None:
+        """Write the rows, and take them back again if they turn out to repeat an earlier delivery's."""
         if self.step.action is Action.REFUSE:
             raise refusal_of(self.step, self._run.table_name)
         # The last file's record is written while this one is read.
@@ -314,7 +323,10 @@ class _FileLoad:
         )
 
     def _stage_aside(self, offer: Offer) -> tuple[str, str] | None:
-        """An older file that cannot be read is no part of this snapshot, and must not hold it up."""
+        """Stage the keys of the snapshot before this one, and return its name and its stage's.
+
+        Returns None if it cannot be read, since a broken older file must not hold this one up.
+        """
         with Load(
             self._run, offer.name, options=replace(self._options, max_rejected=float("inf"), children=None)
         ) as load:
@@ -350,6 +362,7 @@ class _FileLoad:
         )
 
     def _earlier_rows(self, deliveries: Sequence[Delivery]) -> EarlierRows | None:
+        """The rows that these deliveries appended, if any of them has loaded."""
         ids = {each.delivery_id or 0 for each in deliveries if each.load_ids}
         if not ids:
             return None
@@ -375,6 +388,7 @@ class _FileLoad:
         return len(self._verdict.repeats) >= parts
 
     def _find_repeats(self, load: Load, changes: Changes) -> dict[int, Delivery]:
+        """The parts to leave out, by position, each with the delivery that it repeats. Raises if that is in doubt."""
         runner, content = self.runner, self._files.content(self._name)
         if self._is_appended(load):
             for summary in self._summaries.values() if load.rejects.count else ():
@@ -431,6 +445,7 @@ class _FileLoad:
         return [each.load_id for each in self._run.rejecters if self._options.snapshot or each.delivery_id in replaced]
 
     def _record_copy(self, load: Load) -> Receipt:
+        """Record a file that was skipped as a copy of another delivery."""
         original, offer = next(iter(self._verdict.repeats.values())), self.step.offer
         note = f"{self._name} has the same content as {original.name}, already loaded"
         if len({each.delivery_id for each in self._verdict.repeats.values()}) > 1 or self.step.delivery.was_loaded:
@@ -450,6 +465,7 @@ class _FileLoad:
         return self._record_as_there(load, reason.note)
 
     def _record_as_there(self, load: Load, note: str) -> Receipt:
+        """Record a delivery as loaded without writing it, since the table has its rows already."""
         content = self._files.content(self._name)
         self._save_delivery(content, has_loaded=True)
         self._save_parts(load, content)

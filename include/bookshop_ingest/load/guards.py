@@ -14,7 +14,7 @@ class Guards:
     acceptances: Sequence[Acceptance] = ()
 
     def is_lifted(self, guard: Guard, extent: int = 0) -> bool:
-        """An acceptance covers what the person was shown, and so no more rows than that."""
+        """Whether a person has accepted this guard's refusal, for at least as many rows as are now in question."""
         return any(each.guard == guard and (each.extent is None or extent <= each.extent) for each in self.acceptances)
 
     def raise_unless_lifted(self, refusal: Refusal | None) -> None:

@@ -71,7 +71,8 @@ class NoLoad:
 
 @dataclass(frozen=True, kw_only=True)
 class Mode(ABC):
-    """
+    """A way in which a delivery's rows meet the table.
+
     :param left_out: the parts of the source that are not to load
     :param on_rows: is shown each batch of checked rows
     :param rejecters: the loads whose open rejects its rows may close, unless they are newer
@@ -94,10 +95,14 @@ class Mode(ABC):
         """Whether no row can meet one in the table, or anything that the ledger knows."""
 
     @abstractmethod
-    def write(self, writer: Writer, batches: Iterable[Batch]) -> Changes | NoLoad: ...
+    def write(self, writer: Writer, batches: Iterable[Batch]) -> Changes | NoLoad:
+        """Stage the rows and apply them to the table."""
 
     def older_rejecters(self, writer: Writer) -> list[int]:
-        """Rows close a reject only if they bring all its values, which a feed for other columns does not."""
+        """The older loads whose open rejects this load's rows may close.
+
+        A load that had other columns is left out, as these rows would not bring all of its values.
+        """
         own = set(writer.column_names)
         return [
             each.load_id
@@ -108,7 +113,7 @@ class Mode(ABC):
 
 @dataclass(frozen=True)
 class EarlierRows:
-    """Those that a correction or a reload takes the place of.
+    """The appended rows that a correction or a reload takes the place of.
 
     :param count: how many of them the table should have
     :param are_untraced: a delivery was taken to be in the table already, so no row names its load
@@ -156,6 +161,7 @@ class Append(Mode):
         return append(stage).with_removal(removal)
 
     def _make_way(self, writer: Writer, stage: Stage, earlier: EarlierRows) -> Written:
+        """Delete the rows that this delivery replaces, or refuse if they cannot be told from others."""
         name, table, options = writer.source.name, writer.table, writer.options
         cannot_tell = Refusal(
             f"{name} cannot replace its earlier rows, as {LOAD_ID} in {table.name} does not say which they are; "
@@ -225,7 +231,10 @@ class Merge(Mode):
         return self.merge(writer, self.staged(writer, batches))[0]
 
     def staged(self, writer: Writer, batches: Iterable[Batch]) -> Stage:
-        """A history grows only at its end, so it has no place for a row that a newer delivery has had."""
+        """Stage the rows. Refuses any that a newer delivery has had, if the table has a history.
+
+        A history grows only at its end, so it has no place for them.
+        """
         stage, order = writer.stage(batches, self.order), self.order
         if self.is_new_to_history and order.has_newer:
             is_overtaken = "true" if order.untraced else f"{order.has_newer_key()} or {order.in_newer_period()}"
@@ -236,6 +245,7 @@ class Merge(Mode):
         return stage
 
     def merge(self, writer: Writer, stage: Stage) -> tuple[Changes, Merging]:
+        """Merge the staged rows into the table, or refuse if it cannot be told whether they are the newer."""
         superseded = writer.remove_faults(stage)
         if self.only_among:
             stage.remove(f"not ({self.is_to_be_mended(stage.key, 's')} or {self.had_given_way(stage)})")
@@ -276,21 +286,24 @@ class Merge(Mode):
         return changes.with_removal(removal), merging
 
     def note_loss(self, writer: Writer, rows: int) -> None:
+        """Tell the user if rows gave way only because of the date in the file's name."""
         if rows and self.is_late_for_its_date:
             loss = f"{writer.source.name} came after a file of a later date, and {rows:,} of its rows gave way"
             writer.context.note(f"{loss}; {BY_ARRIVAL}, and run once with reload=True")
 
     def is_to_be_mended(self, names: Sequence[str], alias: str) -> str:
+        """SQL for whether a row has the same values in these columns as one that an undo has changed."""
         return f"({names_of(names, alias)}) in (select {names_of(names, 'undone')} from ({self.only_among}) as undone)"
 
     def had_given_way(self, stage: Stage) -> str:
-        """Whether the staged row lost to a load that is now undone, which may only have confirmed the stored one."""
+        """SQL for whether the staged row once lost to a newer load that has been undone since."""
         if not self.order.undone or stage.period:
             return f"s.{HAD_GIVEN_WAY}" if self.order.undone else "false"
         not_by_hand = f"{stage.table.name} t where {stage.same_key} and t.xmin::text in ({self.own_writers})"
         return f"s.{HAD_GIVEN_WAY} and exists (select from {not_by_hand})"
 
     def precedence(self, writer: Writer, stage: Stage) -> Precedence:
+        """What decides between each staged row and a different one in the table."""
         own = frozenset([*writer.column_names, *writer.children]) - set(stage.key)
         precedence = self.order.precedence(own, has_load_id=bool(stage.stamp), child_tables=writer.children)
         if self.updates_are_in_doubt:

@@ -30,17 +30,19 @@ EXTRA_FIELD = f"{EXTRA}."
 
 
 def key_subject(table: Table) -> str | None:
+    """The label under which the ledger keeps hashes of this table's keys, or None if they cannot be hashed."""
     subject = subject_of([table.columns[name] for name in table.key])
     return subject and f"key: {subject}"
 
 
 def period_subject(table: Table, period: Sequence[str]) -> str | None:
+    """The label under which the ledger keeps hashes of these periods, or None if they cannot be hashed."""
     subject = subject_of([table.columns[name] for name in period])
     return subject and f"{_OF_PERIODS}{subject}"
 
 
 class Trace:
-    """The hashes of some loads that had the same columns, each with the rank of the newest that had it.
+    """The hashed keys or periods of some loads with the same columns, each with the rank of the newest that had it.
 
     :param names: those columns, with any child tables
     :param is_partial: each of their rows may have had only some of them
@@ -70,6 +72,7 @@ class Trace:
         self.newest_rank = max(self.newest_rank, *(rank for rank, _ in ranked))
 
     def has_above(self, rank: int, hashes: Hashes) -> Mask:
+        """Which of these hashes a load with a higher rank has had."""
         if not len(self._hashes):
             return np.zeros(len(hashes), bool)
         places = self._hashes.searchsorted(hashes, "right") - 1
@@ -100,6 +103,7 @@ class Order:
 
     @property
     def flags(self) -> dict[str, Trace]:
+        """The trace behind each of the stage's flags, by the flag's name."""
         others = {"_bookshop_keeps_version": self.keeps_versions, HAD_GIVEN_WAY: self.undone}
         return {**self.traces, **{flag: trace for flag, trace in others.items() if trace}}
 
@@ -119,7 +123,10 @@ class Order:
         return _any_of(flag for flag, trace in self.traces.items() if not trace.is_of_periods)
 
     def precedence(self, own: frozenset[str], *, has_load_id: bool, child_tables: Collection[str]) -> Precedence:
-        """:param own: what the load has a say in, beside the key"""
+        """Work out in which rows and columns this load gives way to the newer ones.
+
+        :param own: what the load has a say in, beside the key
+        """
         covering, unclear, partial = [], [], {}
         for flag, trace in self.traces.items():
             shared = own & trace.names
@@ -150,7 +157,7 @@ class Order:
 
 
 def _is_within_a_column(name: str, child_tables: Collection[str]) -> bool:
-    """The merge can keep a stored column, but not one list of several, nor one field of `_extra`."""
+    """Whether a name is that of a child table or a field of `_extra`, which the merge cannot keep by itself."""
     return name in child_tables or name.startswith(EXTRA_FIELD)
 
 
@@ -186,6 +193,7 @@ class RankedLoads:
         self._full_reads = [each for each in past.values() if each.mode == ModeName.SNAPSHOT and not each.delivery_id]
 
     def above(self, rank: int) -> Order:
+        """The order of a load that has this rank."""
         newer = [trace for trace in self.traces if trace.newest_rank > rank]
         return Order(
             rank=rank,
@@ -200,14 +208,14 @@ class RankedLoads:
 def behind(
     connection: Connection, table: Table, table_id: int, load_ids: Iterable[int], period: Sequence[str] = ()
 ) -> Order:
-    """The order of a load that all of these are newer than."""
+    """The order of a load that is older than all of these."""
     return RankedLoads(connection, table, table_id, dict.fromkeys(load_ids, NEWEST), period).above(-1)
 
 
 def only_in(
     connection: Connection, table_id: int, subject: str, load_ids: Collection[int], others: Collection[int]
 ) -> Trace:
-    """What some loads had and others had not, whichever columns they brought."""
+    """A trace of the keys or periods that some loads had and the others had not."""
 
     def hashes_of(chosen: Collection[int]) -> Hashes:
         found = (hashes for _, own, hashes in traces.read(connection, table_id, chosen) if own == subject)
@@ -219,7 +227,7 @@ def only_in(
 
 
 def keys_of(connection: Connection, table: Table, table_id: int, load_ids: Collection[int]) -> Trace | None:
-    """All the keys that these loads had, or None if those are not known."""
+    """A trace of all the keys that these loads had, or None if those are not known."""
     subject = key_subject(table)
     found = [
         (load_id, hashes) for load_id, own, hashes in traces.read(connection, table_id, load_ids) if own == subject

@@ -22,7 +22,8 @@ from bookshop_ingest.postgres.connection import Connection
 
 @dataclass(frozen=True, kw_only=True)
 class Read:
-    """
+    """What one read of an API or a database covers.
+
     :param started: reads are in the order in which they began
     :param is_full: it has all the records there are
     :param deletes: the table's other rows are to go

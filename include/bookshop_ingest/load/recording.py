@@ -29,7 +29,7 @@ def count_children(run: FeedRun, writer: Writer | None) -> dict[str, dict[str, i
 
 
 def leave_evidence(run: FeedRun, writer: Writer, mode: Mode, changes: Changes, origin: Origin) -> Outcome:
-    """Returns what the load's own row is to say."""
+    """Store what later runs need to know of this load, and return the outcome for its row in the ledger."""
     connection, checker, plan = writer.connection, writer.checker, writer.plan
     _note_rows(run, writer, mode, changes)
     is_whole_file = mode.name is ModeName.SNAPSHOT and origin.delivery_id
@@ -59,7 +59,10 @@ def leave_evidence(run: FeedRun, writer: Writer, mode: Mode, changes: Changes, o
 
 
 def keep_states(run: FeedRun, writer: Writer, mode: Mode, changes: Changes, moment: datetime) -> None:
-    """:param moment: when the load's changes count from, unless their versions say"""
+    """Write the load's changes to the table's history, if it has one.
+
+    :param moment: when the load's changes count from, unless their versions say
+    """
     if not (run.history and run.keeps_history) or changes.are_none:
         return
     if not writer.plan.key:
@@ -77,6 +80,7 @@ def keep_states(run: FeedRun, writer: Writer, mode: Mode, changes: Changes, mome
 
 
 def _note_rows(run: FeedRun, writer: Writer, mode: Mode, changes: Changes) -> None:
+    """Remember a few of the rows that the load wrote, by which the next run checks that the table is as it was left."""
     plan, own = writer.plan, run.evidence(writer.connection)
     # A key that is new to a table which never loses one cannot have been in any dump of it.
     has_new_keys = bool(changes.inserted) and mode.name is ModeName.MERGE and not plan.has_deletions
@@ -99,7 +103,10 @@ def _note_rows(run: FeedRun, writer: Writer, mode: Mode, changes: Changes) -> No
 def _note_writes(
     evidence: Evidence, writes: Sequence[Written | None], hashed: Sequence[Column], *, is_conclusive: bool
 ) -> None:
-    """:param writes: the best evidence first"""
+    """Remember the rows of the first of these statements that wrote any or, if none did, those that were deleted.
+
+    :param writes: the best evidence first
+    """
     if places := next((each.places for each in writes if each and each.places), None):
         evidence.take_written(places, _unless_stamped(evidence, hashed), is_conclusive=is_conclusive)
     elif hashes := [one for each in writes if each for one in each.hashes]:
@@ -107,6 +114,7 @@ def _note_writes(
 
 
 def _unless_stamped(evidence: Evidence, hashed: Sequence[Column]) -> Sequence[Column]:
+    """The columns to hash, which are none if the table has `_load_id` to find its rows by."""
     return [] if LOAD_ID in evidence.table.columns else hashed
 
 

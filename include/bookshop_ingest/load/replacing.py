@@ -59,7 +59,7 @@ class JoinPeriods(Merge):
         return replace(changes, superseded=changes.superseded + superseded).with_removal(removal).with_removal(moved)
 
     def _delete_moved_rows(self, writer: Writer, stage: Stage) -> Written | None:
-        """A late file may move a row into a period that a newer file has since replaced without it."""
+        """Delete the stored rows that a late file moves into a period which a newer file has replaced without them."""
         if not (stage.key and self.order.traces) or self.order.untraced or self.is_mending:
             return None
         is_no_older = f"s.{quote(stage.version)} >= t.{quote(stage.version)}" if stage.version else "true"
@@ -72,10 +72,11 @@ class JoinPeriods(Merge):
         return remove_rows(stage, list(writer.children.values()), is_moved, writer.keep)
 
     def make_way(self, writer: Writer, stage: Stage) -> Written | None:
+        """Delete the stored rows that the staged ones replace. Rows that only join their periods replace none."""
         return None
 
     def leave_newer_periods(self, writer: Writer, stage: Stage) -> int:
-        """Returns how many rows give way."""
+        """Drop the staged rows whose period a newer delivery has replaced, and return how many those are."""
         if not self.order.has_newer:
             return 0
         condition, unknown = self.order.in_newer_period(), self.order.without_periods
@@ -127,6 +128,7 @@ class ReplacePeriods(JoinPeriods):
         return writing.delete(stage, stage.table, within, writer.keep) if within else None
 
     def _what_to_mend(self, writer: Writer, stage: Stage) -> str:
+        """SQL for the stored rows to replace when the file loads again only because of an undo."""
         within = comparing.is_in_staged_period(stage)
         if stage.key:
             had_given_way = comparing.is_in_staged_period(stage, self.had_given_way(stage))
@@ -137,7 +139,7 @@ class ReplacePeriods(JoinPeriods):
         return within
 
     def _what_to_replace(self, writer: Writer, stage: Stage) -> str | None:
-        """A condition on the stored rows, or None if it would hold for none."""
+        """Apply the guards, and return SQL for the stored rows to replace, or None if there are none."""
         is_own = comparing.is_written_by(stage, self.own_loads)
         if not stage.key and (column := comparing.empty_period_column(stage, f"not {is_own}")):
             raise Refusal(
@@ -162,6 +164,7 @@ class ReplacePeriods(JoinPeriods):
         return periods
 
     def _check_sender(self, writer: Writer, stage: Stage, periods: Sequence[Period]) -> None:
+        """Refuse a file that shares almost none of the rows that it would replace."""
         stored, staged = sum(each.stored for each in periods), sum(each.staged for each in periods)
         corrects_its_name = any(each.of_its_name for each in periods) if stage.stamp else self.loads_of_its_name
         is_alike = sum(each.shared for each in periods) >= _ALMOST_NONE * min(stored, staged)
@@ -176,6 +179,7 @@ class ReplacePeriods(JoinPeriods):
             writer.guards.raise_unless_lifted(doubt)
 
     def _check_shrinking(self, writer: Writer, stage: Stage, periods: Sequence[Period]) -> None:
+        """Refuse a file that would shrink a period by more than `max_deleted`."""
         allowed = writer.options.deletions_allowed
         if shrinking := [each for each in periods if each.stored - each.staged > allowed(each.stored)]:
             stored, staged = sum(each.stored for each in shrinking), sum(each.staged for each in shrinking)
@@ -186,7 +190,7 @@ class ReplacePeriods(JoinPeriods):
 
 @dataclass(frozen=True, kw_only=True)
 class Whole(Merge):
-    """A delivery that has all the rows there are.
+    """The mode of a delivery that has all the rows there are, and so deletes the others.
 
     :param other_feed: the source of rows that another feed has loaded since this one last replaced the table
     """
@@ -242,6 +246,7 @@ class Snapshot(Whole):
         return replace(changes, overwritten=lambda: merging.overwritten() + removed).with_removal(removal)
 
     def _check_rival(self, writer: Writer, stage: Stage) -> None:
+        """Refuse a snapshot that lacks many keys of the new file before it, as the two may be parts of one."""
         if not (rival := self.stage_rival and self.stage_rival()):
             return
         missing = comparing.find_missing(writer.with_all_keys(stage), other_stage=rival[1])
@@ -254,6 +259,7 @@ class Snapshot(Whole):
             )
 
     def _check_ending(self, writer: Writer, missing: int) -> None:
+        """Refuse a snapshot that would delete rows and seems to be cut short."""
         if self.must_end_with_line_end and writer.context.ends_with_line_end is False:
             problem = f"{writer.source.name} would delete {missing:,} rows, and ends within a line"
             remedy = "ask for the file again, or end its last line"
@@ -290,6 +296,7 @@ class FullRead(Merge):
         return changes.with_removal(removal)
 
     def deal_with_unlisted(self, writer: Writer, stage: Stage) -> Written | None:
+        """Note how many stored rows the source no longer lists."""
         if not self.columns_of_others and (unlisted := comparing.find_missing(stage).rows):
             writer.context.note(f"The source no longer lists {unlisted:,} of the table's rows")
         return None
@@ -297,13 +304,19 @@ class FullRead(Merge):
 
 @dataclass(frozen=True, kw_only=True)
 class FullReadAsSnapshot(Whole, FullRead):
-    """:param started: a row with a later version came from another read"""
+    """Merges all that an API or a database lists, and deletes the rows that it no longer does.
+
+    :param started: a row with a later version came from another read
+    """
 
     started: datetime | None = None
     hides_old_records: bool = True
 
     def deal_with_unlisted(self, writer: Writer, stage: Stage) -> Written | None:
-        """If the source hides old records, only rows among the versions that it returned can be told to be gone."""
+        """Delete the stored rows that the source no longer lists.
+
+        If it hides old records, only the rows within the versions that it returned are known to be gone.
+        """
         if not _can_tell_what_is_missing(writer):
             return None
         within = comparing.among_versions(stage, self.started) if self.hides_old_records else "true"

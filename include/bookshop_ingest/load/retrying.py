@@ -37,7 +37,7 @@ from bookshop_ingest.postgres.stage import Stage
 def retry_rejects(
     run: FeedRun, would_read: Callable[[Rejecter], bool] = lambda rejecter: False, leaving: Collection[str] = ()
 ) -> None:
-    """Rejects that still cannot load fail no task.
+    """Try the feed's open rejects again. Any that still cannot load leave a note, and fail no task.
 
     :param would_read: whether the feed, as it is now, reads a source that it loaded before it was edited
     :param leaving: the sources whose rejects are not to be tried
@@ -91,7 +91,8 @@ def _retry(
     *,
     is_sure: bool,
 ) -> Receipt | None:
-    """
+    """Load those of one load's rejects that are sure to be wanted, or that a person has accepted.
+
     :param newer_files: the ids of the deliveries that come after its own
     :param is_sure: its file's name has had no new content
     """
@@ -163,7 +164,7 @@ def _retry(
 
 
 class _IntoSnapshot(Merge):
-    """In a snapshot, versions do not count."""
+    """Merges returning rejects into a snapshot's table, where versions do not count."""
 
     def precedence(self, writer: Writer, stage: Stage) -> Precedence:
         return replace(super().precedence(writer, stage), by_version=False)
@@ -185,7 +186,10 @@ def _source_of(
 
 
 def _to_batch(rows: Sequence[tuple[Any, ...]], rules: FormatRules) -> Batch:
-    """:param rows: as `taken_rows` gives them, all with the same fields"""
+    """Turn stored rejects back into a batch.
+
+    :param rows: as `taken_rows` gives them, all with the same fields
+    """
     _, _, numbers, raws, kinds, _ = zip(*rows, strict=True)
 
     def having(kind: str, name: str) -> Any:

@@ -33,7 +33,7 @@ _ALWAYS = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def valid_from(delivery: Delivery, options: Options) -> datetime:
-    """The start of its date, in the feed's zone, or else its arrival."""
+    """When a delivery's states begin: at the start of its date, in the feed's zone, or else at its arrival."""
     day = None if options.order_by == "arrival" else own_date(delivery)
     if day is None or is_ahead(day, delivery.arrived_at):
         return delivery.arrived_at
@@ -52,7 +52,7 @@ def _version_or(moment: str, table: Table, options: Options, alias: str) -> str:
 
 
 class RowHistory:
-    """That of one table. Its methods need the table's lock."""
+    """One table's history of states. Its methods need the table's lock."""
 
     def __init__(self, table_id: int, record: HistoryRecord) -> None:
         self._table_id, self.record = table_id, record
@@ -66,7 +66,7 @@ class RowHistory:
 
     @classmethod
     def planned(cls, connection: Connection, table: Table, table_id: int) -> RowHistory:
-        """One that is yet to be made."""
+        """A history for a table that has none yet. `prepare` creates it."""
         if not table.key:
             raise Refusal(f"history=True needs a primary key in {table.name}, by which to follow each row; add one")
         last = max(Deliveries(connection, table_id).history("").deliveries, default=0)
@@ -102,7 +102,8 @@ class RowHistory:
         by_version: bool,
         has_deleted: bool,
     ) -> None:
-        """
+        """Add the states that a load has written, and close those of the rows that it has deleted.
+
         :param changed: a query for the staged rows that changed the table, or None if they were copied straight in
         :param by_version: a row's version says when it became valid
         """
@@ -118,7 +119,7 @@ class RowHistory:
             own.follow_table(own.deleted_keys(at))
 
     def finish_run(self, connection: Connection, table: Table) -> None:
-        """What a person has done to the table counts from now."""
+        """Add any edits by hand to the history, as valid from now, and remember the table's checksum."""
         if self._is_in_doubt:
             own = self._states(connection, table)
             own.follow_table(own.differing_keys("now()"))
@@ -181,7 +182,7 @@ class RowHistory:
             self.record = replace(self.record, name=new)
 
     def _follow_columns(self, own: States) -> None:
-        """A column that the table has lost stays, with the values that it had."""
+        """Add, rename and retype the history's columns to match the table's. One that the table has lost stays."""
         connection, table = own.connection, own.table
         stored = dict(read_table(connection, own.name).columns)
         if not stored.keys() >= {VALID_FROM, VALID_TO}:

@@ -63,7 +63,9 @@ class Destination:
 
 
 class FeedRun:
-    """Use it as `with FeedRun(destination, feed).recorded() as run`.
+    """One run of a feed: its table, the table's lock, and the receipts of its loads.
+
+    Use it as `with FeedRun(destination, feed).recorded() as run`.
 
     :param is_whole: the run sees all that the feed has to offer, as one that is given a single file does not
     """
@@ -113,7 +115,7 @@ class FeedRun:
 
     @property
     def news(self) -> Receipt:
-        """The receipt for the log, where the notes of every night would bury the one that matters."""
+        """The receipt for the log, without the notes that the last load had too, which would bury a new one."""
         receipt = self.receipt
         new = [note for note in receipt.notes if note not in self._notes_before]
         if repeated := len(receipt.notes) - len(new):
@@ -122,20 +124,22 @@ class FeedRun:
 
     @property
     def keeps_history(self) -> bool:
-        """A dry run plans as if it did, and leaves the history alone."""
+        """Whether this run writes to the table's history. A dry run plans for the history, but leaves it alone."""
         return bool(self.history) and not self.destination.is_dry_run
 
     @property
     def columns_of_others(self) -> list[Sequence[str]]:
+        """For each of the table's other feeds, the columns that it has filled."""
         return [other.columns for other in self.other_feeds if other.columns]
 
     @property
     def foreign_columns(self) -> set[str]:
+        """The columns that only the table's other feeds have filled."""
         return {name for columns in self.columns_of_others for name in columns} - set(self.known.columns)
 
     @property
     def settings(self) -> str:
-        """Changes whenever a row that was rejected might now load."""
+        """A hash of the tables and the options, which changes whenever a row that was rejected might now load."""
         fingerprints = [table.fingerprint for table in (self.table, *(child.table for child in self.children))]
         return digest_of([*fingerprints, self.options.for_values])[:16]
 
@@ -164,6 +168,7 @@ class FeedRun:
 
     @contextmanager
     def recorded(self) -> Iterator[FeedRun]:
+        """Prepare the table and open the run in the ledger. On leaving, record how the run ended."""
         with (
             translated_errors(ddl.table_name(self.destination.target)),
             sparing_collections(),
@@ -256,7 +261,7 @@ class FeedRun:
                 self.history.prepare(connection, self.table, self.options)
 
     def _work_on_copies(self, connection: Connection, targets: Sequence[str | ddl.DdlFile]) -> None:
-        """Altering a table in a dry run would hold up its readers until the run has ended."""
+        """Try any change of a table's file on a copy, as altering the table would hold up its readers all run long."""
         originals = [self.table, *(child.table for child in self.children)]
         if any(needs_change(connection, target, table) for target, table in zip(targets, originals, strict=True)):
             self.table, *copies = (
@@ -276,6 +281,7 @@ class FeedRun:
         self.id = feeds.start_run(connection, self.known.feed_id, self.source, task)
 
     def _finish(self, outcome: str, error: str | None, settles: Callable[[Problem], bool]) -> None:
+        """Record the run's outcome, close the earlier problems that it `settles`, and prune the ledger."""
         with self.warehouse.connect() as connection:
             feeds.finish_run(connection, self.id, outcome, self.receipt if hasattr(self, "table") else None, error)
             earlier = problems.open_before(connection, self.known.feed_id, self.id)
@@ -287,7 +293,7 @@ class FeedRun:
                 self._notes_before = feeds.notes_before(connection, self.known.feed_id, self.id, self.destination.task)
 
     def _settles(self, problem: Problem) -> bool:
-        """Whether this run, having seen all that it was to read, has loaded it, met it again or found it gone."""
+        """Whether this run ends an earlier problem, because it has loaded its source, met it again or found it gone."""
         if problem.guard == Guard.TABLE_CHANGED:
             return True
         if problem.is_of_a_range:
@@ -297,6 +303,7 @@ class FeedRun:
         return self.looks_at(problem.source) or any(each.source == problem.source for each in self.receipts)
 
     def _settles_despite(self, error: BaseException, problem: Problem) -> bool:
+        """Whether this run ends an earlier problem although it has failed with this error."""
         if isinstance(error, Doubt) and error.guard is Guard.TABLE_CHANGED:
             return problem.guard == error.guard
         return isinstance(error, Refusal) and error.load_id is not None and self._settles(problem)
@@ -316,14 +323,14 @@ class FeedRun:
                 log.warning("The ledger could not be told of this failure")
 
     def _record_doubt(self, connection: Connection, doubt: Doubt) -> None:
-        """A doubt about the table comes before any load, and needs one by which to be answered."""
+        """Record a refusal that came before any load as a load of its own, so that `accept` has an id to name."""
         doubt.name_load(loads.reserve_ids(connection)[0])
         receipt = Receipt(table=self.table_name, source=self.source, load_ids=(doubt.load_id or 0,))
         loads.record(connection, receipt, self.place(datetime.now(UTC)), Origin(), Outcome.of(doubt))
 
 
 def _without_values(error: BaseException) -> str:
-    """Only the first line of one of our own errors is sure to hold no cell's value."""
+    """An error as the ledger may store it. Only the first line of our own errors is sure to hold no cell's value."""
     return (
         error.headline.replace("\0", "")
         if isinstance(error, LoadError)

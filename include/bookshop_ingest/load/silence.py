@@ -17,7 +17,7 @@ _LOADS_THAT_MAKE_A_HABIT = 3
 
 
 def note_changes(run: FeedRun) -> None:
-    """For records, an arrival is a change to the table."""
+    """Count any change to the table as an arrival, since an API or a database has no files to go by."""
     receipt = run.receipt
     note_arrival(run, datetime.now(UTC) if receipt.inserted or receipt.updated or receipt.deleted else None)
 
@@ -38,7 +38,7 @@ def note_arrival(run: FeedRun, arrived_at: datetime | None) -> None:
 def check_size(
     connection: Connection, run: FeedRun, source: str, rows: int, context: ReadContext, guards: Guards
 ) -> None:
-    """Refuse a delivery that is unlike the feed's others in a way that a cut would explain."""
+    """Refuse a delivery that seems cut short: it has under `min_rows`, or lacks the total that the feed always has."""
     habits, least = run.habits or loads.habits(connection, run.known.feed_id), run.options.min_rows
     run.habits, usual, loads_seen = habits, statistics.median(habits.sizes or [0]), len(habits.sizes)
     has_always_had_a_total = len(habits.ended_with_total) > 1 and all(habits.ended_with_total)

@@ -51,7 +51,7 @@ def check(own: Evidence, children: Sequence[Evidence], state: TableState) -> Tab
 
 
 def examine(own: Evidence, children: Sequence[Evidence], own_state: TableState) -> tuple[TableState, list[Finding]]:
-    """The table's state, and what is wrong with it and its children. An empty table starts over."""
+    """Return the table's state, and a finding for it and each child that has changed. An empty table starts over."""
     states = [own_state, *(evidence.state() for evidence in children)]
     if all(state.is_as_left for state in states):
         return states[0], []
@@ -74,6 +74,7 @@ def examine(own: Evidence, children: Sequence[Evidence], own_state: TableState) 
 
 
 def _scan(evidence: Evidence, state: TableState, parent: Evidence) -> Finding:
+    """Read the whole table to see whether it is as it was left, for when the cheap sign is gone."""
     connection, table = evidence.connection, evidence.table
     census, past = take_census(connection, table, state.sign_writers or ()), loads.past(connection, parent.table_id)
     if census.load_ids:
@@ -96,6 +97,7 @@ def _scan(evidence: Evidence, state: TableState, parent: Evidence) -> Finding:
 
 
 def _sign_of_a_restore(evidence: Evidence, state: TableState, census: Census) -> str | None:
+    """What suggests that the table was restored, as words that follow its name, or None if nothing does."""
     if state.last_load_id and LOAD_ID in evidence.table.columns and state.last_load_id not in census.load_ids:
         return f"has no row of load {state.last_load_id}, the last that wrote there"
     witnesses = [each for each in (state.present, state.absent) if each]

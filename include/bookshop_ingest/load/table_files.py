@@ -28,7 +28,10 @@ LARGEST_REWRITE = 128 * MIB
 
 
 def prepare_table(connection: Connection, target: str | DdlFile, notes: list[str], *, may_alter: bool = True) -> Table:
-    """:param notes: gets what was changed, and what the table has that its file does not"""
+    """Create the table from its file, or apply the file's edits to it, and return the table as it then is.
+
+    :param notes: gets what was changed, and what the table has that its file does not
+    """
     with translated_errors(target.name if isinstance(target, DdlFile) else target):
         schema.upgrade(connection)
         if isinstance(target, str):
@@ -80,6 +83,7 @@ def try_on_a_copy(connection: Connection, target: str | DdlFile, table: Table, n
 
 
 def _last_run(connection: Connection, table: Table) -> tuple[str | None, Shape | None]:
+    """The digest and the shape that the table's file had when it last ran."""
     query = "select digest, shape from bookshop_meta.ddl_files where table_name = %s order by ran_at desc limit 1"
     digest, shape = connection.execute(query, [table.name]).fetchone() or (None, None)
     return digest, msgspec.convert(shape, Shape | None)
@@ -101,7 +105,7 @@ def _remember(connection: Connection, ddl: DdlFile, table: Table, shape: Shape) 
 
 
 def _create(connection: Connection, ddl: DdlFile) -> None:
-    """A table that has just been made holds no load's rows, even if its file has seeded some."""
+    """Create the table. It counts as holding no load's rows, even if its file has seeded some."""
     connection.execute(ddl.sql.encode())
     table = read_table(connection, ddl.table)
     tables.start_over(Evidence(connection, table, tables.identify(connection, table, is_new=True)))
@@ -135,6 +139,7 @@ def _follow(connection: Connection, ddl: DdlFile, table: Table) -> list[str]:
 
 
 def _try_file(connection: Connection, ddl: DdlFile) -> bool:
+    """Run the file, and return False if it needs a column that the table does not have yet."""
     try:
         with connection.transaction():
             connection.execute(ddl.sql.encode())
@@ -164,7 +169,10 @@ def _apply(connection: Connection, ddl: DdlFile, table: Table, changes: Sequence
 
 
 def _alter(connection: Connection, ddl: DdlFile, table: Table, change: Change, name: str) -> None:
-    """:param name: that of the table, or of its copy"""
+    """Apply one change, or refuse if the stored rows do not allow it.
+
+    :param name: that of the table, or of its copy
+    """
     try:
         connection.execute(f"alter table {name} {change.clause}".encode())
     except psycopg.IntegrityError:
@@ -174,7 +182,7 @@ def _alter(connection: Connection, ddl: DdlFile, table: Table, change: Change, n
 
 
 def _objection_to_rewrite(connection: Connection, table: Table, change: Change) -> str | None:
-    """An empty copy shows whether PostgreSQL would write every row anew, and so hold up readers for long."""
+    """Why a change is left to a person, if it would rewrite a large table and so hold up its readers for long."""
     size = """
         select sum(pg_table_size(oid)) from pg_class
         where oid = %(oid)s or oid in (select relid from pg_partition_tree(%(oid)s::oid))
@@ -192,6 +200,7 @@ def _objection_to_rewrite(connection: Connection, table: Table, change: Change) 
 
 
 def _additions_by_hand(connection: Connection, ddl: DdlFile, table: Table) -> list[str]:
+    """A note on the columns and indexes that the table has and its file does not name."""
     indexes = connection.execute(
         """
         select relname from pg_index join pg_class on pg_class.oid = indexrelid

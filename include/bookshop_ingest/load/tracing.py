@@ -24,7 +24,7 @@ _HASHES_COMPARED = 4_000_000
 
 
 def in_chunks(batches: Iterable[Hashes]) -> Iterator[Hashes]:
-    """The same hashes, many at a time."""
+    """Join small arrays of hashes into large ones."""
     waiting = list[Hashes]()
     for hashes in batches:
         waiting.append(hashes)
@@ -36,7 +36,10 @@ def in_chunks(batches: Iterable[Hashes]) -> Iterator[Hashes]:
 
 
 class Tracer(ExitStack):
-    """:param on_rows: is shown each batch too"""
+    """Hashes the keys and the periods of a load's rows as they pass, and saves them as its trace.
+
+    :param on_rows: is shown each batch too
+    """
 
     def __init__(self, table: Table, plan: Plan, on_rows: Callable[[Accepted], None]) -> None:
         super().__init__()
@@ -50,7 +53,7 @@ class Tracer(ExitStack):
         self._count = 0
 
     def observe(self, accepted: Accepted) -> dict[str, Hashes]:
-        """Returns the rows' hashes, by their subjects."""
+        """Hash a batch's keys and periods, and return the hashes by their labels."""
         self._on_rows(accepted)
         hashes = {}
         if self._key_subject:
@@ -63,7 +66,7 @@ class Tracer(ExitStack):
         return hashes
 
     def forget(self, rows: Iterable[int]) -> None:
-        """PostgreSQL has rejected these rows, so the load has not had their keys after all."""
+        """Leave these rows out of the trace, as PostgreSQL has rejected them."""
         self._rejected_later += rows
 
     @property
@@ -72,7 +75,10 @@ class Tracer(ExitStack):
 
     @cached_property
     def may_repeat_a_key(self) -> bool:
-        """If no two hashes are alike, PostgreSQL is spared a pass over the stage. Ask once all has been read."""
+        """Whether two rows may have the same key. Ask only once the whole source has been read.
+
+        If no two hashes are alike, PostgreSQL is spared a pass over the stage.
+        """
         if not self._key_subject:
             return self._has_key
         # They are compared a share at a time, which keeps memory flat.
@@ -85,7 +91,7 @@ class Tracer(ExitStack):
         return False
 
     def key_hashes(self) -> Iterator[Hashes]:
-        """Those of the good rows, many at a time."""
+        """The hashes of the keys of the good rows, in large arrays."""
         rejected = np.array(self._rejected_later, np.int64)
         return in_chunks(
             hashes[(rows > 0) & ~np.isin(rows, rejected)] if len(rejected) else hashes[rows > 0]

@@ -52,7 +52,7 @@ def about_load(
 
 @dataclass
 class Repair:
-    """A table with its children and its past, for a person's decision."""
+    """A table and its children, held against changes while a person undoes, accepts or erases."""
 
     own: Evidence
     children: Sequence[ChildTable]
@@ -77,7 +77,7 @@ class Repair:
             raise Refusal(f"{doubt.headline}; run its feed, and answer that refusal first") from None
 
     def take_as_it_is(self) -> None:
-        """Leave evidence that passes the check."""
+        """Record the tables' present state as the right one, so that the next run's check passes."""
         standing = {each.load_id for each in self.past() if not each.voided}
         for each in (self.own, *self.child_evidence):
             each.take_afresh(witnesses.take_census(each.connection, each.table).load_ids - standing)
@@ -114,7 +114,7 @@ class Undoing:
         repair.own.touch()
 
     def take_back(self, load_id: int, is_stored: IsStored) -> list[str]:
-        """A file's later reloads and returning rejects are part of its load, and go with it."""
+        """Take back a load together with its later reloads and its returning rejects. Returns the report's lines."""
         first = next((each for each in self._standing if each.load_id == load_id and each.outcome == "success"), None)
         if not first:
             raise Refusal(
@@ -159,7 +159,7 @@ class Undoing:
         )
 
     def take_out_again(self, undone: Sequence[PastLoad]) -> list[str]:
-        """After a restore has brought back what these loads wrote."""
+        """Take back loads that were undone before, and whose rows a restore has brought back."""
         results = self._revert_all(undone, is_restored=True)
         ids = ", ".join(str(each.load_id) for each in undone)
         headline = f"What was undone (load {ids}) is taken out again: {_in_words(results)}."
@@ -189,7 +189,7 @@ class Undoing:
         return results
 
     def _take_out_of_history(self, chosen: Sequence[PastLoad]) -> None:
-        """A load that a later one has overtaken changes nothing in the table, but it has had its states."""
+        """Remove these loads' states from the history, even where a later load has replaced their rows in the table."""
         history = RowHistory.of(self._connection, self._table_id)
         for load in sorted(chosen, key=lambda each: -each.load_id):
             if history and load.has_written:
@@ -216,7 +216,7 @@ class Undoing:
             )
 
     def _refuse_if_rewritten(self, load: PastLoad) -> None:
-        """A row that a person has edited stays. After a rewrite of the table, every row looks like one."""
+        """Refuse if the table may have been rewritten, as every row then looks as if a person had edited it."""
         table, since = self._table.name, self._since(load).query
         is_by_hand = (
             f"{LOAD_ID} = {load.load_id} and _bookshop_writer not in ({loads.writers_of_table(self._table_id)})"
@@ -238,7 +238,7 @@ class Undoing:
             )
 
     def _refuse_if_unmatched_edits(self, load: PastLoad) -> None:
-        """With no key, nothing tells which of the rows to be put back a person has since edited or deleted."""
+        """Refuse if a person has changed rows that have no key, as nothing tells which earlier rows those replaced."""
         if not load.deleted or load.undone_by or self._is_keyed(load):
             return
         [(untouched,)] = self._connection.queue(f"""
@@ -258,6 +258,7 @@ class Undoing:
         return bool(self._table.key) and set(self._table.key) <= set(load.columns or ())
 
     def _since(self, load: PastLoad) -> KeptRows:
+        """The kept rows of all the loads and undos after this one."""
         later_ids = [each.load_id for each in self._past if each.load_id > load.load_id]
         return KeptRows(kept_rows.query(self._table, id_array([*later_ids, self._undo_id])), ())
 
@@ -295,7 +296,11 @@ class Undoing:
     def _have_later_ones_mend(
         self, taken: Sequence[PastLoad], results: dict[int, Reverted], is_stored: IsStored | None
     ) -> list[str]:
-        """A later delivery that confirmed a row, or lost to it, does not show in the table, and must merge again."""
+        """Mark the later files that must merge again, or refuse if one of them cannot.
+
+        A file that found a row unchanged, or lost to it, left no mark on it, so the undo may have reverted a row that
+        this file stands for.
+        """
         oldest = min((load_id for load_id, result in results.items() if result.has_changed_rows), default=None)
         first_to_confirm = min((each.load_id for each in taken if each.unchanged and each.delivery_id), default=None)
         later = [
@@ -330,10 +335,11 @@ class Undoing:
         ] * bool(due)
 
     def _may_be_hidden(self, load: PastLoad) -> bool:
-        """Whether it may have had a say in rows that do not show it. Replacing a period also says what is not in it."""
+        """Whether a load may have decided on rows that do not name it, or on which rows a period lacks."""
         return bool(load.unchanged or load.superseded or (load.replace_by and (self._table.key or not load.inserted)))
 
     def _finish(self, source: str, report: list[str]) -> list[str]:
+        """Renew the table's evidence, and record the undo in the ledger."""
         connection, own = self._connection, self._repair.own
         deleted_last = own.state().absent
         self._repair.take_as_it_is()
@@ -351,6 +357,7 @@ class Undoing:
 
 
 def _is_part_of(later: PastLoad, first: PastLoad) -> bool:
+    """Whether a later load is a reload of the first one's delivery, or a retry of its rejects."""
     if first.retry_of or not first.delivery_id:
         return later.retry_of == (first.retry_of or first.load_id)
     return later.delivery_id == first.delivery_id

@@ -35,7 +35,7 @@ from bookshop_ingest.postgres.writing import Keeper, can_be_undone
 
 @dataclass(kw_only=True)
 class Writer:
-    """One attempt at writing.
+    """Sends one pass over a source to PostgreSQL, either straight into the table or into a stage.
 
     :param rows: gives the source's checked rows from its batches
     :param foreign_columns: those that only the table's other feeds have ever filled
@@ -73,7 +73,7 @@ class Writer:
 
     @property
     def columns(self) -> list[Column]:
-        """Those that the source has a say in, which is known once it has all been read."""
+        """The columns that the load writes, which are known only once the whole source has been read."""
         mapper = self.checker.mapper
         lacking = set(mapper.lacking()) - set(self.plan.key)
         if mapper.extra and not mapper.unknown:
@@ -84,12 +84,12 @@ class Writer:
 
     @property
     def column_names(self) -> list[str]:
-        """As the ledger records them."""
+        """The names of the columns that the load writes, and of its fields in `_extra`, for the ledger."""
         fields = (EXTRA_FIELD + name for name in self.as_staged().extra_fields or () if "\0" not in name)
         return [*(column.name for column in self.columns), *fields]
 
     def as_staged(self) -> Stage:
-        """The source's rows, once they have all been read."""
+        """A description of the staged rows, for building statements on them."""
         plan, mapper = self.plan, self.checker.mapper
         return Stage(
             connection=self.connection,
@@ -108,7 +108,7 @@ class Writer:
         )
 
     def copy_directly(self, batches: Iterable[Batch]) -> int:
-        """The quick way, when no row can meet one in the table. A broken constraint raises."""
+        """Copy the rows straight into the table, and return their count. A broken constraint raises."""
         stamp = self.table.columns.get(LOAD_ID)
         if self.cache:
             self.cache.start_from_empty()
@@ -129,6 +129,7 @@ class Writer:
         return inserted
 
     def stage(self, batches: Iterable[Batch], order: Order) -> Stage:
+        """Copy the rows into a temporary table, with a flag on each that a newer delivery has had too."""
         plan, order_flags = self.plan, order.flags
         self._stage_name = create_stage(self.connection, self.purpose, plan.columns, [*plan.flags, *order_flags])
         # The stage has no index, so PostgreSQL outruns one thread that both reads and checks.
@@ -169,7 +170,7 @@ class Writer:
         return (self.cache.without_known(accepted, *hashes.values()), {}) if self.cache else (accepted, hashes)
 
     def with_all_keys(self, stage: Stage) -> Stage:
-        """For a question about keys and versions, which the rows that the cache has left out have a part in."""
+        """The stage together with the keys and versions of the rows that the cache has left out of it."""
         return self.cache.with_all_keys(stage, self.stop_if_cancelled) if self.cache else stage
 
     def _complete_prices(self, stage: Stage) -> None:
@@ -201,6 +202,7 @@ class Writer:
         return Children(stage, link, flag)
 
     def drop_placeholders(self, stage: Stage) -> None:
+        """Remove the staged rows that hold only the key or the period of a rejected row."""
         if self.checker.rejects.count or self.checker.rejects.erased or not self.checker.read:
             self.staged -= stage.remove(f"{ROW} <= 0").count
 
@@ -232,6 +234,7 @@ class Writer:
         return copy_rows(self.connection, table, names, encoded, self.stop_if_cancelled)
 
     def _reject_parents(self, stage: Stage, path: str, reasons: dict[int, str]) -> None:
+        """Take the parents of bad children out of the stage, and reject them."""
         if not reasons:
             return
         removing = (
@@ -248,7 +251,7 @@ class Writer:
                 )
 
     def _reject_faults(self, faults: Faults, count: int) -> None:
-        """The stage holds converted values, so the raw ones take a second look at the source."""
+        """Reject the rows that PostgreSQL found faulty. The source is read again, as the stage lacks the raw cells."""
         for batch in self.source.read(self.context) if count else ():
             if found := faults.between(int(batch.rows[0]), int(batch.rows[-1])) if len(batch.rows) else []:
                 rows = [fault.row for fault in found]

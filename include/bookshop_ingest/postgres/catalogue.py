@@ -105,7 +105,10 @@ def find_table(connection: Connection, name: str) -> Any | None:
 
 
 def read_table(connection: Connection, name: str, *, writable: bool = True) -> Table:
-    """:param writable: false to take a view too, and to leave defaults unevaluated"""
+    """Read a table's columns, key and checks from the catalogue.
+
+    :param writable: false to take a view too, and to leave defaults unevaluated
+    """
     found = find_table(connection, name)
     if found is None:
         raise Refusal(f"The table {name} does not exist; create it, or give table= a .sql file that does")
@@ -214,7 +217,7 @@ def foreign_key(connection: Connection, child: Table, parent: Table) -> dict[str
 
 
 def estimated_rows(connection: Connection, table: Table) -> int:
-    """As of the last vacuum or, for a table that has had none, as if each of its pages held one row."""
+    """The table's rows as of its last vacuum. If it has had none, each page counts as one row."""
     [(rows,)] = connection.queue(f"""
         select sum(case when reltuples < 0 then pg_relation_size(oid) / 8192 else reltuples end) from pg_class
         where relkind = 'r' and (oid = {table.oid} or oid in (select relid from pg_partition_tree({table.oid})))

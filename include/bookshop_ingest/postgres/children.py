@@ -28,7 +28,8 @@ from bookshop_ingest.postgres.writing import Keeper, Written
 
 @dataclass
 class Children:
-    """
+    """The staged rows of one child table, and the statements that have written them.
+
     :param link: for each column of the foreign key, the parent's column
     :param flag: the column of the parents' stage that marks those which have the list
     """
@@ -78,7 +79,7 @@ class Children:
         return name
 
     def keep_all_of(self, parents: str, keep: Keeper) -> None:
-        """An undo gives each parent its whole list back, so the children that stay are kept too."""
+        """Keep all the children of these parents for an undo, which gives each parent its whole list back."""
         table = self.stage.table
         rows = f"""
             select {as_json(table, "t")}, t.xmin::text, null::json
@@ -91,7 +92,7 @@ class Children:
         self.deleted.append(writing.delete(self.stage, self.stage.table, chosen, None, using=f"({parents}) p"))
 
     def replace(self, parents: str, own_rows: str) -> None:
-        """Write only the children that differ, if they have a key, so that the others keep what refers to them.
+        """Replace some parents' children. If those have a key, equal ones stay, and keep what refers to them.
 
         :param parents: a query for the stored parents whose lists are to be replaced
         :param own_rows: whether a staged child belongs to one of those
@@ -115,7 +116,10 @@ class Children:
         self.insert(own_rows)
 
     def insert(self, rows: str) -> None:
-        """:param rows: whether a staged child is one of those"""
+        """Insert some of the staged children.
+
+        :param rows: whether a staged child is one of those
+        """
         statement = self.stage.inserting(f"{self.stage.name} s where {rows}")
         # A session plans a foreign key's check once. If the parents are few then, it scans them ever after.
         with self.stage.connection.by_index():

@@ -15,7 +15,7 @@ from bookshop_ingest.postgres.witnesses import Checksum, checksum_of
 
 
 def is_missing(stage: Stage) -> str:
-    """Whether the stage lacks the key of the stored row `t`."""
+    """SQL for whether the stage lacks the key of the stored row `t`."""
     return f"not exists (select from {stage.name} s where {stage.same_key})"
 
 
@@ -37,7 +37,7 @@ class Missing:
 
 
 def find_missing(stage: Stage, within: str = "true", other_stage: str | None = None) -> Missing:
-    """Among the table's rows, or another stage's."""
+    """Count the rows of the table, or of another stage, whose keys this stage lacks."""
     key, is_lacked = names_of(stage.key, "s"), f"s.{ROW} is null"
     [(rows, writers, rows_within, total)] = stage.run(f"""
         select {checksum_of(is_lacked)}, count(*) filter (where {is_lacked} and {within}), count(*)
@@ -49,7 +49,7 @@ def find_missing(stage: Stage, within: str = "true", other_stage: str | None = N
 
 
 def among_versions(stage: Stage, latest: datetime | None) -> str:
-    """Whether the stored row `t` is no older than the oldest staged one, and no newer than `latest`."""
+    """SQL for whether the stored row `t` is no older than the oldest staged one, and no newer than `latest`."""
     if not stage.version:
         return "true"
     version = quote(stage.version)
@@ -58,13 +58,16 @@ def among_versions(stage: Stage, latest: datetime | None) -> str:
 
 
 def is_in_staged_period(stage: Stage, chosen: str = "true", names: Sequence[str] = ()) -> str:
-    """:param names: only these of the period's columns"""
+    """SQL for whether the stored row `t` is in the period of one of the `chosen` staged rows.
+
+    :param names: only these of the period's columns
+    """
     names = names or stage.period
     return f"({names_of(names, 't')}) in (select {names_of(names, 's')} from {stage.name} s where {chosen})"
 
 
 def is_written_by(stage: Stage, load_ids: Collection[int]) -> str:
-    """Whether the stored row `t` names one of these loads."""
+    """SQL for whether the stored row `t` names one of these loads."""
     return f"(t.{LOAD_ID} = any({id_array(load_ids)}) is true)" if stage.stamp and load_ids else "false"
 
 
@@ -80,7 +83,7 @@ def empty_period_column(stage: Stage, condition: str) -> str | None:
 
 
 def is_period_written_by(stage: Stage, load_ids: Sequence[int]) -> str:
-    """Whether the table has rows from these loads in the period of the staged row `s`."""
+    """SQL for whether the table has rows from these loads in the period of the staged row `s`."""
     return f"""exists (
         select from {stage.table.name} t
         where {equal_in(stage.period, "t", "s")} and {is_written_by(stage, load_ids)}
@@ -89,7 +92,8 @@ def is_period_written_by(stage: Stage, load_ids: Sequence[int]) -> str:
 
 @dataclass(frozen=True)
 class Period:
-    """
+    """How the stored and the staged rows of one period compare.
+
     :param staged: its rows in the source, rejected ones too
     :param shared: how many of those the table has already, or has the keys of
     :param of_its_name: how many of the stored rows came under the source's name

@@ -41,7 +41,7 @@ class Queued:
 
 
 class Connection(psycopg.Connection[Row]):
-    """Statements run in the order in which they are given, whether they are queued or executed."""
+    """A connection on which statements can be queued, to go out together. All run in the order in which they came."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -53,7 +53,7 @@ class Connection(psycopg.Connection[Row]):
 
     @property
     def is_in_transaction(self) -> bool:
-        """False too if the transaction has failed."""
+        """Whether a transaction is open, and has not failed."""
         self._await_sent()
         return self.info.transaction_status == TransactionStatus.INTRANS
 
@@ -88,7 +88,7 @@ class Connection(psycopg.Connection[Row]):
 
     @contextmanager
     def by_index(self) -> Iterator[None]:
-        """The statements that are queued within this look rows up, whatever PostgreSQL believes of a table's size."""
+        """Make the statements queued within this use indexes, whatever PostgreSQL believes of a table's size."""
         self.queue("set local enable_seqscan = off")
         yield
         self.queue("set local enable_seqscan to default")

@@ -155,6 +155,7 @@ def locked_transaction(connection: Connection, name: str, *, is_shared: bool = F
 
 @contextmanager
 def translated_errors(subject: str) -> Iterator[None]:
+    """Raise PostgreSQL's errors as a `Refusal` or an `Outage` about this subject."""
     try:
         yield
     except psycopg.Error as error:

@@ -30,7 +30,8 @@ _COMMENT_MARK = re.compile(r"/\*|\*/")
 
 @dataclass(frozen=True)
 class DdlFile:
-    """
+    """A table's file, which has exactly one CREATE TABLE.
+
     :param table: the target of the file's one CREATE TABLE
     :param definition: what follows the name in that statement
     """
@@ -42,7 +43,7 @@ class DdlFile:
 
     @property
     def digest(self) -> str:
-        """The same whatever the comments and the spacing, as rendering a template drops the last line end."""
+        """A hash of the file that ignores comments and spacing, as rendering a template drops the last line end."""
         return hashlib.sha256("".join(_stripped(_words(self.sql))).encode()).hexdigest()
 
 
@@ -104,6 +105,7 @@ def _stripped(words: list[str]) -> list[str]:
 
 
 def _after_create_table(statement: list[str]) -> list[str] | None:
+    """The words after `create table [if not exists]`, or None for any other statement."""
     for opening in ("create table", "create unlogged table"):
         for phrase in (f"{opening} if not exists", opening):
             length = 2 * len(phrase.split()) - 1

@@ -12,7 +12,10 @@ from bookshop_ingest.postgres.stage import ROW, Stage, as_one_value, empty_table
 
 @dataclass(frozen=True)
 class Fault:
-    """:param earlier_row: the row with the same key and other values, if it breaks no check"""
+    """A staged row that breaks a check, or repeats a key with other values.
+
+    :param earlier_row: the row with the same key and other values, if it breaks no check
+    """
 
     row: int
     checks: Sequence[Constraint]
@@ -21,7 +24,10 @@ class Fault:
 
 
 def checks_of(stage: Stage) -> list[Constraint]:
-    """A row may lack a required column only if the table has that row already, which just SQL can tell."""
+    """The table's checks, and one for each required column that some rows lack.
+
+    A row may lack such a column only if the table has that row already, which only SQL can tell.
+    """
     required = [column.name for column in stage.columns if column.is_required and column.name in stage.marks]
     return [*stage.table.checks, *(Constraint(f"({quote(name)} IS NOT NULL)", [name]) for name in required)]
 
@@ -36,7 +42,7 @@ def failing_rows(stage: Stage) -> str:
 
 
 class Faults:
-    """Takes such rows out of a stage, and lists them."""
+    """Takes the faulty rows out of a stage, and lists them in a temporary table."""
 
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
@@ -135,7 +141,7 @@ def _stored_value(stage: Stage, column: Column) -> str:
 
 
 def _plain_default(column: Column) -> str | None:
-    """A check must not use up a sequence. PostgreSQL checks such a column when it writes the row."""
+    """The column's default, unless it draws on a sequence, which a mere check must not use up."""
     return column.default if column.default and "nextval(" not in column.default else None
 
 

@@ -34,7 +34,7 @@ def spellings(table: str) -> list[tuple[str, ...]]:
 
 
 def history_name(table: str) -> str:
-    """That of the table which keeps this one's states, spelt in the same way."""
+    """The name of the table that keeps this one's states, quoted in the same way."""
     if len(spellings(table)[0][-1].encode()) > _LONGEST_NAME - len(_HISTORY):
         raise Refusal(f"The name {table} is too long to take the ending {_HISTORY}; shorten it")
     return f'{table[:-1]}{_HISTORY}"' if table.endswith('"') else table + _HISTORY

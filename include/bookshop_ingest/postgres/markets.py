@@ -11,7 +11,10 @@ from bookshop_ingest.postgres.stage import ROW, Stage, equal_in, names_of
 
 
 def complete_prices(stage: Stage, prices: Column, availability: Column | None) -> None:
-    """A price stands unless a later record, up to the update itself, replaces its market or the whole list."""
+    """Turn each staged update of some markets into the product's whole list of prices.
+
+    A price stands unless a later record, up to the update itself, replaces its market or the whole list.
+    """
     column, key = quote(prices.name), [*stage.key] or [ROW]
     is_update = f"jsonb_typeof(s.{column}::jsonb) = 'object'"
     has_list = f"({stage.is_gone} or not s.{stage.marks[prices.name]})" if prices.name in stage.marks else "true"

@@ -80,7 +80,7 @@ class Merging:
         return f"select * from {self._changes} where {_CHANGE} in ('new', 'changed', 'gone')"
 
     def write(self) -> tuple[Written, Written, Written | None]:
-        """Returns the rows inserted, updated and deleted."""
+        """Queue the writes, and return the statements that insert, update and delete."""
         stage, keep = self._stage, self._keep
         deleted = self._delete_gone() if stage.has_deletions else None
         kept = f", _bookshop_before, _bookshop_writer, {as_json(stage.table, 't')} as after" if keep else ""
@@ -117,7 +117,7 @@ class Merging:
         )
 
     def overwritten(self) -> Checksum:
-        """That of the rows that were updated, as they were."""
+        """The checksum of the rows that were updated, as they were before."""
         figures = checksum_of(f"{_CHANGE} = 'changed'", "_bookshop_writer::xid")
         return Checksum.of(*self._stage.run(f"select {figures} from {self._changes}").rows[0])
 
@@ -131,6 +131,7 @@ class Merging:
         return f"select * from {self._stage.all_of(self._changes)} s where {_CHANGE} = '{change}'"
 
     def _changed_rows(self) -> str:
+        """A query for the staged rows that differ from the table, each with what becomes of it."""
         stage = self._stage
         is_new = f"t.{quote(stage.key[0])} is null"
         differences = [
@@ -154,7 +155,7 @@ class Merging:
         """
 
     def _verdicts(self, is_new: str) -> list[tuple[str, str]]:
-        """The first condition that holds says what becomes of a row."""
+        """Pairs of a condition and what becomes of a row that meets it. The first pair that fits a row decides."""
         stage, precedence, version = self._stage, self._precedence, self._version
         in_newer = " or ".join([precedence.overtaken, precedence.perhaps_overtaken, *precedence.partly_overtaken])
         is_absent = f"({is_new} or not {stage.is_live})"

@@ -20,6 +20,7 @@ _LOSSY = {"interval": "interval", "timetz": "timetz", "name": "text", "char": "t
 
 
 def cast_rare_types(connection: Connection, table: Table, columns: Sequence[Column], stage: str) -> None:
+    """Change the stage's text columns to their real types. Refuses a value that the cast would round or cut short."""
     rare = [column for column in columns if not wire.is_native(column.type.name)]
     # The bare type first, since a cast to a length cuts a value short where an assignment fails.
     casts = [

@@ -41,7 +41,10 @@ class KeptRows:
 
 @dataclass(frozen=True)
 class LaterLoad:
-    """:param columns: those that it had a say in, with the names of the child tables that it filled"""
+    """A standing load that came after the one being undone.
+
+    :param columns: those that it had a say in, with the names of the child tables that it filled
+    """
 
     load_id: int
     columns: Collection[str]
@@ -75,7 +78,10 @@ class Reversal:
 
 @dataclass(frozen=True)
 class Reverted:
-    """:param staying: the load's rows that stay wholly or in part, as a later load or a person has written them"""
+    """How many rows an undo has changed, in each way.
+
+    :param staying: the load's rows that stay wholly or in part, as a later load or a person has written them
+    """
 
     removed: int = 0
     restored: int = 0
@@ -88,7 +94,10 @@ class Reverted:
 
 
 def revert(connection: Connection, table: Table, reversal: Reversal, keep: Keeper) -> Reverted:
-    """:param keep: is given each row that is changed"""
+    """Take one load's changes out of the table.
+
+    :param keep: is given each row that is changed
+    """
     reverter = _Reverter(connection, table, reversal, keep)
     return reverter.by_key() if reversal.is_keyed else reverter.by_load_id()
 
@@ -125,7 +134,7 @@ class _Reverter:
         self._is_stamped = f"t.{LOAD_ID} = {reversal.load_id}"
 
     def by_load_id(self) -> Reverted:
-        """With no key, a load has only inserted and deleted whole rows."""
+        """Revert a load into a table with no key, which can only have inserted and deleted whole rows."""
         table, reversal = self._table, self._reversal
         removed = self._remove(f"{self._is_stamped} and not {self._is_by_hand('t.xmin::text')}")
         own, theirs = (row_hash(reversal.deleted.columns, alias) for alias in "bt")
@@ -134,6 +143,7 @@ class _Reverter:
         return Reverted(removed, 0, put_back, self._count(f"{table.name} t where {self._is_stamped}"))
 
     def by_key(self) -> Reverted:
+        """Revert a merge: restore the values that it changed, put back what it deleted, and remove what it inserted."""
         table, key, reversal = self._table, self._table.key, self._reversal
         before = self._temporary("before", reversal.before.query)
         history = self._temporary("history", self._history())
@@ -172,7 +182,7 @@ class _Reverter:
         return Reverted(removed, restored, put_back, staying)
 
     def _history(self) -> str:
-        """For each key, the later loads that have written it, and whether a person has."""
+        """A query for each key, with the later loads that have written it, and whether a person has."""
         key, reversal = names_of(self._table.key, "t"), self._reversal
         return f"""
             select {key}, array_agg(_bookshop_load) as _bookshop_loads, bool_or(_bookshop_edit) as _bookshop_is_edited
@@ -188,7 +198,10 @@ class _Reverter:
         """
 
     def _rows_after(self, before: str) -> str:
-        """The load's rows as it left them. It kept none that it inserted, so those are as the next load found them."""
+        """A query for the load's rows as it left them.
+
+        It kept no copy of those that it inserted, so they are taken as the next load found them.
+        """
         table, reversal, key = self._table, self._reversal, self._table.key
         columns = names_of([name for name, column in table.columns.items() if not column.generated], "t")
         return f"""
@@ -223,7 +236,7 @@ class _Reverter:
         return values
 
     def _by_later(self, column: str | None = None) -> str:
-        """Whether a later load that has this column, or any later load, has written the row."""
+        """SQL for whether a later load that has this column, or any later load, has written the row."""
         loads = [
             each.load_id for each in self._reversal.later if column in (None, DELETED_AT) or column in each.columns
         ]
@@ -274,7 +287,7 @@ class _Reverter:
         return self._run(f"delete from {self._table.name} t where {condition}")
 
     def _parents_of(self, child: ChildTable, joined: str, is_reverted: str) -> str:
-        """The stored rows whose list is still the load's. One that it only marked as deleted has kept its own."""
+        """Make a table of the reverted rows whose children are still the load's, and so are to be restored too."""
         was_marked = f"a.{DELETED_AT} is not null" if self._table.marks_deletions else "false"
         chosen = f"({is_reverted}) and not {self._by_later(child.name)} and not ({was_marked})"
         return self._temporary(
@@ -312,7 +325,7 @@ class _Reverter:
                 )
 
     def _is_by_hand(self, writer: str) -> str:
-        """Whether a transaction was no load's and no undo's."""
+        """SQL for whether a transaction was a person's, and not that of a load or an undo."""
         writers = self._reversal.own_writers
         return f"coalesce({writer} not in ({writers}), false)" if writers else sql.quote(False)
 

@@ -19,7 +19,10 @@ _INTEGER_DIGITS = {"smallint": 5, "integer": 10, "bigint": 19}
 
 @dataclass(frozen=True)
 class ColumnShape:
-    """:param fill: the clause by which it gets a value of its own, unless that is a plain default"""
+    """A column's definition.
+
+    :param fill: the clause by which it gets a value of its own, unless that is a plain default
+    """
 
     name: str
     type: str
@@ -32,7 +35,10 @@ class ColumnShape:
 
 @dataclass(frozen=True)
 class Shape:
-    """:param constraints: the name of each but the primary key, by its definition"""
+    """A table's definition.
+
+    :param constraints: the name of each but the primary key, by its definition
+    """
 
     columns: dict[str, ColumnShape]
     key: str | None
@@ -93,7 +99,7 @@ def of_table(connection: Connection, name: str) -> Shape:
 
 
 def of_file(connection: Connection, ddl: DdlFile) -> Shape:
-    """The file's table is made under another name, and rolled back."""
+    """The shape that a file describes, found by making its table under another name and rolling that back."""
     probe = _PROBE.format(ddl.digest[:16])
     with connection.transaction(force_rollback=True):
         connection.execute(f"create table {probe} {ddl.definition}".encode())

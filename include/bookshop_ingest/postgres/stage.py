@@ -39,7 +39,7 @@ def empty_table(connection: Connection, purpose: str, definition: str, *, is_alt
 
 
 def empty_used_tables(connection: Connection) -> None:
-    """Emptying them along with a load's last statements saves the next load a round trip."""
+    """Queue the emptying of the temporary tables. It goes with a load's last statements, and so costs no round trip."""
     for name in [name for name, is_empty in connection.temporary_tables.items() if not is_empty]:
         connection.queue(f"delete from {name}")
         connection.temporary_tables[name] = True
@@ -59,7 +59,8 @@ def create_stage(connection: Connection, purpose: str, columns: Sequence[Column]
 
 @dataclass(frozen=True, kw_only=True)
 class Stage:
-    """
+    """A temporary table of checked rows, and the table that they are meant for.
+
     :param columns: the staged columns that the source has a say in
     :param marks: as in the plan
     :param load_id: what written rows get as their `_load_id`, or None to leave that to `columns`
@@ -83,7 +84,7 @@ class Stage:
     is_small_part: bool = False
 
     def all_of(self, table: str) -> str:
-        """A table with no more rows than the stage. Told how few they are, PostgreSQL looks each up by its key."""
+        """SQL for a table with no more rows than the stage, limited so that PostgreSQL knows how few they are."""
         return f"(select * from {table} limit {'all' if self.most_rows is None else self.most_rows})"
 
     def run(self, statement: str) -> Queued:
@@ -98,20 +99,22 @@ class Stage:
 
     @property
     def stamp(self) -> dict[str, str]:
+        """The value for `_load_id`, by that name, or nothing if the table lacks the column."""
         return {LOAD_ID: str(self.load_id)} if LOAD_ID in self.table.columns and self.load_id is not None else {}
 
     @property
     def same_key(self) -> str:
+        """SQL for whether the stored row `t` and the staged row `s` have the same key."""
         return equal_in(self.key, "t", "s")
 
     @property
     def is_gone(self) -> str:
-        """Whether the staged row is a deletion."""
+        """SQL for whether the staged row is a deletion."""
         return f"s.{GONE}" if self.has_deletions else "false"
 
     @property
     def is_live(self) -> str:
-        """Whether the stored row is not marked as deleted."""
+        """SQL for whether the stored row is not marked as deleted."""
         return f"(t.{DELETED_AT} is null)" if self.table.marks_deletions else "true"
 
     @property
@@ -120,12 +123,12 @@ class Stage:
 
     @property
     def identity(self) -> str:
-        """The staged row's identity, as a reject has it."""
+        """SQL for the staged row's key, version and period as texts, which is how a reject stores them."""
         texts = [f"s.{quote(name)}::text" if name else "null" for name in self.identity_columns]
         return f"array[{', '.join(texts)}]" if texts else "null::text[]"
 
     def has_identity(self, names: Sequence[str], identity: str, alias: str = "s") -> str:
-        """Whether a row has the values for these columns that a reject's identity holds as text."""
+        """SQL for whether a row has the values for these columns that a reject's identity holds as text."""
         return " and ".join(
             _equals_text(
                 self.table.columns[name],
@@ -159,6 +162,7 @@ class Stage:
         return self.staged_or(column, stored)
 
     def staged_or(self, column: Column, if_lacking: str) -> str:
+        """SQL for the staged value, or for another one in a row that lacks the column."""
         staged, mark = f"s.{quote(column.name)}", self.marks.get(column.name)
         return f"(case when s.{mark} then {if_lacking} else {staged} end)" if mark else staged
 
@@ -180,7 +184,10 @@ def id_array(ids: Iterable[int]) -> str:
 
 
 def comparable(column: Column, value: str) -> str:
-    """Some types, such as json, have no equality. Some, such as citext, overlook a change, as a collation can."""
+    """SQL for a value in a form that compares exactly.
+
+    Some types, such as json, have no equality. Others, such as citext, overlook a change, as a collation can.
+    """
     is_exact = wire.is_native(column.type.name) and column.type.name != "json" and not column.loose_collation
     return value if is_exact else f'({value})::text collate "C"'
 
@@ -190,14 +197,14 @@ def differs(column: Column, one: str, other: str) -> str:
 
 
 def as_one_value(columns: Iterable[Column], alias: str) -> str:
-    """A row that can be compared and grouped by. A query can select only 1,664 single values."""
+    """SQL for these columns as one value to compare or group by, since a query can select only 1,664 values."""
     # Unlike single values, rows are alike only if their types are, so a domain is taken for the type beneath it.
     values = (comparable(column, f"{alias}.{quote(column.name)}::{column.type.sql}") for column in columns)
     return f"row({', '.join(values)})"
 
 
 def as_json(table: Table, alias: str) -> str:
-    """A whole row as one object. A JSON column goes in as text, or its `null` would come back as NULL."""
+    """SQL for a whole row as one object. A JSON column goes in as text, or its `null` would come back as NULL."""
     if not any(column.is_json for column in table.columns.values()):
         return f"row_to_json({alias}.*)"
     values = [f"{alias}.{quote(name)}{'::text' * column.is_json}" for name, column in table.columns.items()]
@@ -205,6 +212,6 @@ def as_json(table: Table, alias: str) -> str:
 
 
 def _equals_text(column: Column, value: str, text: str) -> str:
-    """A UUID, a time or a number has several spellings, so the text is read as one. Other text may not be valid."""
+    """SQL for whether a value equals a text. A UUID, a time or a number has several spellings, so it is cast."""
     is_checked = wire.is_native(column.type.name) and column.type.name not in (*TEXT_TYPES, "isbn", "enum")
     return f"{value} = {text}::{column.type.bare_sql}" if is_checked else f"{value}::text = {text}"

@@ -23,7 +23,10 @@ _END = f"coalesce(h.{VALID_TO}, 'infinity')"
 
 @dataclass(frozen=True)
 class States:
-    """:param name: that of the history's table, qualified and quoted"""
+    """The statements on one table's history.
+
+    :param name: that of the history's table, qualified and quoted
+    """
 
     connection: Connection
     table: Table
@@ -185,7 +188,7 @@ class States:
             """)
 
     def fill_open_states(self, columns: Sequence[Column]) -> None:
-        """A column that is new to the table may have brought values with it, which are no change of state."""
+        """Copy the values of new columns into the open states, as adding a column is no change of state."""
         values = ", ".join(f"{quote(column.name)} = t.{quote(column.name)}" for column in columns)
         has_values = " or ".join(f"t.{quote(column.name)} is not null" for column in columns)
         self.connection.queue(f"""
@@ -211,13 +214,13 @@ class States:
 
 
 def definition_of(column: Column) -> str:
-    """With no checks, as a state that was right once stays in the history."""
+    """A column's definition without its checks, as a state that was right once stays in the history."""
     return f"{quote(column.name)} {column.type.sql}" + (
         f" collate {column.loose_collation}" if column.loose_collation else ""
     )
 
 
 def column_numbers(connection: Connection, table: Table) -> Mapping[str, int]:
-    """A column keeps its number when it is renamed."""
+    """The number of each column, by its name. A column keeps its number when it is renamed."""
     query = f"select attname, attnum from pg_attribute where attrelid = {table.oid} and attnum > 0 and not attisdropped"
     return dict(connection.queue(query).rows)

@@ -44,7 +44,7 @@ order by depth
 
 @contextmanager
 def out_of_the_way(connection: Connection, table: str, columns: Collection[str]) -> Iterator[list[str]]:
-    """Gives the names of the views that depend on these columns, which are gone meanwhile."""
+    """Drop the views that depend on these columns, yield their names, and make them again afterwards."""
     views = connection.execute(_VIEWS_ON_COLUMNS, [table, list(columns)]).fetchall()
     if foreign := [name for name, is_own, _ in views if not is_own]:
         raise ForeignView(foreign[0])

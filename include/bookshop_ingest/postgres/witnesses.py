@@ -63,7 +63,8 @@ def count_found(connection: Connection, table: Table, witnesses: Sequence[Witnes
 
 @dataclass(frozen=True)
 class Census:
-    """
+    """What a scan of a table has counted.
+
     :param load_ids: all that its rows name
     :param has_row_by_writers: a row is still as one of some transactions wrote it, which no restored row is
     """
@@ -74,7 +75,7 @@ class Census:
 
 
 def take_census(connection: Connection, table: Table, writers: Sequence[str] = ()) -> Census:
-    """This scans the table."""
+    """Scan the table for its size, the loads that its rows name, and any row that these transactions wrote."""
     stamp = LOAD_ID if LOAD_ID in table.columns else "null::bigint"
     by_writers = f"xmin::text = any({sql.quote(list(writers))}::text[])"
     groups = connection.queue(f"select {stamp}, count(*), bool_or({by_writers}) from {table.name} group by 1").rows
@@ -105,7 +106,7 @@ def of_changes(connection: Connection, table: Table, changed: str) -> tuple[Witn
 
 @dataclass(frozen=True)
 class Checksum:
-    """It changes whenever any row is written or deleted.
+    """Two figures of a table, of which one changes whenever a row is written or deleted.
 
     :param writers: the sum of the ids of the transactions that wrote the rows, which wraps around as they do
     """
@@ -135,5 +136,5 @@ def checksum_of(condition: str = "true", writer: str = "t.xmin") -> str:
 
 
 def checksum(connection: Connection, table: Table) -> Checksum:
-    """This scans the table."""
+    """Scan the table for its checksum."""
     return Checksum.of(*connection.queue(f"select {checksum_of()} from {table.name} t").rows[0])

@@ -13,6 +13,8 @@ from bookshop_ingest.postgres.witnesses import identifying_columns, row_hash
 
 
 class Keeper(Protocol):
+    """Builds the statement that keeps rows in the ledger for an undo."""
+
     def __call__(self, rows: str, *, are_deleted: bool, child: str | None = None) -> str:
         """The statement that keeps rows for an undo.
 
