@@ -1,6 +1,7 @@
 """Puts the sample project into the wheel, so that `bookshop demo` needs no checkout.
 
-A hook, because an editable install needs none of it, and in the image `.env` is not there to be found.
+This is a hook and not a setting so that an editable install can skip it. Such an install needs no copy of the sample,
+and in the image it would fail for want of `.env`.
 """
 
 from typing import Any

@@ -42,7 +42,7 @@ with DAG(
 
     @task
     def create_missing_tables() -> None:
-        """The marts read all of these, and `bookshop_daily` may not have run yet."""
+        """Creates every feed's tables, since the marts read them and `bookshop_daily` may not have run yet."""
         for feed in (*NIGHTLY.values(), *HOURLY.values()):
             create_tables(feed)
 

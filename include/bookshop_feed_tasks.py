@@ -39,15 +39,15 @@ _OPERATORS: dict[str, type[Any]] = {
     "source": BookshopSqlToWarehouseOperator,
     "query": BookshopSqlToWarehouseOperator,
 }
-# These say where and when a feed runs, and are no arguments of its operator.
-_PLACING = ("schedule", "group", "channel", "slack_conn_id")
+# These options say when a feed runs, how it is grouped and who hears of it. They are not passed to its operator.
+_NON_OPERATOR_OPTIONS = ("schedule", "group", "channel", "slack_conn_id")
 _LONGEST_WAIT = timedelta(hours=4)
 
 
 def load_tasks(feeds: Mapping[str, Entry]) -> dict[str, BookshopLoadOperator]:
     """A task `load_<name>` for each feed, by the feed's name. Call it within a DAG.
 
-    A feed has the arguments of its operator: which its `endpoint`, `prefix`, `source` or `query` chooses.
+    An entry's `endpoint`, `prefix`, `source` or `query` chooses its operator, whose arguments the entry holds.
     `wait_for` is a pattern for a file under the prefix, which a task `wait_for_<name>` awaits first.
     A feed with a `schedule` is left out, as `own_schedules` gives it a DAG of its own.
     A mistake in an entry raises here, so that Airflow shows it as an import error.
@@ -57,7 +57,7 @@ def load_tasks(feeds: Mapping[str, Entry]) -> dict[str, BookshopLoadOperator]:
     for name, entry in feeds.items():
         if "schedule" in entry:
             continue
-        with _blamed_on(name):
+        with _naming_feed_in_errors(name):
             label = entry.get("group") or (name if entry.get("wait_for") else None)
             if label and label not in groups:
                 # Task ids stay as they are, so a feed keeps its past runs when it changes its group.
@@ -68,10 +68,13 @@ def load_tasks(feeds: Mapping[str, Entry]) -> dict[str, BookshopLoadOperator]:
 
 
 def own_schedules(*feed_lists: Mapping[str, Entry]) -> dict[str, tuple[Any, dict[str, Entry]]]:
-    """By its id, the schedule and the feeds of a DAG for each feed with a `schedule`, or each group of such feeds."""
+    """The schedule and the feeds of each extra DAG, by the DAG's id.
+
+    A feed with a `schedule` gets a DAG of its own, which it shares with any such feeds of the same `group`.
+    """
     dags: dict[str, tuple[Any, dict[str, Entry]]] = {}
     for name, entry in (feed for feeds in feed_lists for feed in feeds.items() if "schedule" in feed[1]):
-        with _blamed_on(name):
+        with _naming_feed_in_errors(name):
             dag_id = f"bookshop_feed_{_as_id(entry.get('group') or name)}"
             schedule, members = dags.setdefault(dag_id, (entry["schedule"], {}))
             if schedule != entry["schedule"] or name in members:
@@ -81,17 +84,19 @@ def own_schedules(*feed_lists: Mapping[str, Entry]) -> dict[str, tuple[Any, dict
 
 
 def load_task(name: str, entry: Entry) -> BookshopLoadOperator:
-    """One feed's load, with its wait before it."""
+    """Make one feed's load and, if the feed has a `wait_for`, the sensor that comes before it."""
     kinds = [kind for kind in _OPERATORS if kind in entry]
     if len(kinds) != 1:
         raise Refusal(
             'give it either an "endpoint" of an API, a "prefix" of files, or a database\'s "source" or "query"'
         )
-    operator, own = _OPERATORS[kinds[0]], [*_PLACING, *["wait_for"] * ("prefix" in kinds)]
-    _refuse_unknown(entry, operator, own)
-    arguments = {option: value for option, value in entry.items() if option not in own}
+    operator, feed_options = _OPERATORS[kinds[0]], list(_NON_OPERATOR_OPTIONS)
+    if "prefix" in entry:
+        feed_options.append("wait_for")
+    _refuse_unknown(entry, operator, feed_options)
+    arguments = {option: value for option, value in entry.items() if option not in feed_options}
     load: BookshopLoadOperator = operator(task_id=f"load_{name}", **arguments)
-    Options.of(load)
+    Options.of(load)  # This refuses a bad option now, and not when the task runs.
     load.add_outlets(Asset(table) for table in load.written_tables())
     if awaited := entry.get("wait_for"):
         wait = BookshopFileSensor(
@@ -112,7 +117,7 @@ def load_task(name: str, entry: Entry) -> BookshopLoadOperator:
 
 def tables_of(name: str, entry: Entry, dag: DAG) -> list[str]:
     """The tables that a feed writes, without adding its tasks to the DAG at hand."""
-    with _blamed_on(name):
+    with _naming_feed_in_errors(name):
         target = ddl.resolve_table(entry.get("table", ""), folders := sql_folders(dag))
         return written_tables(target, Options.of(SimpleNamespace(**entry)), folders)
 
@@ -124,7 +129,7 @@ def create_tables(entry: Entry) -> None:
 
 
 @contextmanager
-def _blamed_on(name: str) -> Iterator[None]:
+def _naming_feed_in_errors(name: str) -> Iterator[None]:
     try:
         yield
     except (Refusal, TypeError, ValueError) as error:
@@ -135,8 +140,8 @@ def _as_id(label: str) -> str:
     return re.sub(r"\W+", "_", label).lower()
 
 
-def _refuse_unknown(arguments: Mapping[str, Any], operator: type[BaseOperator], more: list[str]) -> None:
-    known = {*more, *_arguments_of(operator)}
+def _refuse_unknown(arguments: Mapping[str, Any], operator: type[BaseOperator], feed_options: list[str]) -> None:
+    known = {*feed_options, *_arguments_of(operator)}
     for name in arguments.keys() - known:
         similar = get_close_matches(name, known, n=1)
         remedy = f"did you mean {similar[0]!r}?" if similar else "docs/reference.md lists them"

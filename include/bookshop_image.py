@@ -11,7 +11,7 @@ from bookshop_marts import graph
 
 
 def refuse_other_airflow() -> None:
-    """The project is installed with `--no-deps`, which passes over its bound on Airflow."""
+    """Fail the build on an unsupported Airflow. The project is installed with `--no-deps`, so pip does not check."""
     declared = map(Requirement, requires("airflow-provider-bookshop") or ())
     supported = next(each.specifier for each in declared if each.name == "apache-airflow")
     if not supported.contains(installed := version("apache-airflow"), prereleases=True):

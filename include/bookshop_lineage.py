@@ -1,4 +1,6 @@
-"""What loads and checks report to OpenLineage. Only its provider calls for this, so it is there to import.
+"""What loads and checks report to OpenLineage.
+
+This is imported only when the OpenLineage provider asks a task for its lineage, so that provider is installed.
 
 Tables are named as dbt and Airflow's SQL operators name them, which is what joins the graph.
 """
@@ -24,7 +26,10 @@ if TYPE_CHECKING:
 
 
 def of_load(source_url: str, hook: Any, run: FeedRun) -> OperatorLineage[Any, Any]:
-    """:param source_url: that of the feed's prefix, endpoint or table"""
+    """A load's lineage: its source, and its table and child tables with the rows written to each.
+
+    :param source_url: the URL of the feed's prefix, endpoint or table
+    """
     receipt = run.receipt
     source = InputDataset(
         *_source_name(source_url),
@@ -39,7 +44,8 @@ def of_load(source_url: str, hook: Any, run: FeedRun) -> OperatorLineage[Any, An
 def of_check(
     hook: Any, table: str, *, rows: int | None = None, has_rows: bool | None = None
 ) -> OperatorLineage[Any, Any]:
-    """
+    """A check's lineage: the table that it read, and what it found.
+
     :param rows: how many the check counted
     :param has_rows: what it found, if it asked whether there are any
     """
@@ -60,7 +66,7 @@ def of_export(hook: Any, table: str, url: str) -> OperatorLineage[Any, Any]:
 
 
 def _source_name(url: str) -> tuple[str, str]:
-    """A namespace and a name, without a login or a query, either of which may hold a secret."""
+    """A URL's namespace and name in OpenLineage, without its login or query, either of which may hold a secret."""
     parts = urlsplit(url)
     host = parts.netloc.rpartition("@")[2]
     if parts.scheme == "s3":
@@ -72,7 +78,7 @@ def _source_name(url: str) -> tuple[str, str]:
 
 
 def _table_name(hook: Any, table: str) -> tuple[str, str] | None:
-    """A namespace and a name, unless the hook knows nothing of OpenLineage."""
+    """A table's namespace and name in OpenLineage, or None if the hook knows nothing of OpenLineage."""
     if not (database := hook.get_openlineage_database_info(hook.connection)):
         return None
     parts = ("public", *spellings(table)[-1])[-2:]

@@ -1,4 +1,4 @@
-"""The channel that a feed names for its own alerts, as its tasks carry it to the DAG's notifier."""
+"""Lets a feed's tasks carry the Slack channel that the feed names, so that the DAG's notifier can find it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ _ATTRIBUTE = "bookshop_route"
 
 @dataclass(frozen=True)
 class Route:
-    """:param conn_id: the channel's webhook, if it is not that of the DAG's notifier"""
+    """Where a feed's alerts go.
+
+    :param conn_id: the channel's webhook, if it is not that of the DAG's notifier
+    """
 
     channel: str
     conn_id: str | None = None

@@ -2,7 +2,8 @@
 ### Redshift
 
 Sends a table that Bookshop has loaded and checked on to Redshift: as Parquet to S3, and from there with Redshift's own
-`COPY`. That goes by the order of the columns. Bookshop's checks work on Redshift as on any SQL connection.
+`COPY`. `COPY` matches columns by position, so both tables must have them in the same order. Bookshop's checks work on
+Redshift as on any SQL connection.
 
 **It has never been run against Redshift.** The tests run it through Amazon's operator and driver,
 against PostgreSQL and a stand-in for the `COPY`. It needs the connections `redshift_default` and `aws_default`.

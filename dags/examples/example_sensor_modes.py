@@ -4,7 +4,7 @@
 | Mode | While it waits, it holds | Use it for |
 |---|---|---|
 | `poke` | a worker slot | seconds |
-| `reschedule` | nothing, but each look starts a task | hours, with no triggerer |
+| `reschedule` | nothing, but each poke starts a task | hours, with no triggerer |
 | deferrable | a little of the triggerer | anything longer than a minute |
 
 Always set a timeout: the default is a week. A failure here alerts through the Slack provider's own notifier.
@@ -45,7 +45,7 @@ with DAG(
         task_id="reschedule",
         bucket_key=f"partners/promotions/promotions-{DAY}.csv",
         mode="reschedule",
-        # Airflow may take five seconds to wind up a look, and fails the task if the next one is due by then.
+        # Airflow may take five seconds to finish a poke, and fails the task if the next one is due by then.
         poke_interval=20,
         timeout=timedelta(seconds=15),
         soft_fail=True,

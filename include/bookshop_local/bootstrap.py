@@ -16,7 +16,14 @@ _FIELDS = ("conn_type", "host", "schema", "login", "password", "port")
 
 
 def merged(stored: Any, before: Any, now: Any) -> Any:
-    """The new setting wherever the stored one is still what was last applied. None is a setting that is not there."""
+    """A three-way merge of a setting, which takes the new value unless the user has changed the stored one.
+
+    Dictionaries are merged key by key, and None stands for a setting that is absent.
+
+    :param stored: the value in Airflow's database
+    :param before: the value that was applied at the last start
+    :param now: the value to apply at this start
+    """
     if all(isinstance(each, dict) for each in (stored, before, now)):
         values = {name: merged(stored.get(name), before.get(name), now.get(name)) for name in {**stored, **now}}
         return {name: value for name, value in values.items() if value is not None}
@@ -51,7 +58,8 @@ def main(settings_file: str, applied_file: str) -> None:
             internals.Pool.create_or_update_pool(
                 pool["pool_name"], pool["pool_slot"], pool["pool_description"], include_deferred=False
             )
-    # These two come last and together. If only the first were done, the new ports would look like the user's own.
+    # The settings are recorded as applied straight after the connections change. If a failure came between the two,
+    # the next start would take the new ports for the user's own changes.
     _apply_connections(before.get("connections", {}), now["connections"])
     Path(settings_file).replace(applied_file)
 

@@ -80,9 +80,8 @@ def _run(arguments: argparse.Namespace, rest: list[str]) -> None:
     else:
         from bookshop_local import file_commands as files
 
-        {"load": files.load, "describe": files.describe_source, "rejects": files.rejects}[arguments.command](
-            project, arguments
-        )
+        commands = {"load": files.load, "describe": files.describe_source, "rejects": files.rejects}
+        commands[arguments.command](project, arguments)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -167,7 +166,7 @@ def _parser() -> argparse.ArgumentParser:
             "--quoting", action=argparse.BooleanOptionalAction, help="--no-quoting if quotes are plain text"
         )
         command.add_argument(
-            "--reader", type=_function, metavar="MODULE:NAME", help="a function from a binary file to dicts"
+            "--reader", type=_import_function, metavar="MODULE:NAME", help="a function from a binary file to dicts"
         )
         command.add_argument("--member", help="a zip's file, or a pattern for several")
         command.add_argument(
@@ -260,8 +259,8 @@ def _widths(text: str) -> dict[str, int]:
         raise argparse.ArgumentTypeError("write it as in isbn=13,qty=4") from None
 
 
-def _function(name: str) -> object:
-    """A function in the current folder or on Python's path."""
+def _import_function(name: str) -> object:
+    """Import a function by its `module:name`, from the current folder or from Python's path."""
     sys.path.append(os.getcwd())
     try:
         return pkgutil.resolve_name(name)
@@ -270,6 +269,8 @@ def _function(name: str) -> object:
 
 
 class _MapColumn(argparse.Action):
+    """Collects each `--column NAME=COLUMN` into one dictionary."""
+
     def __call__(
         self,
         parser: argparse.ArgumentParser,

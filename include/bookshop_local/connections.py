@@ -1,4 +1,8 @@
-"""The connections that commands use: the user's own, from `.env.local`, or else local ones."""
+"""The connections that commands use.
+
+A personal connection is the user's own, from `.env.local` or the shell. Without one, a default connection leads to the
+local PostgreSQL or to a stand-in.
+"""
 
 from __future__ import annotations
 
@@ -16,10 +20,11 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from bookshop_ingest.common.options import Options, PgpKeys
 from bookshop_ingest.postgres.database import Warehouse, libpq_parameters
 from bookshop_ingest.sources.api.settings import Api, ApiSettings
+from bookshop_local import stack
 from bookshop_local.errors import CommandError
+from bookshop_local.ports import POSTGRES_PORT
 from bookshop_local.postgres import Postgres
 from bookshop_local.project import API_CONN_ID, ERP_CONN_ID, WAREHOUSE_CONN_ID, Project
-from bookshop_local.stack import libpq_settings, local_settings
 
 if TYPE_CHECKING:
     from bookshop_ingest.sources.api.client import Client
@@ -28,22 +33,23 @@ if TYPE_CHECKING:
 
 @contextmanager
 def open_client(project: Project, arguments: Namespace, warehouse: Callable[[], Warehouse]) -> Iterator[Client]:
-    """For one of the user's own connections, or else for the stand-in shop, started for the purpose."""
+    """A client for the user's own API or, without one, for the stand-in shop, which is started for the purpose."""
     from bookshop_ingest.ledger.vault import WarehouseVault
     from bookshop_ingest.sources.api.client import Client
     from bookshop_local.standin.api import TOKEN, ShopApi
     from bookshop_local.standin.web import Server, serving
 
     with ExitStack() as started:
-        if is_personal(project, arguments.api_conn, API_CONN_ID):
+        if arguments.api_conn == API_CONN_ID and not _is_personal(project, API_CONN_ID):
+            server = Server("127.0.0.1", 0, ShopApi().respond)
+            started.enter_context(serving(server))
+            api = Api(f"{server.url}/api", ApiSettings.parse({}, arguments.api), token=TOKEN)
+        else:
+            require_personal(project, arguments.api_conn)
             with with_airflow():
                 from bookshop import BookshopApiHook
 
                 api = BookshopApiHook(arguments.api_conn, api=arguments.api).api
-        else:
-            server = Server("127.0.0.1", 0, ShopApi().respond)
-            started.enter_context(serving(server))
-            api = Api(f"{server.url}/api", ApiSettings.parse({}, arguments.api), token=TOKEN)
         timezone = Options.of(arguments).timezone
         client = Client(replace(api, timezone=timezone, read_again=None, vault=lambda: WarehouseVault(warehouse())))
         with client.http:
@@ -52,22 +58,23 @@ def open_client(project: Project, arguments: Namespace, warehouse: Callable[[], 
 
 @contextmanager
 def open_warehouse(project: Project, conn_id: str) -> Iterator[Warehouse]:
-    """One of the user's own connections, or else the local warehouse, started if need be."""
-    if is_personal(project, conn_id, WAREHOUSE_CONN_ID):
-        yield plain_warehouse(os.environ[f"AIRFLOW_CONN_{conn_id.upper()}"]) or _warehouse_by_airflow(conn_id)
-        return
-    with Postgres(project.state / "postgres", 5544) as postgres:
-        yield Warehouse(libpq_settings(local_settings(project, postgres)["connections"][conn_id]))
+    """The user's own warehouse or, without one, the local warehouse, which is started if need be."""
+    if conn_id == WAREHOUSE_CONN_ID and not _is_personal(project, conn_id):
+        with _local_databases(project) as settings:
+            yield Warehouse(stack.libpq_settings(settings["connections"][conn_id]))
+    else:
+        require_personal(project, conn_id)
+        yield plain_warehouse(os.environ[_variable(conn_id)]) or _warehouse_by_airflow(conn_id)
 
 
 @contextmanager
 def open_database(project: Project, conn_id: str) -> Iterator[Database]:
-    """One of the user's own connections, or else the stand-in, started if need be."""
+    """The user's own source database or, without one, the stand-in, which is started if need be."""
     with ExitStack() as started:
-        if not is_personal(project, conn_id, ERP_CONN_ID):
-            postgres = started.enter_context(Postgres(project.state / "postgres", 5544))
-            local = local_settings(project, postgres)["connections"][conn_id]
-            os.environ[f"AIRFLOW_CONN_{conn_id.upper()}"] = json.dumps(local)
+        if conn_id == ERP_CONN_ID and not _is_personal(project, conn_id):
+            _define_local(conn_id, started.enter_context(_local_databases(project)))
+        else:
+            require_personal(project, conn_id)
         with with_airflow():
             from bookshop import source_database
 
@@ -75,9 +82,29 @@ def open_database(project: Project, conn_id: str) -> Iterator[Database]:
         yield database
 
 
+@contextmanager
+def feed_connections(project: Project, warehouse_id: str, source_id: str | None) -> Iterator[None]:
+    """Define a feed's connections for Airflow: the user's own, and local ones for those that they have not given."""
+    os.environ.update(project.personal_settings())
+    if source_id:
+        refuse_stand_in_source(project, source_id, warehouse_id)
+    local_ids = [each for each in (warehouse_id, source_id) if each and not _is_personal(project, each)]
+    with ExitStack() as started:
+        if source_id in local_ids:
+            settings = started.enter_context(
+                stack.running(project, project.state, preferred_port=POSTGRES_PORT)
+            ).settings
+        elif local_ids:
+            settings = started.enter_context(_local_databases(project))
+        for conn_id in local_ids:
+            _define_local(conn_id, settings)
+        yield
+
+
 def read_pgp_keys(project: Project, conn_id: str | None) -> PgpKeys | None:
-    if conn_id is None or not is_personal(project, conn_id, None):
+    if conn_id is None:
         return None
+    require_personal(project, conn_id)
     with with_airflow():
         from bookshop import pgp_keys
 
@@ -85,7 +112,10 @@ def read_pgp_keys(project: Project, conn_id: str | None) -> PgpKeys | None:
 
 
 def plain_warehouse(definition: str) -> Warehouse | None:
-    """A connection as JSON or as a URI, unless it needs Airflow, whose import takes longer than a small load."""
+    """Read a warehouse's connection from JSON or a URI, or return None if only Airflow can read it.
+
+    This spares most commands the import of Airflow, which takes longer than a small load.
+    """
     with suppress(ValueError, TypeError, AttributeError):  # Airflow will say what is wrong with it.
         fields = json.loads(definition) if definition.lstrip().startswith("{") else _fields_of_uri(definition.strip())
         extras = fields.get("extra") or {}
@@ -113,24 +143,50 @@ def _warehouse_by_airflow(conn_id: str) -> Warehouse:
 
 
 def refuse_stand_in_source(project: Project, source_id: str, warehouse_id: str) -> None:
-    """The stand-ins' made-up rows must never reach a warehouse of the user's own."""
-    personal, name = project.personal_settings(), f"AIRFLOW_CONN_{source_id.upper()}"
-    if f"AIRFLOW_CONN_{warehouse_id.upper()}" in personal and name not in personal:
-        raise CommandError(f"{warehouse_id} is your own, but {source_id} is not. Add {name} to .env.local.")
+    """Refuse to load a stand-in's made-up rows into a warehouse of the user's own."""
+    if _is_personal(project, warehouse_id) and not _is_personal(project, source_id):
+        raise CommandError(
+            f"{warehouse_id} is your own, but {source_id} is not. Add {_variable(source_id)} to .env.local."
+        )
 
 
-def is_personal(project: Project, conn_id: str, local_conn_id: str | None) -> bool:
-    personal, name = project.personal_settings(), f"AIRFLOW_CONN_{conn_id.upper()}"
-    if name in personal:
-        os.environ.update(personal)
-    elif conn_id != local_conn_id:
-        raise CommandError(f"There is no connection {conn_id}. Add {name} to .env.local.")
-    return name in personal
+def require_personal(project: Project, conn_id: str) -> None:
+    """Put the user's own settings in the environment, where Airflow reads them. They must define this connection."""
+    if not _is_personal(project, conn_id):
+        raise _no_such_connection(conn_id)
+    os.environ.update(project.personal_settings())
+
+
+def _is_personal(project: Project, conn_id: str) -> bool:
+    return _variable(conn_id) in project.personal_settings()
+
+
+@contextmanager
+def _local_databases(project: Project) -> Iterator[dict[str, Any]]:
+    """Start the local PostgreSQL if need be, and give the project's settings with its connections pointed there."""
+    with Postgres(project.state / "postgres", POSTGRES_PORT) as postgres:
+        yield stack.local_settings(project, postgres)
+
+
+def _define_local(conn_id: str, settings: dict[str, Any]) -> None:
+    """Put one of the local stack's connections in the environment, where Airflow reads it."""
+    if conn_id not in settings["connections"]:
+        raise _no_such_connection(conn_id)
+    os.environ[_variable(conn_id)] = json.dumps(settings["connections"][conn_id])
+
+
+def _variable(conn_id: str) -> str:
+    """The environment variable that defines a connection."""
+    return f"AIRFLOW_CONN_{conn_id.upper()}"
+
+
+def _no_such_connection(conn_id: str) -> CommandError:
+    return CommandError(f"There is no connection {conn_id}. Add {_variable(conn_id)} to .env.local.")
 
 
 @contextmanager
 def with_airflow() -> Iterator[None]:
-    """Only within this is Airflow imported, to read a connection just as a task would."""
+    """A context in which to import and use Airflow: it gets a throwaway home, and what it prints goes to stderr."""
     with tempfile.TemporaryDirectory() as home, redirect_stdout(sys.stderr):
         os.environ |= {"AIRFLOW_HOME": home, "AIRFLOW__LOGGING__LOGGING_LEVEL": "ERROR"}
         yield

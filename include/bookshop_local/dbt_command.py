@@ -9,30 +9,33 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from bookshop_ingest.postgres.database import libpq_environment
 from bookshop_local.connections import open_warehouse
 from bookshop_local.errors import CommandError
 from bookshop_local.project import Project
 from bookshop_marts import graph
+from bookshop_marts.connection import environment_variables, profile_fields
 from bookshop_marts.target import DEVELOPER_SETTING, target_for
 
-_IN_PROFILE = ("host", "port", "user", "dbname")
 # dbt keeps a variable with this prefix out of its logs.
-_PASSWORD = "DBT_ENV_SECRET_PASSWORD"
+_PASSWORD_VARIABLE = "DBT_ENV_SECRET_PASSWORD"
 
 
 def dbt(project: Project, conn_id: str, arguments: list[str]) -> None:
-    """It always builds in the developer's own schemas, so it cannot touch the marts that others read."""
+    """Run dbt in the developer's own schemas, so that it cannot touch the marts that others read."""
     environment = project.environment(personal=True)
     target, schema = target_for(environment.get(DEVELOPER_SETTING) or getpass.getuser())
     with open_warehouse(project, conn_id) as warehouse, tempfile.TemporaryDirectory() as profiles:
-        parameters = {"port": 5432, **warehouse.current_parameters()}
-        output = {name: parameters.pop(name, "") for name in _IN_PROFILE}
-        output |= {"type": "postgres", "schema": schema, "password": f"{{{{ env_var('{_PASSWORD}') }}}}"}
-        profile = {"target": target, "outputs": {target: output | {"port": int(output["port"])}}}
+        parameters = warehouse.current_parameters()
+        output = profile_fields(parameters)
+        # The password goes by way of the environment, so that it is never written to the profile's file.
+        environment[_PASSWORD_VARIABLE], output["password"] = (
+            output["password"],
+            f"{{{{ env_var('{_PASSWORD_VARIABLE}') }}}}",
+        )
+        output |= {"type": "postgres", "schema": schema, "port": int(output["port"])}
+        profile = {"target": target, "outputs": {target: output}}
         Path(profiles, "profiles.yml").write_text(json.dumps({"bookshop": profile}))
-        environment[_PASSWORD] = parameters.pop("password", "")
-        environment |= libpq_environment(parameters) | {
+        environment |= environment_variables(parameters) | {
             "DBT_PROFILES_DIR": profiles,
             "DBT_PROJECT_DIR": os.fspath(graph.PROJECT),
             "DBT_TARGET_PATH": os.fspath(project.home / ".bookshop/dbt/target"),

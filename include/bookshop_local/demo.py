@@ -19,6 +19,7 @@ from bookshop_ingest.common.receipt import COUNTS
 from bookshop_local import stack as local
 from bookshop_local.airflow_cluster import AirflowCluster
 from bookshop_local.errors import CommandError
+from bookshop_local.ports import POSTGRES_PORT
 from bookshop_local.project import PROGRAM, Project
 
 DAG_ID = "bookshop_daily"
@@ -27,6 +28,7 @@ console = Console(highlight=False, markup=False)
 
 @contextmanager
 def _step(label: str) -> Iterator[Callable[[str], None]]:
+    """Show a spinner during a step, and its duration after. It yields a function that sets the spinner's detail."""
     started = time.monotonic()
     if not console.is_terminal:
         console.print(f"… {label}")
@@ -36,7 +38,7 @@ def _step(label: str) -> Iterator[Callable[[str], None]]:
 
 
 def demo(project: Project) -> None:
-    # No scheduled run beside ours.
+    # Schedules are switched off, so that the only run is the one that the demo triggers.
     environment = project.environment(personal=False) | {"AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": "False"}
     with (
         local.throwaway(project) as stack,
@@ -48,14 +50,14 @@ def demo(project: Project) -> None:
         with psycopg.connect(**stack.warehouse) as warehouse:
             totals = ", ".join(f"sum({name})::bigint" for name in COUNTS)
             receipts = f"select table_name, count(*), {totals} from bookshop_meta.loads group by 1 order by 1"
-            _show("Receipts", ["table", "loads", *COUNTS], warehouse.execute(receipts.encode()))
-            _show_marts(warehouse)
+            _print_table("Receipts", ["table", "loads", *COUNTS], warehouse.execute(receipts.encode()))
+            _print_marts(warehouse)
         console.print(f"\nThe lineage stand-in has received {len(stack.standins.catchers.lineage)} events.")
         console.print(f"To look around in Airflow's UI, run: {PROGRAM} up")
 
 
 def up(project: Project) -> None:
-    with local.running(project, project.state, preferred_port=5544) as stack:
+    with local.running(project, project.state, preferred_port=POSTGRES_PORT) as stack:
         environment = project.environment(personal=True)
         with AirflowCluster(project, stack.folder / "airflow", stack.postgres, environment, 8080) as airflow:
             _start(airflow, stack)
@@ -82,6 +84,7 @@ def _start(airflow: AirflowCluster, stack: local.Stack) -> None:
 
 
 def _follow(airflow: AirflowCluster, run: str, report: Callable[[str], None]) -> None:
+    """Print each task as it succeeds, until the run ends. The first failure stops the demo."""
     done: set[str] = set()
 
     def has_ended() -> str | None:
@@ -105,23 +108,23 @@ def _log_ending(airflow: AirflowCluster, run: str, task: dict[str, Any]) -> str:
     return "\n".join([*(line["event"] for line in log[-25:]), *errors])
 
 
-def _show_marts(warehouse: psycopg.Connection[Any]) -> None:
-    """The first rows of the first mart, and the names of the others."""
+def _print_marts(warehouse: psycopg.Connection[Any]) -> None:
+    """Print the first rows of the first mart, and the names of the others."""
     query = "select table_name::text from information_schema.tables where table_schema = 'marts' order by 1"
     if not (names := [name for (name,) in warehouse.execute(query)]):
         return
     rows = warehouse.execute(sql.SQL("select * from marts.{} order by 1 limit 8").format(sql.Identifier(names[0])))
-    _show(f"marts.{names[0]}", [column.name for column in rows.description or ()], rows)
+    _print_table(f"marts.{names[0]}", [column.name for column in rows.description or ()], rows)
     if names[1:]:
         console.print(f"Also built: {', '.join(f'marts.{name}' for name in names[1:])}")
 
 
-def _show(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def _print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     rows = list(rows)
     table = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, pad_edge=False)
     for name, value in zip(header, rows[0] if rows else header, strict=True):
         table.add_column(name, justify="right" if isinstance(value, int) else "left", no_wrap=True)
     for row in rows:
         table.add_row(*(f"{value:,}" if isinstance(value, int) else str(value) for value in row))
-    # Never narrower than the table, or its numbers would be cut.
+    # Rich cuts cells to fit the console, so a narrow terminal is treated as a wide one.
     Console(width=max(console.width, 110), highlight=False, markup=False).print("", table)

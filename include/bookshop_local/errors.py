@@ -2,4 +2,4 @@
 
 
 class CommandError(Exception):
-    """Its text names the cause and the remedy, and is all that the user sees."""
+    """A command cannot go on. The text names the cause and the remedy, and is all that the user sees."""

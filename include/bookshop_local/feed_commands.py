@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import os
 import runpy
 import sys
 import tempfile
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from datetime import UTC, datetime
 from pathlib import Path
@@ -22,8 +21,7 @@ from bookshop_ingest.common.receipt import Receipt
 from bookshop_ingest.load.table_files import prepare_table
 from bookshop_ingest.postgres import ddl
 from bookshop_ingest.postgres.database import Warehouse
-from bookshop_local import stack
-from bookshop_local.connections import refuse_stand_in_source, with_airflow
+from bookshop_local.connections import feed_connections, with_airflow
 from bookshop_local.errors import CommandError
 from bookshop_local.postgres import Postgres
 from bookshop_local.project import WAREHOUSE_CONN_ID, Project
@@ -35,8 +33,9 @@ Feed = tuple[str, Mapping[str, Any]]
 
 
 def check(project: Project, arguments: Namespace) -> None:
+    """Test each feed's options against its table file, in a throwaway PostgreSQL."""
     with _in_project(project), tempfile.TemporaryDirectory(prefix="bookshop-") as folder:
-        feeds = _declared(project, arguments.feeds)
+        feeds = _declared_feeds(project, arguments.feeds)
         with Postgres(Path(folder, "postgres")) as postgres:
             warehouse = Warehouse(postgres.superuser)
             _create_tables(warehouse, project.root / "dags/sql")
@@ -47,33 +46,36 @@ def check(project: Project, arguments: Namespace) -> None:
 
 
 def load_feed(project: Project, arguments: Namespace) -> Receipt:
-    """Flags win over the feed's own options."""
-    with _in_project(project), ExitStack() as started:
+    """Run a declared feed's load now. The command's flags win over the feed's own options."""
+    with _in_project(project):
         from airflow.sdk.exceptions import AirflowException
 
-        (name, entry), *namesakes = _declared(project, [arguments.feed])
+        (name, entry), *namesakes = _declared_feeds(project, [arguments.feed])
         if namesakes:
             raise CommandError(f"NIGHTLY and HOURLY both have a feed {name}; rename one")
         if arguments.file and "prefix" not in entry:
             raise CommandError(f"The feed {name} reads no files; leave out {arguments.file}")
         try:
-            load: Any = _rendered_task((name, {**entry, **_overrides(arguments)}))
-            _connect(project, load.warehouse_conn_id, None if arguments.file else load.conn_id, started)
-            return load.load_now(dry_run=arguments.dry_run, **({"file": arguments.file} if arguments.file else {}))  # type: ignore[no-any-return]
+            load: Any = _rendered_task((name, {**entry, **_options_from_flags(arguments)}))
+            local_file = {"file": arguments.file} if arguments.file else {}
+            with feed_connections(project, load.warehouse_conn_id, None if arguments.file else load.conn_id):
+                receipt: Receipt = load.load_now(dry_run=arguments.dry_run, **local_file)
         except AirflowException as error:
             raise CommandError(f"{'Would be refused: ' * arguments.dry_run}{error}") from None
+    return receipt
 
 
 @contextmanager
 def _in_project(project: Project) -> Iterator[None]:
+    """A context in which Airflow can be used, and finds the project's DAG folder as it does when deployed."""
     os.environ["AIRFLOW__CORE__DAGS_FOLDER"] = str(project.root / "dags")
     sys.path.append(str(project.root / "dags"))
     with with_airflow():
         yield
 
 
-def _declared(project: Project, names: list[str]) -> list[Feed]:
-    """The feeds of these names, or all."""
+def _declared_feeds(project: Project, names: list[str]) -> list[Feed]:
+    """The declared feeds that have these names or, with no names, all of them."""
     from bookshop_feed_tasks import own_schedules
 
     module = runpy.run_path(str(project.root / "dags/bookshop_feeds.py"))
@@ -89,7 +91,10 @@ def _declared(project: Project, names: list[str]) -> list[Feed]:
 
 
 def _create_tables(warehouse: Warehouse, folder: Path) -> None:
-    """One file may refer to another's table, so those that fail are tried again for as long as that helps."""
+    """Create the table of each .sql file in the folder.
+
+    One file may refer to another's table, so those that fail are tried again for as long as that helps.
+    """
     waiting, before = sorted(file.name for file in folder.glob("*.sql")), None
     with warehouse.connect() as connection:
         while waiting != before:
@@ -116,7 +121,8 @@ def _fault_in(feed: Feed, warehouse: Warehouse) -> str | None:
 def _rendered_task(feed: Feed, *, only_table: bool = False) -> BookshopLoadOperator:
     """The feed's load, with its templates filled in as for a run that starts now.
 
-    :param only_table: leave out the others, which may ask for variables that only a deployment has
+    :param only_table: fill in only the table's template, since the others may ask for variables that only a
+        deployment has
     """
     from airflow.sdk import DAG, Variable, macros
     from jinja2 import TemplateError
@@ -160,32 +166,14 @@ class _Variables:
         return self.get(name)
 
 
-def _overrides(arguments: Namespace) -> dict[str, Any]:
+def _options_from_flags(arguments: Namespace) -> dict[str, Any]:
     names = [*(each.name for each in fields(Options)), "table", "since", "start", "pgp_conn_id"]
     given = {name: getattr(arguments, name, None) for name in names}
     given |= {"api": arguments.api or None, "pattern": None if arguments.pattern == "*" else arguments.pattern}
     given["warehouse_conn_id"] = None if arguments.conn == WAREHOUSE_CONN_ID else arguments.conn
-    # Only these two flags have a form that says no. For the others, False means that they were left out.
+    # Only --totals and --quoting have a --no- form. For any other flag, False means that it was not given.
     return {
         name: value
         for name, value in given.items()
         if value is not None and (value is not False or name in ("totals", "quoting"))
     }
-
-
-def _connect(project: Project, warehouse_id: str, source_id: str | None, started: ExitStack) -> None:
-    """Use the user's own connections, and start the local stack for those that they have not given."""
-    os.environ.update(personal := project.personal_settings())
-    lacking = [each for each in (warehouse_id, source_id) if each and f"AIRFLOW_CONN_{each.upper()}" not in personal]
-    if not lacking:
-        return
-    if source_id:
-        refuse_stand_in_source(project, source_id, warehouse_id)
-    if source_id in lacking:
-        settings = started.enter_context(stack.running(project, project.state, preferred_port=5544)).settings
-    else:
-        settings = stack.local_settings(project, started.enter_context(Postgres(project.state / "postgres", 5544)))
-    for conn_id in lacking:
-        if conn_id not in settings["connections"]:
-            raise CommandError(f"There is no connection {conn_id}. Add AIRFLOW_CONN_{conn_id.upper()} to .env.local.")
-        os.environ[f"AIRFLOW_CONN_{conn_id.upper()}"] = json.dumps(settings["connections"][conn_id])

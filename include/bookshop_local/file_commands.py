@@ -27,7 +27,6 @@ from bookshop_ingest.sources.databases.selection import Selection
 from bookshop_ingest.sources.files.stores import LocalFiles
 from bookshop_local.connections import open_client, open_database, open_warehouse, read_pgp_keys, refuse_stand_in_source
 from bookshop_local.errors import CommandError
-from bookshop_local.feed_commands import load_feed
 from bookshop_local.project import PROGRAM, WAREHOUSE_CONN_ID, Project
 
 
@@ -36,7 +35,13 @@ def load(project: Project, arguments: Namespace) -> None:
         raise CommandError("A feed has its own source; leave out --feed or --endpoint")
     if not (arguments.feed or (arguments.table and (arguments.file or arguments.endpoint))):
         raise CommandError("Say what to load: --feed NAME, or --table with a FILE or an --endpoint")
-    _show(load_feed(project, arguments) if arguments.feed else _load_by_flags(project, arguments), arguments)
+    if arguments.feed:
+        from bookshop_local.feed_commands import load_feed
+
+        receipt = load_feed(project, arguments)
+    else:
+        receipt = _load_by_flags(project, arguments)
+    _print_receipt(receipt, arguments)
 
 
 def _load_by_flags(project: Project, arguments: Namespace) -> Receipt:
@@ -54,11 +59,11 @@ def _load_by_flags(project: Project, arguments: Namespace) -> Receipt:
             hint = f"\nFor all the rejects seen, run: {_rejects_command(arguments, error.load_id)}"
             has_rejects = "max_rejected" in error.headline and error.load_id and not arguments.dry_run
             raise CommandError(
-                f"{'Would be refused: ' * arguments.dry_run}{as_flags(error)}{hint if has_rejects else ''}"
+                f"{'Would be refused: ' * arguments.dry_run}{_with_flag_hints(error)}{hint if has_rejects else ''}"
             ) from None
 
 
-def _show(receipt: Receipt, arguments: Namespace) -> None:
+def _print_receipt(receipt: Receipt, arguments: Namespace) -> None:
     if arguments.json:
         print(
             json.dumps(receipt.as_dict() | ({"load_ids": [], "dry_run": True} if arguments.dry_run else {}), indent=2)
@@ -83,7 +88,8 @@ def _load_endpoint(project: Project, arguments: Namespace, destination: Destinat
 
     feed = Feed(arguments.api_conn, source_name(arguments.api_conn, arguments.endpoint))
     with open_client(project, arguments, lambda: destination.warehouse) as client:
-        # A dry run's transaction may hold the ledger's lock, which keeping the first token would wait for.
+        # An OAuth token is saved in the ledger, and a dry run's transaction may hold the ledger's lock. So the first
+        # token is fetched before that transaction begins.
         client.auth.headers()
         with FeedRun(destination, feed).recorded() as run:
             asked = Range(parse_moment(arguments.since, "--since"), start=parse_moment(arguments.start, "--start"))
@@ -110,7 +116,7 @@ def describe_source(project: Project, arguments: Namespace) -> None:
             with open_client(project, arguments, warehouse) as client:
                 print(describe_endpoint(client, arguments.endpoint, options, arguments.table))
     except LoadError as error:
-        raise CommandError(as_flags(error)) from None
+        raise CommandError(_with_flag_hints(error)) from None
 
 
 def rejects(project: Project, arguments: Namespace) -> None:
@@ -120,7 +126,7 @@ def rejects(project: Project, arguments: Namespace) -> None:
         translated_errors("The ledger"),
     ):
         blocks = rejects_csv(connection, arguments.load_id)
-        header = next(blocks)  # A load that is not there leaves no file.
+        header = next(blocks)  # This raises for a load that does not exist, before any file is made.
         path = arguments.output or Path(f"rejects-{arguments.load_id}.csv")
         is_piped = str(path) == "-"
         with open(sys.stdout.fileno() if is_piped else path, "wb", closefd=not is_piped) as output:
@@ -130,8 +136,8 @@ def rejects(project: Project, arguments: Namespace) -> None:
         print(f"Wrote {path}")
 
 
-def as_flags(error: LoadError) -> str:
-    """The error, and how to spell here the options that it names."""
+def _with_flag_hints(error: LoadError) -> str:
+    """The error's text, followed by the command-line flag for each option that it names."""
     spellings = {
         "columns=": "--column 'Their name=column' (or 'Their name=' to drop it)",
         "null_values=": "--null-value TEXT",

@@ -16,6 +16,8 @@ _HOMEBREW_NAMES = {"postgresql": "postgresql@15", "redis-server": "redis", "chro
 
 
 def postgres_bin() -> Path:
+    """The folder of PostgreSQL's server programs, which are installed if they are missing."""
+
     def find() -> Path | None:
         # Debian and Homebrew keep the server off the PATH.
         folders = [
@@ -30,7 +32,10 @@ def postgres_bin() -> Path:
 
 
 def program(name: str, package: str | None = None) -> Path:
-    """:param package: its Debian package, if that has another name"""
+    """The path of a program, which is installed if it is missing.
+
+    :param package: its Debian package, if that has another name
+    """
 
     def find() -> Path | None:
         found = shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))

@@ -9,6 +9,9 @@ import tempfile
 from dataclasses import dataclass
 from functools import cache
 
+# The local PostgreSQL listens here, unless the port is taken.
+POSTGRES_PORT = 5544
+
 
 @dataclass(frozen=True)
 class Ports:
@@ -20,6 +23,7 @@ class Ports:
 
 
 def free_port(preferred: int = 0) -> int:
+    """The preferred port if it is free, and otherwise any free one."""
     preferred = preferred if preferred and _claim(preferred) else 0
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -32,7 +36,10 @@ def free_port(preferred: int = 0) -> int:
 
 @cache
 def _claim(port: int) -> bool:
-    """A server binds its port a while after that is chosen, so a lock keeps other checkouts off it until we exit."""
+    """Reserve a port against other checkouts until this process exits. Returns False if another has it.
+
+    A server binds its port a while after the port is chosen, so two that start at once could choose the same.
+    """
     try:
         lock = os.open(os.path.join(tempfile.gettempdir(), f"bookshop-port-{port}"), os.O_CREAT | os.O_NOFOLLOW, 0o644)
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

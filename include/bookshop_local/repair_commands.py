@@ -15,7 +15,7 @@ from bookshop_ingest.load import accept as accepting
 from bookshop_ingest.load import erase as erasing
 from bookshop_ingest.load import undo as undoing
 from bookshop_ingest.postgres.database import translated_errors
-from bookshop_local.connections import is_personal, open_warehouse, with_airflow
+from bookshop_local.connections import open_warehouse, require_personal, with_airflow
 from bookshop_local.errors import CommandError
 from bookshop_local.project import Project
 
@@ -44,7 +44,7 @@ def status(project: Project, arguments: Namespace) -> None:
 
 def undo(project: Project, arguments: Namespace) -> None:
     with open_warehouse(project, arguments.conn) as warehouse:
-        _after_asking(
+        _confirm_and_run(
             partial(undoing.undo, warehouse, arguments.load_id, partial(_is_stored, project), by=_user()),
             "Undo",
             arguments,
@@ -57,11 +57,12 @@ def erase(project: Project, arguments: Namespace) -> None:
     if not has_value:
         raise CommandError("Write what to erase as COLUMN=VALUE, as in email=someone@example.com")
     with open_warehouse(project, arguments.conn) as warehouse:
-        _after_asking(partial(erasing.erase, warehouse, arguments.table, column.strip(), value), "Erase", arguments)
+        _confirm_and_run(partial(erasing.erase, warehouse, arguments.table, column.strip(), value), "Erase", arguments)
     print("Erased." if arguments.yes else f"Erased. {erasing.OUT_OF_REACH}")
 
 
-def _after_asking(attempt: Callable[..., str], question: str, arguments: Namespace) -> None:
+def _confirm_and_run(attempt: Callable[..., str], question: str, arguments: Namespace) -> None:
+    """Show a dry run of a repair, and make the repair once the user agrees. With --yes, make it at once."""
     if arguments.yes:
         print(attempt(is_dry_run=False))
         return
@@ -83,8 +84,8 @@ def _user() -> str:
 
 
 def _is_stored(project: Project, conn_id: str, url: str, etag: str) -> bool:
-    """The store is asked through the user's own connection, so with none, this says to add one."""
-    is_personal(project, conn_id, None)
+    """Whether a file is still in its store with this ETag. Asking needs the user's own connection to the store."""
+    require_personal(project, conn_id)
     with with_airflow():
         from bookshop import BookshopStorageHook
 

@@ -35,7 +35,7 @@ class BrokenProject(Exception):
 
 
 def current_file(cache: Path, project: Path = PROJECT) -> Path:
-    """The project's own file or, if a model has changed since that was written, a new one in the cache."""
+    """An up-to-date graph file: the project's own or, if a model has changed since, one written to the cache."""
     for path in (project / _FILE_NAME, cache / _FILE_NAME):
         if _is_current(path, project):
             return path
@@ -92,6 +92,7 @@ def _parse(project: Path) -> dict[str, Any]:
 
 
 def _essentials(node: dict[str, Any]) -> dict[str, Any]:
+    """The part of a manifest's node that the graph file keeps."""
     config = {name: node["config"][name] for name in ("materialized", "meta", "tags") if node["config"].get(name)}
     depends_on = {"nodes": sorted(node.get("depends_on", {}).get("nodes", []))}
     return {name: node[name] for name in _FIELDS if node.get(name)} | {"config": config, "depends_on": depends_on}

@@ -14,10 +14,9 @@ from cosmos import ProfileConfig
 from cosmos.profiles import PostgresUserPasswordProfileMapping
 
 from bookshop import WAREHOUSE_CONN_ID, BookshopWarehouseHook
-from bookshop_ingest.postgres.database import libpq_environment, locked_transaction
+from bookshop_ingest.postgres.database import locked_transaction
+from bookshop_marts.connection import PROFILE_DEFAULTS, environment_variables
 from bookshop_marts.target import DEVELOPER_SETTING, target_for
-
-_IN_PROFILE = ("host", "port", "user", "password", "dbname")
 
 
 class WarehouseMapping(PostgresUserPasswordProfileMapping):  # type: ignore[misc]
@@ -28,22 +27,20 @@ class WarehouseMapping(PostgresUserPasswordProfileMapping):  # type: ignore[misc
         return BookshopWarehouseHook(self.conn_id).warehouse.current_parameters()
 
     def get_dbt_value(self, name: str) -> Any:
-        # dbt demands a password even where a certificate is the login.
-        return self._parameters.get(name, {"password": "", "port": 5432}.get(name))
+        return self._parameters.get(name, PROFILE_DEFAULTS.get(name))
 
     @property
     def env_vars(self) -> dict[str, str]:
-        """dbt's profile has room for only some of libpq's settings, but libpq reads them from the environment too."""
-        others = {name: value for name, value in self._parameters.items() if name not in _IN_PROFILE}
-        return {**super().env_vars, **libpq_environment(others)}
+        return {**super().env_vars, **environment_variables(self._parameters)}
 
 
 @dataclass
 class WarehouseProfile(ProfileConfig):  # type: ignore[misc]
-    """Cosmos runs dbt within `ensure_profile`, so that is where a build waits for its turn.
+    """A profile that also makes dbt's builds take turns, by holding a lock in the warehouse.
 
     Two builds of one model would break each other, as both use the same temporary names. Tasks that build one model
-    each share the lock, and one that builds them all needs it alone.
+    each share the lock, and one that builds them all needs it alone. It is taken in `ensure_profile` because Cosmos
+    runs dbt within that.
     """
 
     builds_everything: bool = False

@@ -58,17 +58,17 @@ def marts_group(
     loads, assets = after or {}, _assets(project)
     tables = {name: load.written_tables() for name, load in loads.items()}
     tables |= {name: tables_of(name, entry, group.dag) for name, entry in (feeds or {}).items() if name not in loads}
-    sources = _source_assets(project, [table for own in tables.values() for table in own])
+    sources = _source_assets(project, [table for written in tables.values() for table in written])
     inputs = {node_id: _direct_inputs(project, node_id) for node_id in group.tasks_map}
     readable = assets | sources
     for node_id, asset in assets.items():
         group.tasks_map[node_id].add_outlets([asset])
         group.tasks_map[node_id].add_inlets([readable[each] for each in sorted(inputs[node_id]) if each in readable])
-    for name, own in tables.items():
-        own_sources = {key for key, asset in sources.items() if asset.name in own}
-        readers = [task for node, task in group.tasks_map.items() if own_sources & inputs[node]]
+    for name, written in tables.items():
+        written_sources = {key for key, asset in sources.items() if asset.name in written}
+        readers = [task for node, task in group.tasks_map.items() if written_sources & inputs[node]]
         if readers and name in loads:
-            _check_after(loads[name], name, own[0]) >> readers
+            _check_after(loads[name], name, written[0]) >> readers
         elif readers and feeds:
             create = partial(create_tables, feeds[name])
             PythonOperator(task_id=f"create_{name}", python_callable=create) >> readers
@@ -96,7 +96,7 @@ def _graph_file() -> Path:
 
 
 def _assets(project: Mapping[str, Any]) -> dict[str, Asset]:
-    """One for each model that makes a table or a view, by the model's id."""
+    """An asset for each model that makes a table or a view, by the model's id."""
     return {
         node_id: Asset(f"{node['schema']}.{node['alias']}")
         for node_id, node in project["nodes"].items()
@@ -105,7 +105,7 @@ def _assets(project: Mapping[str, Any]) -> dict[str, Asset]:
 
 
 def _source_assets(project: Mapping[str, Any], tables: list[str]) -> dict[str, Asset]:
-    """One for each dbt source, by its id. It has the name under which a feed writes the table, if one does."""
+    """An asset for each dbt source, by its id. If a feed writes the table, the asset has the feed's name for it."""
     written = {("public", *parts)[-2:]: table for table in tables for parts in spellings(table)}
     places = {key: (source["schema"], source["identifier"]) for key, source in project["sources"].items()}
     return {key: Asset(written.get(place, ".".join(place))) for key, place in places.items()}
@@ -121,6 +121,7 @@ def _direct_inputs(project: Mapping[str, Any], node_id: str) -> set[str]:
 
 
 def _check_after(load: BookshopLoadOperator, name: str, table: str) -> HasRowsOperator:
+    """Add a task after a load that fails if the load's table is empty."""
     check = HasRowsOperator(
         task_id=f"check_{name}", table=table, conn_id=load.warehouse_conn_id, task_group=load.task_group
     )

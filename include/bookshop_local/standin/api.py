@@ -1,4 +1,4 @@
-"""The shop's API. It pages in every style, by which parameter a request has."""
+"""The shop's API. It offers every style of paging, and a request's parameters choose which."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ _REFRESH_SECONDS = 60
 
 @dataclass
 class Faults:
-    """
+    """How the API misbehaves, for tests.
+
     :param share: how many requests fail: with a 429, a 503, a cut body or a stall
     :param stall: how long a stalled request hangs
     """
@@ -34,7 +35,10 @@ class Faults:
 
 
 class ShopApi:
-    """:param now: stops the shop's clock, which otherwise runs"""
+    """Answers requests for orders, returns and exports.
+
+    :param now: the time at which the shop's clock stands still. Without it, the clock runs.
+    """
 
     def __init__(self, now: datetime | None = None) -> None:
         self.collections: dict[str, Collection] = {}

@@ -17,8 +17,9 @@ LINEAGE_TOKEN = "stand-in-lineage-token"
 
 
 class Catchers:
-    """
-    :attr slack_troubles: Slack's replies to the next messages, which it does not take
+    """Keeps each message, event and mail that it receives.
+
+    :attr slack_troubles: error replies with which Slack turns away the next messages, one each
     :attr lineage_status: decides the reply to an event, and may take its time
     """
 

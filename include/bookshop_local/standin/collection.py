@@ -21,7 +21,10 @@ class Entry(NamedTuple):
 
 
 class Collection:
-    """:param key: the field that tells records apart. Each also has `updated_at`, a datetime."""
+    """Records that can be changed, and read a page at a time.
+
+    :param key: the field that tells records apart. Each also has `updated_at`, a datetime.
+    """
 
     def __init__(self, key: str, records: Iterable[dict[str, Any]] = ()) -> None:
         self._key = key

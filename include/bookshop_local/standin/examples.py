@@ -13,7 +13,7 @@ FOLDER = Path(__file__).parents[2] / "example_data"
 
 
 def reply_for(endpoint: str) -> bytes | None:
-    """The file is read at each request, so that an edit shows at once."""
+    """An endpoint's example reply, if it has one. The file is read at each request, so an edit shows at once."""
     files = {path.relative_to(FOLDER / "api").as_posix(): path for path in (FOLDER / "api").rglob("*.json")}
     return path.read_bytes() if (path := files.get(f"{endpoint}.json")) else None
 

@@ -13,7 +13,10 @@ from bookshop_local.standin.web import Request, Response, json_response
 
 @dataclass
 class Job:
-    """:param ended_as: set when the job fails or is cancelled"""
+    """One export, which is pending until `ready_at`.
+
+    :param ended_as: set when the job fails or is cancelled
+    """
 
     id: str
     endpoint: str
@@ -29,7 +32,10 @@ class Job:
 
 
 class Exports:
-    """:attr seconds: how long a new job takes"""
+    """Starts, reports on, serves and cancels export jobs.
+
+    :attr seconds: how long a new job takes
+    """
 
     def __init__(self, content: Callable[[dict[str, str]], bytes]) -> None:
         self.jobs: dict[str, Job] = {}

@@ -85,7 +85,7 @@ def _till_sales(day: date) -> bytes:
 
 
 def _supplier_prices(day: date) -> bytes:
-    """As a German spreadsheet saves it, with one mistyped ISBN."""
+    """A price list as a German spreadsheet saves it, with one mistyped ISBN."""
     rows = [
         [book.isbn, f"{book.price * Decimal('0.55'):.2f}".replace(".", ","), "EUR", f"{book.published_on:%d.%m.%Y}"]
         for book in shop.books()

@@ -74,7 +74,7 @@ def pick_sale(chance: random.Random) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class _Order:
-    """An order's whole life, of which a clock shows a part."""
+    """An order's whole life, future included. `orders` and `returns` show what has happened by a given time."""
 
     fields: dict[str, Any]
     states: tuple[tuple[datetime, str], ...]

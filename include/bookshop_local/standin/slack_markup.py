@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from html import escape, unescape
 
-_EMOJI = {"red_circle": "🔴", "warning": "⚠️", "white_check_mark": "✅"}
+_EMOJI = {"red_circle": "🔴", "warning": "⚠️", "white_check_mark": "✅", "wrench": "🔧"}
 _MARKUP = re.compile(
     r"""
       `(?P<code>[^`\n]+)`
@@ -33,5 +33,5 @@ def _element(found: re.Match[str]) -> str:
 
 
 def _text(text: str) -> str:
-    """A sender escapes `&`, `<` and `>` for Slack, but nothing says that it did."""
+    """Escape text for HTML exactly once, whether or not its sender escaped `&`, `<` and `>` for Slack."""
     return escape(unescape(text))

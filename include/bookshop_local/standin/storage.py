@@ -22,17 +22,21 @@ from bookshop_local.standin.partners import FEEDS
 BUCKET = "bookshop-partners"
 TILL_DAYS = 14
 
+# This matches a request for a feed's file of one day, or for a listing of the feed's folder.
 _ASKED_FOR = re.compile(r"partners/(\w+)/(?:\1-(\d{4}-\d\d-\d\d)|(?=&|$))")
 
 
 class Storage:
-    """:attr late: the feeds whose files do not come"""
+    """The partners' bucket.
+
+    :attr late: the feeds whose files do not come
+    """
 
     def __init__(self, host: str, port: int) -> None:
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         self.late: set[str] = set()
         self._backend = s3_backends[DEFAULT_ACCOUNT_ID]["aws"]
-        self._backend.reset()  # It belongs to the process, which may have run a stack before.
+        self._backend.reset()  # moto has one backend for the process, which may have run a stack before.
         self._backend.create_bucket(BUCKET, "us-east-1")
         self._moto = create_backend_app("s3")
         self._delivered: set[tuple[str, date]] = set()

@@ -30,7 +30,10 @@ class Request:
 
 @dataclass(frozen=True)
 class Response:
-    """:param cut_short: send half the body, and hang up"""
+    """A reply for the server to send.
+
+    :param cut_short: send half the body, and hang up
+    """
 
     body: bytes = b""
     status: int = 200
