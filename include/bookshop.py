@@ -1,4 +1,4 @@
-"""Bookshop's hooks, operators and trigger: Airflow's face of the engine in `bookshop_ingest`.
+"""Bookshop's hooks, operators and triggers, which connect Airflow to the engine in `bookshop_ingest`.
 
 Every parse of a DAG imports this module, so Arrow and boto3 are imported only where work needs them.
 docs/reference.md describes each argument.
@@ -70,13 +70,13 @@ RECEIPT_XCOM = "receipt"
 TARGET_XCOM = "target"
 EXPORT_STATE_KEY = "bookshop_export"
 
-_SCHEMES = {"sftp": ("sftp",), "ssh": ("sftp",), "ftp": ("ftp", "ftps"), "ftps": ("ftp", "ftps")}
+_URL_SCHEMES_BY_CONN_TYPE = {"sftp": ("sftp",), "ssh": ("sftp",), "ftp": ("ftp", "ftps"), "ftps": ("ftp", "ftps")}
 _WATCHERS: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[object, ExportWatcher]] = WeakKeyDictionary()
 
 
 @contextmanager
 def _task_errors() -> Iterator[None]:
-    """A refusal fails the task at once. An outage leaves it its retries."""
+    """Turn the engine's errors into Airflow's: a refusal fails the task at once, and an outage lets it retry."""
     try:
         yield
     except LoadError as error:
@@ -108,24 +108,34 @@ def written_tables(target: str | ddl.DdlFile, options: Options, folders: Sequenc
 
 
 def _is_on(extra: object, *, default: bool) -> bool:
-    """A connection that is given as a URI has its extras as text."""
+    """Read a connection's extra as a boolean. It may be text, as the extras of a connection URI are."""
     return default if extra in (None, "") else str(extra).lower() not in ("false", "0")
 
 
 def triggering_user(context: Context | None = None) -> str | None:
-    """Who triggered this run, or else that of the running task, if a person did."""
+    """The user who triggered a run, or None if no person did. The default context is that of the running task."""
     with suppress(RuntimeError):  # Outside a task there is no context.
         context = context or get_current_context()
     return getattr((context or {}).get("dag_run"), "triggering_user_name", None)
 
 
+def _ledger_task(context: Context | None = None) -> Task:
+    """The task to name in the ledger. The default context is that of the running task."""
+    with suppress(RuntimeError):  # Outside a task there is no context, and the ledger names no task.
+        context = context or get_current_context()
+    instance = (context or {}).get("ti")
+    known = {each.name: getattr(instance, each.name, None) for each in fields(Task)}
+    task: dict[str, Any] = {name: value for name, value in known.items() if isinstance(value, str | int)}
+    return Task(**task)
+
+
 def pgp_keys(conn_id: str | None) -> PgpKeys | None:
-    """What the connection that `pgp_conn_id=` names holds."""
+    """The PGP keys in the connection that `pgp_conn_id=` names, or None if it names none."""
     return None if conn_id is None else BookshopPgpHook(conn_id).get_conn()
 
 
 def source_database(conn_id: str) -> Database:
-    """What reads the database of one of Airflow's SQL connections."""
+    """The reader for the database behind one of Airflow's SQL connections."""
     from bookshop_ingest.sources.databases.mysql import MySQL
     from bookshop_ingest.sources.databases.others import OtherDatabase
 
@@ -150,8 +160,8 @@ class BookshopApiHook(BaseHook):
     """A shop's REST API.
 
     :param api: settings that override the connection's extras
-    :param warehouse_conn_id: where a refresh token that rotates is kept
-    :param timezone: the clock that `time_format="local"` sends
+    :param warehouse_conn_id: the warehouse in which a refresh token that rotates is kept
+    :param timezone: the zone in which times are sent with `time_format="local"`
     """
 
     conn_name_attr = "conn_id"
@@ -178,16 +188,16 @@ class BookshopApiHook(BaseHook):
     @property
     def api(self) -> Api:
         if self._api is None:
-            self._api = self._read_again()
+            self._api = self._read_api_blocking()
         return self._api
 
     async def _read_api(self) -> Api:
-        # Reading the extras masks their secrets, with a blocking call to the triggerer.
+        # This needs a thread, because reading the extras masks their secrets with a blocking call to the triggerer.
         return await asyncio.to_thread(self._api_from, await self.aget_connection(self.conn_id))
 
     @property
     def _watcher(self) -> ExportWatcher:
-        """One for all of a triggerer's jobs with this API, which a restart starts at once."""
+        """The watcher that all of a triggerer's jobs with this API share, so that a restart does not flood the API."""
         watchers = _WATCHERS.setdefault(asyncio.get_running_loop(), {})
         if (key := (type(self), self.conn_id, self.warehouse_conn_id, repr(self.overrides))) not in watchers:
             watchers[key] = ExportWatcher(self._read_api)
@@ -196,9 +206,11 @@ class BookshopApiHook(BaseHook):
     def _api_from(self, connection: Connection) -> Api:
         settings = ApiSettings.parse(connection.extra_dejson, self.overrides)
         url = base_url(connection.host, connection.port, connection.schema)
-        return Api(url, settings, connection.login, connection.password, self.timezone, self._read_again, self._vault)
+        return Api(
+            url, settings, connection.login, connection.password, self.timezone, self._read_api_blocking, self._vault
+        )
 
-    def _read_again(self) -> Api:
+    def _read_api_blocking(self) -> Api:
         return self._api_from(self.get_connection(self.conn_id))
 
     def _vault(self) -> Vault:
@@ -212,7 +224,7 @@ class BookshopApiHook(BaseHook):
 
     @cached_property
     def client(self) -> Client:
-        """Makes its requests through `get_conn`, which a subclass may override."""
+        """The engine's client. It makes its requests through `get_conn`, which a subclass may override."""
         self._client.http = self.get_conn()
         return self._client
 
@@ -222,7 +234,7 @@ class BookshopApiHook(BaseHook):
 
     @_task_errors()
     def fetch(self, endpoint: str, since: str | date | None = None) -> list[dict[str, Any]]:
-        """Every record of every page, in memory. Numbers with a fraction are `Decimal`."""
+        """Read the records of every page into a list. Numbers with a fraction are `Decimal`."""
         from bookshop_ingest.sources.api.fetch import fetch
 
         return fetch(self.client, endpoint, parse_moment(since, "since"))
@@ -254,7 +266,7 @@ class BookshopApiHook(BaseHook):
         return exports.start(self.client, endpoint, parse_moment(since, "since"), None, key=str(uuid.uuid4()))
 
     async def async_export_status(self, job_id: str) -> str:
-        """One of pending, ready, failed and cancelled. `export_reason` then has the API's word on why."""
+        """Return pending, ready, failed or cancelled, and set `export_reason` to the API's explanation."""
         with _task_errors():
             job = await self._watcher.look_up(job_id)
         self.export_reason = job.reason
@@ -270,7 +282,7 @@ class BookshopApiHook(BaseHook):
 
     @_task_errors()
     def cancel_export(self, job_id: str) -> None:
-        # A client of its own, since the task's may have been told to stop.
+        # This uses a new client, since the task's own refuses all requests once the task has been killed.
         client = Client(self.api)
         with client.http:
             exports.cancel(client, job_id)
@@ -302,7 +314,7 @@ class BookshopStorageHook(BaseHook):
     def _client(self) -> Any:
         from airflow.providers.amazon.aws.hooks.s3 import S3Hook
 
-        # S3Hook would take a missing connection for a wish to use the machine's own credentials.
+        # Fail here if the connection is missing, since S3Hook would fall back on the machine's own credentials.
         _ = self._connection
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*expected connection type 'aws'")
@@ -317,9 +329,9 @@ class BookshopStorageHook(BaseHook):
 
     @contextmanager
     def open(self, key: str) -> Iterator[tuple[Store, str]]:
-        """The store, and the key within it of a key or of a URL."""
+        """Connect to the store, and yield it with the key inside it. `key` may be a key already, or a URL."""
         scheme, has_scheme, rest = key.partition("://")
-        own_schemes = _SCHEMES.get(self._connection.conn_type or "", ("s3",))
+        own_schemes = _URL_SCHEMES_BY_CONN_TYPE.get(self._connection.conn_type or "", ("s3",))
         if has_scheme and scheme.isalnum() and scheme not in own_schemes:
             raise Refusal(
                 f"The connection {self.conn_id} cannot read {scheme}:// addresses; "
@@ -356,7 +368,7 @@ class BookshopStorageHook(BaseHook):
             return is_stored(store, url, etag)
 
     def has_file(self, pattern: str) -> bool:
-        """Whether a file is there, and whole, whose key or URL matches a shell pattern."""
+        """Whether the store has a complete file whose key or URL matches a shell pattern."""
         from bookshop_ingest.sources.files.stores import has_match
 
         with self.open(pattern) as (store, key):
@@ -435,7 +447,7 @@ class BookshopWarehouseHook(PostgresHook):
         return Warehouse(parameters, self._iam_login if uses_iam else dict)
 
     def as_source(self) -> PostgreSQL:
-        """The database as something to read from."""
+        """A reader for this database, for when it is the source of a load or of an export."""
         from bookshop_ingest.sources.databases.postgresql import PostgreSQL
 
         connection = self.connection
@@ -451,12 +463,7 @@ class BookshopWarehouseHook(PostgresHook):
     ) -> Destination:
         from bookshop_ingest.load.run import Destination
 
-        with suppress(RuntimeError):  # Outside a task there is no context, and the ledger names none.
-            context = context or get_current_context()
-        instance = (context or {}).get("ti")
-        known = {each.name: getattr(instance, each.name, None) for each in fields(Task)}
-        task: dict[str, Any] = {name: value for name, value in known.items() if isinstance(value, str | int)}
-        return Destination(self.warehouse, target, options, Task(**task), folders=sql_folders(dag))
+        return Destination(self.warehouse, target, options, _ledger_task(context), folders=sql_folders(dag))
 
     @_task_errors()
     def create_table(self, table_file: str) -> None:
@@ -481,32 +488,31 @@ class BookshopWarehouseHook(PostgresHook):
         """Take back one load, and return what was done."""
         from bookshop_ingest.load.undo import undo
 
-        task = self.destination("", Options()).task
+        task = _ledger_task()
         return undo(
             self.warehouse, load_id, BookshopStorageHook.is_stored, is_dry_run=dry_run, task=task, by=triggering_user()
         )
 
     @_task_errors()
     def accept(self, load_id: int, *, skip: bool = False, restored: bool = False, dry_run: bool = False) -> str:
-        """Answer a refusal, and return what the next run will do.
+        """Let a refused delivery through on the next run, and return a description of what that run will do.
 
-        :param skip: set the delivery aside, or give up its rejects, in place of letting it past
-        :param restored: the table has changed because it was restored, so what is missing is to load again
+        :param skip: instead of letting the delivery through, set it aside or give up its rejected rows
+        :param restored: the table has changed because it was restored, so the deliveries that it lacks should reload
         """
         from bookshop_ingest.load.accept import accept
 
-        task = self.destination("", Options()).task
+        task = _ledger_task()
         return accept(
             self.warehouse, load_id, skip=skip, restored=restored, is_dry_run=dry_run, task=task, by=triggering_user()
         )
 
     @_task_errors()
     def erase(self, table: str, column: str, value: str, *, dry_run: bool = False) -> str:
-        """Erase the rows that have this value, wherever Bookshop keeps them, for good. Returns what was done."""
+        """Permanently erase the rows that have this value, wherever Bookshop keeps them, and return what was done."""
         from bookshop_ingest.load.erase import erase
 
-        task = self.destination("", Options()).task
-        return erase(self.warehouse, table, column, str(value), is_dry_run=dry_run, task=task)
+        return erase(self.warehouse, table, column, str(value), is_dry_run=dry_run, task=_ledger_task())
 
     @_task_errors()
     def copy_into(
@@ -555,7 +561,7 @@ class BookshopTableOperator(BaseOperator):
 
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
-        """Notes the table of a mapped task's file as `_linked_table`, as the API server may have no such file."""
+        """Store a mapped task's table name as `_linked_table`, for its links. The API server may lack the file."""
         mapped = super().partial(**kwargs)
         if ddl.is_file_name(table := mapped.kwargs.get("table", "")):
             with suppress(Refusal):  # The task itself will say what is wrong.
@@ -565,8 +571,8 @@ class BookshopTableOperator(BaseOperator):
         return mapped
 
     def resolve_template_files(self) -> None:
-        """Only `table` can be a file, and it is also sought in `dags/sql`."""
-        if self._table_file and self.table == self._table_file and self._is_written_in_dag(self._table_file):
+        """Replace `table` with its file's text. No other field is read as a file, and `dags/sql` is searched too."""
+        if self._table_file and self.table == self._table_file and self._is_literal_in_dag(self._table_file):
             with suppress(Refusal):  # One task should fail for a missing file, not the whole DAG.
                 self.table = ddl.read_ddl_file(self._table_file, sql_folders(self.get_dag()))
 
@@ -584,8 +590,8 @@ class BookshopTableOperator(BaseOperator):
             return (jinja_env or self.get_template_env()).from_string(content).render(context)
         return super().render_template(content, context, jinja_env, seen_oids)
 
-    def _is_written_in_dag(self, table: str) -> bool:
-        """False for a value that `expand` took from an XCom."""
+    def _is_literal_in_dag(self, table: str) -> bool:
+        """Whether the DAG's own code gives this `table`. It does not if `expand` took the value from an XCom."""
         dag = self.get_dag()
         mapped: Any = dag.task_dict.get(self.task_id) if dag else None
         if not hasattr(mapped, "expand_input") or mapped.partial_kwargs.get("table") == table:
@@ -604,22 +610,22 @@ class BookshopTableOperator(BaseOperator):
     @property
     def _target(self) -> str | ddl.DdlFile:
         """The table's name or its file, once the task's templates have been rendered."""
-        if not (self._table_file and self._is_written_in_dag(self._table_file)):
+        if not (self._table_file and self._is_literal_in_dag(self._table_file)):
             return self.table
         if self.table == self._table_file:
             return ddl.resolve_table(self._table_file, sql_folders(self.get_dag()))
         return ddl.parse_ddl(self._table_file, self.table)
 
-    def _announce_target(self, context: Context) -> None:
-        """This is pushed early, so that the task's links work while it runs."""
+    def _push_target(self, context: Context) -> None:
+        """Push the XCom that the task's links read. It is pushed early, so that they work while the task runs."""
         target = {"table": ddl.table_name(self._target), **self._link_facts()}
         instance: Any = (context or {}).get("ti")
         if getattr(instance, "map_index", None) not in (None, -1):
             target["label"] = getattr(instance, "rendered_map_index", None) or getattr(self, "reads", None)
-        _push(context, TARGET_XCOM, target)
+        _push_xcom(context, TARGET_XCOM, target)
 
 
-def _push(context: Context | None, key: str, value: Any) -> None:
+def _push_xcom(context: Context | None, key: str, value: Any) -> None:
     if instance := (context or {}).get("ti"):
         instance.xcom_push(key=key, value=value)
 
@@ -691,7 +697,7 @@ class BookshopLoadOperator(BookshopTableOperator):
         self._is_dry_run = False
 
     def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
-        """The source, and each table with its columns and the rows written."""
+        """Tell OpenLineage the source, and each table with its columns and the number of rows written."""
         import bookshop_lineage
 
         if not (self._run and hasattr(self._run, "table")):
@@ -705,12 +711,12 @@ class BookshopLoadOperator(BookshopTableOperator):
 
     @property
     def refusals(self) -> Mapping[str, str]:
-        """For an alert: the headline of each of this try's refusals, by a digest of its delivery or its range."""
+        """The headline of each of this try's refusals, for alerts. The key is a digest of its delivery or range."""
         return self._run.refusals if self._run else {}
 
     @property
     def _is_routine(self) -> bool:
-        """Whether the task reads all that is new, as a backfill does not."""
+        """Whether the task reads everything that is new. A backfill, which reads a given range, does not."""
         return True
 
     def _link_facts(self) -> dict[str, Any]:
@@ -722,7 +728,10 @@ class BookshopLoadOperator(BookshopTableOperator):
         return written_tables(self._target, Options.of(self), sql_folders(self.get_dag()))
 
     def check(self, warehouse: Warehouse) -> None:
-        """Refuse options that do not fit each other or the table, on an empty warehouse and with no connection."""
+        """Refuse options that do not fit each other or the table, without connecting to the source.
+
+        :param warehouse: an empty warehouse to try the table in
+        """
         from bookshop_ingest.feeds.checking import check_feed
         from bookshop_ingest.load.run import Destination
 
@@ -745,16 +754,16 @@ class BookshopLoadOperator(BookshopTableOperator):
         return Options.of(self)
 
     def _feed(self, options: Options) -> tuple[Feed, str]:
-        """The feed as the DAG writes it, and what it reads in this run."""
+        """Return the feed, which is identified by its unrendered templates, and the source that this run reads."""
         raise NotImplementedError
 
     @contextmanager
     def _running(self, context: Context) -> Iterator[FeedRun]:
-        """A run of the feed. What it has loaded is reported even if it then fails."""
+        """Open a run of the feed, and report what it has loaded when it ends, even if it fails partway."""
         from bookshop_ingest.load.run import FeedRun
 
         with _task_errors():
-            self._announce_target(context)
+            self._push_target(context)
             options = self._options()
             destination = self._destination(options, context)
             run = self._run = FeedRun(destination, *self._feed(options), is_whole=self._is_routine)
@@ -771,7 +780,7 @@ class BookshopLoadOperator(BookshopTableOperator):
     def _report(self, context: Context, run: FeedRun) -> None:
         self.log.info("%s", run.news)
         receipt = run.receipt
-        _push(context, RECEIPT_XCOM, receipt.as_dict())
+        _push_xcom(context, RECEIPT_XCOM, receipt.as_dict())
         for outlet in self.outlets:
             if isinstance(outlet, Asset) and "outlet_events" in (context or {}):
                 context["outlet_events"][outlet].extra.update(receipt.as_dict())
@@ -806,7 +815,7 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
     :param member: a name or a pattern for a zip's files. By default, the one file that fits the table loads.
     :param header: the names of the columns, for files that have no header
     :param ignore_rows: shell patterns for the first filled cell of rows that are not data, such as a footer
-    :param separator: what parts the cells, of any length. By default, a comma, a semicolon, a tab or a pipe.
+    :param separator: the text between cells, of any length. By default, a comma, a semicolon, a tab or a pipe.
     :param quote: the character that quotes a cell, if it is not the double quote
     :param escape: the character that makes the next quote, separator or line end plain text, such as a backslash
     :param short_rows: rows may leave out their empty last cells
@@ -877,7 +886,7 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
         self.pgp_conn_id = pgp_conn_id
         self.quoting = quoting
         self.reader = reader
-        self._written = str(prefix), str(pattern)
+        self._unrendered = str(prefix), str(pattern)
 
     @property
     def reads(self) -> str:
@@ -892,7 +901,10 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
         return run.receipt.accepted
 
     def load_now(self, *, dry_run: bool = False, file: Path | None = None) -> Receipt:
-        """:param file: a local file to load, in place of those under the prefix"""
+        """Run outside Airflow, once the templates have been rendered.
+
+        :param file: a local file to load, in place of those under the prefix
+        """
         from bookshop_ingest.feeds.files import load_file
         from bookshop_ingest.sources.files.stores import LocalFiles
 
@@ -903,7 +915,7 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
             return load_file(self._destination(self._options(), {}), "", LocalFiles(), str(file), pattern=self.pattern)
 
     def _feed(self, options: Options) -> tuple[Feed, str]:
-        return Feed(self.conn_id, *self._written, options.selector), self.prefix
+        return Feed(self.conn_id, *self._unrendered, options.selector), self.prefix
 
     def _options(self) -> Options:
         return replace(super()._options(), pgp_keys=pgp_keys(self.pgp_conn_id))
@@ -925,7 +937,7 @@ class BookshopFileSensor(BaseSensorOperator):
 
     def execute(self, context: Context) -> None:
         with _task_errors():
-            if _has_come(self.conn_id, self.key):
+            if _file_has_arrived(self.conn_id, self.key):
                 return
         trigger = BookshopFileTrigger(self.conn_id, self.key, self.poke_interval)
         self.defer(trigger=trigger, method_name="execute_complete", timeout=timedelta(seconds=self.timeout))
@@ -935,8 +947,8 @@ class BookshopFileSensor(BaseSensorOperator):
             raise AirflowFailException(event["refusal"])
 
 
-def _has_come(conn_id: str, key: str) -> bool:
-    """A server that is down for a while is no reason to stop waiting."""
+def _file_has_arrived(conn_id: str, key: str) -> bool:
+    """Whether a file matches the key. An outage counts as no file, so that the wait goes on."""
     hook = BookshopStorageHook(conn_id)
     try:
         return hook.has_file(key)
@@ -946,11 +958,11 @@ def _has_come(conn_id: str, key: str) -> bool:
 
 
 class BookshopFileTrigger(BaseTrigger):
-    """Fires when a file is there, or when its store refuses to say.
+    """Fires when a file is there, or when the store refuses the request to look for it.
 
     :param conn_id: the store's connection
     :param key: a shell pattern for the file's key or URL
-    :param poke_interval: the seconds between two looks
+    :param poke_interval: the seconds between checks for the file
     """
 
     def __init__(self, conn_id: str, key: str, poke_interval: float) -> None:
@@ -968,7 +980,7 @@ class BookshopFileTrigger(BaseTrigger):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         try:
-            while not await asyncio.to_thread(_has_come, self.conn_id, self.key):
+            while not await asyncio.to_thread(_file_has_arrived, self.conn_id, self.key):
                 await asyncio.sleep(self.poke_interval)
         except Refusal as refusal:
             yield TriggerEvent({"refusal": str(refusal)})
@@ -985,7 +997,7 @@ class BookshopIncrementalOperator(BookshopLoadOperator):
         version read so far. With `since` or `until`, the watermark does not move. (templated)
     :param until: where to stop reading, exclusive. By default, now. (templated)
     :param lookback: how far before the watermark to resume, so that late records are read
-    :param full_read_every: how often to read everything, which finds the changes that came later than that
+    :param full_read_every: how often to read everything, which finds changes that came too late for `lookback`
     """
 
     def __init__(
@@ -1004,7 +1016,7 @@ class BookshopIncrementalOperator(BookshopLoadOperator):
         self.full_read_every = full_read_every
 
     def check(self, warehouse: Warehouse) -> None:
-        _ = self._range
+        _ = self._range  # Building the range refuses a bad `since`, `until` or duration.
         super().check(warehouse)
 
     @property
@@ -1038,7 +1050,7 @@ class BookshopSqlToWarehouseOperator(BookshopIncrementalOperator):
         self.conn_id = conn_id
         self.source = source
         self.query = query
-        self._written = source and str(source), query and str(query)
+        self._unrendered = source and str(source), query and str(query)
 
     @property
     def reads(self) -> str:
@@ -1057,7 +1069,7 @@ class BookshopSqlToWarehouseOperator(BookshopIncrementalOperator):
         return Selection(self.source, self.query)
 
     def _feed(self, options: Options) -> tuple[Feed, str]:
-        written = Selection(*self._written)
+        written = Selection(*self._unrendered)
         return Feed(self.conn_id, f"{self.conn_id}:{written.name}"), f"{self.conn_id}:{self._selection.name}"
 
     def _source_url(self, run: FeedRun) -> str:
@@ -1096,7 +1108,7 @@ class BookshopApiToWarehouseOperator(BookshopIncrementalOperator):
         self.start = start
         self.records = records
         self.api = api
-        self._written_endpoint = str(endpoint)
+        self._unrendered_endpoint = str(endpoint)
 
     @property
     def reads(self) -> str:
@@ -1121,13 +1133,13 @@ class BookshopApiToWarehouseOperator(BookshopIncrementalOperator):
 
     def load_now(self, *, dry_run: bool = False) -> Receipt:
         with _task_errors():
-            # A dry run's transaction may hold the ledger's lock, which keeping the first token would wait for.
+            # Get any OAuth token first. Storing it needs the ledger's lock, which a dry run's transaction may hold.
             self.hook.client.auth.headers()
         return super().load_now(dry_run=dry_run)
 
     def _feed(self, options: Options) -> tuple[Feed, str]:
         check_endpoint(self.endpoint)
-        written = source_name(self.conn_id, self._written_endpoint)
+        written = source_name(self.conn_id, self._unrendered_endpoint)
         return Feed(self.conn_id, written), source_name(self.conn_id, self.endpoint)
 
     def _link_facts(self) -> dict[str, Any]:
@@ -1169,7 +1181,7 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
     :param endpoint: what the job is to export, such as "orders" (templated)
     :param table: the table's name, or a `.sql` file that creates it, such as one in `dags/sql` (templated)
     :param deferrable: wait in the triggerer, not on a worker. The default is Airflow's `default_deferrable`.
-    :param poll_interval: how long to wait between two looks at the job, as a `timedelta` or in seconds
+    :param poll_interval: how long to wait between checks on the job, as a `timedelta` or in seconds
     :param export_timeout: how long the job may take over all the task's tries, as a `timedelta` or in seconds
     """
 
@@ -1233,7 +1245,7 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
         with self._running(context) as run:
             self._export = ExportFeed(self._api_feed(run), job_id)
             if job_id:
-                self._announce_target(context)
+                self._push_target(context)
             yield self._export
 
     def _claim(self, context: Context, export: ExportFeed) -> exports.Ticket:
@@ -1250,11 +1262,11 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
             conn_id=self.conn_id,
             api=dict(self.api or {}),
             warehouse_conn_id=self.warehouse_conn_id,
-            # A clear raises max_tries, and so tells itself from a retry.
+            # Clearing a task raises its max_tries and a retry does not, which tells the two apart.
             round=getattr((context or {}).get("ti"), "max_tries", None),
         )
         ticket = export.claim(order, _stored_ticket(context), save)
-        self._announce_target(context)  # Now the console's button can lead to the job.
+        self._push_target(context)  # The target now has the job's id, so the console's link can lead to it.
         return ticket
 
     def _defer(self, ticket: exports.Ticket) -> None:
@@ -1272,7 +1284,7 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
             ),
             method_name="execute_complete",
             kwargs={"ticket": ticket.to_json()},
-            # The trigger reports the deadline itself, with the API's reason. This is for a dead triggerer.
+            # The trigger reports the deadline itself, with the API's reason. This timeout is in case it never runs.
             timeout=timedelta(seconds=max(deadline - time.time(), 0) + 120),
         )
 
@@ -1288,7 +1300,7 @@ class BookshopExportTrigger(BaseTrigger):
 
     :param conn_id: the API's connection
     :param job_id: the id that the API gave the job
-    :param poll_interval: the seconds between two looks at the job
+    :param poll_interval: the seconds between checks on the job
     :param deadline: when to stop waiting, in seconds since 1970, so that it holds after a restart. None is no limit.
     :param api: settings that override the connection's extras
     :param warehouse_conn_id: the warehouse in which a refresh token that rotates is kept
@@ -1329,7 +1341,7 @@ class BookshopExportTrigger(BaseTrigger):
         await self._hook.async_cancel_export(self.job_id)
 
     async def _poll(self) -> tuple[str, str]:
-        """This goes through the hook's own method, which a subclass may override."""
+        """Get the job's status and reason through the hook's public method, since a subclass may override that."""
         try:
             return await self._hook.async_export_status(self.job_id), self._hook.export_reason
         except AirflowException as error:
@@ -1365,16 +1377,16 @@ class BookshopWarehouseToS3Operator(BookshopTableOperator):
         with _task_errors(), BookshopStorageHook(self.conn_id).open(self.prefix) as (bucket, prefix):
             if not isinstance(bucket, Bucket):
                 raise Refusal(f"The connection {self.conn_id} is not for S3; give conn_id= one of type aws")
-            self._announce_target(context)
+            self._push_target(context)
             hook, table = BookshopWarehouseHook(self.warehouse_conn_id), ddl.table_name(self._target)
-            folder = folder_for(prefix, hook.destination(table, Options(), context).task)
+            folder = folder_for(prefix, _ledger_task(context))
             export = export_table(hook.as_source(), table, bucket, folder)
         self._folder_url = bucket.url(prefix)
         self.log.info("%s: %d rows in %d files, which %s lists", table, export.rows, export.files, export.manifest_url)
         return export.manifest_url
 
     def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
-        """The table, and the prefix."""
+        """Tell OpenLineage the table that was read and the prefix that was written to."""
         import bookshop_lineage
 
         hook, table = BookshopWarehouseHook(self.warehouse_conn_id), ddl.table_name(self._target)
@@ -1399,7 +1411,7 @@ class BookshopCheckOperator(BookshopTableOperator):
         self._findings: dict[str, Any] = {}
 
     def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
-        """The table, and what the check found."""
+        """Tell OpenLineage the table and what the check found."""
         import bookshop_lineage
 
         return bookshop_lineage.of_check(self._sql_hook(), ddl.table_name(self._target), **self._findings)
@@ -1414,9 +1426,9 @@ class BookshopCheckOperator(BookshopTableOperator):
     def _link_facts(self) -> dict[str, Any]:
         return {"warehouse_conn_id": self._sql_conn_id}
 
-    def _prepare(self, context: Context) -> tuple[table_checks.FirstRow, str]:
-        """How to run a query, and the table's name."""
-        self._announce_target(context)
+    def _prepare_query(self, context: Context) -> tuple[table_checks.FirstRow, str]:
+        """Push the target for the task's links, and return a function that runs a query, and the table's name."""
+        self._push_target(context)
         return self._sql_hook().get_first, ddl.table_name(self._target)
 
 
@@ -1430,7 +1442,7 @@ class HasRowsOperator(BookshopCheckOperator):
 
     def execute(self, context: Context) -> None:
         with _task_errors():
-            first_row, name = self._prepare(context)
+            first_row, name = self._prepare_query(context)
             self._findings["has_rows"] = table_checks.has_rows(first_row, name)
             if not self._findings["has_rows"]:
                 raise Refusal(f"{name} has no rows; see the receipt of its load")
@@ -1458,7 +1470,7 @@ class CountRowsOperator(BookshopCheckOperator):
         with _task_errors():
             if (moment := parse_moment(self.day, "day")) is None:
                 raise Refusal("day= is empty; for a run with no logical date, use {{ dag_run.run_after | ds }}")
-            first_row, name = self._prepare(context)
+            first_row, name = self._prepare_query(context)
             count = table_checks.count_day(first_row, name, self.date_column, moment.date())
         self._findings["rows"] = count
         self.log.info("%s has %d rows for %s", name, count, moment.date())

@@ -1,1 +1,1 @@
-"""Sending a table on, as Parquet."""
+"""Exporting a table of the warehouse to S3 as Parquet."""

@@ -1,4 +1,4 @@
-"""From PostgreSQL's types and its text to Arrow's, without changing a value."""
+"""Converting PostgreSQL's types, and its text for their values, to Arrow's. No value is rounded or changed."""
 
 from __future__ import annotations
 
@@ -32,27 +32,27 @@ _TYPES = {
 }
 
 
-def arrow_type(declared: str, measured: Callable[[], pa.DataType]) -> pa.DataType:
-    """Any type that Parquet lacks is text.
+def arrow_type(declared: str, measure_numeric: Callable[[], pa.DataType]) -> pa.DataType:
+    """The Arrow type for a PostgreSQL type. Any type that Parquet lacks becomes text.
 
-    :param measured: gives the type of a `numeric` whose declaration does not fit Parquet
+    :param measure_numeric: finds a type from the values, for a `numeric` whose declaration does not fit Parquet
     """
     if declared.endswith("[]") and not declared.startswith(("json", "money")):
-        return pa.list_(arrow_type(declared.removesuffix("[]"), measured))
+        return pa.list_(arrow_type(declared.removesuffix("[]"), measure_numeric))
     if declared.startswith("numeric"):
         digits = [int(each) for each in re.findall(r"-?\d+", declared)]
-        return pa.decimal128(*digits) if digits and 0 <= digits[1] <= digits[0] <= MOST_DIGITS else measured()
+        return pa.decimal128(*digits) if digits and 0 <= digits[1] <= digits[0] <= MOST_DIGITS else measure_numeric()
     return _TYPES.get(re.sub(r"\(\d+\)", "", declared), pa.string())
 
 
-def typed(text: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Raises `ArrowInvalid` for a value that the type cannot hold. A list comes as JSON."""
+def from_text(text: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Convert text to a type, and raise `ArrowInvalid` for a value that it cannot hold. Lists are given as JSON."""
     if pa.types.is_list(kind):
         lists = decode_json(f"[{','.join(text.fill_null('[]').to_pylist())}]")
         items = [item for each in lists for item in each]
         if any(isinstance(item, list) for item in items):
             raise pa.ArrowInvalid("An array has several dimensions")
-        values = typed(to_cells(items, np.arange(len(items)), source="An array").text, kind.value_type)
+        values = from_text(to_cells(items, np.arange(len(items)), source="An array").text, kind.value_type)
         offsets = np.cumsum([0, *map(len, lists)], dtype=np.int32)
         return pa.ListArray.from_arrays(offsets, values, mask=pa.array(~present(text)))
     if pa.types.is_binary(kind):

@@ -19,14 +19,14 @@ from bookshop_ingest.cells.contents import digest_of
 from bookshop_ingest.common.errors import LoadError, Refusal, room_on_disk
 from bookshop_ingest.common.limits import MIB
 from bookshop_ingest.common.pipeline import read_ahead
-from bookshop_ingest.exporting.arrow_types import MOST_DIGITS, USUAL_SCALE, arrow_type, typed
+from bookshop_ingest.exporting.arrow_types import MOST_DIGITS, USUAL_SCALE, arrow_type, from_text
 from bookshop_ingest.ledger.entries import Task
 from bookshop_ingest.sources.databases.postgresql import PostgreSQL, Snapshot
 from bookshop_ingest.sources.databases.reading import Bounds
 from bookshop_ingest.sources.databases.selection import Selection
 from bookshop_ingest.sources.files.s3 import Bucket
 
-# Spark and Athena pass over a file whose name starts like this, so they can read the whole folder.
+# Spark and Athena skip files whose names start with an underscore, so they can be pointed at the whole folder.
 MANIFEST = "_manifest.json"
 FILE_BYTES = 128 * MIB
 ROW_GROUP_BYTES = 32 * MIB
@@ -40,14 +40,17 @@ class Export:
 
 
 def folder_for(prefix: str, task: Task) -> str:
-    """It is the same for each try of a task, and differs from that of any other task or run."""
+    """The folder for a task's export. It is the same for each try, and differs from that of any other task or run."""
     run = task.run_id or datetime.now(UTC).isoformat()
-    mark = digest_of(map(str, (task.dag_id, run, task.task_id, task.map_index)))[:8]
-    return f"{prefix.removesuffix('/')}/{re.sub(r'[^A-Za-z0-9_-]+', '-', run)}-{mark}/".lstrip("/")
+    task_hash = digest_of(map(str, (task.dag_id, run, task.task_id, task.map_index)))[:8]
+    return f"{prefix.removesuffix('/')}/{re.sub(r'[^A-Za-z0-9_-]+', '-', run)}-{task_hash}/".lstrip("/")
 
 
 def export_table(database: PostgreSQL, table: str, bucket: Bucket, folder: str) -> Export:
-    """:param folder: is this export's own, so whatever an earlier try has left there goes"""
+    """Write a table to a folder as Parquet files and a manifest.
+
+    :param folder: must be this export's alone, because it is emptied first, and again if the export fails
+    """
     _clear(bucket, folder)
     try:
         with room_on_disk(table), closing(read_ahead([_row_groups(database, table)], wait=False)) as groups:
@@ -63,12 +66,13 @@ def export_table(database: PostgreSQL, table: str, bucket: Bucket, folder: str) 
 
 
 def _clear(bucket: Bucket, folder: str) -> None:
-    """The manifest goes first, so that it never names a file that is gone."""
+    """Empty a folder. The manifest is deleted first, so that it never names a file that is gone."""
     for key in sorted(bucket.files(folder), key=lambda key: not key.endswith(MANIFEST)):
         bucket.delete(key)
 
 
 def _write_files(groups: Iterator[pa.Table], bucket: Bucket, folder: str) -> tuple[list[object], int]:
+    """Upload the row groups in files of about `FILE_BYTES`, and return the manifest's entries and the row count."""
     entries, rows = list[object](), 0
     for number, first in zip(count(), groups):
         with tempfile.TemporaryFile() as file:
@@ -86,33 +90,37 @@ def _write_files(groups: Iterator[pa.Table], bucket: Bucket, folder: str) -> tup
 
 
 def _row_groups(database: PostgreSQL, table: str) -> Iterator[pa.Table]:
-    """At least one, so that an empty table still has its columns."""
+    """Yield a table's rows in row groups. There is at least one, so that an empty table still has its columns."""
     with database.snapshot(Selection(table)) as snapshot:
         columns = [
-            (each.name, arrow_type(each.sql, partial(_measured, snapshot, each.name))) for each in snapshot.columns
+            (each.name, arrow_type(each.sql, partial(_measure_numeric, snapshot, each.name)))
+            for each in snapshot.columns
         ]
-        schema, held, has_yielded = pa.schema(columns), list[pa.RecordBatch](), False
+        schema, buffered, has_yielded = pa.schema(columns), list[pa.RecordBatch](), False
         for batch in snapshot.read(Bounds()):
-            held.append(
-                pa.record_batch([_typed(batch.columns[name].text, kind, table, name) for name, kind in columns], schema)
+            buffered.append(
+                pa.record_batch(
+                    [_convert_column(batch.columns[name].text, kind, table, name) for name, kind in columns], schema
+                )
             )
-            if sum(each.nbytes for each in held) >= ROW_GROUP_BYTES:
-                yield pa.Table.from_batches(held)
-                held, has_yielded = [], True
-        if sum(map(len, held)) or not has_yielded:
-            yield pa.Table.from_batches(held, schema)
+            if sum(each.nbytes for each in buffered) >= ROW_GROUP_BYTES:
+                yield pa.Table.from_batches(buffered)
+                buffered, has_yielded = [], True
+        if sum(map(len, buffered)) or not has_yielded:
+            yield pa.Table.from_batches(buffered, schema)
 
 
-def _measured(snapshot: Snapshot, name: str) -> pa.DataType:
+def _measure_numeric(snapshot: Snapshot, name: str) -> pa.DataType:
+    """The decimal type that holds all the values that a `numeric` column has now."""
     whole, scale = snapshot.most_digits(name)
     if whole + scale > MOST_DIGITS:
         raise Refusal(f"{name} has over {MOST_DIGITS} digits, which Parquet's readers lack; round it in a view")
     return pa.decimal128(MOST_DIGITS, min(max(scale, USUAL_SCALE), MOST_DIGITS - whole))
 
 
-def _typed(text: pa.Array, kind: pa.DataType, table: str, name: str) -> pa.Array:
+def _convert_column(text: pa.Array, kind: pa.DataType, table: str, name: str) -> pa.Array:
     try:
-        return typed(text, kind)
+        return from_text(text, kind)
     except pa.ArrowInvalid as error:
         problem = f"{table} has a value in {name} that Parquet cannot hold, such as infinity or NaN"
         raise Refusal(f"{problem}; export a view that replaces it", str(error)) from None

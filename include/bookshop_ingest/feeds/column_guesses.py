@@ -1,4 +1,4 @@
-"""The type to suggest for a column: one that holds its values as they are, and those of tomorrow's file too."""
+"""Guessing a column's type: one that holds its values unchanged, and is likely to hold those of later files too."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ from bookshop_ingest.contract.values.conventions import Reread
 
 _ZONED = r".*\d:\d\d.*(Z|[+-]\d\d(:?\d\d)?|UTC|GMT)"
 _TOO_FINE = r".*:\d\d[.,]\d{7}.*"
-# For each type, its name in SQL, what all its values must look like, and what none may, as it would be lost.
+# Each type has its name in SQL, a pattern that every value must match, and a pattern that no value may match because
+# the type would lose something of it, such as a leading zero. The types are tried in this order.
 _CANDIDATES = {
     "int8": ("bigint", r"-?\d+", ""),
     "numeric": ("numeric", "", r"\+.*|\D*0\d.*|\D*[.,]\d*|.*\d[.,]|.*\d[eE][+-]?\d+"),
@@ -30,8 +31,8 @@ _CANDIDATES = {
 }
 _NAME_OF_A_CODE = re.compile(r"(^|_)(id|no|nr|num|number|ref|key|sku|ean|upc|gtin|isbn\d*|plz|account)$|code|zip|phone")
 _SHORTEST_CODE, _LONGEST_NUMBER = 5, 9
-# So few misfits are worth naming, as they may be markers or mistakes.
-_FEW_MISFITS = 0.02
+# A type that fits all but this share of the values is still mentioned, as the misfits may be null markers or typos.
+_MOST_MISFIT_SHARE = 0.02
 
 
 @dataclass
@@ -44,7 +45,11 @@ class _Candidate:
 
 @dataclass(frozen=True)
 class Guess:
-    """:param conventions: the `decimal` and the `date_order` that its values have shown"""
+    """The type that is suggested for a column.
+
+    :param remark: a comment to put beside the column in the table file
+    :param conventions: the `decimal` and the `date_order` that its values have shown
+    """
 
     sql: str
     remark: str = ""
@@ -52,7 +57,7 @@ class Guess:
 
 
 class ColumnGuesser:
-    """Is shown a column batch by batch, and keeps the types that still hold it."""
+    """Observes a column batch by batch, and keeps track of the types that still fit its values."""
 
     def __init__(self, name: str, new_converters: Callable[[], Converters]) -> None:
         self._name, self._tidier = name, new_converters()
@@ -63,7 +68,7 @@ class ColumnGuesser:
             for kind, (sql, _, _) in _CANDIDATES.items()
         }
         self.filled = 0
-        self._is_all_digits = self._is_typed = True
+        self._is_all_digits = self._is_typed_by_source = True
         self._lengths: set[int] = set()
         self._first_values: set[str] = set()
 
@@ -73,16 +78,16 @@ class ColumnGuesser:
         if not len(values):
             return
         self.filled += len(values)
-        # How a source prints a value that it has typed itself is no part of the value.
-        spelt = values if cells.literal is None else without(cells.text, cells.literal).drop_null()
-        self._is_typed &= not len(spelt)
+        # A number that the source stores as a number has no leading zero or plus sign to lose, however it is printed.
+        written = values if cells.literal is None else without(cells.text, cells.literal).drop_null()
+        self._is_typed_by_source &= not len(written)
         self._is_all_digits = self._is_all_digits and bool(matches(values, r"\d+").all())
         self._lengths.update(pc.utf8_length(values).unique().to_pylist() if self._is_all_digits else ())
         self._first_values.update(value.lower() for value in values[:100].to_pylist() if len(value) < 6)
         for kind, candidate in list(self._candidates.items()):
-            _, needed, lost = _CANDIDATES[kind]
-            is_plausible = (not needed or matches(values, needed).all()) and not (
-                lost and matches(spelt if kind == "numeric" else values, lost).any()
+            _, required_pattern, lossy_pattern = _CANDIDATES[kind]
+            is_plausible = (not required_pattern or matches(values, required_pattern).all()) and not (
+                lossy_pattern and matches(written if kind == "numeric" else values, lossy_pattern).any()
             )
             if not (is_plausible and self._mostly_converts(candidate, cells, rows)):
                 del self._candidates[kind]
@@ -98,7 +103,7 @@ class ColumnGuesser:
             for bad, _ in problems:
                 candidate.first_misfit = candidate.first_misfit or cells.text[int(bad.argmax())].as_py()
                 candidate.misfits += int(bad.sum())
-            return candidate.misfits <= max(_FEW_MISFITS * self.filled, self.filled >= 5)
+            return candidate.misfits <= max(_MOST_MISFIT_SHARE * self.filled, self.filled >= 5)
 
     def guess(self) -> Guess:
         if not self.filled:
@@ -107,11 +112,11 @@ class ColumnGuesser:
         for kind, candidate in self._candidates.items():
             sql = candidate.column.type.sql
             # Whole numbers may have a fraction tomorrow, unless they are ids that the source has typed itself.
-            if kind == "int8" and not (self._is_typed and is_named_as_code and "id" in self._name.lower()):
+            if kind == "int8" and not (self._is_typed_by_source and is_named_as_code and "id" in self._name.lower()):
                 continue
             if kind == "numeric" and self._is_shaped_like_a_code(is_named_as_code):
                 return Guess("text", "shaped like a code; make it numeric if it is an amount")
-            if kind == "bool" and self._first_values == {"no"}:  # That is Norway, too.
+            if kind == "bool" and self._first_values == {"no"}:  # A column of only "no" may hold Norway's code.
                 continue
             if candidate.misfits:
                 remedy = "correct that or list it in null_values="
@@ -123,6 +128,6 @@ class ColumnGuesser:
 
     def _is_shaped_like_a_code(self, is_named_as_code: bool) -> bool:
         if not self._is_all_digits:
-            return is_named_as_code and not self._is_typed
+            return is_named_as_code and not self._is_typed_by_source
         is_uniform = len(self._lengths) == 1 and min(self._lengths) >= _SHORTEST_CODE
         return is_named_as_code or is_uniform or max(self._lengths) > _LONGEST_NUMBER

@@ -30,7 +30,8 @@ _LONG_AGO = datetime(1000, 1, 1, tzinfo=UTC)
 class DatabaseFeed(VersionedFeed):
     """What one task reads from one table or query.
 
-    Only a time makes a watermark here, since a version that is a number may count each row's own changes.
+    Only a version column that holds times can have a watermark. One that holds numbers may count each row's own
+    edits, and then says nothing of which rows changed last.
     """
 
     def __init__(self, run: FeedRun, database: Database, selection: Selection, asked: Range) -> None:
@@ -50,7 +51,8 @@ class DatabaseFeed(VersionedFeed):
             arriving = read_ahead([self._database.read(self._selection, self._bounds(load, span))], wait=False)
             with closing(arriving), Replay(arriving) as batches:
                 source = within(Source(run.source, lambda context: batches.from_the_start()), span)
-                if isinstance(span.since, datetime) and not span.is_routine:  # The source is asked for a little more.
+                if isinstance(span.since, datetime) and not span.is_routine:
+                    # The query's bounds are a little wider than the span, so rows from before it may come too.
                     source = replace(source, unwanted=[*source.unwanted, (_LONG_AGO, span.since)])
                 load_read(load, source, replace(read, hides_old_records=False))
 

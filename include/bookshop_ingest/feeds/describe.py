@@ -14,28 +14,28 @@ from bookshop_ingest.common.errors import Refusal, listed
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.feeds.fetching import Fetcher
 from bookshop_ingest.feeds.files import lone_scope
-from bookshop_ingest.feeds.table_drafts import Draft, draft_from, entry_lines, snake_case, table_file
+from bookshop_ingest.feeds.table_drafts import Draft, draft_from, entry_lines, guess_comment, snake_case, table_file
 from bookshop_ingest.postgres.identifiers import spellings
 from bookshop_ingest.sources.files.delimited import ESCAPED_QUOTE, FEWER_CELLS
 from bookshop_ingest.sources.files.stores import StoredFile
 
-# A number, a date or a time, which no header is likely to be.
+# This matches a number, a date or a time. A first row that has one is probably data, and not a header.
 _FIGURE = re.compile(r"[^\w\s]?\s?\d[\d\s.,:/TZ+-]*[^\w\s]?")
 
 
 def describe(
     file: StoredFile, options: Options, table: str | None = None, pattern: str = "*", **more_arguments: str | None
 ) -> str:
-    """The file is read again with each option that it turns out to need.
+    """Return a table file for a sample file. The sample is read again with each option that it turns out to need.
 
-    :param more_arguments: what else belongs in the feed's entry
+    :param more_arguments: any other arguments that belong in the feed's entry
     """
     while True:
         try:
-            reading = _Reading(file, options, pattern)
+            reading = _TrialRead(file, options, pattern)
             needed = reading.needed_options()
         except Refusal as refusal:
-            if not (needed := _unset(options, refusal.suggestion)):
+            if not (needed := _not_yet_set(options, refusal.suggestion)):
                 raise
         if not needed:
             break
@@ -58,45 +58,47 @@ def describe(
         **({"columns": draft.renamed} if draft.renamed else {}),
     }
     comments = [
-        f"A guess from {draft.rows:,} rows. Narrow the types, and add `not null` where a value is required.",
+        guess_comment(draft, "rows"),
         *reading.remarks(),
         *entry_lines(name[-1], entry),
     ]
     return table_file(name, draft.lines(), comments)
 
 
-def _unset(options: Options, suggestion: Mapping[str, Any]) -> dict[str, Any]:
+def _not_yet_set(options: Options, suggestion: Mapping[str, Any]) -> dict[str, Any]:
+    """The part of a suggestion that concerns options which still have their defaults."""
     return {name: value for name, value in suggestion.items() if getattr(options, name) == getattr(Options, name)}
 
 
-class _Reading:
-    """One pass over all of the file."""
+class _TrialRead:
+    """One pass over the whole file, which drafts its columns and notes the rows that would be rejected."""
 
     def __init__(self, file: StoredFile, options: Options, pattern: str) -> None:
         self._options, self._context = options, ReadContext()
-        self._broken: Counter[str] = Counter()
+        self._rejection_reasons: Counter[str] = Counter()
         self._lines_of_one_cell: list[str] = []
         self._has_header = False
         with Fetcher(lone_scope(file, pattern), self._context, options) as fetcher:
             fetcher.offer(file.name, [file])
             source = fetcher.source(file.name)
-            self._from_name = source.name_values.keys()
-            self.draft: Draft = draft_from(source, self._watched(source.read(self._context)), options)
+            self._columns_from_file_name = source.name_values.keys()
+            self.draft: Draft = draft_from(source, self._observed(source.read(self._context)), options)
 
-    def _watched(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+    def _observed(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         for batch in batches:
             self._has_header = batch.rules.has_header and not (self._options.header or self._options.widths)
-            self._broken.update(row.reason for row in batch.broken if not row.has_one_cell)
+            self._rejection_reasons.update(row.reason for row in batch.broken if not row.has_one_cell)
             self._lines_of_one_cell += ["".join(row.cells).strip() for row in batch.broken if row.has_one_cell][:10]
             yield batch
 
     def needed_options(self) -> dict[str, Any]:
-        names = [name for name in self.draft.columns if name not in self._from_name]
+        """The options to read the file again with, or none if this pass has read it properly."""
+        names = [name for name in self.draft.columns if name not in self._columns_from_file_name]
         if self._has_header and any(_FIGURE.fullmatch(name) for name in names):
             return {"header": [f"column_{number}" for number in range(1, len(names) + 1)]}
-        if self._broken[ESCAPED_QUOTE] and (escape := _unset(self._options, {"escape": "\\"})):
+        if self._rejection_reasons[ESCAPED_QUOTE] and (escape := _not_yet_set(self._options, {"escape": "\\"})):
             return escape
-        return _unset(self._options, {"short_rows": True} if self._broken[FEWER_CELLS] else {})
+        return _not_yet_set(self._options, {"short_rows": True} if self._rejection_reasons[FEWER_CELLS] else {})
 
     def remarks(self) -> Iterator[str]:
         if self._options.header and self._options.header[0] == "column_1":
@@ -104,7 +106,9 @@ class _Reading:
         elif self._has_header and not any(guess.sql != "text" or guess.remark for guess in self.draft.columns.values()):
             yield "The names are its first row. If it has no header, pass --header, or that row is lost."
         yield from (f"{note}." for note in self._context.notes)
-        yield from (f"{count:,} rows would be rejected, as each {reason}." for reason, count in self._broken.items())
+        yield from (
+            f"{count:,} rows would be rejected, as each {reason}." for reason, count in self._rejection_reasons.items()
+        )
         if self._lines_of_one_cell:
             yield f"These lines would be rejected, unless ignore_rows= has them: {listed(self._lines_of_one_cell, 5)}"
         yield "With no primary key, rows are appended. If each file has all the rows of a day, add replace_by=."

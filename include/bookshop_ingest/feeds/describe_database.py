@@ -8,9 +8,16 @@ from itertools import islice
 
 from bookshop_ingest.cells.batches import Source
 from bookshop_ingest.common.options import Options
-from bookshop_ingest.contract.mapping import DEFAULT_VERSION
 from bookshop_ingest.feeds.column_guesses import Guess
-from bookshop_ingest.feeds.table_drafts import Draft, draft_from, entry_lines, identifier, snake_case, table_file
+from bookshop_ingest.feeds.table_drafts import (
+    Draft,
+    draft_from,
+    entry_lines,
+    identifier,
+    snake_case,
+    suggested_version_column,
+    table_file,
+)
 from bookshop_ingest.postgres.identifiers import spellings
 from bookshop_ingest.sources.databases.reading import Bounds, Database
 from bookshop_ingest.sources.databases.selection import Selection
@@ -36,7 +43,7 @@ def describe_selection(database: Database, conn_id: str, selection: Selection, t
         "source": selection.source,
         "query": selection.query,
         "table": f"load_{name[-1]}.sql",
-        "version_column": versions[0] if versions and DEFAULT_VERSION not in versions else None,
+        "version_column": suggested_version_column(versions),
         "columns": draft.renamed,
     }
     comments = [

@@ -13,8 +13,16 @@ from bookshop_ingest.cells.paths import search
 from bookshop_ingest.cells.records import to_batches
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.common.options import Options
-from bookshop_ingest.contract.mapping import DEFAULT_VERSION
-from bookshop_ingest.feeds.table_drafts import Draft, draft_from, identifier, qualified, snake_case, table_file
+from bookshop_ingest.feeds.table_drafts import (
+    Draft,
+    draft_from,
+    guess_comment,
+    identifier,
+    qualified,
+    snake_case,
+    suggested_version_column,
+    table_file,
+)
 from bookshop_ingest.postgres.identifiers import spellings
 from bookshop_ingest.sources.api.client import Client
 from bookshop_ingest.sources.api.paging.pages import ask, likely_data_path, signs_in
@@ -31,13 +39,12 @@ def describe_endpoint(client: Client, endpoint: str, options: Options, table: st
         parent = _draft(
             [{name: value for name, value in each.items() if name not in lists} for each in records], options
         )
-    # Unlike a file's rows, an API's records come again, and so cannot be loaded without a key.
+    # An API sends the same records on more than one run, so unlike a file's rows they cannot load without a key.
     key = [identifier(parent.names[name]) for name in parent.unique[:1]]
     advice = "Check that the primary key is the API's own." if key else "Add the primary key, on which records merge."
-    files, children = (
-        {f"load_{stem}.sql": table_file([*schema, stem], parent.lines(), [_a_guess(parent), advice], key)},
-        {},
-    )
+    comments = [guess_comment(parent, "records"), advice]
+    files = {f"load_{stem}.sql": table_file([*schema, stem], parent.lines(), comments, key)}
+    children = {}
     for name, path in lists.items():
         child = f"{stem}_{snake_case(name)}"
         draft = _draft([row for record in records for row in search(path, record, "children") or ()], options)
@@ -48,16 +55,15 @@ def describe_endpoint(client: Client, endpoint: str, options: Options, table: st
             *draft.lines(),
         ]
         children[path] = f"load_{child}.sql"
-        comments = [_a_guess(draft), "Its rows are replaced with their parent."]
+        comments = [guess_comment(draft, "records"), "Its rows are replaced with their parent."]
         files[children[path]] = table_file([*schema, child], lines, comments, ["parent_id", "_position"])
 
     versions = [name for name in parent.names.values() if "updated" in name or "modified" in name]
-    version = versions[0] if versions and DEFAULT_VERSION not in versions else None
     arguments = {
         "table": f"load_{stem}.sql",
         "api": api,
         "children": children,
-        "version_column": version,
+        "version_column": suggested_version_column(versions),
         "columns": parent.renamed,
     }
     return "\n".join(
@@ -70,7 +76,7 @@ def describe_endpoint(client: Client, endpoint: str, options: Options, table: st
 
 
 def _first_page(client: Client, endpoint: str) -> tuple[list[Any], dict[str, str]]:
-    """Its records, and the settings that it seems to need beyond those that it has."""
+    """Return the first page's records, and the settings that the endpoint seems to need besides those it has."""
     settings, query = client.api.settings, Endpoint(client.api, endpoint).query(None, None)
     reply = ask(client, settings, query)
     path: str | None = settings.data_path
@@ -101,7 +107,3 @@ def _lists_in(records: Sequence[Any]) -> dict[str, str]:
 def _draft(records: Sequence[Any], options: Options) -> Draft:
     batches = list(to_batches(records, np.arange(1, len(records) + 1), source="The page", names=(), rules=LIVE_RECORDS))
     return draft_from(Source("The page", lambda context: iter(batches)), batches, options)
-
-
-def _a_guess(draft: Draft) -> str:
-    return f"A guess from {draft.rows:,} records. Narrow the types, and add `not null` where a value is required."

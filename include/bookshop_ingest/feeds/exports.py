@@ -32,10 +32,10 @@ from bookshop_ingest.sources.files.unpacking import whole_file
 
 @dataclass(frozen=True)
 class ExportOrder:
-    """What a task asks of the API.
+    """What a task needs, besides its feed, to start an export job.
 
-    :param conn_id: with `api` and `warehouse_conn_id`, lets another process cancel the job
-    :param round: tells a cleared task, which starts a new job, from a retry, which takes up the old one
+    :param conn_id: is stored with `api` and `warehouse_conn_id`, so that another process can cancel the job
+    :param round: changes when the task is cleared, which starts a new job, but not on a retry, which resumes the old
     """
 
     timeout: timedelta
@@ -47,7 +47,7 @@ class ExportOrder:
 
 @dataclass
 class ExportFeed:
-    """One task's dealings with its job. A wait that fails is in the ledger, and leaves no job behind."""
+    """Claims, waits for and loads one task's job. A failed wait is recorded in the ledger, and cancels the job."""
 
     feed: ApiFeed
     job_id: str | None = None
@@ -56,10 +56,11 @@ class ExportFeed:
         self.run, self.client = self.feed.run, self.feed.client
 
     def claim(self, order: ExportOrder, stored: Ticket | None, save: Callable[[Ticket], None]) -> Ticket:
-        """The job of an earlier try if it is still of use, and otherwise a new one."""
+        """Return the ticket of an earlier try's job if that is still of use, and otherwise start a new job."""
         with Load(self.run, self.run.source).failure_recorded():
             span, asked = self.feed.plan(), self.feed.asked
-            # A job that took up from a watermark is of no use once the table has lost that.
+            # The request says whether everything is wanted, so that a job which exports only the changes since a
+            # watermark is not reused after the table has lost that watermark.
             request = [
                 self.run.source,
                 asked.since,
@@ -86,7 +87,7 @@ class ExportFeed:
             exports.wait(self.client, str(self.job_id), poll_interval=poll_seconds, deadline=ticket.deadline)
 
     def resume(self, event: dict[str, Any], ticket: Ticket | None) -> Span:
-        """Take the triggerer's word on how the wait ended, and return the span that the job covers."""
+        """Raise unless the trigger's event says that the job is ready, and return the span that the job covers."""
         self.job_id, reason = event["job_id"], event.get("reason", "")
         with self._waiting():
             if event["status"] == exports.REFUSED:
@@ -101,7 +102,7 @@ class ExportFeed:
         rules = record_rules(api.settings)
         with load.failure_recorded(), ExitStack() as downloaded:
             with run.disconnected():
-                result = _result(self.client, str(self.job_id), run.source, load.context, run.options, rules)
+                result = _downloaded_result(self.client, str(self.job_id), run.source, load.context, run.options, rules)
                 source = downloaded.enter_context(result)
             load.context.note(f"Export {self.job_id}")
             try:
@@ -125,9 +126,9 @@ class ExportFeed:
 
 
 def fetch_export(client: Client, job_id: str) -> list[dict[str, Any]]:
-    """Every record of an export, in memory."""
+    """Read every record of an export into a list."""
     records, context = [], ReadContext(may_unwrap=False)
-    with _result(client, job_id, f"Export {job_id}", context, Options(), LIVE_RECORDS) as source:
+    with _downloaded_result(client, job_id, f"Export {job_id}", context, Options(), LIVE_RECORDS) as source:
         for batch in source.read(context):
             if batch.broken:
                 raise Refusal(f"{source.name}, {source.row_name(batch.broken[0].row)} {batch.broken[0].reason}")
@@ -136,10 +137,10 @@ def fetch_export(client: Client, job_id: str) -> list[dict[str, Any]]:
 
 
 @contextmanager
-def _result(
+def _downloaded_result(
     client: Client, job_id: str, name: str, context: ReadContext, options: Options, rules: FormatRules
 ) -> Iterator[Source]:
-    """A job's result. A table in it follows the rules for files, and records those for the API's pages."""
+    """Download a job's result as a source. CSV and the like are read as files are, and JSON as the API's pages are."""
     with tempfile.TemporaryFile() as file, closing(Shelf()) as shelf:
         with room_on_disk(name):
             exports.download(client, job_id, file)

@@ -17,11 +17,11 @@ from bookshop_ingest.contract.values.columns import Converters
 from bookshop_ingest.feeds.column_guesses import ColumnGuesser, Guess
 from bookshop_ingest.postgres.identifiers import quote
 
-_TAKEN = ("_load_id", "ctid", "xmin", "xmax", "cmin", "cmax", "tableoid")
+_TAKEN_COLUMN_NAMES = ("_load_id", "ctid", "xmin", "xmax", "cmin", "cmax", "tableoid")
 _LONGEST_NAME = 63
 _NAME_OF_A_KEY = re.compile(r"(^|_)(id|isbn\d*|sku|key)$")
 _ROWS_COMPARED = 50_000
-_RESERVED = frozenset(
+_RESERVED_WORDS = frozenset(
     "all analyse analyze and any array as asc asymmetric authorization binary both case cast check collate "  # noqa: SIM905
     "collation column concurrently constraint create cross current_catalog current_date current_role "
     "current_schema current_time current_timestamp current_user default deferrable desc distinct do else end "
@@ -35,9 +35,12 @@ _RESERVED = frozenset(
 
 @dataclass
 class Draft:
-    """
-    :param columns: by the source's names
-    :param unique: the source's names that are like a key's, and whose values were all there and all different
+    """The columns that are suggested for a table.
+
+    :param rows: how many rows the guesses rest on
+    :param columns: each column's guess, by its name in the source
+    :param unique: the source's columns that could be the key: named like one, with no value missing or repeated
+    :param names: the table's name for each column, by its name in the source
     """
 
     rows: int
@@ -50,12 +53,12 @@ class Draft:
         for position, header in enumerate(self.columns, 1):
             is_like_another = spellings.count(normalise(header)) > 1
             choices = [header] if is_like_another else [snake_case(header), header]
-            free = (each for each in choices if each not in (*_TAKEN, *self.names.values()))
+            free = (each for each in choices if each not in (*_TAKEN_COLUMN_NAMES, *self.names.values()))
             self.names[header] = next((each for each in free if _is_usable(each)), f"column_{position}")
 
     @property
     def renamed(self) -> dict[str, str]:
-        """As `columns=` takes them."""
+        """The names that differ too much from the source's to match by themselves, as `columns=` takes them."""
         return {header: name for header, name in self.names.items() if normalise(name) != normalise(header)}
 
     @property
@@ -65,6 +68,7 @@ class Draft:
         return {option: way for option, way in sorted(shown) if sum(option == each for each, _ in shown) == 1}
 
     def lines(self) -> list[tuple[str, str, str]]:
+        """Each column's name, type and remark, as `table_file` takes them."""
         version = "the version: its highest value wins, and a row without one is rejected"
         return [
             (
@@ -77,6 +81,8 @@ class Draft:
 
 
 def draft_from(source: Source, batches: Iterable[Batch], options: Options) -> Draft:
+    """Guess the columns of a source from its batches."""
+
     def new_converters(rules: FormatRules) -> Converters:
         return Converters(source, options, ReadContext(), rules)
 
@@ -98,7 +104,12 @@ def draft_from(source: Source, batches: Iterable[Batch], options: Options) -> Dr
 def table_file(
     table: Sequence[str], lines: Sequence[tuple[str, str, str]], comments: Iterable[str], key: Sequence[str] = ()
 ) -> str:
-    """:param lines: each column's name, its type and a remark"""
+    """The text of a `.sql` file that creates a table.
+
+    :param table: the schema, if any, and the name
+    :param lines: each column's name, its type and a remark
+    :param comments: the lines of the comment at the top
+    """
     lines = [*lines, ("_load_id", "bigint", "names each row's load, which undo and corrections need")]
     width = max(len(name) for name, _, _ in lines)
     parts = [(f"{name:<{width}} {kind}", remark) for name, kind, remark in lines]
@@ -113,7 +124,21 @@ def table_file(
     )
 
 
+def guess_comment(draft: Draft, unit: str) -> str:
+    """The comment that opens a guessed table file.
+
+    :param unit: what the source calls its rows, such as "records"
+    """
+    return f"A guess from {draft.rows:,} {unit}. Narrow the types, and add `not null` where a value is required."
+
+
+def suggested_version_column(candidates: Sequence[str]) -> str | None:
+    """The `version_column=` to suggest, or None if there is no candidate or the default is one of them."""
+    return candidates[0] if candidates and DEFAULT_VERSION not in candidates else None
+
+
 def entry_lines(name: str, entry: Mapping[str, object]) -> list[str]:
+    """The lines of a comment that shows a feed's entry, ready to paste."""
     options = [f"        {_as_python(option)}: {_as_python(value)}," for option, value in entry.items()]
     return ["Its entry for dags/bookshop_feeds.py:", f"    {_as_python(name)}: {{", *options, "    },"]
 
@@ -123,7 +148,7 @@ def _as_python(value: object) -> str:
 
 
 def _comment(text: str) -> str:
-    """A table file is a template too, and a value must not start a line or a tag in it."""
+    """An SQL comment of one line. Jinja's tags are broken up in it, because a table file is also a template."""
     return "-- " + re.sub(r"\{(?=[{%#])", "{ ", " ".join(text.splitlines()))
 
 
@@ -142,4 +167,4 @@ def qualified(table: Sequence[str]) -> str:
 
 
 def identifier(name: str) -> str:
-    return name if re.fullmatch(r"[a-z_][a-z0-9_]*", name) and name not in _RESERVED else quote(name)
+    return name if re.fullmatch(r"[a-z_][a-z0-9_]*", name) and name not in _RESERVED_WORDS else quote(name)

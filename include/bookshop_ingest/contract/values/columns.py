@@ -1,4 +1,4 @@
-"""From a column's type to the function that converts its cells."""
+"""Choosing the function that converts a column's cells, by the column's type."""
 
 from __future__ import annotations
 
@@ -27,14 +27,16 @@ _INTEGERS = {"int2": pa.int16(), "int4": pa.int32(), "int8": pa.int64()}
 _FLOATS = {"float4": pa.float32(), "float8": pa.float64()}
 _TIMESTAMPS = {"timestamptz": times.INSTANT, "timestamp": times.WALL_CLOCK}
 _KEEPS_SPACES = (*TEXT_TYPES, "json", "jsonb")
-_HEADER_BYTES = 4  # PostgreSQL adds this to a length or a precision in `atttypmod`.
+_TYPMOD_OFFSET = 4  # PostgreSQL adds this to a length or a precision in `atttypmod`.
 
 
 @dataclass
 class Converters:
-    """A converter for each column of one load. What they learn of its spelling outlives a reread.
+    """A converter for each column of one load.
 
-    :param rules: those of the batch in hand
+    What they learn of how a column writes its numbers or dates is kept when the source is read again.
+
+    :param rules: the format rules of the batch that is being converted
     """
 
     source: Source
@@ -50,21 +52,25 @@ class Converters:
         return self._converters[column.name](cells, rows)
 
     def tidy(self, cells: Cells, name: str, kind: str = "text") -> Cells:
-        """Without NUL, padding and markers for no value."""
+        """Remove NUL characters and padding from cells, and make null those that are empty or in `null_values=`.
+
+        :param name: the column's name, for notes
+        :param kind: the name of the column's type. Text and JSON keep their spaces, unless the format trims text.
+        """
         values = cells.text
         content = np.frombuffer(text_bytes(values), np.uint8)
-        lowest = content.min(initial=0x7F)
-        if lowest == 0:
+        lowest_byte = content.min(initial=0x7F)
+        if lowest_byte == 0:
             self.context.note(f"{name}: NUL characters were removed")
             values = pc.replace_substring(values, "\0", "")
         if self.rules.trims_text or kind not in _KEEPS_SPACES:
-            if lowest <= ord(" ") or content.max(initial=0) > 0x7F:
+            if lowest_byte <= ord(" ") or content.max(initial=0) > 0x7F:
                 values = pc.utf8_trim_whitespace(values)
             if pc.min(pc.binary_length(values)).as_py() == 0:
                 values = without(values, mask(pc.equal(values, "")))
-        may_have_formulas = self.rules.separator and lowest <= ord('"') and (content == ord("=")).any()
+        may_have_formulas = self.rules.separator and lowest_byte <= ord('"') and (content == ord("=")).any()
         if may_have_formulas and mask(pc.starts_with(values, '="')).any():
-            # This formula keeps Excel from taking a code for a number.
+            # Exporters write a code as ="00123" so that Excel does not take it for a number.
             values = pc.replace_substring_regex(values, r'^="([^"]*)"$', r"\1") if kind not in TEXT_TYPES else values
             values = without(values, mask(pc.is_in(values, pa.array(["", '=""']))))
         if self.options.null_values:
@@ -74,6 +80,7 @@ class Converters:
 
     @property
     def doubts(self) -> list[Convention]:
+        """The conventions of the columns whose values can still be read in two ways."""
         return [convention for convention in self._conventions if convention.doubt]
 
     def refuse_doubts(self, *, at_end: bool) -> None:
@@ -89,7 +96,7 @@ class Converters:
             )
 
     def _settle_decimals(self, *, at_end: bool) -> None:
-        """A column whose own numbers leave the decimal mark open takes the one that the other columns agree on."""
+        """Give each column whose numbers leave the decimal mark open the mark that the other columns agree on."""
         decimals = [convention for convention in self._conventions if convention.option == "decimal"]
         shown_elsewhere = {convention.way for convention in decimals if convention.is_shown}
         for convention in decimals:
@@ -106,16 +113,16 @@ class Converters:
             case "json" | "jsonb":
                 return partial(documents.to_json, **where)
             case "int2" | "int4" | "int8":
-                return partial(numbers.to_integer, spelling=self._spelling(name), kind=_INTEGERS[kind.name])
+                return partial(numbers.to_integer, reader=self._number_reader(name), kind=_INTEGERS[kind.name])
             case "float4" | "float8":
-                return partial(numbers.to_float, spelling=self._spelling(name), kind=_FLOATS[kind.name])
+                return partial(numbers.to_float, reader=self._number_reader(name), kind=_FLOATS[kind.name])
             case "numeric" | "money":
-                whole, scale = (16, 2) if kind.name == "money" else _digits(kind.modifier)
-                return partial(numbers.to_decimal, spelling=self._spelling(name), whole_digits=whole, scale=scale)
+                whole, scale = (16, 2) if kind.name == "money" else _numeric_digits(kind.modifier)
+                return partial(numbers.to_decimal, reader=self._number_reader(name), whole_digits=whole, scale=scale)
             case "date":
-                return self._times(name).to_date
+                return self._time_reader(name).to_date
             case "timestamp" | "timestamptz":
-                return partial(self._times(name).to_timestamp, kind=_TIMESTAMPS[kind.name], precision=precision)
+                return partial(self._time_reader(name).to_timestamp, kind=_TIMESTAMPS[kind.name], precision=precision)
             case "time":
                 return partial(times.to_time, precision=precision, context=self.context, column=name)
             case "bool":
@@ -127,19 +134,19 @@ class Converters:
             case "enum":
                 return partial(text.to_enum, labels=kind.labels)
             case "varchar" | "bpchar" if kind.modifier >= 0:
-                return partial(text.to_text, length=kind.modifier - _HEADER_BYTES)
+                return partial(text.to_text, length=kind.modifier - _TYPMOD_OFFSET)
             case _:
                 return text.to_text
 
-    def _spelling(self, name: str) -> numbers.Spelling:
-        convention = self._convention(name, "decimal", [".", ","])
-        return numbers.Spelling(convention, self.context, self.source.name, lambda: self.rules)
+    def _number_reader(self, name: str) -> numbers.NumberReader:
+        convention = self._new_convention(name, "decimal", [".", ","])
+        return numbers.NumberReader(convention, self.context, self.source.name, lambda: self.rules)
 
-    def _times(self, name: str) -> times.Times:
-        convention = self._convention(name, "date_order", list(ORDERS))
-        return times.Times(convention, ZoneInfo(self.options.timezone), lambda: self.rules, self.context)
+    def _time_reader(self, name: str) -> times.TimeReader:
+        convention = self._new_convention(name, "date_order", list(ORDERS))
+        return times.TimeReader(convention, ZoneInfo(self.options.timezone), lambda: self.rules, self.context)
 
-    def _convention(self, name: str, option: str, ways: list[str]) -> Convention:
+    def _new_convention(self, name: str, option: str, ways: list[str]) -> Convention:
         self._conventions.append(Convention(self.source, name, option, ways, getattr(self.options, option)))
         convention = self._conventions[-1]
         if not convention.declared and (way := self.context.conventions.get(f"{option} {name}")):
@@ -148,19 +155,19 @@ class Converters:
 
     @property
     def shown(self) -> dict[str, str]:
-        """The options that values have shown, and another file might leave in doubt."""
+        """The `decimal` and `date_order` that the values have proved. Another file may need them declared."""
         return {each.option: each.way for each in self._conventions if each.is_shown}
 
     @property
     def settled(self) -> dict[str, str]:
-        """As `ReadContext.conventions` takes them."""
+        """Each column's settled decimal mark or date order, in the form that `ReadContext.conventions` takes."""
         return {f"{each.option} {each.column}": each.way for each in self._conventions if not each.is_open}
 
 
-def _digits(modifier: int) -> tuple[int, int]:
+def _numeric_digits(modifier: int) -> tuple[int, int]:
     """The digits that a `numeric` holds before and after the point."""
     if modifier < 0:
         return limits.NUMBER_DIGITS, limits.NUMBER_DIGITS
-    packed = modifier - _HEADER_BYTES
-    scale = ((packed & 0x7FF) ^ 1024) - 1024  # Eleven bits, signed since PostgreSQL 15.
+    packed = modifier - _TYPMOD_OFFSET
+    scale = ((packed & 0x7FF) ^ 1024) - 1024  # The scale is the low 11 bits, and may be negative.
     return (packed >> 16) - scale, scale

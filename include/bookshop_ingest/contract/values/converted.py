@@ -1,4 +1,4 @@
-"""A column's converted values, and the slow lane that all converters share."""
+"""The result of converting a column, and the value-by-value fallback that all converters share."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from bookshop_ingest.cells.batches import Cells, Mask, Rows, without
 
-ROUNDED = "is in exponent notation, so Excel has rounded it; save such numbers as text"
+ROUNDED_BY_EXCEL = "is in exponent notation, so Excel has rounded it; save such numbers as text"
 
 Problems: TypeAlias = Sequence[tuple[Mask, str]]
 
@@ -22,7 +22,10 @@ class BadValue(Exception):
 
 @dataclass(frozen=True)
 class Converted:
-    """Values ready to send. Those with a problem are null."""
+    """A column's values, ready to send to PostgreSQL.
+
+    :param problems: a mask of rejected values for each reason to reject them. Those values are null.
+    """
 
     values: pa.Array
     problems: Problems = ()
@@ -36,8 +39,8 @@ class Converted:
 Converter: TypeAlias = Callable[[Cells, Rows], Converted]
 
 
-def each_distinct(text: pa.Array, convert: Callable[[str], Any], kind: pa.DataType) -> Converted:
-    """Run Python once for each distinct value."""
+def convert_each_distinct(text: pa.Array, convert: Callable[[str], Any], kind: pa.DataType) -> Converted:
+    """Convert a column in Python, once for each distinct value. `convert` raises `BadValue` to reject one."""
     encoded = text.dictionary_encode()
     results: list[Any] = []
     failures: dict[str, list[int]] = {}

@@ -1,4 +1,4 @@
-"""The spellings of a day and of a time of day."""
+"""Parsing a single date, time of day or time zone, in the many ways that people write them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ ORDERS = ("dmy", "mdy", "ymd")
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
 
-_FIRST_OF_LAST_CENTURY = 50
+_TWO_DIGIT_YEAR_PIVOT = 50
 _EPOCH = date(1970, 1, 1).toordinal()
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {spelling: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for spelling in (name, name[:3])} | {
@@ -33,7 +33,12 @@ _OFFSET = re.compile(r"(?:z|utc|gmt)?(?:([+-])([01]?\d)(?::?([0-5]\d))?)?", re.A
 
 @lru_cache(maxsize=65_536)
 def day_readings(text: str, *, year_may_lead: bool = False) -> Mapping[str, int]:
-    """For each order that can read the text, its day since 1970. If order is no matter, all agree."""
+    """Map each date order that can read the text to the day that it gives, counted from 1970.
+
+    A date that can mean only one thing, such as 2026-01-31 or 31 Jan 2026, gives the same day for every order.
+
+    :param year_may_lead: a year of two digits may come first whatever the separator, as `date_order="ymd"` declares
+    """
     text = _ORDINAL.sub("", _WEEKDAY.sub("", text.lower()))
     match = _THREE_PARTS.fullmatch(text) or _COMPACT.fullmatch(text)
     if not match:
@@ -47,20 +52,21 @@ def day_readings(text: str, *, year_may_lead: bool = False) -> Mapping[str, int]
     elif second.isalpha():
         layouts = dict.fromkeys(ORDERS, layouts["ymd" if year_may_lead and len(third) < 3 else "dmy"])
     elif separator != "-" and not year_may_lead:
-        del layouts["ymd"]  # People shorten ISO dates to 26-01-31, but 31/01/26 is no date in 2031.
+        # People shorten ISO dates to 26-01-31, but nobody who writes 31/01/26 means a day in 2031.
+        del layouts["ymd"]
 
     readings = {}
     for order, (year, month, day) in layouts.items():
         if len(year) in (2, 4) and len(day) <= 2:
             with suppress(ValueError):
-                century = 0 if len(year) == 4 else 2000 if int(year) < _FIRST_OF_LAST_CENTURY else 1900
+                century = 0 if len(year) == 4 else 2000 if int(year) < _TWO_DIGIT_YEAR_PIVOT else 1900
                 found = date(century + int(year), _MONTHS.get(month) or int(month), int(day))
                 readings[order] = found.toordinal() - _EPOCH
     return readings
 
 
 def day_in(text: str, date_order: str | None) -> date | None:
-    """The day of a date or a time, if it can be read in only one way, or in the declared one."""
+    """The day in a date or a timestamp, or None if it is unreadable, or is ambiguous with no `date_order`."""
     readings = day_readings(re.split(r"[T ](?=\d\d)", text)[0], year_may_lead=date_order == "ymd")
     days = {readings[date_order]} if date_order and date_order in readings else set(readings.values())
     return date.fromordinal(_EPOCH + days.pop()) if len(days) == 1 else None
@@ -84,6 +90,7 @@ def clock_microseconds(text: str) -> int:
 
 @lru_cache
 def _abbreviations(zone: ZoneInfo) -> dict[str, set[timedelta]]:
+    """Map each abbreviation that a zone has used, such as "cest", to the offsets that it has stood for."""
     offsets: dict[str, set[timedelta]] = defaultdict(set)
     for year, month in product(range(1970, 2038), (1, 7)):
         moment = datetime(year, month, 15, tzinfo=zone)
@@ -92,7 +99,10 @@ def _abbreviations(zone: ZoneInfo) -> dict[str, set[timedelta]]:
 
 
 def offset_microseconds(text: str, zone: ZoneInfo) -> int | None:
-    """None for a time that is in the load's zone. An abbreviation means something only there, as many share one."""
+    """The offset from UTC that a time's suffix states, or None if the time is to be taken as local to `zone`.
+
+    Only the abbreviations of `zone` itself are accepted, since zones far apart share ones such as CST.
+    """
     offsets = _abbreviations(zone).get(text.lower(), set())
     if not text or len(offsets) > 1:
         return None

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from bookshop_ingest.cells.batches import Cells, ReadContext, Rows, mask, present, text_bytes, without
 from bookshop_ingest.cells.json_text import decode_json, encode_json, is_too_deep, too_deep
 from bookshop_ingest.cells.records import to_cells
-from bookshop_ingest.contract.values.converted import BadValue, Converted, Converter, each_distinct
+from bookshop_ingest.contract.values.converted import BadValue, Converted, Converter, convert_each_distinct
 
 # Escapes are matched from the left, so that the text `\\u0000` is left alone.
 _ESCAPED_NUL = re.compile(r"(\\\\)|\\u0000")
@@ -49,7 +49,7 @@ def without_escaped_nul(text: pa.Array, context: ReadContext, column: str) -> pa
     suspect = mask(pc.match_substring(text, "\\u0000"))
     if not suspect.any():
         return text
-    cleaned = each_distinct(without(text, ~suspect), lambda json: _ESCAPED_NUL.sub(r"\1", json), pa.string())
+    cleaned = convert_each_distinct(without(text, ~suspect), lambda json: _ESCAPED_NUL.sub(r"\1", json), pa.string())
     if mask(pc.not_equal(cleaned.values, text)).any():
         context.note(f"{column}: NUL characters were removed")
     return pc.coalesce(cleaned.values, text)
@@ -63,18 +63,18 @@ def to_json(cells: Cells, rows: Rows, *, context: ReadContext, column: str, sour
         _decode(text, f"{source}, {column}")
         return text
 
-    converted = each_distinct(cells.text, parsed, pa.string())
+    converted = convert_each_distinct(cells.text, parsed, pa.string())
     return replace(converted, values=without_escaped_nul(converted.values, context, column))
 
 
 def to_array(
     cells: Cells, rows: Rows, *, element: Converter, context: ReadContext, column: str, source: str
 ) -> Converted:
-    """Array literals, whose items have passed their own type's check."""
+    """Convert lists to PostgreSQL's array literals. A list is rejected if `element` rejects any of its items."""
     texts = without_escaped_nul(cells.text, context, column).fill_null("[]")
-    unlisted = np.zeros(len(rows), bool)
+    is_not_a_list = np.zeros(len(rows), bool)
     if cells.literal is not None and (cells.literal & mask(pc.starts_with(texts, "[")) | ~present(cells.text)).all():
-        lists = decode_json(f"[{','.join(texts.to_pylist())}]")  # The source has parsed them once already.
+        lists = decode_json(f"[{','.join(texts.to_pylist())}]")  # The source has shown each to be valid JSON.
     else:
         lists = []
         for index, text in enumerate(texts.to_pylist()):
@@ -82,22 +82,22 @@ def to_array(
                 lists.append(_items(text, f"{source}, {column}"))
             except BadValue:
                 lists.append([])
-                unlisted[index] = True
+                is_not_a_list[index] = True
     lengths = np.array([len(items) for items in lists])
-    owners = np.repeat(np.arange(len(rows)), lengths)
-    items = to_cells([item for each in lists for item in each], rows[owners], source=source)
-    inner = element(replace(items, json_strings=True), rows[owners]) if len(owners) else Converted(items.text)
+    row_of_item = np.repeat(np.arange(len(rows)), lengths)
+    items = to_cells([item for each in lists for item in each], rows[row_of_item], source=source)
+    inner = element(replace(items, json_strings=True), rows[row_of_item]) if len(row_of_item) else Converted(items.text)
 
-    spelt = inner.values.cast(pa.string())
-    escaped = pc.replace_substring(pc.replace_substring(spelt, "\\", "\\\\"), '"', '\\"')
+    item_texts = inner.values.cast(pa.string())
+    escaped = pc.replace_substring(pc.replace_substring(item_texts, "\\", "\\\\"), '"', '\\"')
     quoted = pc.binary_join_element_wise('"', escaped, '"', "").fill_null("NULL")
     grouped = pa.ListArray.from_arrays(np.append(0, lengths.cumsum()).astype(np.int32), quoted)
     literals = pc.binary_join_element_wise("{", pc.binary_join(grouped, ","), "}", "")
     converted = Converted(without(literals, ~present(cells.text))).rejecting(
-        unlisted, 'is not a list such as ["a", "b"]'
+        is_not_a_list, 'is not a list such as ["a", "b"]'
     )
     for bad, reason in inner.problems:
-        converted = converted.rejecting(np.isin(np.arange(len(rows)), owners[bad]), f"has an item that {reason}")
+        converted = converted.rejecting(np.isin(np.arange(len(rows)), row_of_item[bad]), f"has an item that {reason}")
     return converted
 
 
@@ -120,7 +120,7 @@ def _items(text: str, where: str) -> list[Any]:
 
 
 def _decode(text: str, where: str) -> Any:
-    if text[:1] in "[{" and is_too_deep(text):
+    if text.lstrip()[:1] in "[{" and is_too_deep(text):
         raise too_deep(where)
     try:
         return decode_json(text)

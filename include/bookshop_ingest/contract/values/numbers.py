@@ -16,7 +16,7 @@ from bookshop_ingest.cells.currencies import CURRENCY, SYMBOLS
 from bookshop_ingest.common import limits
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.contract.values.conventions import Convention
-from bookshop_ingest.contract.values.converted import ROUNDED, BadValue, Converted, each_distinct
+from bookshop_ingest.contract.values.converted import ROUNDED_BY_EXCEL, BadValue, Converted, convert_each_distinct
 
 # A spreadsheet shortens a whole number to an exponent only once it has more digits than this.
 _SHORTEST_ROUNDED = 7
@@ -30,8 +30,8 @@ _PATTERNS = {
 
 
 @dataclass
-class Spelling:
-    """Rewrites one column's numbers without group marks, and with a point for the decimal mark."""
+class NumberReader:
+    """Rewrites one column's numbers without thousands separators, and with a point for the decimal mark."""
 
     convention: Convention
     context: ReadContext
@@ -40,37 +40,39 @@ class Spelling:
     symbols: set[str] = field(default_factory=set)
 
     def plain(self, cells: Cells, rows: Rows) -> Converted:
-        typed = cells.text if cells.literal is None else without(cells.text, cells.literal)
-        if typed.null_count == len(typed):
+        """Each number in the form `-1234.5`. One that the source stored as a number is left as it is."""
+        written = cells.text if cells.literal is None else without(cells.text, cells.literal)
+        if written.null_count == len(written):
             return Converted(cells.text)
-        has_digit = mask(pc.match_substring_regex(typed, r"\d"))
-        is_dressed = bool((has_digit & ~matches(typed, r"-?[\d.,]*")).any())
-        if is_dressed:
-            typed = self._undressed(typed)
-        has_comma, has_point = (mask(pc.match_substring(typed, mark)) for mark in ",.")
+        has_digit = mask(pc.match_substring_regex(written, r"\d"))
+        has_symbols = bool((has_digit & ~matches(written, r"-?[\d.,]*")).any())
+        if has_symbols:
+            written = self._without_symbols(written)
+        has_comma, has_point = (mask(pc.match_substring(written, mark)) for mark in ",.")
         marked = (has_comma | has_point) & has_digit
 
         way = self.convention.way
-        fits = {way: matches(typed, _PATTERNS[way])}
+        fits = {way: matches(written, _PATTERNS[way])}
         other = "," if way == "." else "."
         needs_other = self.convention.is_open or (marked & ~fits[way]).any()
-        fits[other] = matches(typed, _PATTERNS[other]) if needs_other else np.zeros(len(rows), bool)
-        # Where commas part the cells, and in JSON, they are seldom decimal marks. Elsewhere `1.250` is in doubt.
+        fits[other] = matches(written, _PATTERNS[other]) if needs_other else np.zeros(len(rows), bool)
+        # JSON and comma-separated files seldom use a decimal comma, so there `1.250` is read with a decimal point by
+        # default. In any other file it is ambiguous.
         defaults = ~has_comma & (self.rules().separator == "," or not self.rules().has_header)
-        self.convention.observe(typed, rows, {mark: fit & marked for mark, fit in fits.items()}, defaults=defaults)
+        self.convention.observe(written, rows, {mark: fit & marked for mark, fit in fits.items()}, defaults=defaults)
 
         way = self.convention.way
-        if is_dressed:
-            typed = pc.replace_substring_regex(typed, f"[{_SPACES}]", "")
+        if has_symbols:
+            written = pc.replace_substring_regex(written, f"[{_SPACES}]", "")
         if (has_comma if way == "." else has_point).any():
-            typed = pc.replace_substring(typed, "," if way == "." else ".", "")
+            written = pc.replace_substring(written, "," if way == "." else ".", "")
         if way == ",":
-            typed = pc.replace_substring(typed, ",", ".")
-        bad = present(typed) & ~fits[way]
-        return Converted(pc.coalesce(typed, cells.text)).rejecting(bad, "is not a number")
+            written = pc.replace_substring(written, ",", ".")
+        bad = present(written) & ~fits[way]
+        return Converted(pc.coalesce(written, cells.text)).rejecting(bad, "is not a number")
 
-    def _undressed(self, text: pa.Array) -> pa.Array:
-        """Without its currency, and with a minus in front, whether it was brackets, trailing or behind a `'`."""
+    def _without_symbols(self, text: pa.Array) -> pa.Array:
+        """Remove currency symbols, and write negatives such as `(5)`, `5-` and `'-5` as `-5`."""
         text = pc.replace_substring(text, "−", "-")
         text = pc.replace_substring_regex(text, r"^'([+-])", r"\1")
         text = pc.replace_substring_regex(text, r"^([^+\-()]*\d[^+\-()]*?)\s*-$", r"-\1")
@@ -78,8 +80,10 @@ class Spelling:
         bare = text
         for pattern in (rf"^([+-]?)\s*{CURRENCY}[\s\x{{a0}}]*([\d.,-])", rf"(\d)[\s\x{{a0}}\x{{202f}}]*{CURRENCY}()$"):
             bare = pc.replace_substring_regex(bare, pattern, r"\1\2")
-        priced = text.filter(mask(pc.not_equal(bare, text)))
-        self.symbols.update(pc.extract_regex(priced, f"(?P<symbol>{CURRENCY})").field("symbol").unique().to_pylist())
+        with_currency = text.filter(mask(pc.not_equal(bare, text)))
+        self.symbols.update(
+            pc.extract_regex(with_currency, f"(?P<symbol>{CURRENCY})").field("symbol").unique().to_pylist()
+        )
         if len({SYMBOLS.get(symbol, symbol) for symbol in self.symbols}) > 1:
             raise Refusal(
                 f"{self.source}, {self.convention.column} mixes currencies; "
@@ -90,35 +94,37 @@ class Spelling:
         return bare
 
 
-def to_decimal(cells: Cells, rows: Rows, *, spelling: Spelling, whole_digits: int, scale: int) -> Converted:
-    """Text of the form `-12.5`, with at most these digits before and after the point."""
+def to_decimal(cells: Cells, rows: Rows, *, reader: NumberReader, whole_digits: int, scale: int) -> Converted:
+    """Convert numbers to text of the form `-12.5`, with at most these digits before and after the point."""
     fraction = rf"(?:\.\d{{1,{min(scale, 100)}}})?" if scale > 0 else ""
     whole = rf"\d{{1,{min(whole_digits, 100)}}}" if whole_digits > 0 else "0"
-    # Odd types, such as numeric(5,-2), leave every value to Python.
+    # For an unusual type such as numeric(5,-2), "$." matches nothing, so that Python checks every value.
     exact = f"-?{whole}{fraction}" if scale >= 0 and whole_digits >= 0 else "$."
 
-    convention = spelling.convention
-    if convention.way == "." and not _others(cells.text, exact).any():
-        needs_no_look = not convention.is_open or not fraction
-        if needs_no_look or (cells.literal is not None and (cells.literal == present(cells.text)).all()):
+    convention = reader.convention
+    if convention.way == "." and not _not_matching(cells.text, exact).any():
+        cannot_inform_convention = not convention.is_open or not fraction
+        if cannot_inform_convention or (cells.literal is not None and (cells.literal == present(cells.text)).all()):
             return Converted(cells.text)
 
-    plain = spelling.plain(cells, rows)
+    plain = reader.plain(cells, rows)
     text = plain.values
-    if (odd := _others(text, exact)).any() and not fraction:
+    if (irregular := _not_matching(text, exact)).any() and not fraction:
         text = pc.replace_substring_regex(text, r"^(-?\d+)\.0*$", r"\1")
-        odd = _others(text, exact)
-    if not odd.any():
+        irregular = _not_matching(text, exact)
+    if not irregular.any():
         return Converted(text, plain.problems)
-    rest = each_distinct(without(text, ~odd), lambda value: _exact(value, whole_digits, scale), pa.string())
-    return Converted(pc.if_else(odd, rest.values, text), [*plain.problems, *rest.problems])
+    rest = convert_each_distinct(
+        without(text, ~irregular), lambda value: _exact_decimal(value, whole_digits, scale), pa.string()
+    )
+    return Converted(pc.if_else(irregular, rest.values, text), [*plain.problems, *rest.problems])
 
 
-def _others(text: pa.Array, pattern: str) -> Mask:
+def _not_matching(text: pa.Array, pattern: str) -> Mask:
     return present(text) & ~matches(text, pattern)
 
 
-def _exact(text: str, whole_digits: int, scale: int) -> str:
+def _exact_decimal(text: str, whole_digits: int, scale: int) -> str:
     if not _NUMBER.fullmatch(text):
         raise BadValue("is not a number")
     number = Decimal(text)
@@ -128,7 +134,7 @@ def _exact(text: str, whole_digits: int, scale: int) -> str:
         raise BadValue("is too large for the column")
     sign, digits, exponent = number.as_tuple()
     if scale <= 0 and int(exponent) > 0 and number.adjusted() >= _SHORTEST_ROUNDED:
-        raise BadValue(ROUNDED)
+        raise BadValue(ROUNDED_BY_EXCEL)
     significant = "".join(map(str, digits)).rstrip("0")
     places = -int(exponent) - (len(digits) - len(significant))
     if places > scale:
@@ -136,25 +142,25 @@ def _exact(text: str, whole_digits: int, scale: int) -> str:
     return f"{Decimal((sign, digits[: len(significant)], -places)):f}"
 
 
-def to_integer(cells: Cells, rows: Rows, *, spelling: Spelling, kind: pa.DataType) -> Converted:
+def to_integer(cells: Cells, rows: Rows, *, reader: NumberReader, kind: pa.DataType) -> Converted:
     largest = 2 ** (kind.bit_width - 1)
     digits = len(str(largest))
     text = cells.text
     if pc.all(pc.ascii_is_decimal(text)).as_py() and pc.max(pc.binary_length(text)).as_py() < digits:
         return Converted(text.cast(kind))
-    converted = to_decimal(cells, rows, spelling=spelling, whole_digits=digits, scale=0)
+    converted = to_decimal(cells, rows, reader=reader, whole_digits=digits, scale=0)
     wide = converted.values.cast(pa.decimal128(20, 0))
     outside = mask(pc.greater_equal(wide, Decimal(largest))) | mask(pc.less(wide, Decimal(-largest)))
     converted = converted.rejecting(outside, "is too large for the column")
     return Converted(converted.values.cast(kind), converted.problems)
 
 
-def to_float(cells: Cells, rows: Rows, *, spelling: Spelling, kind: pa.DataType) -> Converted:
+def to_float(cells: Cells, rows: Rows, *, reader: NumberReader, kind: pa.DataType) -> Converted:
     digits = limits.NUMBER_DIGITS
-    converted = to_decimal(cells, rows, spelling=spelling, whole_digits=digits, scale=digits)
+    converted = to_decimal(cells, rows, reader=reader, whole_digits=digits, scale=digits)
     text = converted.values
     values = text.cast(kind)
-    # A float holds a value if it prints that value back. Short ones it always does.
+    # A float holds a value exactly enough if it prints as that value, which is always so for one of few digits.
     always_held = 15 if kind == pa.float64() else 6
     printed = values.cast(pa.string())
     lost = mask(pc.greater(pc.binary_length(text), always_held)) & mask(pc.not_equal(text, printed))

@@ -1,4 +1,4 @@
-"""Text, and the types that are a few fixed spellings of it."""
+"""Text, enums, booleans and UUIDs."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from bookshop_ingest.cells.batches import Cells, Rows, mask, matches, present
 from bookshop_ingest.cells.paths import BOOLEANS
-from bookshop_ingest.contract.values.converted import ROUNDED, Converted
+from bookshop_ingest.contract.values.converted import ROUNDED_BY_EXCEL, Converted
 
 
 def to_text(cells: Cells, rows: Rows, *, length: int | None = None) -> Converted:
@@ -19,7 +19,7 @@ def to_text(cells: Cells, rows: Rows, *, length: int | None = None) -> Converted
         converted = converted.rejecting(nested, "is an object or a list; use jsonb, or lift a field out with columns=")
         is_error = cells.literal & mask(pc.starts_with(cells.text, "#"))
         converted = converted.rejecting(is_error, "is a formula's error")
-        converted = converted.rejecting(cells.literal & matches(cells.text, r"-?[\d.]+e\+\d+"), ROUNDED)
+        converted = converted.rejecting(cells.literal & matches(cells.text, r"-?[\d.]+e\+\d+"), ROUNDED_BY_EXCEL)
     if length is not None:
         too_long = mask(pc.greater(pc.utf8_length(cells.text), length))
         converted = converted.rejecting(too_long, f"is longer than {length} characters")
@@ -39,6 +39,6 @@ def to_boolean(cells: Cells, rows: Rows) -> Converted:
 
 
 def to_uuid(cells: Cells, rows: Rows) -> Converted:
-    """32 hexadecimal digits."""
+    """Convert UUIDs to 32 hexadecimal digits, without braces or hyphens."""
     digits = pc.ascii_lower(pc.replace_substring(pc.ascii_trim(cells.text, "{}"), "-", ""))
     return Converted(digits).rejecting(present(digits) & ~matches(digits, "[0-9a-f]{32}"), "is not a UUID")

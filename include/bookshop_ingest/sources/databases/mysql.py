@@ -13,14 +13,14 @@ from bookshop_ingest.common.errors import Outage, Refusal
 from bookshop_ingest.sources.databases.reading import BATCH_BYTES, Bounds, CsvRows, SourceColumn
 from bookshop_ingest.sources.databases.selection import Selection
 
-# The server hangs up on a client that takes no rows for a minute, as while the warehouse is slow.
+# By default the server hangs up on a client that takes no rows for a minute, which a slow warehouse can cause.
 _SETTINGS = "set time_zone = '+00:00', net_write_timeout = 3600, sql_select_limit = default"
-# These are the protocol's codes for types.
-_FLOAT, _TIMESTAMP, _BIT = 4, 7, 16
+# These numbers are the codes that MySQL's protocol gives to column types.
+_FLOAT, _TIMESTAMP, _DATE, _TIME, _DATETIME, _BIT, _JSON = 4, 7, 10, 11, 12, 16, 245
 _NUMBERS = (0, 1, 2, 3, _FLOAT, 5, 8, 9, 13, _BIT, 246)
-_KINDS_OF_TIME = {_TIMESTAMP: "instants", 10: "days", 12: "clock times"}
-# The server is busy, stopping or out of time. The client's own errors start at 2000.
-_PASSING_ERRORS = (1040, 1053, 1152, 1158, 1159, 1160, 1161, 1203, 1205, 1213, 1317, 1927, 1969, 3024, 4031)
+_KINDS_OF_TIME = {_TIMESTAMP: "instants", _DATE: "days", _DATETIME: "clock times"}
+# These codes mean that the server is busy, is stopping or has timed out, so a retry may succeed.
+_TEMPORARY_ERRORS = (1040, 1053, 1152, 1158, 1159, 1160, 1161, 1203, 1205, 1213, 1317, 1927, 1969, 3024, 4031)
 _WAREHOUSE_TYPES = {
     **dict.fromkeys(("tinyint", "year"), "smallint"),
     **dict.fromkeys(("smallint", "mediumint"), "integer"),
@@ -35,7 +35,10 @@ _WAREHOUSE_TYPES = {
 
 @dataclass(frozen=True, kw_only=True)
 class MySQL:
-    """:param extras: the connection's, named as Airflow's MySQL provider names them"""
+    """A MySQL or MariaDB database to read from.
+
+    :param extras: the connection's extras, named as Airflow's MySQL provider names them
+    """
 
     host: str
     port: int
@@ -55,7 +58,7 @@ class MySQL:
             cursor.fetchall()
             columns = [(name, kind) for name, kind, *_ in cursor.description]
             rows = CsvRows([name for name, _ in columns], {name for name, kind in columns if kind in _NUMBERS})
-            limits = [
+            conditions = [
                 (f"{_quote(name)} {operator} ".replace("%", "%%") + "%s", value)
                 for name, kind in columns
                 if bounds.is_version(name) and kind in _KINDS_OF_TIME
@@ -63,8 +66,8 @@ class MySQL:
             ]
             line = ", ',', ".join(_as_cell(_quote(name), kind) for name, kind in columns)
             selecting = f"select concat({line}) from {relation}".replace("%", "%%")
-            condition = " and ".join(each for each, _ in limits) or "true"
-            cursor.execute(f"{selecting} where {condition}", [value for _, value in limits])
+            condition = " and ".join(each for each, _ in conditions) or "true"
+            cursor.execute(f"{selecting} where {condition}", [value for _, value in conditions])
             yield from map(rows.batch, _blocks(cursor, selection))
 
     def catalogue(self, selection: Selection) -> Sequence[SourceColumn] | None:
@@ -84,7 +87,7 @@ class MySQL:
 
     @contextmanager
     def _cursor(self, selection: Selection) -> Iterator[Any]:
-        """It streams, within a transaction that can only read."""
+        """A cursor that streams its rows, in a read-only transaction. The driver's errors become Bookshop's."""
         try:
             import pymysql
         except ImportError:
@@ -92,7 +95,7 @@ class MySQL:
 
         class Cursor(pymysql.cursors.SSCursor):  # type: ignore[misc]
             def __del__(self) -> None:
-                """The usual one would read all the remaining rows of a load that has failed."""
+                """Do nothing. PyMySQL's own method would read all the remaining rows after a load has failed."""
 
         connection, where = None, f"{selection.name} at {self.address}"
         try:
@@ -103,14 +106,16 @@ class MySQL:
             yield cursor
         except pymysql.Error as error:
             code = error.args[0] if error.args and isinstance(error.args[0], int) else 0
-            if not code or code in _PASSING_ERRORS or 2000 <= code < 3000:
+            is_client_error = 2000 <= code < 3000  # These are the driver's own, such as a lost connection.
+            if not code or code in _TEMPORARY_ERRORS or is_client_error:
                 raise Outage(f"{where} could not be read (error {code}); try again", str(error)) from None
             remedy = "source= or query=, and the rights" if connection else "the user, the password and the database"
             raise Refusal(f"{where} was refused (error {code}); check {remedy}", str(error)) from None
         finally:
             if connection:
                 if result := getattr(connection, "_result", None):
-                    result.unbuffered_active = False  # For the same reason.
+                    # Otherwise PyMySQL would read all the remaining rows when it discards the result.
+                    result.unbuffered_active = False
                 with suppress(pymysql.Error):
                     connection.close()
 
@@ -129,23 +134,23 @@ def _quote(name: str) -> str:
 
 
 def _as_cell(column: str, kind: int) -> str:
-    if kind == _FLOAT:  # The server prints only six digits of one.
+    """The SQL expression that writes a column's value as a cell of CSV."""
+    if kind == _FLOAT:  # The server prints only six digits of a float, so it is printed as a double if that loses any.
         short = f"cast({column} as char)"
         return f"ifnull(if(cast({short} as float) = {column}, {short}, cast({column} + 0e0 as char)), '')"
     if kind == _TIMESTAMP:
         return f"ifnull(concat({column}, if({column} + 0 > 0, 'Z', '')), '')"
     if kind in _NUMBERS or kind in _KINDS_OF_TIME:
         return f"ifnull(concat({column}{' + 0' * (kind == _BIT)}), '')"
-    # PostgreSQL reads bytes as a backslash, an x and their digits. The backslash has no spelling that every mode takes.
+    # PostgreSQL reads bytes as \x and their hex digits. The backslash is char(92), as its literal depends on sql_mode.
     as_bytes = f"concat(char(92 using utf8mb4), 'x', hex({column}))"
     as_text = f"""concat('"', replace(convert({column} using utf8mb4), '"', '""'), '"')"""
-    return (
-        f"if({column} is null, '', if(charset({column}) = 'binary' and {kind not in (11, 245)}, {as_bytes}, {as_text}))"
-    )
+    is_binary = f"charset({column}) = 'binary' and {kind not in (_TIME, _JSON)}"
+    return f"if({column} is null, '', if({is_binary}, {as_bytes}, {as_text}))"
 
 
 def _blocks(cursor: Any, selection: Selection) -> Iterator[bytes]:
-    """Whole lines. The last block may be empty."""
+    """Yield the result in blocks of whole lines. The last block may be empty."""
     block = bytearray()
     for (line,) in iter(cursor.read_next, None):
         if line is None:
@@ -159,7 +164,7 @@ def _blocks(cursor: Any, selection: Selection) -> Iterator[bytes]:
 
 
 def _warehouse_type(declared: str) -> str:
-    """:param declared: as in `decimal(10,2) unsigned`"""
+    """The PostgreSQL type that holds every value of a MySQL type such as `decimal(10,2) unsigned`."""
     name = declared.partition("(")[0].partition(" ")[0]
     if name == "decimal":
         return f"numeric({declared.partition('(')[2].partition(')')[0]})"

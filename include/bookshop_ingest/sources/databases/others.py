@@ -1,4 +1,4 @@
-"""Reading any other database, through its driver's standard interface. Whether that streams is up to the driver."""
+"""Reading any other database through its DB-API driver. Whether rows are streamed is up to the driver."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from bookshop_ingest.cells.batches import Batch
 from bookshop_ingest.cells.records import to_cells
 from bookshop_ingest.common.errors import LoadError, Outage, Refusal
 from bookshop_ingest.postgres.identifiers import quote
-from bookshop_ingest.sources.databases.reading import DATABASE_ROWS, Bounds, refuse_repeated
+from bookshop_ingest.sources.databases.reading import DATABASE_ROWS, Bounds, refuse_repeated_names
 from bookshop_ingest.sources.databases.selection import Selection
 
 _ROWS_AT_ONCE = 5_000
@@ -22,14 +22,17 @@ _ROWS_AT_ONCE = 5_000
 
 @dataclass(frozen=True)
 class OtherDatabase:
-    """:param placeholder: how its driver marks a parameter"""
+    """A database that is neither PostgreSQL nor MySQL.
+
+    :param placeholder: how its driver marks a parameter, such as `?` or `%s`
+    """
 
     address: str
     connect: Callable[[], Any]
     placeholder: str
 
     def read(self, selection: Selection, bounds: Bounds) -> Generator[Batch, None, None]:
-        """Nothing is ever committed, as standard SQL has no way to forbid writing."""
+        """Yield the rows. Standard SQL cannot forbid a query to write, so the transaction is never committed."""
         where = f"{selection.name} at {self.address}"
         try:
             with closing(self.connect()) as connection:
@@ -37,7 +40,7 @@ class OtherDatabase:
         except LoadError:
             raise
         except Exception as error:
-            # Each driver has classes of its own, with the names that the standard gives them.
+            # Each driver has exception classes of its own, so they are recognised by the names that DB-API gives them.
             if {"ProgrammingError", "DataError"} & {each.__name__ for each in type(error).__mro__}:
                 raise Refusal(f"{where} was refused; check source= or query=, and the rights", str(error)) from None
             raise Outage(f"{where} could not be read ({type(error).__name__}); try again", str(error)) from None
@@ -50,26 +53,28 @@ class OtherDatabase:
         cursor.execute(f"{statement} 1 = 0")
         names = [name for name, *_ in cursor.description]
         cursor.fetchall()
-        refuse_repeated(names)
-        limits = [(name, *each) for name in names if bounds.is_version(name) for each in bounds.comparisons(None)]
-        if limits:
+        refuse_repeated_names(names)
+        comparisons = [(name, *each) for name in names if bounds.is_version(name) for each in bounds.comparisons(None)]
+        if comparisons:
             statement = statement.replace("%", "%%") if "%" in self.placeholder else statement
-            condition = " and ".join(f"{quote(name)} {operator} {self.placeholder}" for name, operator, _ in limits)
-            cursor.execute(f"{statement} {condition}", [value for *_, value in limits])
+            condition = " and ".join(
+                f"{quote(name)} {operator} {self.placeholder}" for name, operator, _ in comparisons
+            )
+            cursor.execute(f"{statement} {condition}", [value for *_, value in comparisons])
         else:
             cursor.execute(f"{statement} 1 = 1")
         read = 0
         while (records := cursor.fetchmany(_ROWS_AT_ONCE)) or not read:
             rows = np.arange(read + 1, read + len(records) + 1)
             columns = list(zip(*records, strict=True)) or [()] * len(names)
-            cells = [to_cells(_spelt(values), rows, source=selection.name) for values in columns]
+            cells = [to_cells(_with_postgres_text(values), rows, source=selection.name) for values in columns]
             yield Batch(rows, dict(zip(names, cells, strict=True)), rules=DATABASE_ROWS)
             if not (read := read + len(records)):
                 return
 
 
-def _spelt(values: Sequence[Any]) -> list[Any]:
-    """Bytes and intervals as PostgreSQL reads them, as JSON has neither."""
+def _with_postgres_text(values: Sequence[Any]) -> list[Any]:
+    """Replace bytes and intervals, which JSON has no type for, with the text that PostgreSQL reads them from."""
     return [
         rf"\x{value.hex()}"
         if isinstance(value, bytes | bytearray | memoryview)

@@ -34,7 +34,11 @@ _CASTS = {"bool": "text", "money": "numeric"}
 
 @dataclass(frozen=True)
 class _Column:
-    """:param sql: its type as the warehouse would declare it"""
+    """A column of the source.
+
+    :param kind: the name of its type in `pg_type`, such as `int4`
+    :param sql: its type as the warehouse would declare it
+    """
 
     name: str
     kind: str
@@ -42,7 +46,7 @@ class _Column:
     is_array: bool
 
     @property
-    def value(self) -> str:
+    def expression(self) -> str:
         if self.is_array:
             return f"to_json({quote(self.name)})"
         return quote(self.name) + (f"::{_CASTS[self.kind]}" if self.kind in _CASTS else "")
@@ -65,11 +69,11 @@ class Snapshot:
             if bounds.is_version(each.name) and each.kind in _KINDS_OF_TIME
             for operator, value in bounds.comparisons(_KINDS_OF_TIME[each.kind])
         ]
-        values, condition = ", ".join(each.value for each in self.columns), " and ".join(conditions) or "true"
+        values, condition = ", ".join(each.expression for each in self.columns), " and ".join(conditions) or "true"
         statement = f"copy (select {values} from {self._relation} where {condition}) to stdout csv"
-        return map(rows.batch, _copied(self._connection.pgconn, statement))
+        return map(rows.batch, _copy_blocks(self._connection.pgconn, statement))
 
-    def declared_facts(self) -> Mapping[str, Sequence[bool]]:
+    def column_constraints(self) -> Mapping[str, Sequence[bool]]:
         """For each column of a table, whether it is required, and whether it is in the key."""
         query = """
             select attname, attnotnull, coalesce(attnum = any(indkey), false)
@@ -79,7 +83,7 @@ class Snapshot:
         return {name: facts for name, *facts in self._connection.execute(query, [self._relation])}
 
     def most_digits(self, name: str) -> tuple[int, int]:
-        """Those before and after the point, in a column of numbers or of arrays of them."""
+        """The most digits before and after the point that any value has, in a column of numbers or of their arrays."""
         is_array = any(each.name == name and each.is_array for each in self.columns)
         values = f"select {'unnest' * is_array}({quote(name)}) from {self._relation}"
         [(whole, scale)] = self._connection.execute(
@@ -90,7 +94,10 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class PostgreSQL:
-    """:param parameters: gives what libpq needs to connect"""
+    """A PostgreSQL database to read from.
+
+    :param parameters: returns what libpq needs to connect
+    """
 
     address: str
     parameters: Callable[[], Mapping[str, Any]]
@@ -101,7 +108,7 @@ class PostgreSQL:
 
     def catalogue(self, selection: Selection) -> Sequence[SourceColumn]:
         with self.snapshot(selection) as snapshot:
-            facts = snapshot.declared_facts() if selection.source else {}
+            facts = snapshot.column_constraints() if selection.source else {}
             return [SourceColumn(each.name, each.sql, *facts.get(each.name, ())) for each in snapshot.columns]
 
     @contextmanager
@@ -125,7 +132,7 @@ class PostgreSQL:
 
 
 def _relation(connection: psycopg.Connection[Any], selection: Selection) -> str:
-    """A table is sought as its name is written, and then as SQL would fold it."""
+    """The SQL for a `from` clause. A table's name is looked up as it is written, and then in lower case."""
     for name in (quote(*parts) for parts in spellings(selection.source)) if selection.source else ():
         if connection.execute("select from pg_class where oid = to_regclass(%s)", [name]).fetchall():
             return name
@@ -133,7 +140,7 @@ def _relation(connection: psycopg.Connection[Any], selection: Selection) -> str:
 
 
 def _columns(connection: psycopg.Connection[Any], relation: str) -> list[_Column]:
-    """A type that is the source's own, such as an enum, is text to the warehouse."""
+    """The columns of a table or a query. A type that the source defines itself, such as an enum, is given as text."""
     result = connection.execute(f"select * from {relation} limit 0".encode()).pgresult
     assert result
     places = range(result.nfields)
@@ -149,8 +156,11 @@ def _columns(connection: psycopg.Connection[Any], relation: str) -> list[_Column
     return [_Column((result.fname(place) or b"").decode(), *facts) for place, facts in zip(places, types, strict=True)]
 
 
-def _copied(connection: psycopg.pq.abc.PGconn, statement: str) -> Iterator[bytes]:
-    """Blocks of whole rows, the last of which may be empty. psycopg's own way costs far more for each row."""
+def _copy_blocks(connection: psycopg.pq.abc.PGconn, statement: str) -> Iterator[bytes]:
+    """Run a COPY, and yield its output in blocks of whole rows. The last block may be empty.
+
+    This calls libpq directly, because psycopg's `copy()` costs far more for each row.
+    """
     with selectors.DefaultSelector() as selector:
         selector.register(connection.socket, selectors.EVENT_READ)
 

@@ -1,4 +1,4 @@
-"""What is asked of every kind of database, and how its rows become batches."""
+"""The interface that each kind of database implements, and how its rows become batches."""
 
 from __future__ import annotations
 
@@ -23,10 +23,10 @@ BATCH_BYTES = 2 * MIB
 
 @dataclass(frozen=True)
 class Bounds:
-    """The versions that are wanted. A few more do no harm.
+    """The range of versions to read. Reading a few rows outside it does no harm.
 
-    :param is_version: whether a name of the source goes to the table's version
-    :param zone: that of the source's times which have none
+    :param is_version: says whether a column of the source, given by name, fills the table's version column
+    :param zone: the time zone of the source's times that state none
     """
 
     since: datetime | None = None
@@ -35,9 +35,11 @@ class Bounds:
     zone: ZoneInfo = field(default_factory=lambda: ZoneInfo("UTC"))
 
     def comparisons(self, kind: str | None) -> list[tuple[str, date]]:
-        """Each operator with its value, for a column of `instants`, of `clock times` or of `days`.
+        """The operator and value of each condition on a version column.
 
-        A clock can go back by an hour, and a driver that does not say what it has may have any zone.
+        :param kind: what the column holds: "instants", "clock times", "days", or None if the driver does not say.
+            The range is widened by an hour for clock times outside UTC, since clocks go back, and by a day for days
+            and for a column of unknown kind, which may be in any zone.
         """
         slack = {"instants": timedelta(), "clock times": timedelta(hours=1) * (self.zone.key != "UTC")}
         found: list[tuple[str, date]] = []
@@ -51,7 +53,10 @@ class Bounds:
 
 @dataclass(frozen=True)
 class SourceColumn:
-    """:param sql: the warehouse's type that holds all its values"""
+    """A column as the source's catalogue describes it.
+
+    :param sql: the warehouse's type that holds all its values
+    """
 
     name: str
     sql: str
@@ -60,34 +65,37 @@ class SourceColumn:
 
 
 class Database(Protocol):
-    """:param address: as in `postgres://host:5432/name`, with no login"""
+    """A database to read from.
+
+    :param address: a URL with no login, such as `postgres://host:5432/name`
+    """
 
     @property
     def address(self) -> str: ...
 
     def read(self, selection: Selection, bounds: Bounds) -> Generator[Batch, None, None]:
-        """At least one batch, so that the names of an empty result are checked too."""
+        """Yield the rows. There is at least one batch, so that the column names of an empty result are checked too."""
 
     def catalogue(self, selection: Selection) -> Sequence[SourceColumn] | None:
-        """None if only its rows can tell."""
+        """The selection's columns, or None if their types can only be guessed from its rows."""
 
 
 class CsvRows:
-    """Rows that a database has written as CSV, which is far quicker than a Python object for each value.
+    """Makes batches of rows that a database has written as CSV, which is far quicker than making Python objects.
 
     :param literals: the names of the columns that hold numbers, or lists as JSON
     """
 
     def __init__(self, names: Sequence[str], literals: Collection[str]) -> None:
-        refuse_repeated(names)
+        refuse_repeated_names(names)
         self._names, self._literals, self._read = names, literals, 0
 
     def batch(self, lines: bytes) -> Batch:
-        """An empty cell is NULL unless it is quoted."""
+        """Parse the next lines into a batch. An empty cell is NULL unless it is quoted."""
         columns = [pa.array([], pa.string())] * len(self._names)
         if lines:
             table = pyarrow.csv.read_csv(
-                # Arrow would drop a byte order mark with which the first value starts.
+                # A blank first line, which is skipped, stops Arrow from dropping a byte order mark in the first value.
                 pa.BufferReader(b"\n" + lines),
                 pyarrow.csv.ReadOptions(
                     column_names=self._names, use_threads=False, block_size=len(lines) + 2, skip_rows=1
@@ -110,6 +118,6 @@ class CsvRows:
         return Batch(np.arange(first, self._read + 1), cells, rules=DATABASE_ROWS)
 
 
-def refuse_repeated(names: Sequence[str]) -> None:
+def refuse_repeated_names(names: Sequence[str]) -> None:
     if repeated := {name for name in names if names.count(name) > 1}:
         raise Refusal(f"The query gives two columns the name {min(repeated)}; give each its own, with `as`")

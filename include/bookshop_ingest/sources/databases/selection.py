@@ -23,7 +23,7 @@ class Selection:
 
     @property
     def name(self) -> str:
-        """What the ledger calls it. A query's text may hold anything, so only its hash is shown."""
+        """The selection's name in the ledger. A query's text may hold secrets, so only its hash is shown."""
         return self.source or f"query #{hashlib.sha256(' '.join(str(self.query).split()).encode()).hexdigest()[:8]}"
 
     @property
@@ -32,11 +32,11 @@ class Selection:
         return spellings(str(self.source))[0]
 
     def as_sql(self, quote: Callable[[str], str]) -> str:
-        """For a `from` clause. The query may end in a comment."""
+        """The SQL for a `from` clause. A query is followed by a line break, in case it ends in a comment."""
         return ".".join(map(quote, self.table)) if self.source else f"({str(self.query).strip().rstrip(';')}\n) picked"
 
     def url_at(self, address: str) -> str:
-        """As OpenLineage names a table. MySQL's schemas are its databases, and PostgreSQL's lie within one."""
+        """The selection's URL for OpenLineage: `database.schema.table` for PostgreSQL, and else `database.table`."""
         server, _, database = address.rpartition("/")
         parts = [*self.table] if self.source else [self.name.replace(" #", "_")]
         if address.startswith("postgres"):
