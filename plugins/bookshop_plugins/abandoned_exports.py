@@ -1,6 +1,6 @@
-"""Cancels the export jobs of tasks that ended with no chance to do so.
+"""Cancels the export jobs of tasks that ended with no chance to cancel them.
 
-That is a task killed outright on its last try, or one marked while it waited for a retry.
+That happens when a task is killed on its last try, or is marked as failed or successful while it waits for a retry.
 """
 
 from __future__ import annotations
@@ -25,9 +25,10 @@ _LOOKBACK = timedelta(days=1)
 
 class AbandonedExports:
     def __init__(self) -> None:
-        self._settled: set[str] = set()
+        self._handled_keys: set[str] = set()
 
     def cancel(self) -> None:
+        """Cancel each job that is still pending although its task has ended within the last day."""
         same_task = [getattr(TaskInstance, name) == getattr(TaskStateStore, name) for name in state_store_key()]
         query = (
             select(TaskStateStore.value)
@@ -40,11 +41,11 @@ class AbandonedExports:
         )
         with create_session(scoped=False) as session:
             stored = [json.loads(value) for value in session.scalars(query)]
-        # With a state backend of its own, a deployment has only a reference here.
+        # If the deployment has its own backend for task state, the table holds a reference to it and no ticket.
         tickets = [Ticket.from_json(each) for each in stored if isinstance(each, dict) and "key" in each]
-        self._settled &= {ticket.key for ticket in tickets}
+        self._handled_keys &= {ticket.key for ticket in tickets}
         for ticket in tickets:
-            if ticket.key not in self._settled:
+            if ticket.key not in self._handled_keys:
                 self._cancel_if_pending(ticket)
 
     def _cancel_if_pending(self, ticket: Ticket) -> None:
@@ -59,4 +60,4 @@ class AbandonedExports:
             return  # The next pass tries again.
         except (Refusal, AirflowException) as error:
             log.warning("The export of %s cannot be cancelled: %s", ticket.conn_id, error_line(error))
-        self._settled.add(ticket.key)
+        self._handled_keys.add(ticket.key)

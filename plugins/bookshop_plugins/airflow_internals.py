@@ -36,7 +36,7 @@ def __getattr__(name: str) -> Any:
     return pkgutil.resolve_name(_NAMES[name])
 
 
-# Airflow 3.3 and 3.4 differ in what follows.
+# The functions below hide the differences between the tables of Airflow 3.3 and 3.4.
 
 
 def _keeps_each_try_as_a_row() -> bool:
@@ -56,7 +56,11 @@ def past_tries() -> tuple[Any, Any]:
 
 
 def id_of_ended_try(row: Any) -> Any:
-    """For a retry, the scheduler of 3.3 has already given the row the next try's id."""
+    """The id of the try that has just ended, from its `TaskInstance` row.
+
+    Before a retry, the scheduler of Airflow 3.3 has already given the row the next try's id. SQLAlchemy's history of
+    the attribute still has the old one.
+    """
     from sqlalchemy import inspect
 
     return next(iter(inspect(row).attrs.id.history.deleted), row.id)

@@ -14,7 +14,7 @@ _MOST_YEARS = 50  # Each month is a mapped task, and Airflow allows 1,024 of tho
 
 
 def checked_days(params: Mapping[str, Any]) -> tuple[date, date]:
-    """The first day and the last, which is today at the latest."""
+    """The first and last day that the params ask for, cut off at today. A range that cannot be loaded is refused."""
     first, last = (date.fromisoformat(params.get(name, default)) for name, default in DEFAULT_DAYS.items())
     if last < first:
         raise Refusal(f"The last day, {last}, is before the first, {first}; put them in order")
@@ -27,7 +27,7 @@ def checked_days(params: Mapping[str, Any]) -> tuple[date, date]:
 
 
 def month_slices(first: date, last: date) -> list[dict[str, str]]:
-    """`since` and `until` for each calendar month's share of these days, both included."""
+    """Split the days from `first` to `last` inclusive into a `since` and an exclusive `until` for each month."""
     since, end, slices = first, last + timedelta(days=1), []
     while since < end:
         until = min((since.replace(day=1) + timedelta(days=32)).replace(day=1), end)

@@ -14,7 +14,10 @@ _TRIGGER_PATH = f"/api/v2/dags/{BACKFILL_DAG_ID}/dagRuns"
 
 
 class BackfillFormCheck(BaseHTTPMiddleware):
-    """This runs before Airflow's login check, so it looks at the request and at nothing else."""
+    """Answers 400 to a request that triggers the backfill with a bad range.
+
+    This runs before Airflow's login check, so it looks at the request and at nothing else.
+    """
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_trigger = scope.get("method") == "POST" and scope["path"].endswith(_TRIGGER_PATH)
@@ -26,5 +29,5 @@ class BackfillFormCheck(BaseHTTPMiddleware):
         except Refusal as refusal:
             return JSONResponse({"detail": refusal.headline}, status_code=400)
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-            pass  # Not two dates, which Airflow itself will say.
+            pass  # The request does not hold two dates, which Airflow's own validation will report.
         return await call_next(request)

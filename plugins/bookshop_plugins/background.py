@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def repeating(step: Callable[[], object], *, seconds: float, name: str) -> AsyncIterator[None]:
+    """Call `step` on a thread until the context ends, with `seconds` between calls. Its errors are only logged."""
     stopped = threading.Event()
 
     def repeat() -> None:
@@ -24,7 +25,7 @@ async def repeating(step: Callable[[], object], *, seconds: float, name: str) ->
                 step()
                 last_problem = None
             except Exception as error:
-                # Once for each outage, not at each try.
+                # An outage is logged once, and not again at each try.
                 if (problem := error_line(error)) != last_problem:
                     log.warning("%s will try again: %s", name, problem)
                 last_problem = problem

@@ -67,18 +67,19 @@ class BookshopTradingCalendar(Timetable):
             raise AirflowTimetableInvalid(f"country={self.country!r} is unknown; use an ISO code such as GB") from None
 
     def infer_manual_data_interval(self, *, run_after: pendulum.DateTime) -> DataInterval:
-        """The last interval that had ended."""
-        end = self._tick(run_after, -1, inclusive=True)
-        return DataInterval(start=self._tick(end, -1), end=end)
+        """A manual run gets the last interval that had ended when it was triggered."""
+        end = self._nearest_run_time(run_after, -1, inclusive=True)
+        return DataInterval(start=self._nearest_run_time(end, -1), end=end)
 
     def next_dagrun_info(
         self, *, last_automated_data_interval: DataInterval | None, restriction: TimeRestriction
     ) -> DagRunInfo | None:
         starts = []
         if restriction.earliest:
-            starts.append(self._tick(restriction.earliest, +1, inclusive=True))
+            starts.append(self._nearest_run_time(restriction.earliest, +1, inclusive=True))
         if last_automated_data_interval:
-            # Not aligned to a tick: after a change to the calendar, the next interval still leaves no gap.
+            # The next interval starts exactly where the last ended, even if the calendar has changed and that is no
+            # longer a run time, so that no gap is left.
             last_end = pendulum.instance(last_automated_data_interval.end)
             starts = [last_end] if not restriction.earliest or restriction.earliest <= last_end else starts
         if not restriction.catchup:
@@ -88,7 +89,7 @@ class BookshopTradingCalendar(Timetable):
             starts.append(last.end if not starts and now - last.end > _GRACE else last.start)
         if not starts or (restriction.latest and max(starts) > restriction.latest):
             return None
-        return DagRunInfo.interval(start=max(starts), end=self._tick(max(starts), +1))
+        return DagRunInfo.interval(start=max(starts), end=self._nearest_run_time(max(starts), +1))
 
     @cached_property
     def _holidays(self) -> Container[date]:
@@ -99,15 +100,15 @@ class BookshopTradingCalendar(Timetable):
         country, _, subdivision = self.country.upper().partition("-")
         return holidays.country_holidays(country, subdiv=subdivision or None)
 
-    def _tick(self, moment: datetime, direction: int, *, inclusive: bool = False) -> pendulum.DateTime:
+    def _nearest_run_time(self, moment: datetime, direction: int, *, inclusive: bool = False) -> pendulum.DateTime:
         """The nearest run time after (+1) or before (-1) a moment."""
         day = datetime.fromtimestamp(moment.timestamp(), self.zone).date() - timedelta(days=direction)
         while True:
             if day.weekday() not in self.closed and day not in self._holidays:
-                tick = datetime.combine(day, self.at, self.zone).timestamp()
-                distance = (tick - moment.timestamp()) * direction
+                run_time = datetime.combine(day, self.at, self.zone).timestamp()
+                distance = (run_time - moment.timestamp()) * direction
                 if distance > 0 or (inclusive and distance == 0):
-                    return pendulum.from_timestamp(tick)
+                    return pendulum.from_timestamp(run_time)
             day += timedelta(days=direction)
 
 

@@ -1,4 +1,4 @@
-"""An error as it may leave Airflow: one line, masked and bounded."""
+"""Makes an error's text safe to send to Slack or the lineage service."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ LONGEST = 500
 
 
 def error_line(error: object) -> str:
-    # Masked before it is cut, or half a secret would be left.
+    """The error's first line, with secrets masked, and cut to `LONGEST` characters."""
+    # Secrets are masked before the line is cut, since half a secret would no longer be recognised.
     text = str(internals.redact(str(error)[:100_000])).replace("\0", "").encode(errors="replace").decode()
     line = next((line.strip() for line in text.splitlines() if line.strip()), "")
     if isinstance(error, BaseException) and not type(error).__name__.startswith("Airflow"):

@@ -38,8 +38,8 @@ class BookshopWarehouseLink(BaseOperatorLink):
     ]
 
     def get_link(self, operator: Any, *, ti_key: TaskInstanceKey) -> str:
-        target = _announced(ti_key)
-        if not (table := target.get("table") or _written_table(operator)):
+        target = _announced_target(ti_key)
+        if not (table := target.get("table") or _declared_table(operator)):
             return ""
         if pattern := conf.get("bookshop", "warehouse_url", fallback=""):
             try:
@@ -51,7 +51,9 @@ class BookshopWarehouseLink(BaseOperatorLink):
                 pattern = pattern.replace(placeholder, quote(value, safe=""))
             return str(pattern)
         is_sql = getattr(operator, "task_type", None) == SQLExecuteQueryOperator.__name__
-        conn_id = target.get("warehouse_conn_id") or _written(operator, "conn_id" if is_sql else "warehouse_conn_id")
+        conn_id = target.get("warehouse_conn_id") or _literal_argument(
+            operator, "conn_id" if is_sql else "warehouse_conn_id"
+        )
         return airflow_path(framed(view_path("table", conn_id or bookshop.WAREHOUSE_CONN_ID, name=table)))
 
 
@@ -62,8 +64,8 @@ class BookshopConsoleLink(BaseOperatorLink):
     operators: ClassVar[list[Any]] = _API_LOADS
 
     def get_link(self, operator: Any, *, ti_key: TaskInstanceKey) -> str:
-        target = _announced(ti_key)
-        conn_id = target.get("api_conn_id") or _written(operator, "conn_id") or bookshop.API_CONN_ID
+        target = _announced_target(ti_key)
+        conn_id = target.get("api_conn_id") or _literal_argument(operator, "conn_id") or bookshop.API_CONN_ID
         try:
             extras = bookshop.BookshopApiHook.get_connection(conn_id).extra_dejson
         except AirflowNotFoundException:
@@ -71,32 +73,35 @@ class BookshopConsoleLink(BaseOperatorLink):
         console = urlsplit(target.get("console_url") or extras.get("console_url") or "")
         if console.scheme not in ("http", "https"):
             return ""
-        # Without a login or a query, either of which may hold a secret.
+        # The URL's login and query are left out, since either may hold a secret.
         base = f"{console.scheme}://{console.netloc.rpartition('@')[2]}{console.path.rstrip('/')}"
         if job_id := target.get("job_id"):
             return f"{base}/exports/{quote(job_id, safe='')}"
-        endpoint = (target.get("endpoint") or _written(operator, "endpoint") or "").partition("?")[0].strip("/")
+        endpoint = (
+            (target.get("endpoint") or _literal_argument(operator, "endpoint") or "").partition("?")[0].strip("/")
+        )
         return f"{base}/endpoints/{quote(unquote(endpoint))}" if endpoint else base
 
 
-def _announced(ti_key: TaskInstanceKey) -> dict[str, str]:
-    return task_records.announced(ti_key.dag_id, ti_key.run_id, ti_key.task_id, ti_key.map_index)
+def _announced_target(ti_key: TaskInstanceKey) -> dict[str, str]:
+    return task_records.announced_target(ti_key.dag_id, ti_key.run_id, ti_key.task_id, ti_key.map_index)
 
 
-def _written(operator: Any, name: str) -> str | None:
-    """An argument as the DAG gives it, unless it is a template."""
+def _literal_argument(operator: Any, name: str) -> str | None:
+    """An operator's argument as the DAG gives it, or None if it is a template."""
     value = getattr(operator, "partial_kwargs", {}).get(name) or getattr(operator, name, None)
     return value if isinstance(value, str) and "{{" not in value and "{%" not in value else None
 
 
-def _written_table(operator: Any) -> str | None:
+def _declared_table(operator: Any) -> str | None:
+    """The table that the DAG names for a task, or None if that cannot be known before the task runs."""
     if getattr(operator, "task_type", None) == SQLExecuteQueryOperator.__name__:
         table = operator.params["table"] if "table" in operator.params else None  # noqa: SIM401
         return table if isinstance(table, str) else None
-    table = _written(operator, "_linked_table") or _written(operator, "table")
+    table = _literal_argument(operator, "_linked_table") or _literal_argument(operator, "table")
     if not table or ddl.is_file_name(table):
         return None
-    # For a task that is not mapped, Airflow has stored the file's text in place of its name.
+    # For a task that is not mapped, Airflow has stored the text of the table's .sql file in place of its name.
     with suppress(Refusal):
         return ddl.parse_ddl("", table).table if "(" in table and "create" in table.lower() else table
     return None

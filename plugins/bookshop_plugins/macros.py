@@ -25,12 +25,12 @@ def fiscal_quarter(day: date | str, first_month: int = 1) -> str:
 
 
 def partition_path(prefix: str, day: date | str) -> str:
-    """As in `sales/year=2026/month=01/day=31`."""
+    """A day's Hive-style partition under a prefix, as in `sales/year=2026/month=01/day=31`."""
     return f"{prefix.rstrip('/')}/{_day(day):year=%Y/month=%m/day=%d}".removeprefix("" if prefix else "/")
 
 
 def _day(value: date | str) -> date:
-    """The day on the value's own clock."""
+    """The calendar day of a date, a datetime or ISO text, in the value's own time zone."""
     if isinstance(value, str):
         value = datetime.fromisoformat(value.strip())
     if not isinstance(value, date):

@@ -13,8 +13,11 @@ from airflow.plugins_manager import AirflowPlugin
 log = logging.getLogger(__name__)
 
 
-def _parts(*names: str, prepare: Callable[[Any], Any] = lambda part: part) -> list[Any]:
-    """Those of these parts that load. A fault in one must not stop the API server, nor cost a DAG its timetable."""
+def _import_parts(*names: str, prepare: Callable[[Any], Any] = lambda part: part) -> list[Any]:
+    """Import parts of a plugin by their `module:name`, and log and leave out any that fails.
+
+    A fault in one part must not stop the API server, nor cost a DAG its timetable.
+    """
     parts = []
     for name in names:
         try:
@@ -26,31 +29,33 @@ def _parts(*names: str, prepare: Callable[[Any], Any] = lambda part: part) -> li
 
 class BookshopPlugin(AirflowPlugin):
     name = "bookshop"
-    macros = _parts("macros:bucket", "macros:days_since_release", "macros:fiscal_quarter", "macros:partition_path")
-    timetables = _parts("calendar:BookshopTradingCalendar")
-    operator_extra_links = _parts(
+    macros = _import_parts(
+        "macros:bucket", "macros:days_since_release", "macros:fiscal_quarter", "macros:partition_path"
+    )
+    timetables = _import_parts("calendar:BookshopTradingCalendar")
+    operator_extra_links = _import_parts(
         "links:BookshopWarehouseLink", "links:BookshopConsoleLink", prepare=lambda link: link()
     )
-    listeners = _parts("notifiers.failures:")
-    external_views = _parts("urls:sidebar_view", "urls:task_view", prepare=lambda view: view())
+    listeners = _import_parts("failure_listener:")
+    external_views = _import_parts("urls:sidebar_view", "urls:task_view", prepare=lambda view: view())
 
     # These are lazy, because every process loads the plugins and only the API server needs FastAPI.
     @cached_property
     def fastapi_apps(self) -> list[dict[str, Any]]:  # type: ignore[override]
-        apps = _parts("page.app:create_app", prepare=lambda create: create())
+        apps = _import_parts("page.app:create_app", prepare=lambda create: create())
         return [{"name": "Bookshop", "url_prefix": "/bookshop", "app": app} for app in apps]
 
     @cached_property
     def fastapi_root_middlewares(self) -> list[dict[str, Any]]:  # type: ignore[override]
-        checks = _parts("backfill_form:BackfillFormCheck")
+        checks = _import_parts("backfill_form:BackfillFormCheck")
         return [{"name": "Bookshop backfill form", "middleware": check} for check in checks]
 
 
 class BookshopAuditPlugin(AirflowPlugin):
     name = "bookshop_audit"
-    listeners = _parts("audit.listener:")
+    listeners = _import_parts("audit.listener:")
 
     @cached_property
     def fastapi_apps(self) -> list[dict[str, Any]]:  # type: ignore[override]
-        apps = _parts("audit.service:create_app", prepare=lambda create: create())
+        apps = _import_parts("audit.service:create_app", prepare=lambda create: create())
         return [{"name": "Bookshop audit trail", "url_prefix": "/bookshop-audit", "app": app} for app in apps]

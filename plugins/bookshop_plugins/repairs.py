@@ -5,12 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 REPAIR_DAG_ID = "bookshop_repair"
-# Where the task leaves the reason for which it could not do as it was asked.
+# The XCom in which the repair task says why it refused, for the page to show.
 REFUSAL_XCOM = "refusal"
 
 
 @dataclass(frozen=True)
 class Action:
+    """One kind of repair.
+
+    :param label: its name in the DAG's form
+    :param deed: how Slack reports it, with `{}` for the load's id
+    """
+
     label: str
     deed: str
 

@@ -1,4 +1,4 @@
-"""Tells a ledger which of its feeds have lost their tasks, so that the page and `status` both know."""
+"""Notes in a ledger which feeds' tasks are gone from their DAGs, so that the page and `status` both know."""
 
 from __future__ import annotations
 
@@ -14,33 +14,34 @@ from bookshop_ingest.ledger.entries import Task
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_plugins import airflow_internals as internals
 
-# By a warehouse's connection, how the DAGs stood when its ledger was last told.
-_told: dict[str, list[Any]] = {}
+# For each warehouse's connection id, the state of the DAGs when its ledger was last updated.
+_dags_at_last_update: dict[str, list[Any]] = {}
 
 
-def tell(connection: Connection, conn_id: str) -> None:
-    if _told.get(conn_id) != (dags := _state_of_dags()):
+def update_ledger(connection: Connection, conn_id: str) -> None:
+    """Note which feeds have lost their tasks, unless no DAG has changed since that was last done."""
+    if _dags_at_last_update.get(conn_id) != (dags := _state_of_dags()):
         retirement.note(connection, _which_are_gone(retirement.last_tasks(connection)))
-        _told[conn_id] = dags
+        _dags_at_last_update[conn_id] = dags
 
 
-def tell_default_warehouse() -> None:
-    """It connects only when a DAG has changed."""
-    if _told.get(WAREHOUSE_CONN_ID) == (dags := _state_of_dags()):
+def update_default_ledger() -> None:
+    """Update the default warehouse's ledger, connecting to it only if a DAG has changed."""
+    if _dags_at_last_update.get(WAREHOUSE_CONN_ID) == (dags := _state_of_dags()):
         return
     try:
         warehouse = BookshopWarehouseHook().warehouse
     except AirflowNotFoundException:
         return
     with warehouse.connect() as connection:
-        # To start an API server is no reason to migrate a ledger that an older Bookshop may still use.
+        # A ledger of another version is left alone, since an older Bookshop may still be using it.
         if schema.stored_version(connection) == len(schema.migrations()):
-            tell(connection, WAREHOUSE_CONN_ID)
-    _told[WAREHOUSE_CONN_ID] = dags
+            update_ledger(connection, WAREHOUSE_CONN_ID)
+    _dags_at_last_update[WAREHOUSE_CONN_ID] = dags
 
 
 def _state_of_dags() -> list[Any]:
-    """This changes whenever a task may have come or gone."""
+    """A summary of all DAGs that changes whenever a task may have been added or removed."""
     dag = internals.DagModel
     last_change = select(func.max(internals.SerializedDag.last_updated)).scalar_subquery()
     query = select(dag.dag_id, dag.is_stale, _is_broken(dag), last_change).order_by(dag.dag_id)
@@ -55,12 +56,15 @@ def _is_broken(dag: Any) -> Any:
 
 
 def _which_are_gone(tasks: dict[int, Task]) -> dict[int, bool]:
-    """Only tasks that this Airflow has run are judged, since another may share the warehouse."""
+    """For each feed run's id, whether its task is gone from its DAG.
+
+    Only tasks that this Airflow has run are judged, since another Airflow may share the warehouse.
+    """
     with internals.create_session(scoped=False) as session:
 
         @cache
         def task_ids(dag_id: str) -> list[str] | None:
-            """None if they cannot be known, as when a mistake in a file keeps its DAG from being read."""
+            """The DAG's task ids, or None if they cannot be known, as when its file has an import error."""
             dag = session.get(internals.DagModel, dag_id)
             if not dag or session.scalar(select(_is_broken(dag))):
                 return None

@@ -9,8 +9,8 @@ from bookshop import TARGET_XCOM
 from bookshop_plugins import airflow_internals as internals
 
 
-def announced(dag_id: str, run_id: str, task_id: str, map_index: int) -> dict[str, str]:
-    """What the task said of itself when it started, with its templates and mapped values filled in."""
+def announced_target(dag_id: str, run_id: str, task_id: str, map_index: int) -> dict[str, str]:
+    """The table, connections and endpoint that a task pushed to XCom when it started, with templates filled in."""
     from sqlalchemy.exc import SQLAlchemyError
 
     xcom = internals.XCom
@@ -24,7 +24,7 @@ def announced(dag_id: str, run_id: str, task_id: str, map_index: int) -> dict[st
     return value if isinstance(value, dict) else {}
 
 
-def red_tasks(dag_ids: set[str], since: datetime) -> list[Any]:
+def failed_or_blocked_tasks(dag_ids: set[str], since: datetime) -> list[Any]:
     """The tasks of these DAGs that have failed or been blocked since a time, and still are, the oldest first."""
     from sqlalchemy import select
 

@@ -14,12 +14,12 @@ def _base_url() -> str:
 
 
 def airflow_path(path: str) -> str:
-    """For use within the UI, which may be served under a prefix."""
+    """A path from the server's root, for links within the UI, which may be served under a prefix."""
     return f"{urlsplit(_base_url()).path}/{path}"
 
 
 def airflow_url(path: str) -> str:
-    """For use outside the UI."""
+    """A whole URL, for links from outside the UI."""
     return f"{_base_url()}/{path}"
 
 
@@ -33,14 +33,14 @@ def task_path(dag_id: str, run_id: str, task_id: str, map_index: int | None = -1
 
 
 def view_path(view: str, warehouse: str = WAREHOUSE_CONN_ID, **query: object) -> str:
-    """A view of the Bookshop page, on its own."""
+    """The path of one view of the Bookshop page, without Airflow's navigation around it."""
     query["warehouse"] = None if warehouse == WAREHOUSE_CONN_ID else warehouse
     given = {name: value for name, value in query.items() if value is not None and value != ""}
     return f"bookshop/{view}" + (f"?{urlencode(given, doseq=True, quote_via=quote)}" if given else "")
 
 
 def framed(path: str) -> str:
-    """A view of the Bookshop page, inside Airflow's navigation."""
+    """The path that shows a view of the Bookshop page inside Airflow's navigation."""
     return f"plugin/bookshop{airflow_path(path)}"
 
 

@@ -13,8 +13,9 @@ from bookshop_feed_tasks import load_tasks
 from bookshop_ingest.common.receipt import Receipt
 from bookshop_local.standin.slack_markup import as_html
 from bookshop_local.standin.web import Response
+from bookshop_plugins import failure_listener
 from bookshop_plugins.error_text import error_line
-from bookshop_plugins.notifiers import BookshopSlackNotifier, failures, repeats
+from bookshop_plugins.notifiers import BookshopSlackNotifier, repeats
 from tests.support.context import Instance, run
 
 
@@ -243,7 +244,7 @@ def test_each_new_refusal_is_news_and_is_named_with_its_own_answer(slack, variab
             load = BookshopFilesToWarehouseOperator(task_id="a", prefix=s3.prefix, table="t", min_rows=2)
         with pytest.raises(AirflowFailException) as failed:
             run(load)
-        failures.on_task_instance_failed(None, instance := Instance(task=load, state="failed"), failed.value)
+        failure_listener.on_task_instance_failed(None, instance := Instance(task=load, state="failed"), failed.value)
         xcoms = {("a", -1, key): value for key, value in instance.xcoms.items()}
         BookshopSlackNotifier()(run_context("task_failure", {"a": "failed"}, xcoms, on_success_callback=on_success))
         return [message["text"] for message in slack]

@@ -16,48 +16,55 @@ from bookshop_ingest.sources.api.settings import Api, ApiSettings, base_url
 
 LINEAGE_CONN_ID = "bookshop_lineage_default"
 FRESH_SECONDS = 60
-_DOUBT_SECONDS = 600
+_MISSING_GRACE_SECONDS = 600
 
 
 @dataclass(frozen=True)
-class Ends:
+class Destinations:
+    """Where events go: into the warehouse first, and from there to the lineage service."""
+
     lineage: Api
     warehouse: Warehouse
 
 
 class Connections:
     def __init__(self) -> None:
-        self.last: Ends | None = None
+        self.last: Destinations | None = None
         self._looked_up_at = -math.inf
-        self._missed_at = math.inf
+        self._missing_since = math.inf
 
-    def current(self) -> Ends | None:
-        """None while there is no lineage connection."""
+    def current(self) -> Destinations | None:
+        """The destinations as they were last looked up, or None while there is no lineage connection."""
         if time.monotonic() - self._looked_up_at >= FRESH_SECONDS:
             self.last = self._look_up()
             self._looked_up_at = time.monotonic()
         return self.last
 
     def expire(self) -> None:
-        """After a failure, whose remedy may be a change to a connection."""
+        """Look the connections up again at their next use, since a failure may be mended by editing one."""
         self._looked_up_at = -math.inf
 
-    def _look_up(self) -> Ends | None:
+    def _look_up(self) -> Destinations | None:
         try:
             found = BaseHook.get_connection(LINEAGE_CONN_ID)
         except AirflowNotFoundException:
-            # Airflow says the same when its secrets backend fails, which must not cost any events.
-            self._missed_at = min(self._missed_at, time.monotonic())
-            if self.last and time.monotonic() - self._missed_at < _DOUBT_SECONDS:
+            # Airflow also says "not found" when its secrets backend fails. So that no event is dropped then, a
+            # connection that has gone missing counts as an outage for a while.
+            self._missing_since = min(self._missing_since, time.monotonic())
+            if self.last and time.monotonic() - self._missing_since < _MISSING_GRACE_SECONDS:
                 raise Outage(f"The connection {LINEAGE_CONN_ID} can no longer be found") from None
             return None
-        self._missed_at = math.inf
+        self._missing_since = math.inf
         lineage = Api(_url(found), ApiSettings(), token=found.password)
-        return Ends(lineage, BookshopWarehouseHook().warehouse)
+        return Destinations(lineage, BookshopWarehouseHook().warehouse)
 
 
 def _url(connection: Connection) -> str:
-    """As in Airflow's HTTP connections, the schema is the protocol. In a URI, that field holds the path."""
+    """The lineage service's URL.
+
+    As in Airflow's HTTP connections, the field `schema` may be the protocol. In a connection that was given as a URI,
+    it holds the path.
+    """
     host, schema = connection.host, (connection.schema or "").strip()
     if schema.lower() not in ("http", "https"):
         return base_url(host, connection.port, schema)

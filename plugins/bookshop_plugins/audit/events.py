@@ -1,4 +1,4 @@
-"""Events. The listener and the sweep both build theirs here, so an outcome has one id however it is found."""
+"""Builds audit events. The listener and the sweep both use this, so an outcome has one id whichever finds it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,11 @@ _NAMESPACE = uuid.UUID("0d948800-b00c-4540-9000-a0d17e7e4750")
 
 
 def event(name: str, identity: tuple[object, ...] | None, at: datetime | None = None, /, **fields: Any) -> Event:
-    """:param identity: what makes two reports one event; None if there can be no second report"""
+    """An audit event, as the lineage service receives it.
+
+    :param identity: the values from which its id is made, so that two reports of one outcome get the same id. With
+        None, the id is random.
+    """
     event_id = uuid.uuid5(_NAMESPACE, "/".join(map(str, (name, *identity)))) if identity else uuid.uuid4()
     moment = datetime.fromtimestamp(at.timestamp(), UTC) if at else datetime.now(UTC)
     return {"event": name, "event_id": str(event_id), "at": moment.isoformat().replace("+00:00", "Z"), **fields}
@@ -23,11 +27,14 @@ def event(name: str, identity: tuple[object, ...] | None, at: datetime | None = 
 def task_event(
     state: str, task: Any, *, try_id: object, operator: str | None, will_retry: bool = False, error: object = None
 ) -> Event:
-    """:param task: a task instance, or a row of Airflow's tables"""
+    """The event for one try of a task.
+
+    :param task: a task instance, or a row of Airflow's tables
+    """
     started, ended = task.start_date, None if state == "running" else getattr(task, "end_date", None)
     return event(
         f"task_{state}",
-        # A try that fails in the queue hands its id on to the next, so the number counts too.
+        # A try that fails while queued hands its id on to the next try, so only the number tells the two apart.
         (try_id, task.try_number),
         started if state == "running" else ended,
         dag_id=task.dag_id,

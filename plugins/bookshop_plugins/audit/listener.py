@@ -19,101 +19,104 @@ from bookshop_plugins.audit.events import event, run_event, task_event
 from bookshop_plugins.error_text import error_line
 
 log = logging.getLogger(__name__)
+# The error that this process last reported for each DAG file.
 _import_errors: dict[str, str] = {}
 
 
 @contextmanager
-def _contained() -> Iterator[None]:
+def _logging_errors() -> Iterator[None]:
     try:
         yield
-    except Exception:  # A listener that raises silences the others. The sweep will find the outcome.
+    except Exception:
+        # If a listener raises, Airflow calls no further listeners. The sweep will find the outcome later.
         log.exception("An audit event was not recorded")
 
 
 @hookimpl
 def on_starting(component: Any) -> None:
-    with _contained():
+    with _logging_errors():
         handoff.current()
 
 
 @hookimpl
 def before_stopping(component: Any) -> None:
-    with _contained():
+    with _logging_errors():
         handoff.current().flush()
 
 
 @hookimpl
 def on_task_instance_running(previous_state: Any, task_instance: Any) -> None:
-    _task("running", task_instance)
+    _submit_task_event("running", task_instance)
 
 
 @hookimpl
 def on_task_instance_success(previous_state: Any, task_instance: Any) -> None:
-    _task("success", task_instance)
+    _submit_task_event("success", task_instance)
 
 
 @hookimpl
 def on_task_instance_failed(previous_state: Any, task_instance: Any, error: Any) -> None:
-    _task("failed", task_instance, error)
+    _submit_task_event("failed", task_instance, error)
 
 
 @hookimpl
 def on_task_instance_skipped(previous_state: Any, task_instance: Any) -> None:
-    _task("skipped", task_instance)
+    _submit_task_event("skipped", task_instance)
 
 
 @hookimpl
 def on_dag_run_running(dag_run: Any, msg: str) -> None:
-    _run("running", dag_run)
+    _submit_run_event("running", dag_run)
 
 
 @hookimpl
 def on_dag_run_success(dag_run: Any, msg: str) -> None:
-    _run("success", dag_run)
+    _submit_run_event("success", dag_run)
 
 
 @hookimpl
 def on_dag_run_failed(dag_run: Any, msg: str) -> None:
-    _run("failed", dag_run)
+    _submit_run_event("failed", dag_run)
 
 
 @hookimpl
 def on_asset_created(asset: Any) -> None:
-    _asset("asset_created", asset)
+    _submit_asset_event("asset_created", asset)
 
 
 @hookimpl
 def on_asset_changed(asset: Any) -> None:
-    _asset("asset_changed", asset)
+    _submit_asset_event("asset_changed", asset)
 
 
 @hookimpl
 def on_asset_event_emitted(asset_event: Any) -> None:
-    with _contained():
+    with _logging_errors():
         source = {name: getattr(asset_event, f"source_{name}") for name in ("dag_id", "run_id", "task_id", "map_index")}
-        _asset("asset_updated", asset_event.asset, **source)
+        _submit_asset_event("asset_updated", asset_event.asset, **source)
 
 
 @hookimpl
 def on_asset_alias_created(asset_alias: Any) -> None:
-    with _contained():
+    with _logging_errors():
         handoff.current().submit(event("asset_alias_created", None, name=asset_alias.name))
 
 
 @hookimpl
 def on_new_dag_import_error(filename: str, stacktrace: str) -> None:
-    _import_error(filename, stacktrace, is_new=True)
+    _submit_import_error(filename, stacktrace, is_new=True)
 
 
 @hookimpl
 def on_existing_dag_import_error(filename: str, stacktrace: str) -> None:
-    _import_error(filename, stacktrace, is_new=False)
+    _submit_import_error(filename, stacktrace, is_new=False)
 
 
-def _task(state: str, instance: Any, error: Any = None) -> None:
-    with _contained():
+def _submit_task_event(state: str, instance: Any, error: Any = None) -> None:
+    with _logging_errors():
         try_id, will_retry = instance.id, instance.state == "up_for_retry"
-        if hasattr(instance, "_sa_instance_state"):  # A row: this is the scheduler or the API server.
+        # The scheduler and the API server pass a SQLAlchemy row, while a worker passes the running task.
+        if hasattr(instance, "_sa_instance_state"):
             operator, try_id = instance.operator, id_of_ended_try(instance)
         else:
             operator = instance.task.task_type
@@ -122,24 +125,25 @@ def _task(state: str, instance: Any, error: Any = None) -> None:
         )
 
 
-def _run(state: str, run: Any) -> None:
-    with _contained():
+def _submit_run_event(state: str, run: Any) -> None:
+    with _logging_errors():
         handoff.current().submit(run_event(state, run))
 
 
-def _asset(name: str, asset: Any, **source: Any) -> None:
-    with _contained():
+def _submit_asset_event(name: str, asset: Any, **source: Any) -> None:
+    with _logging_errors():
         handoff.current().submit(event(name, None, name=asset.name, uri=error_line(asset.uri), **source))
 
 
-def _import_error(filename: str, stacktrace: str, *, is_new: bool) -> None:
-    """Airflow repeats an error at each parse, so only a change is an event."""
-    with _contained():
-        # A traceback's first line says nothing. The error's own is the first that is not indented.
+def _submit_import_error(filename: str, stacktrace: str, *, is_new: bool) -> None:
+    """Report a DAG file's error if it is new or has changed. Airflow repeats the same error at each parse."""
+    with _logging_errors():
+        # The error's message is the first line that is not indented after the traceback's last frame.
         lines = stacktrace.rpartition('\n  File "')[2].splitlines()
         cause = next((line for line in lines[1:] if line and not line[0].isspace()), stacktrace)
         if is_new or _import_errors.get(filename) != cause:
-            # After a restart, an error in an unchanged file is the one that was reported before.
+            # A restart forgets what was reported. So a process's first report on a file gets an id that depends on
+            # the file's time, and an unchanged file's error is not stored twice.
             is_first = filename not in _import_errors and os.path.exists(filename)
             identity = (filename, cause, os.path.getmtime(filename)) if is_first else None
             _import_errors[filename] = cause

@@ -40,6 +40,7 @@ def due(connection: Connection, limit: int) -> list[Event]:
 
 
 def settle(connection: Connection, event_ids: Sequence[str], state: str, error: str | None = None) -> None:
+    """Give events their final state, which is `delivered` or `set_aside`."""
     connection.execute(
         """
         update bookshop_meta.audit_events
@@ -51,7 +52,10 @@ def settle(connection: Connection, event_ids: Sequence[str], state: str, error: 
 
 
 def postpone(connection: Connection, event_id: str, error: str) -> None:
-    """Later each time, up to ten minutes, so that an event that upsets the service blocks no others."""
+    """Put off an event's next attempt, so that one which upsets the service blocks no others.
+
+    The delay doubles at each attempt, up to ten minutes.
+    """
     connection.execute(
         """
         update bookshop_meta.audit_events
@@ -70,7 +74,10 @@ def prune(connection: Connection) -> None:
 
 
 def take_lease(connection: Connection, holder: str) -> bool:
-    """Become or remain the one API server that sweeps and relays. A row, since a pooler drops session locks."""
+    """Become or remain the one API server that sweeps and relays. Returns whether `holder` has the lease.
+
+    The lease is a row, because a session's lock does not survive a connection pooler.
+    """
     return bool(
         connection.execute(
             """

@@ -1,4 +1,4 @@
-"""Finds the outcomes that fired no hook, or were lost, in Airflow's own tables. It only reads them."""
+"""Reads Airflow's own tables for the outcomes that fired no hook, or whose events were lost. It writes nothing."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from sqlalchemy import Select, func, or_, select, tuple_
 from bookshop_plugins.airflow_internals import DagRun, TaskInstance, create_session, past_tries
 from bookshop_plugins.audit.events import Event, run_event, task_event
 
-# Shorter than delivered events are kept, so that a pruned event is not found again.
+# This must be shorter than `store.KEPT`, or an event that was delivered and pruned would be found and sent again.
 LOOKBACK = timedelta(days=7)
 # A row may commit a while after the time that it bears, and machines' clocks differ.
 _MARGIN = timedelta(minutes=2)
@@ -32,10 +32,10 @@ _RUNS_PER_QUERY = 200
 
 
 def find_outcomes(since: datetime | None, *, thorough: bool) -> Iterator[list[Event]]:
-    """Outcomes since a time, in batches.
+    """The events for the tasks and runs that have ended since a time, in batches.
 
-    Airflow has no index on when a task changed, so the usual sweep goes by the runs that are open or
-    have changed. A thorough one scans the tasks, for those marked in a run that stayed closed.
+    Airflow has no index on when a task changed, so the usual sweep looks only in the runs that are open or have
+    changed. A thorough one scans all tasks, and so also finds a task whose state was set by hand in a finished run.
     """
     horizon = datetime.now(UTC) - LOOKBACK
     since = max(since - _MARGIN, horizon) if since else horizon
@@ -51,12 +51,16 @@ def find_outcomes(since: datetime | None, *, thorough: bool) -> Iterator[list[Ev
                 DagRun.end_date,
             ).where(or_(DagRun.state.in_(["queued", "running"]), DagRun.updated_at >= since))
         ).all()
-        tries = _outcomes(TaskInstance, select(TaskInstance.id.label("try_id"))).where(TaskInstance.updated_at >= since)
-        # History keeps the times that a row had before it was moved there, so `since` would lose rows.
+        tries = _select_ended_tries(TaskInstance, select(TaskInstance.id.label("try_id"))).where(
+            TaskInstance.updated_at >= since
+        )
+        # A past try keeps the times that it had before it was retried or cleared, so filtering by `since` would
+        # miss it.
         past, past_ids = past_tries()
-        earlier = _outcomes(past, past_ids).where(
+        earlier = _select_ended_tries(past, past_ids).where(
             or_(past.updated_at >= horizon, past.end_date >= horizon),
-            # Clearing a try that never began records it as failed, with the times of the try before, if any.
+            # Airflow records a try that was cleared before it began as failed, with the times of the try before it.
+            # That is no outcome, so it is left out.
             or_(past.state != "failed", past.start_date >= func.coalesce(past.scheduled_dttm, past.start_date)),
         )
         queries = [(tries, False)] if thorough else []
@@ -71,7 +75,7 @@ def find_outcomes(since: datetime | None, *, thorough: bool) -> Iterator[list[Ev
         yield [run_event(str(run.state), run) for run in runs if run.state in _OUTCOMES]
 
 
-def _outcomes(table: Any, ids: Select[Any]) -> Select[Any]:
+def _select_ended_tries(table: Any, ids: Select[Any]) -> Select[Any]:
     columns = (getattr(table, name).label(name) for name in _TASK_COLUMNS)
     return ids.add_columns(*columns).where(table.state.in_(_OUTCOMES))
 

@@ -1,4 +1,4 @@
-"""An outcome as one Slack message."""
+"""Writes the text of Slack messages."""
 
 from __future__ import annotations
 
@@ -12,13 +12,16 @@ from bookshop_plugins.notifiers.outcomes import Outcome, TaskRef
 from bookshop_plugins.urls import airflow_url, framed, run_path, task_path, view_path
 
 LONGEST_MESSAGE = 3_900  # Slack splits a message past 4,000 characters.
-_MOST_NAMED = 8
+_MOST_TASKS_NAMED = 8
 _MOST_REFUSALS = 4
 _ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "`": "'", "\n": " ", "\r": " "})
 
 
 def compose(dag_id: str, run_id: str, outcome: Outcome, failing_since: float | None = None) -> str:
-    """:param failing_since: for a reminder, when the failure was first reported"""
+    """The message for an outcome: a headline, as many details as fit, and links.
+
+    :param failing_since: for a reminder, when the failure was first reported
+    """
     links = [_run_link(dag_id, run_id)]
     if task := (outcome.failures[0].task if outcome.failures else outcome.task):
         links.append(f"<{airflow_url(task_path(dag_id, run_id, task.task_id, task.map_index))}|Log>")
@@ -37,12 +40,15 @@ def compose(dag_id: str, run_id: str, outcome: Outcome, failing_since: float | N
 
 
 def compose_recovery(dag_id: str, run_id: str, tasks: Sequence[TaskRef]) -> str:
-    subject = f"{_names(tasks)} in {_code(dag_id)}" if tasks else _code(dag_id)
+    subject = f"{_task_names(tasks)} in {_code(dag_id)}" if tasks else _code(dag_id)
     return f":white_check_mark: {subject} recovered (run {_code(run_id)})\n{_run_link(dag_id, run_id)}"
 
 
 def compose_repair(dag_id: str, run_id: str, user: str | None, deed: str, result: str) -> str:
-    """:param deed: such as "undid load 7" """
+    """The message that says who repaired a load, and with what result.
+
+    :param deed: what they did, such as "undid load 7".
+    """
     who = _code(user) if user else "Someone"
     return f":wrench: {who} {deed}: {_code(result, 1_500)}\n{_run_link(dag_id, run_id)}"
 
@@ -51,16 +57,17 @@ def _run_link(dag_id: str, run_id: str) -> str:
     return f"<{airflow_url(run_path(dag_id, run_id))}|Run>"
 
 
-def _names(tasks: Sequence[TaskRef]) -> str:
-    rest = f" and {len(tasks) - _MOST_NAMED:,} more" if len(tasks) > _MOST_NAMED else ""
-    return ", ".join(_code(task, 120) for task in tasks[:_MOST_NAMED]) + rest
+def _task_names(tasks: Sequence[TaskRef]) -> str:
+    rest = f" and {len(tasks) - _MOST_TASKS_NAMED:,} more" if len(tasks) > _MOST_TASKS_NAMED else ""
+    return ", ".join(_code(task, 120) for task in tasks[:_MOST_TASKS_NAMED]) + rest
 
 
 def _code(text: object, longest: int = 250) -> str:
-    """Users' text, in which nothing formats, links or pings."""
+    """Any text as a code span, escaped and cut to length, so that nothing in it formats, links or pings."""
     escaped = str(text).translate(_ESCAPES)
     if len(escaped) > longest:
         escaped = escaped[:longest]
+        # The cut must not leave half of an entity such as `&amp;`.
         escaped = (escaped.rpartition("&")[0] if "&" in escaped[-4:] else escaped) + "…"
     return f"`{escaped}`"
 
@@ -82,11 +89,10 @@ def _failure_lines(outcome: Outcome) -> Iterator[str]:
         error = _code(first.error, 900) if first.error else "it left no error, so it may have been killed or marked"
         yield f"*Error:* {error}" if outcome.task else f"*Failed first:* {_code(first.task)}: {error}"
         if others:
-            yield f"*Also failed:* {_names([other.task for other in others])}"
+            yield f"*Also failed:* {_task_names([other.task for other in others])}"
         refusals = [line for each in outcome.failures for line in each.refusals.values()]
-        for line in [line for line in refusals if not (first.error or "").startswith(line.rstrip("…"))][
-            -_MOST_REFUSALS:
-        ]:
+        not_in_first_error = [line for line in refusals if not (first.error or "").startswith(line.rstrip("…"))]
+        for line in not_in_first_error[-_MOST_REFUSALS:]:
             yield f"*Also refused:* {_code(line, 500)}"
     elif not outcome.succeeded and outcome.reason:
         yield f"*Reason:* {_code(outcome.reason)}"
@@ -97,7 +103,7 @@ def _failure_lines(outcome: Outcome) -> Iterator[str]:
 
 
 def _receipt_lines(outcome: Outcome) -> Iterator[str]:
-    """Those with rejects first. After a failure, only those."""
+    """A line for each load, starting with the loads that rejected rows. After a failure, only those are listed."""
     for task, receipt in sorted(
         outcome.receipts.items(), key=lambda item: (not item[1]["rejected"], item[0].task_id, item[0].map_index)
     ):

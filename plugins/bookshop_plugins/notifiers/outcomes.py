@@ -20,7 +20,10 @@ _MOST_REFUSALS = 20
 
 @dataclass(frozen=True)
 class TaskRef:
-    """:param label: what a mapped task works on, such as its feed. Without one, it goes by its index."""
+    """A task, or one instance of a mapped task.
+
+    :param label: what a mapped task works on, such as its feed. Without one, it goes by its index.
+    """
 
     task_id: str
     map_index: int = -1
@@ -30,14 +33,18 @@ class TaskRef:
         return self.task_id if self.map_index < 0 else f"{self.task_id}[{self.label or self.map_index}]"
 
     def is_same_work(self, other: TaskRef) -> bool:
-        """Between two runs, an index may come to stand for other work."""
+        """Whether two runs' tasks did the same work. Labels decide if both have one, as an index may be reused."""
         is_same = self.label == other.label if self.label and other.label else self.map_index == other.map_index
         return self.task_id == other.task_id and is_same
 
 
 @dataclass(frozen=True)
 class Failure:
-    """:param refusals: a load's, each by a digest of its delivery or its range"""
+    """A task that failed.
+
+    :param at: when it failed, in seconds since 1970. One whose time is not known sorts last.
+    :param refusals: the headline of each of a load's refusals, by a digest of the delivery or range that was refused
+    """
 
     task: TaskRef
     error: str | None = None
@@ -47,12 +54,14 @@ class Failure:
 
 @dataclass(frozen=True)
 class Outcome:
-    """
+    """How a run or a task ended.
+
     :param task: the task whose callback this is, if it is not the run's
-    :param failures: the first comes first
+    :param failures: in the order in which they happened
+    :param blocked: how many tasks did not run because one upstream of them failed
     :param is_complete: false if the details could not be had
     :param ended_at: when the run ended, in seconds since 1970, if this is its callback and Airflow says so
-    :param others_failed: this is one channel's part of a run that has failed
+    :param others_failed: the run as a whole failed, and this is only the part of it that concerns one channel
     """
 
     succeeded: bool
@@ -72,6 +81,11 @@ class Outcome:
         return sum(receipt["rejected"] for receipt in self.receipts.values())
 
 
+def is_dag_callback(context: Context) -> bool:
+    """Whether the callback is a run's and not a task's. Airflow gives a `reason` only to a run's."""
+    return "reason" in context
+
+
 def instance_of(context: Context) -> Any:
     return context.get("task_instance") or context.get("ti")
 
@@ -89,8 +103,8 @@ def refusals_of(instance: Any) -> dict[str, str]:
 
 
 def plain_outcome(context: Context) -> Outcome:
-    """What the context says by itself, without asking Airflow."""
-    if "reason" in context:  # Only a DAG's callback has one.
+    """The outcome as far as the callback's context tells it, without asking Airflow."""
+    if is_dag_callback(context):
         reason, end_date = str(context["reason"]), getattr(context.get("dag_run"), "end_date", None)
         ended_at = end_date.timestamp() if isinstance(end_date, datetime) else None
         return Outcome(succeeded=reason == "success", reason=reason, is_complete=False, ended_at=ended_at)
@@ -105,6 +119,7 @@ def plain_outcome(context: Context) -> Outcome:
 
 
 def full_outcome(context: Context, plain: Outcome) -> Outcome:
+    """Complete a plain outcome with the tasks' states, errors and receipts, for which it asks Airflow."""
     instance = instance_of(context)
     if plain.task:
         if not plain.succeeded:
@@ -113,18 +128,20 @@ def full_outcome(context: Context, plain: Outcome) -> Outcome:
 
     dag = context["dag"]
     states, loads = {}, []
-    for task, state in _states(instance, dag.task_dict):
+    for task, state in _task_states(instance, dag.task_dict):
         if state in ("success", "failed") and _is_load(dag.task_dict[task.task_id]):
-            task = _labelled(instance, task)
+            task = _with_label(instance, task)
             loads.append(task)
         states[task] = state
     failed = [task for task, state in states.items() if state == "failed"]
-    failures = [_failure(instance, task) for task in failed[:_MOST_LOOKUPS]]
+    failures = [_saved_failure(instance, task) for task in failed[:_MOST_LOOKUPS]]
     failures += map(Failure, failed[_MOST_LOOKUPS:])
     # A killed task leaves no time, but it failed before anything downstream of it did.
     failed_ids = {task.task_id for task in failed}
-    later = {each for task_id in failed_ids for each in dag.task_dict[task_id].get_flat_relative_ids(upstream=False)}
-    failures.sort(key=lambda failure: (failure.task.task_id in later, failure.at))
+    downstream = {
+        each for task_id in failed_ids for each in dag.task_dict[task_id].get_flat_relative_ids(upstream=False)
+    }
+    failures.sort(key=lambda failure: (failure.task.task_id in downstream, failure.at))
     return Outcome(
         succeeded=plain.succeeded,
         reason=plain.reason,
@@ -136,7 +153,7 @@ def full_outcome(context: Context, plain: Outcome) -> Outcome:
     )
 
 
-def _states(instance: Any, task_ids: Mapping[str, Any]) -> Iterator[tuple[TaskRef, str]]:
+def _task_states(instance: Any, task_ids: Mapping[str, Any]) -> Iterator[tuple[TaskRef, str]]:
     found = instance.get_task_states(dag_id=instance.dag_id, run_ids=[instance.run_id])
     for key, state in found[instance.run_id].items():
         task_id, _, index = key.rpartition("_")  # Airflow appends a mapped task's index.
@@ -146,13 +163,13 @@ def _states(instance: Any, task_ids: Mapping[str, Any]) -> Iterator[tuple[TaskRe
             yield TaskRef(task_id, int(index)), state
 
 
-def _labelled(instance: Any, load: TaskRef) -> TaskRef:
+def _with_label(instance: Any, load: TaskRef) -> TaskRef:
     if load.map_index < 0:
         return load
     return replace(load, label=(_pull(instance, load, TARGET_XCOM) or {}).get("label"))
 
 
-def _failure(instance: Any, task: TaskRef) -> Failure:
+def _saved_failure(instance: Any, task: TaskRef) -> Failure:
     kept = _pull(instance, task, FAILURE_XCOM) or {}
     task = replace(task, label=task.label or kept.get("label"))
     return Failure(task, kept.get("error"), kept.get("at", math.inf), kept.get("refusals", {}))
@@ -164,11 +181,11 @@ def _is_load(task: Any) -> bool:
 
 def _receipts(instance: Any, tasks: Sequence[TaskRef]) -> dict[TaskRef, dict[str, Any]]:
     receipts = {task: receipt for task in tasks if (receipt := _pull(instance, task, RECEIPT_XCOM))}
-    # Rejects get a link, which needs to know their warehouse.
-    return {
-        task: ((each["rejected"] and _pull(instance, task, TARGET_XCOM)) or {}) | each
-        for task, each in receipts.items()
-    }
+    for task, receipt in receipts.items():
+        if receipt["rejected"]:
+            # The message links to the rejects, and only the task's target says which warehouse they are in.
+            receipts[task] = (_pull(instance, task, TARGET_XCOM) or {}) | receipt
+    return receipts
 
 
 def _pull(instance: Any, task: TaskRef, key: str) -> dict[str, Any] | None:

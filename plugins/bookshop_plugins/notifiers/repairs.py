@@ -6,20 +6,24 @@ from airflow.sdk import Context
 
 from bookshop import triggering_user
 from bookshop_plugins.notifiers.message import compose_repair
-from bookshop_plugins.notifiers.outcomes import instance_of
+from bookshop_plugins.notifiers.outcomes import instance_of, is_dag_callback
 from bookshop_plugins.notifiers.slack import BookshopSlackNotifier
 from bookshop_plugins.repairs import ACTIONS
 
 
 class BookshopRepairNotifier(BookshopSlackNotifier):
-    """Says nothing of a preview. As its task's `on_success_callback`, it says who did what."""
+    """Tells a channel who repaired what, or that a repair failed. It says nothing of a preview.
+
+    Use it as the task's `on_success_callback` and the DAG's `on_failure_callback`.
+    """
 
     def notify(self, context: Context) -> None:
-        from bookshop_plugins.notifiers.webhook import post  # Each parse of a DAG would pay for Slack's client.
+        # Slack's client is imported here so that parsing a DAG does not pay for it.
+        from bookshop_plugins.notifiers.webhook import post
 
         if not (context["dag_run"].conf or {}).get("apply"):
             return
-        if "reason" in context:  # Only a DAG's callback has one.
+        if is_dag_callback(context):
             super().notify(context)
             return
         instance, form = instance_of(context), context["params"]

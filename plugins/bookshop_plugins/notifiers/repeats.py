@@ -30,7 +30,7 @@ class Channel:
 
 
 @dataclass(frozen=True)
-class Said:
+class ReportedFailure:
     """A failure that a channel has been told of. Times are seconds since 1970.
 
     :param task: None for a run that failed with no failed task, as by its timeout
@@ -48,51 +48,57 @@ class Said:
 
     @property
     def subject(self) -> tuple[Channel, str]:
+        """What identifies a failure from run to run: the channel that was told, and the task."""
         return self.channel, str(self.task)
 
 
 @dataclass(frozen=True)
 class Decision:
-    """
+    """What to tell a channel about an outcome, and what to remember of it.
+
     :param is_due: the outcome has something that the channel has not heard today
     :param failing_since: if it is only a reminder, when the channel first heard of it
     :param recovered: the failures that are over
-    :param standing: what to remember once the messages are sent
+    :param to_remember: what to remember once the messages are sent
     """
 
     is_due: bool = True
     failing_since: float | None = None
-    recovered: Sequence[Said] = ()
-    standing: Sequence[Said] = ()
+    recovered: Sequence[ReportedFailure] = ()
+    to_remember: Sequence[ReportedFailure] = ()
 
 
-def decide(outcome: Outcome, channel: Channel, said: Sequence[Said], now: float) -> Decision:
+def decide(outcome: Outcome, channel: Channel, reported: Sequence[ReportedFailure], now: float) -> Decision:
+    """Compare an outcome with the failures reported before, to tell news from repeats and to find recoveries."""
     as_of = outcome.ended_at or 0
-    known = {each.subject: each for each in said if not each.is_over or now - each.as_of < _KEPT_SECONDS}
+    known = {each.subject: each for each in reported if not each.is_over or now - each.as_of < _KEPT_SECONDS}
     settled_by_newer_run = {subject for subject, each in known.items() if as_of and each.as_of > as_of}
     ongoing = {
         subject: each for subject, each in known.items() if not each.is_over and subject not in settled_by_newer_run
     }
     recovered = [each for each in ongoing.values() if _has_recovered(each.task, outcome)]
-    for each in list(ongoing.values()) if outcome.succeeded else recovered:
+    # A success ends every failure, even that of a task which did not run and so is not said to have recovered.
+    ended = list(ongoing.values()) if outcome.succeeded else recovered
+    for each in ended:
         del ongoing[each.subject], known[each.subject]
         if as_of:
             known[each.subject] = replace(each, as_of=as_of, is_over=True)
     if outcome.succeeded:
-        return Decision(recovered=recovered, standing=list(known.values()))
+        return Decision(recovered=recovered, to_remember=list(known.values()))
 
     failures = [
-        Said(channel, each.task, _hash(each.error, each.refusals), now, now, as_of) for each in outcome.failures
+        ReportedFailure(channel, each.task, _hash_of_cause(each.error, each.refusals), now, now, as_of)
+        for each in outcome.failures
     ]
-    failures = failures or [Said(channel, None, _hash(outcome.reason), now, now, as_of)]
+    failures = failures or [ReportedFailure(channel, None, _hash_of_cause(outcome.reason), now, now, as_of)]
     current = [each for each in failures if each.subject not in settled_by_newer_run]
-    heard = [old for new in current if (old := ongoing.get(new.subject)) and old.cause == new.cause]
-    is_news = len(heard) < len(current)
-    is_due = is_news or outcome.rejected > 0 or any(now - old.last_at >= REMINDER_SECONDS for old in heard)
+    repeated = [old for new in current if (old := ongoing.get(new.subject)) and old.cause == new.cause]
+    is_news = len(repeated) < len(current)
+    is_due = is_news or outcome.rejected > 0 or any(now - old.last_at >= REMINDER_SECONDS for old in repeated)
     for new in current:
         before = ongoing.get(new.subject, new)
         known[new.subject] = replace(new, first_at=before.first_at, last_at=now if is_due else before.last_at)
-    failing_since = min(old.first_at for old in heard) if is_due and heard and not is_news else None
+    failing_since = min(old.first_at for old in repeated) if is_due and repeated and not is_news else None
     return Decision(is_due, failing_since, recovered, list(known.values()))
 
 
@@ -102,26 +108,33 @@ def _has_recovered(task: TaskRef | None, outcome: Outcome) -> bool:
     return any(task.is_same_work(each) for each in outcome.successes)
 
 
-def _hash(error: str | None, subjects: Iterable[str] = ()) -> str:
-    """Numbers are left out, as ids, counts and times differ between two runs that fail for the same cause.
+def _hash_of_cause(error: str | None, refused: Iterable[str] = ()) -> str:
+    """A hash that is the same for two failures with the same cause.
 
-    :param subjects: what was refused, which tells `shelf-3.csv` from `shelf-4.csv`
+    The error's numbers are left out, as ids, counts and times differ from run to run.
+
+    :param refused: digests of what was refused, which tell `shelf-3.csv` from `shelf-4.csv`
     """
-    return hashlib.sha256("".join([re.sub(r"[\d,]+", "", error or ""), *sorted(subjects)]).encode()).hexdigest()[:16]
+    return hashlib.sha256("".join([re.sub(r"[\d,]+", "", error or ""), *sorted(refused)]).encode()).hexdigest()[:16]
 
 
-def key_of(dag_id: str, task: TaskRef | None, conf: object) -> str:
-    """The variable's name. Runs with another configuration, such as two backfills, do other work."""
+def variable_name(dag_id: str, task: TaskRef | None, conf: object) -> str:
+    """The Airflow variable that holds what was reported for a DAG or a task.
+
+    Runs with different configurations, such as two backfills, do different work, so each has a variable of its own.
+    """
     work = f".{hashlib.sha256(json.dumps(conf, sort_keys=True, default=str).encode()).hexdigest()[:8]}" if conf else ""
     return f"bookshop_alerts.{dag_id}{work}" + (f".{task}" if task else "")
 
 
-def recall(key: str) -> list[Said]:
-    return msgspec.json.decode(Variable.get(key, default="[]"), type=list[Said])
+def recall(key: str) -> list[ReportedFailure]:
+    return msgspec.json.decode(Variable.get(key, default="[]"), type=list[ReportedFailure])
 
 
-def remember(key: str, said: Sequence[Said]) -> None:
-    if said:
-        Variable.set(key, msgspec.json.encode(said).decode(), "What Slack has been told. Delete it to hear it again.")
+def remember(key: str, reported: Sequence[ReportedFailure]) -> None:
+    if reported:
+        Variable.set(
+            key, msgspec.json.encode(reported).decode(), "What Slack has been told. Delete it to hear it again."
+        )
     else:
         Variable.delete(key)

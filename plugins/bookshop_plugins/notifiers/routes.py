@@ -13,7 +13,7 @@ from bookshop_routes import Route, route_of
 def split(outcome: Outcome, dag: Any) -> Iterator[tuple[Route | None, Outcome]]:
     """A run's outcome as each channel should hear it. None stands for the notifier's own channel.
 
-    That one still hears of a feed's failure if it holds up other tasks, such as models.
+    The notifier's own channel also hears of a feed's failure if it holds up other tasks, such as models.
     """
     routes = {task.task_id: route_of(task) for task in getattr(dag, "tasks", ())}
     if outcome.task or not outcome.is_complete or not any(routes.values()):

@@ -1,12 +1,10 @@
-"""One Slack message that is worth reading."""
+"""The notifier that tells Slack how a run or a task ended."""
 
 from __future__ import annotations
 
 import copy
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from typing import TYPE_CHECKING
 
 from airflow.sdk import BaseNotifier, Context
 
@@ -14,14 +12,12 @@ from bookshop_plugins.notifiers import routes
 from bookshop_plugins.notifiers.outcomes import Outcome, full_outcome, instance_of, plain_outcome
 from bookshop_routes import Route
 
-if TYPE_CHECKING:
-    from bookshop_plugins.notifiers.repeats import Said
-
 
 class BookshopSlackNotifier(BaseNotifier):
     """Tells a channel how a run or a task ended. Use it as any success or failure callback.
 
-    Where it is both, a failure that goes on is repeated only once a day, and its end is reported.
+    If it is both the success and the failure callback, a failure that goes on is repeated only once a day, and its end
+    is reported.
 
     :param slack_conn_id: a webhook's connection. Slack ties an app's webhook to one channel, so each needs its own.
     :param channel: where the message goes, for a webhook that lets its sender choose
@@ -52,8 +48,8 @@ class BookshopSlackNotifier(BaseNotifier):
         self.also = also
 
     def __call__(self, context: Context) -> None:
-        # The base class would write our fields over the context's `run_id`, for the next notifier too,
-        # and keep this run's values for the next run.
+        # The base class would copy this notifier's fields into the context, over the `run_id` that the next notifier
+        # reads, and would keep this run's rendered values for the next run. So a copy is rendered here.
         rendered = copy.copy(self)
         try:
             rendered.render_template_fields(context)
@@ -67,13 +63,21 @@ class BookshopSlackNotifier(BaseNotifier):
             outcome = full_outcome(context, outcome)
         except Exception:
             self.log.exception("The run's details could not be had; sending a plain message")
-        # One channel's broken webhook must not silence the others.
-        with ExitStack() as each_in_any_case:
-            for route, part in reversed(list(routes.split(outcome, context.get("dag")))):
-                each_in_any_case.callback(self._tell, context, part, route)
+        # One channel's broken webhook must not silence the others, so an error is raised only after all were tried.
+        errors = []
+        for route, part in routes.split(outcome, context.get("dag")):
+            try:
+                self._tell_channel(context, part, route)
+            except Exception as error:
+                errors.append(error)
+        for error_not_raised in errors[:-1]:
+            self.log.error("A channel could not be told", exc_info=error_not_raised)
+        if errors:
+            raise errors[-1]
 
-    def _tell(self, context: Context, outcome: Outcome, route: Route | None) -> None:
-        # At the top, each parse of a DAG would pay for these, and for Slack's client.
+    def _tell_channel(self, context: Context, outcome: Outcome, route: Route | None) -> None:
+        """Post what is news to the route's channel or, with no route, to this notifier's own."""
+        # These, and Slack's client with them, are imported here so that parsing a DAG does not pay for them.
         from bookshop_plugins.notifiers import repeats
         from bookshop_plugins.notifiers.message import compose, compose_recovery
         from bookshop_plugins.notifiers.webhook import post
@@ -81,43 +85,44 @@ class BookshopSlackNotifier(BaseNotifier):
         instance = instance_of(context)
         dag_id = str(self.dag_id or getattr(context.get("dag") or instance, "dag_id", "unknown DAG"))
         run_id = str(self.run_id or context.get("run_id") or getattr(instance, "run_id", "unknown"))
-        key = repeats.key_of(dag_id, outcome.task, getattr(context.get("dag_run"), "conf", None))
-        own = repeats.Channel(self.slack_conn_id, self.channel)
+        variable = repeats.variable_name(dag_id, outcome.task, getattr(context.get("dag_run"), "conf", None))
+        channel = repeats.Channel(self.slack_conn_id, self.channel)
         if route:
-            key, own = f"{key}.{route.channel}", repeats.Channel(route.conn_id or own.conn_id, route.channel)
-        said = self._recalled(repeats.recall, key) if _will_hear_of_recovery(context, outcome) else None
-        decision = repeats.decide(outcome, own, said or [], time.time())
-
-        is_clean = outcome.succeeded and outcome.is_complete and not outcome.rejected
-        if not decision.is_due:
-            self.log.info("%s has heard of this failure within the last day, or of a newer run", own.name)
-        elif not (is_clean and (self.only_with_rejects or route or outcome.others_failed)):
-            with ExitStack() as in_any_case:
-                if self.also and not (route or outcome.succeeded):
-                    in_any_case.callback(self._call_other, self.also, context)
-                post(own.conn_id, own.name, compose(dag_id, run_id, outcome, decision.failing_since))
-        # A recovery goes to whoever heard of the failure, which need not be this notifier's channel.
-        for channel in dict.fromkeys(each.channel for each in decision.recovered):
-            tasks = [each.task for each in decision.recovered if each.channel == channel and each.task]
+            variable += f".{route.channel}"
+            channel = repeats.Channel(route.conn_id or self.slack_conn_id, route.channel)
+        reported = None
+        if _will_hear_of_recovery(context, outcome):
             try:
-                post(channel.conn_id, channel.name, compose_recovery(dag_id, run_id, tasks))
+                reported = repeats.recall(variable)
+            except Exception:
+                self.log.exception("What was said before could not be read; sending the message all the same")
+        decision = repeats.decide(outcome, channel, reported or [], time.time())
+
+        is_clean_success = outcome.succeeded and outcome.is_complete and not outcome.rejected
+        wants_only_problems = self.only_with_rejects or route or outcome.others_failed
+        if not decision.is_due:
+            self.log.info("%s has heard of this failure within the last day, or of a newer run", channel.name)
+        elif not (is_clean_success and wants_only_problems):
+            try:
+                post(channel.conn_id, channel.name, compose(dag_id, run_id, outcome, decision.failing_since))
+            finally:
+                if self.also and not (route or outcome.succeeded):
+                    self._call_other(self.also, context)
+        # A recovery goes to whoever heard of the failure, which need not be this notifier's channel.
+        for told in dict.fromkeys(each.channel for each in decision.recovered):
+            tasks = [each.task for each in decision.recovered if each.channel == told and each.task]
+            try:
+                post(told.conn_id, told.name, compose_recovery(dag_id, run_id, tasks))
             except Exception:  # Its webhook may be gone for good, and the other failures must still be remembered.
-                self.log.exception("%s could not be told of a recovery", channel.name)
-        if said is not None and said != list(decision.standing):
-            repeats.remember(key, decision.standing)
+                self.log.exception("%s could not be told of a recovery", told.name)
+        if reported is not None and reported != list(decision.to_remember):
+            repeats.remember(variable, decision.to_remember)
 
     def _call_other(self, notifier: Callable[[Context], None], context: Context) -> None:
         try:
             notifier(context)
         except Exception:
             self.log.exception("%s failed", type(notifier).__name__)
-
-    def _recalled(self, recall: Callable[[str], list[Said]], key: str) -> list[Said] | None:
-        try:
-            return recall(key)
-        except Exception:
-            self.log.exception("What was said before could not be read; sending the message all the same")
-            return None
 
 
 def has_notifier(callbacks: object) -> bool:
@@ -127,6 +132,9 @@ def has_notifier(callbacks: object) -> bool:
 
 
 def _will_hear_of_recovery(context: Context, outcome: Outcome) -> bool:
-    """Without a callback for success, a failure that has come back could not be told from one that never left."""
+    """Whether a notifier is also called on success, which is what allows repeats to be held back.
+
+    Without that, a failure that has come back could not be told from one that never went away.
+    """
     owner = context.get("task") if outcome.task else context.get("dag")
     return has_notifier(getattr(owner, "on_success_callback", None)) and not outcome.will_retry

@@ -13,7 +13,7 @@ _RETRIES = 3
 _LONGEST_WAIT_SECONDS = 10
 
 
-class _WhenBusy(RetryHandler):
+class _RetryWhenBusy(RetryHandler):
     """Retries a 429 and any 5xx. Slack's own handlers know only 500 and 503, and put no bound on a wait."""
 
     def _can_retry(self, *, response: HttpResponse | None = None, **_: Any) -> bool:
@@ -28,5 +28,5 @@ class _WhenBusy(RetryHandler):
 
 
 def post(conn_id: str, channel: str, text: str) -> None:
-    retries = [_WhenBusy(_RETRIES), ConnectionErrorRetryHandler()]
+    retries = [_RetryWhenBusy(_RETRIES), ConnectionErrorRetryHandler()]
     SlackWebhookHook(slack_webhook_conn_id=conn_id, retry_handlers=retries).send(text=text, channel=channel)

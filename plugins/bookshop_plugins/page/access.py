@@ -44,20 +44,26 @@ class Visit:
 
     @property
     def may_repair(self) -> bool:
-        """This only decides whether the buttons show. They call Airflow's own API, which checks for itself."""
+        """Whether to show the repair buttons. They call Airflow's own API, which checks the right for itself."""
         asked = {"method": "POST", "access_entity": DagAccessEntity.RUN, "details": DagDetails(id=REPAIR_DAG_ID)}
         return bool(get_auth_manager().is_authorized_dag(user=self.user, **asked))
 
     def readable_dag_ids(self) -> list[str]:
-        """A load from the command line has no DAG, and so the empty id. Whoever may see connections may see it."""
-        return [*get_auth_manager().get_authorized_dag_ids(user=self.user), *[""] * self.may_see_connections]
+        """The ids of the DAGs whose loads the user may see.
+
+        A load from the command line has no DAG, and goes by the empty id. Whoever may see connections may see it.
+        """
+        dag_ids = list(get_auth_manager().get_authorized_dag_ids(user=self.user))
+        return [*dag_ids, ""] if self.may_see_connections else dag_ids
 
     @contextmanager
     def ledger(self) -> Iterator[Ledger]:
+        """Open the warehouse's ledger in a read-only transaction. Whatever prevents that raises a `Notice`."""
         if not (dag_ids := self.readable_dag_ids()):
             raise Notice(403, "Nothing to show", "You may not read any DAG, and so none of their loads.")
         hook = self._hook()
-        # The id comes from the URL, so a plain PostgreSQL connection counts only once it has shown a ledger.
+        # The id comes from the URL and may name any database. So a plain PostgreSQL connection is treated as a
+        # warehouse only once a ledger is found in it.
         is_warehouse = self.conn_id == WAREHOUSE_CONN_ID or hook.connection.conn_type == hook.conn_type
         try:
             warehouse = hook.warehouse.with_parameters(connect_timeout=_CONNECT_SECONDS, tcp_user_timeout=10_000)
@@ -65,7 +71,7 @@ class Visit:
                 if not schema.upgrade_if_present(connection):
                     text = "The warehouse is empty. Run a DAG, and its loads will appear here."
                     raise Notice(200, "Nothing has been loaded yet", text) if is_warehouse else self._no_warehouse()
-                retired_feeds.tell(connection, self.conn_id)
+                retired_feeds.update_ledger(connection, self.conn_id)
                 with connection.transaction():
                     connection.execute(
                         "set transaction read only; set local statement_timeout = '15s'; set local jit = off"

@@ -26,7 +26,7 @@ async def _show_notice(request: Request, notice: Notice) -> Response:
 
 
 async def _show_http_error(request: Request, error: HTTPException) -> Response:
-    """Airflow answers 401 to a login that is missing or has expired, and 403 to one that was revoked."""
+    """Offer to sign in after a 401 (no login, or an expired one) or a 403 (a revoked one). Else show the error."""
     if error.status_code not in (401, 403):
         return await _show_notice(request, Notice(error.status_code, "No such page", error.detail))
     address = request.url.path + (f"?{request.url.query}" if request.url.query else "")
@@ -43,11 +43,11 @@ def create_app() -> FastAPI:
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         async with (
             repeating(AbandonedExports().cancel, seconds=15, name="Cancelling abandoned exports"),
-            repeating(retired_feeds.tell_default_warehouse, seconds=15, name="Noting retired feeds"),
+            repeating(retired_feeds.update_default_ledger, seconds=15, name="Noting retired feeds"),
         ):
             yield
 
-    # It has no /docs or /openapi.json, which no login would guard.
+    # /docs and /openapi.json are switched off, since no login would guard them.
     app = FastAPI(
         lifespan=lifespan,
         openapi_url=None,

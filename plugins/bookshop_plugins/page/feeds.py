@@ -1,4 +1,7 @@
-"""The feeds' states, with what only Airflow knows: that a task is red and could not tell the ledger."""
+"""The feeds' states from the ledger, with the failures that only Airflow knows of.
+
+A red task is one that failed, or was blocked by one that did. It may never have reached the ledger.
+"""
 
 from __future__ import annotations
 
@@ -15,11 +18,11 @@ RedTasks = dict[tuple[str, str, int], Any]
 
 
 def visible_feeds(ledger: Ledger, feed_id: int | None = None) -> list[FeedStatus]:
-    """All that the reader may see, or one, those that need attention first."""
+    """The feeds that the reader may see, or only `feed_id`. Those that need attention come first."""
     feeds = of_feeds(ledger.connection, dag_ids=ledger.dag_ids, feed_id=feed_id)
     if not (dag_ids := {feed.last_task["dag_id"] for feed in feeds if feed.last_task}):
         return feeds
-    found = task_records.red_tasks(dag_ids, min(_started(feed) for feed in feeds if feed.last_task))
+    found = task_records.failed_or_blocked_tasks(dag_ids, min(_started(feed) for feed in feeds if feed.last_task))
     red = {(task.dag_id, task.task_id, task.map_index): task for task in found}
     return sorted((_with_red_task(feed, red) for feed in feeds), key=lambda feed: feed.urgency)
 
@@ -29,6 +32,7 @@ def _started(feed: FeedStatus) -> datetime:
 
 
 def _with_red_task(feed: FeedStatus, red: RedTasks) -> FeedStatus:
+    """The feed's state, with an error added if its task has gone red since the ledger last heard from it."""
     if not (run := feed.last_task) or feed.problem:
         return feed
     # A mapped task that is blocked has no index yet.

@@ -32,8 +32,27 @@ REJECT_COLUMNS = f"""
 
 
 @dataclass(frozen=True)
+class Fate:
+    """What has become of a refusal or a failure. At most one field is set.
+
+    :param open_try: the latest try at the same source or range, if the problem is still open
+    :param ending_load: the later load of the same source or range that ended it
+    :param ending_run: the later run that ended it by no longer meeting it
+    :param was_set_aside: someone chose to do without it
+    """
+
+    open_try: Row | None = None
+    ending_load: Row | None = None
+    ending_run: Row | None = None
+    was_set_aside: bool = False
+
+
+@dataclass(frozen=True)
 class Ledger:
-    """:param dag_ids: the DAGs whose runs the reader may see. The empty id stands for runs outside Airflow."""
+    """The ledger's queries, limited to what one reader may see.
+
+    :param dag_ids: the DAGs whose runs the reader may see. The empty id stands for runs outside Airflow.
+    """
 
     connection: Connection
     dag_ids: list[str]
@@ -56,7 +75,7 @@ class Ledger:
         )
 
     def has_loads(self, table: str) -> bool:
-        """Whether any DAG has loaded the table, be it one that the reader may not see."""
+        """Whether any DAG has loaded the table, even one that the reader may not see."""
         return bool(self.rows("select 1 from bookshop_meta.table_status where table_name = %(table)s", table=table))
 
     def loads(self, dag_ids: list[str], *, outcome: str = "", before: int = 0, **equal: object) -> list[Row]:
@@ -116,15 +135,10 @@ class Ledger:
             feed_ids=feed_ids,
         )
 
-    def fate(self, problem: Row) -> Row:
-        """What has become of a refusal or a failure since.
-
-        `again` is the open problem that repeats it. If there is none, it is over: `load` is the load of the same
-        source or range that ended it, and `run` the run that did. With neither, it was set aside.
-        """
-        fate: Row = dict.fromkeys(["again", "load", "run"])
-        if problem["ended_by"] == problem["feed_run_id"]:
-            return fate
+    def fate(self, problem: Row) -> Fate:
+        """What has become of a load that was refused or failed."""
+        if _was_set_aside(problem):
+            return Fate(was_set_aside=True)
         later = f"""
             select * from bookshop_meta.loads
             where table_name = %(table_name)s and source = %(source)s and feed_id = %(feed_id)s
@@ -134,18 +148,18 @@ class Ledger:
               )
         """
         if mended := self.first(f"{later} and outcome in ('success', 'skipped') order by load_id limit 1", **problem):
-            return fate | {"load": mended}
+            return Fate(ending_load=mended)
         last = self.first(f"{later} order by load_id desc limit 1", **problem) or problem
         if last["ended_by"] is None:
-            return fate | {"again": last}
-        return fate | {"run": self.run(last["ended_by"]) if last["ended_by"] != last["feed_run_id"] else None}
+            return Fate(open_try=last)
+        return Fate() if _was_set_aside(last) else Fate(ending_run=self.run(last["ended_by"]))
 
     def control_totals(self, load: Row) -> list[Row]:
         query = f"select * from bookshop_meta.control_totals where load_id = %(load_id)s limit {PAGE_SIZE}"
         return self.rows(query, **load)
 
     def erasures(self, table: str) -> list[Row]:
-        """The newest of a table's."""
+        """The table's newest erasures."""
         return self.rows(
             f"""
             select loads.* from bookshop_meta.erasures join bookshop_meta.loads using (load_id)
@@ -170,7 +184,7 @@ class Ledger:
         return owner["name"] if owner else None
 
     def rejects(self, load: Row, causes: list[int], *, after: int, limit: int) -> list[Row]:
-        """The first rejects of each cause."""
+        """For each of these causes, the load's first `limit` rejects whose `place` comes after `after`."""
         return self.rows(
             f"""
             select reject.* from unnest(%(causes)s::integer[]) as sought (cause)
@@ -209,3 +223,8 @@ class Ledger:
     def last_sweep(self) -> Any:
         relay = self.first("select swept_until from bookshop_meta.audit_relay")
         return relay and relay["swept_until"]
+
+
+def _was_set_aside(problem: Row) -> bool:
+    """Whether someone set a refusal or a failure aside, which the ledger records as its being ended by its own run."""
+    return bool(problem["ended_by"] == problem["feed_run_id"])

@@ -30,7 +30,7 @@ def _ago(moment: datetime) -> str:
     return "just now"
 
 
-def _chart(totals: Iterable[Mapping[str, int]]) -> list[tuple[str, int]]:
+def _rows_by_day(totals: Iterable[Mapping[str, int]]) -> list[tuple[str, int]]:
     """The rows written on each of the last days, oldest first."""
     written: Counter[str] = Counter()
     for by_day in totals:
@@ -49,7 +49,7 @@ _templates = jinja2.Environment(
 )
 _templates.filters |= {
     "ago": _ago,
-    "chart": _chart,
+    "chart": _rows_by_day,
     "number": "{:,}".format,
     "utc": lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
 }

@@ -10,7 +10,7 @@ from bookshop_ingest.contract.table import Table
 from bookshop_ingest.postgres.identifiers import quote
 from bookshop_ingest.postgres.states import VALID_FROM, VALID_TO
 from bookshop_plugins.page.queries import Ledger, Row
-from bookshop_plugins.page.sample import cells_as_text, escaped
+from bookshop_plugins.page.sample import cells_as_text, escape_percents
 
 MOST_STATES = 200
 
@@ -26,12 +26,14 @@ def history_of(ledger: Ledger, table: str) -> str | None:
 
 
 def states_of(ledger: Ledger, table: Table, history: str, key: Sequence[str]) -> list[Row]:
-    """The newest first. A key that its columns could not hold has none."""
+    """The states of the row with this key, newest first. A key that does not fit its columns' types has none."""
     values = {f"key{number}": value.strip() for number, value in enumerate(key)}
-    same_key = " and ".join(f"{escaped(quote(name))} = %({own})s" for name, own in zip(table.key, values, strict=True))
+    same_key = " and ".join(
+        f"{escape_percents(quote(name))} = %({own})s" for name, own in zip(table.key, values, strict=True)
+    )
     query = f"""
         select {VALID_FROM} as valid_from, {VALID_TO} as valid_to, {cells_as_text("row_to_json(h.*)")} as cells
-        from {escaped(history)} as h where {same_key} order by {VALID_FROM} desc limit {MOST_STATES}
+        from {escape_percents(history)} as h where {same_key} order by {VALID_FROM} desc limit {MOST_STATES}
     """
     try:
         with ledger.connection.transaction():

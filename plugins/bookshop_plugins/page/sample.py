@@ -30,7 +30,7 @@ class Change:
 
     @property
     def columns(self) -> list[str]:
-        """Those worth showing: all of a whole row, but only those that differ between two."""
+        """The columns to show: those that differ if there is a before and an after, and otherwise all."""
         names = [name for name in self.before or self.after or () if name != LOAD_ID]
         if self.before and self.after:
             return [name for name in names if self.before[name] != self.after.get(name)]
@@ -38,7 +38,10 @@ class Change:
 
 
 def sample_changes(ledger: Ledger, load: Row) -> list[Change]:
-    """The rows from before are those kept for an undo. Those from after are read from the table."""
+    """A few of the rows that a load updated, deleted and inserted.
+
+    Their old values come from the rows kept for an undo, and their new values from the table.
+    """
     if load["outcome"] != "success" or load["voided"]:
         return []
     try:
@@ -52,8 +55,9 @@ def sample_changes(ledger: Ledger, load: Row) -> list[Change]:
 
 
 def _inserted(ledger: Ledger, table: Table, load: Row) -> list[Change]:
+    """Find inserted rows by the `ctid`s and transaction ids that the load noted. A row changed since is not found."""
     query = f"""
-        select {cells_as_text("row_to_json(t.*)")} as after from {escaped(table.name)} as t
+        select {cells_as_text("row_to_json(t.*)")} as after from {escape_percents(table.name)} as t
         where ctid = any(%(places)s::tid[]) and xmin::text = any(%(writers)s) limit {_ROWS_OF_EACH_KIND}
     """
     rows = ledger.rows(query, **load) if load["inserted"] else []
@@ -63,8 +67,8 @@ def _inserted(ledger: Ledger, table: Table, load: Row) -> list[Change]:
 def _updated(ledger: Ledger, table: Table, load: Row) -> list[Change]:
     if not (table.key and LOAD_ID in table.columns):
         return []
-    name = escaped(table.name)
-    same_key = " and ".join(escaped(f"t.{quote(column)} = old.{quote(column)}") for column in table.key)
+    name = escape_percents(table.name)
+    same_key = " and ".join(escape_percents(f"t.{quote(column)} = old.{quote(column)}") for column in table.key)
     query = f"""
         select {cells_as_text("kept")} as before, {cells_as_text("row_to_json(t.*)")} as after
         from ({_kept_rows(are_deleted=False)}) as chosen (kept)
@@ -98,6 +102,6 @@ def _key(table: Table, row: Row) -> list[str]:
     return [row.get(name) or "" for name in table.key]
 
 
-def escaped(sql: str) -> str:
-    """A name may hold a percent sign, which psycopg would take for a parameter."""
+def escape_percents(sql: str) -> str:
+    """Double each percent sign in SQL that holds names, since psycopg would take it for a parameter."""
     return sql.replace("%", "%%")

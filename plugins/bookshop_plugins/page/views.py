@@ -69,6 +69,7 @@ def table(
         with suppress(Refusal):  # A table that is gone still has its loads.
             contract = read_table(ledger.connection, name, writable=False)
         name = contract.name if contract else name
+        # A child table or a history has no loads of its own, so it shows those of the table that owns it.
         loaded = name if ledger.has_loads(name) else ledger.owner_of(name) or name
         totals = ledger.table_totals(loaded)
         feeds = [feed for feed in visible_feeds(ledger) if loaded in (feed.table, feed.table.removeprefix("public."))]
@@ -110,7 +111,7 @@ def task(visit: CurrentVisit, dag_id: Text, run_id: Text, task_id: Text, map_ind
     # For a task that is not mapped, the UI leaves its placeholder as it is.
     index = int(map_index) if map_index.isdecimal() and len(map_index) < 10 else -1
     if dag_id in visit.readable_dag_ids():
-        announced = task_records.announced(dag_id, run_id, task_id, index)
+        announced = task_records.announced_target(dag_id, run_id, task_id, index)
         visit = replace(visit, conn_id=announced.get("warehouse_conn_id") or visit.conn_id)
     with visit.ledger() as ledger:
         if runs := ledger.task_runs(dag_id, run_id, task_id, index):
@@ -142,8 +143,9 @@ def search(
 ) -> Response:
     sought = Search(text.strip(), since, until, table, feed, load, all_rows)
     with visit.ledger() as ledger:
-        loads, rejects = sought.loads(ledger, before), [] if before else sought.rejects(ledger)
-        found = {"loads": loads, "rejects": rejects, "is_partial": sought.has_left_out_rows(ledger)}
+        found = {"loads": sought.loads(ledger, before), "rejects": [], "is_partial": False}
+        if sought.text and not before:  # Only the first page of a search for some text lists rejects.
+            found |= {"rejects": sought.rejects(ledger), "is_partial": sought.has_left_out_rows(ledger)}
     return render("search", visit.conn_id, sought=sought, before=before, **found)
 
 
@@ -172,7 +174,10 @@ def _visible_load(ledger: Ledger, load_id: int) -> Row:
 
 
 def _run_view(ledger: Ledger, visit: Visit, run: Row, others: list[Row], before: int) -> Response:
-    """:param others: the earlier runs of the same task"""
+    """The page for one run of a feed.
+
+    :param others: the earlier runs of the same task
+    """
     feed = min(visible_feeds(ledger, run["feed_id"]), key=lambda each: each.source != run["source"])
     loads = ledger.loads([run["dag_id"] or ""], feed_run_id=run["feed_run_id"], before=before)
     problems = ledger.open_problems([feed.feed_id])
@@ -187,11 +192,14 @@ def _load_view(ledger: Ledger, visit: Visit, load: Row, cause: int | None, after
 
 
 def _load_details(ledger: Ledger, visit: Visit, load: Row, cause: int | None, after: int) -> Row:
-    """:param cause: show a page of this cause's rejects, in place of a few of each"""
+    """The values that the template `load_details.html` needs.
+
+    :param cause: show a page of this cause's rejects, in place of a few of each
+    """
     causes = list(range(len(load["reject_causes"])))
-    is_one = cause in causes
-    shown = [cause] if cause is not None and is_one else causes[:_CAUSES_SHOWN]
-    limit = PAGE_SIZE if is_one else _EXAMPLES_SHOWN
+    is_one_cause = cause in causes
+    shown = [cause] if cause is not None and is_one_cause else causes[:_CAUSES_SHOWN]
+    limit = PAGE_SIZE if is_one_cause else _EXAMPLES_SHOWN
     is_problem = load["outcome"] in ("refused", "failed") and load["feed_id"]
     return {
         "load": load,
@@ -203,5 +211,5 @@ def _load_details(ledger: Ledger, visit: Visit, load: Row, cause: int | None, af
         "causes": shown,
         "rejects": ledger.rejects(load, shown, after=after, limit=limit + 1),
         "limit": limit,
-        "is_one": is_one,
+        "is_one_cause": is_one_cause,
     }
