@@ -1,4 +1,4 @@
-"""CSV and its kin.
+"""Reading CSV, TSV and other delimited text.
 
 Python's strict reader defines the result. Arrow's is several times faster but misreads odd quoting
 without an error, so it gets only the blocks whose quoting is regular.
@@ -23,13 +23,12 @@ import pyarrow.csv
 
 from bookshop_ingest.cells.batches import Batch, BrokenRow, Cells, FormatRules, ReadContext, matches, text_bytes
 from bookshop_ingest.common import limits
-from bookshop_ingest.common.errors import NoTable, Refusal, row_too_long
+from bookshop_ingest.common.errors import EmptyFile, NoTable, Refusal, row_too_long
 from bookshop_ingest.common.options import Options
-from bookshop_ingest.sources.files.dialects import Dialect
+from bookshop_ingest.sources.files.dialects import USUAL_SEPARATORS, Dialect
 from bookshop_ingest.sources.files.header import Header, best_header, check_surroundings, column_names
 from bookshop_ingest.sources.files.other_dialects import refuse_other_dialect
 
-_SEPARATORS = ",;\t|"
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*(?:\r\n|\r|\n)', re.IGNORECASE)
 _SAMPLE_CHARACTERS = 256 * 1024
 _ESCAPED_QUOTE = '\\"'
@@ -43,7 +42,10 @@ csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.ROW_BYTES))
 
 @dataclass(frozen=True)
 class _Layout:
-    """:param row_width: the cells in a data row, with the empty ones that trailing separators add"""
+    """How a file's rows are split into columns.
+
+    :param row_width: the number of cells in a data row, including the empty ones that trailing separators add
+    """
 
     separator: str
     names: Sequence[str]
@@ -53,7 +55,7 @@ class _Layout:
 
 
 class _StrayQuote(list[str]):
-    """A row whose quotes leave its cells in doubt."""
+    """The cells of a row that has a stray quote, and so may have been split wrongly."""
 
 
 def read_delimited(blocks: Iterator[str], context: ReadContext, source: str, options: Options) -> Iterator[Batch]:
@@ -61,42 +63,47 @@ def read_delimited(blocks: Iterator[str], context: ReadContext, source: str, opt
     blocks = dialect.translated(blocks)
     while len(head) < _SAMPLE_CHARACTERS and (block := next(blocks, "")):
         head += block
-    separators = dialect.separator or _SEPARATORS
+    separators = dialect.separator or USUAL_SEPARATORS
     if declared := _SEPARATOR_LINE.match(head):
         separators, head = dialect.separator or declared[1], head[declared.end() :]
     layout, header = _find_layout(head, separators, dialect, context, source, options)
 
     # Each column of a batch has a fixed cost, so wide rows need larger blocks to repay it.
-    at_once = min(max(len(layout.names) // 50, 1), 3)
-    joined = iter(lambda: "".join(islice(blocks, at_once)), "")
-    scanner = _Scanner(chain([head], joined), layout, source)
+    blocks_per_batch = min(max(len(layout.names) // 50, 1), 3)
+    joined = iter(lambda: "".join(islice(blocks, blocks_per_batch)), "")
+    strict_reader = _StrictReader(chain([head], joined), layout, source)
     for _ in range(header.index + 1):
-        scanner.next_row()
+        strict_reader.next_row()
     yield _from_rows([], 0, layout)
-    while block := scanner.next_block():
-        first_row = scanner.rows_read + 1
+    while block := strict_reader.next_block():
+        first_row = strict_reader.rows_read + 1
         if batch := _from_well_formed(block, first_row, layout):
-            scanner.rows_read += len(batch.rows)
+            strict_reader.rows_read += len(batch.rows)
         else:
-            batch = _from_rows(scanner.rows_from(block), first_row, layout)
+            batch = _from_rows(strict_reader.rows_from(block), first_row, layout)
         if layout.quoting is None and '"' in block:
             _refuse_swallowed_rows(batch, layout, source)
         yield dialect.restored(batch)
 
 
 def _refuse_swallowed_rows(batch: Batch, layout: _Layout, source: str) -> None:
-    """A quote that opens one cell by chance and closes another further down makes one cell of all between."""
-    separators = len(layout.names) - 1
+    """Refuse a quoted cell whose lines look like whole rows.
+
+    If one plain-text quote happens to open a cell and another to close one further down, a CSV parser takes all the
+    rows between them for a single cell.
+    """
+    separators_per_row = len(layout.names) - 1
     for position, cells in enumerate(batch.columns.values()):
         content = text_bytes(cells.text).to_pybytes()
-        if not separators or (b"\n" not in content and b"\r" not in content):
+        if not separators_per_row or (b"\n" not in content and b"\r" not in content):
             continue
-        breaks = pc.count_substring_regex(cells.text, r"[\r\n]+").to_numpy()
-        within = pc.count_substring(cells.text, layout.separator).to_numpy()
-        suspects = np.flatnonzero((breaks > 0) & (within == breaks * separators))
+        line_breaks = pc.count_substring_regex(cells.text, r"[\r\n]+").to_numpy()
+        separators_in_cell = pc.count_substring(cells.text, layout.separator).to_numpy()
+        suspects = np.flatnonzero((line_breaks > 0) & (separators_in_cell == line_breaks * separators_per_row))
         for row, raw in zip(batch.rows[suspects], batch.raw(suspects), strict=True):
             lines = [line.split(layout.separator) for line in re.split(r"[\r\n]+", layout.separator.join(raw.values()))]
-            # The second line of an address may have a comma too, but it is not shaped as the rows are.
+            # A real cell of several lines, such as an address, may hold separators too. Swallowed rows differ in that
+            # they resemble each other: they start alike, or have numbers in the same columns.
             starts = {_kind_of_start(line[0]) for line in lines}
             shapes = {tuple(bool(re.fullmatch(r"[-\d.,]+", cell)) for cell in line) for line in lines}
             are_alike = len(starts) == 1 or not position or (len(shapes) == 1 and any(*shapes))
@@ -113,40 +120,67 @@ def _kind_of_start(cell: str) -> str:
     return "words and numbers" if " " in cell.strip() else "a number or a code"
 
 
+@dataclass(frozen=True)
+class _Split:
+    """A file's first rows, as one of the possible separators splits them."""
+
+    separator: str
+    header: Header
+    rows: Sequence[list[str]]
+
+    @property
+    def data_rows(self) -> list[list[str]]:
+        return [row for row in self.rows[self.header.index + 1 :] if any(row)]
+
+    @property
+    def rank(self) -> tuple[int, int, int]:
+        """The best split names the most columns, then has the most rows as wide as its header, then is the widest."""
+        header = self.header
+        regular_rows = sum(len(row) == len(header.cells) for row in self.data_rows) if header.width > 1 else 0
+        return header.score, regular_rows, header.width
+
+
 def _find_layout(
     head: str, separators: str, dialect: Dialect, context: ReadContext, source: str, options: Options
 ) -> tuple[_Layout, Header]:
+    """Find the separator, the header and the width of a row from the start of the text."""
     lines = list(islice(io.StringIO(head, newline=""), 4 * limits.HEADER_ROWS))
     if any(len(line) > limits.ROW_BYTES for line in lines):
         raise row_too_long(source)
-    found: list[tuple[tuple[int, int, int], str, Header, list[list[str]], list[list[str]]]] = []
-    # The separators that do not occur all give the same rows, so one of them stands for the rest.
+    splits: list[_Split] = []
+    # The separators that do not occur all give the same rows, so only the first of them is tried.
     absent = [separator for separator in separators if separator not in head]
     for separator in (each for each in separators if each not in absent[1:]):
-        if separator in absent and any(score > 1 for (score, _, _), *_ in found):
-            continue  # Its rows have one cell each.
+        if separator in absent and any(split.header.score > 1 for split in splits):
+            continue  # This separator gives rows of one cell, which cannot name more columns than that.
         rows = list(map(dialect.restored_cells, csv.reader(lines, **_csv_settings(separator, options.quoting))))
         if header := best_header(rows, context.names, options.header):
-            below = [row for row in rows[header.index + 1 :] if any(row)]
-            regular = sum(len(row) == len(header.cells) for row in below) if header.width > 1 else 0
-            found.append(((header.score, regular, header.width), separator, header, rows, below))
-    _, separator, header, rows, below = max(found, key=lambda each: each[0], default=(0, ",", None, [], []))
-    if header and not context.is_trial:
+            splits.append(_Split(separator, header, rows))
+    if not splits:
+        raise EmptyFile(source)
+    best = max(splits, key=lambda split: split.rank)
+    header = best.header
+    if not context.is_trial:
         if context.names and not header.score and "\n" in "".join(header.cells):
             raise _unclosed_quote(f"{source}, row {header.index + 1}")
-        refuse_other_dialect(lines, rows, header, separator, context, options, source)
-        check_surroundings(rows, header, context, source)
+        refuse_other_dialect(lines, best.rows, header, best.separator, context, options, source)
+        check_surroundings(best.rows, header, context, source)
     names = column_names(header, context.names, source)
-    assert header is not None
-    if "\0" in "".join(rows[max(header.index, 0)]):
+    if "\0" in "".join(best.rows[max(header.index, 0)]):
         raise NoTable(f'{source} may be UTF-16 with no byte order mark; try encoding="utf-16-le"')
+    row_width = _row_width(best.data_rows, header, len(names))
+    return _Layout(best.separator, names, row_width, options.quoting, options.short_rows), header
 
-    widths = Counter(len(row) for row in below if not "".join(row[len(names) :]).strip())
-    usual = max((width for width in widths if width >= len(names)), key=widths.__getitem__, default=0)
-    # One row with a cell too many may end in an empty one. Only the habit makes it a trailing separator.
-    may_end_empty = any(len(row) == len(names) and not row[-1] for row in below)
-    is_habit = usual == len(header.cells) or (widths[usual] > max(len(below) / 2, 1) and not may_end_empty)
-    return _Layout(separator, names, usual if is_habit else len(names), options.quoting, options.short_rows), header
+
+def _row_width(rows: Sequence[list[str]], header: Header, columns: int) -> int:
+    """How many cells a data row should have. That is more than the columns if rows end in a trailing separator."""
+    widths = Counter(len(row) for row in rows if not "".join(row[columns:]).strip())
+    usual = max((width for width in widths if width >= columns), key=widths.__getitem__, default=0)
+    # A row with one separator too many also has a spare empty cell, if its last column is empty. So spare cells
+    # are put down to trailing separators only if the header has them too, or most rows do.
+    may_end_empty = any(len(row) == columns and not row[-1] for row in rows)
+    is_in_most_rows = widths[usual] > max(len(rows) / 2, 1) and not may_end_empty
+    return usual if usual == len(header.cells) or is_in_most_rows else columns
 
 
 def _csv_settings(separator: str, quoting: bool | None) -> dict[str, Any]:
@@ -164,13 +198,15 @@ def _unclosed_quote(where: str, line: str = "") -> Refusal:
 
 
 def _from_well_formed(block: str, first_row: int, layout: _Layout) -> Batch | None:
+    """Parse a block with Arrow's fast reader. Returns None if the block needs the strict reader."""
     if len(block) > limits.ROW_BYTES or block.startswith("\ufeff") or not layout.separator.isascii():
         return None
     data = block.encode()
     if layout.quoting is not False and '"' in block and not _quotes_are_regular(data, layout.separator):
         return None
     positions = [str(position) for position in range(layout.row_width)]
-    with suppress(pa.ArrowInvalid):  # A ragged row, which the strict reader will find.
+    # Arrow raises this for a row with too many or too few cells, which the strict reader then reports.
+    with suppress(pa.ArrowInvalid):
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(column_names=positions, use_threads=False, block_size=len(data) + 1),
@@ -195,12 +231,14 @@ def _quotes_are_regular(data: bytes, separator: str) -> bool:
     quotes = np.flatnonzero(characters == ord('"'))
     is_edge = np.zeros(256, bool)
     is_edge[list(f'"\r\n{separator}'.encode())] = True
-    # A quote at either end of the block is taken as its own neighbour, which is an edge too.
+    # The character before each opening quote, and after each closing one, must be the edge of a cell. At either end of
+    # the block, `clip` gives the quote itself, which counts as an edge.
     outside = characters.take(np.concatenate([quotes[0::2] - 1, quotes[1::2] + 1]), mode="clip")
     return len(quotes) % 2 == 0 and bool(is_edge[outside].all())
 
 
 def _from_rows(rows: Sequence[list[str]], first_row: int, layout: _Layout) -> Batch:
+    """Make a batch of rows from the strict reader. Rows that do not fit the header become its broken rows."""
     width = len(layout.names)
     whole, numbers, broken = [], [], []
     for number, cells in enumerate(rows, first_row):
@@ -218,7 +256,7 @@ def _from_rows(rows: Sequence[list[str]], first_row: int, layout: _Layout) -> Ba
             cells, reason = cells + [""] * (width - len(cells)), ""
         else:
             reason = FEWER_CELLS
-        if reason and layout.quoting is not False and any(map(_has_escape, cells)):
+        if reason and layout.quoting is not False and any(map(_shows_escaped_quote, cells)):
             reason = ESCAPED_QUOTE
         if reason:
             broken.append(BrokenRow(number, list(cells), reason))
@@ -230,8 +268,11 @@ def _from_rows(rows: Sequence[list[str]], first_row: int, layout: _Layout) -> Ba
     return _batch(np.array(numbers, np.int64), arrays, broken, layout)
 
 
-def _has_escape(cell: str) -> bool:
-    """A quote that was escaped has either stayed in the cell, or closed it."""
+def _shows_escaped_quote(cell: str) -> bool:
+    """Whether a cell shows signs of a quote that was escaped with a backslash.
+
+    Such a quote either stays in the cell, or closes it and leaves the backslash at its end.
+    """
     return _ESCAPED_QUOTE in cell or cell.endswith("\\")
 
 
@@ -240,8 +281,8 @@ def _batch(rows: np.ndarray, columns: Sequence[pa.Array], broken: list[BrokenRow
     return Batch(rows, named, broken, FormatRules(separator=layout.separator))
 
 
-class _Scanner:
-    """Reads rows strictly, and hands out the text between them as blocks."""
+class _StrictReader:
+    """Reads rows with Python's strict CSV reader, and hands out unread text in blocks for Arrow to try first."""
 
     def __init__(self, blocks: Iterator[str], layout: _Layout, source: str) -> None:
         self.rows_read = 0
@@ -252,10 +293,10 @@ class _Scanner:
         self._lines: deque[str] = deque()
         self._row_lines: list[str] = []
         self._row_size = 0
-        self._reader = csv.reader(self._feed(), strict=True, **_csv_settings(layout.separator, layout.quoting))
+        self._reader = csv.reader(self._next_lines(), strict=True, **_csv_settings(layout.separator, layout.quoting))
 
     def next_block(self) -> str:
-        """Text from the next row on, which ends with a row if its quotes can tell where that is."""
+        """The next block of unread text. If it ends within quotes, it is extended to the line that closes them."""
         block = "".join(self._lines) or next(self._blocks, "")
         self._lines.clear()
         if self._has_quoting and '"' in block and block.count('"') % 2:
@@ -292,7 +333,7 @@ class _Scanner:
     def _where(self) -> str:
         return f"{self._source}, row {self.rows_read}"
 
-    def _feed(self) -> Iterator[str]:
+    def _next_lines(self) -> Iterator[str]:
         while self._lines or (block := next(self._blocks, "")):
             if not self._lines:
                 self._lines.extend(io.StringIO(block, newline=""))
@@ -304,7 +345,7 @@ class _Scanner:
             yield line
 
     def _split_around_quotes(self, line: str) -> list[str]:
-        """Read `"Emma" by Austen` as written, where the strict reader gives up."""
+        """Split a line that the strict reader gave up on, keeping a cell such as `"Emma" by Austen` as written."""
         separator = re.escape(self._separator)
         cell = re.compile(rf'(?: *+"((?:[^"]|"")*+)" *|([^{separator}]*)){separator}')
         cells, in_doubt = [], False

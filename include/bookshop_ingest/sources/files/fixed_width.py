@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 from bookshop_ingest.cells.batches import Batch, BrokenRow, Cells, FormatRules, Mask, mask, matches, text_bytes
 from bookshop_ingest.common.options import Options
 
-# A banker's `1.250` is in doubt, as it is wherever commas do not part the cells.
+# Naming a separator other than the comma marks a number such as `1.250` as ambiguous: it may mean 1250.
 _RULES = FormatRules(separator=" ")
 
 
 def read_fixed_width(blocks: Iterator[str], options: Options) -> Iterator[Batch]:
-    """Cells keep their padding, so that a row's cells still make up its line."""
+    """Cut each line into cells by `widths=`. Cells keep their padding, so that joining them gives the line again."""
     widths = options.widths or {}
     first_row = 1
     yield _batch(pa.array([], pa.string()), first_row, widths, options)
@@ -30,18 +30,18 @@ def read_fixed_width(blocks: Iterator[str], options: Options) -> Iterator[Batch]
 
 def _batch(lines: pa.Array, first_row: int, widths: Mapping[str, int], options: Options) -> Batch:
     bounds = list(pairwise([0, *accumulate(widths.values())]))
-    # If every line is as long as it should be, in characters and in bytes, the lines are a table of bytes.
+    # If every line is ASCII and of the full length, the lines form a grid of bytes, which is quicker to slice.
     is_regular = len(lines) and all(
         pc.all(pc.equal(size(lines), bounds[-1][1])).as_py() for size in (pc.binary_length, pc.utf8_length)
     )
-    table = np.frombuffer(text_bytes(lines), np.uint8).reshape(len(lines), -1) if is_regular else None
+    grid = np.frombuffer(text_bytes(lines), np.uint8).reshape(len(lines), -1) if is_regular else None
 
     def cut(start: int, end: int) -> pa.Array:
-        if table is None:
+        if grid is None:
             return pc.utf8_slice_codeunits(lines, start, end)
         offsets = np.arange(len(lines) + 1, dtype=np.int32) * (end - start)
         return pa.StringArray.from_buffers(
-            len(lines), pa.py_buffer(offsets), pa.py_buffer(table[:, start:end].tobytes())
+            len(lines), pa.py_buffer(offsets), pa.py_buffer(grid[:, start:end].tobytes())
         )
 
     columns = {name: Cells(cut(*each)) for name, each in zip(widths, bounds, strict=True)}
@@ -56,19 +56,23 @@ def _batch(lines: pa.Array, first_row: int, widths: Mapping[str, int], options: 
 
 
 def _misfits(lines: pa.Array, last_column: tuple[int, int], options: Options) -> Iterator[tuple[Mask, str]]:
-    """A line may have lost the spaces at its end, but a number that is padded in front ends where the line does."""
+    """For each way in which a line can fail to fit the widths, yield the lines that do and the reason.
+
+    A line may lose its trailing spaces. But a right-aligned number reaches the end of the line, so a short line that
+    ends in one has been cut.
+    """
     (last_start, width), lengths = last_column, pc.utf8_length(lines).to_numpy()
     if (lengths == width).all():
         return
-    written = pc.utf8_length(pc.utf8_rtrim_whitespace(lines)).to_numpy()
-    yield written > width, "is longer than widths= add up to"
-    is_short = (lengths < width) & (written > 0)
+    trimmed_lengths = pc.utf8_length(pc.utf8_rtrim_whitespace(lines)).to_numpy()
+    yield trimmed_lengths > width, "is longer than widths= add up to"
+    is_short = (lengths < width) & (trimmed_lengths > 0)
     yield (
         is_short & mask(pc.equal(pc.binary_length(lines), width)),
         "is padded in bytes, where widths= counts characters",
     )
-    is_padded_in_front = matches(pc.utf8_slice_codeunits(lines, last_start), r"( +\S|0\d).*")
-    yield is_short & is_padded_in_front, "ends within its last cell"
+    is_right_aligned = matches(pc.utf8_slice_codeunits(lines, last_start), r"( +\S|0\d).*")
+    yield is_short & is_right_aligned, "ends within its last cell"
     if not options.short_rows:
         yield (
             is_short & (lengths <= last_start),

@@ -23,7 +23,7 @@ from bookshop_ingest.sources.files.unpacking import Member
 _PARQUET = b"PAR1\x15"
 _ASK_FOR_DATA = "ask for the data as CSV or a workbook"
 _ASK_FOR_ZIP = "ask for a zip or a gzip"
-_UNREAD_FORMATS = {
+_UNSUPPORTED_FORMATS = {
     rb"%PDF": f"a PDF; {_ASK_FOR_DATA}",
     rb"Obj\x01|ORC[\x00-\x1f]|ARROW1|SQLite format 3|.{4}Standard (Jet|ACE) DB": f"a database's file; {_ASK_FOR_DATA}",
     rb"UNA:\+.\? '|UNB\+UNO|STX=ANA|ISA\*\d\d\*": f"an EDI message; {_ASK_FOR_DATA}",
@@ -39,14 +39,14 @@ _UNREAD_FORMATS = {
 _MARKUP = re.compile(r"\s*<([?!]|[\w:.-]+(\s[^<>]*)?>(\s*(<|$)|[^<>]*</))")
 _ROOT_ELEMENT = re.compile(r"<([A-Za-z][\w:.-]*)")
 _ROOTS_OF_WEB_PAGES = ("html", "head", "title", "meta", "body", "h1", "table", "error")
-_OWN_READER = "pass reader= a function that turns it into records"
+_USE_OWN_READER = "pass reader= a function that turns it into records"
 _ONIX = re.compile(r"<(\w+:)?ONIXmessage\b", re.IGNORECASE)
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
 _CHARACTERS_PER_ROW = 400
 
 
 def read_member(member: Member, context: ReadContext, options: Options) -> Iterator[Batch]:
-    """Readers with large libraries are imported here, so that a CSV's load does not pay for them."""
+    """Read a file or a zip's member with the reader that its content calls for."""
     source = member.where
     # A gzip's checksum shows that it is meant to be empty, where a file of no bytes may be a broken upload.
     if not member.start and (member.layers or options.allow_empty) and not context.is_trial:
@@ -60,14 +60,17 @@ def read_member(member: Member, context: ReadContext, options: Options) -> Itera
 
 
 def _read_records(member: Member, context: ReadContext, options: Options) -> Iterator[Batch] | None:
-    """None for a text that is in none of the formats whose records name their own fields."""
+    """Read a format whose records name their own fields, such as JSON. Returns None for any other text.
+
+    The Parquet and ONIX readers are imported only when needed, so that loading a CSV does not wait for their libraries.
+    """
     source = member.where
     if options.reader:
         records = map(as_json_record, options.reader(member.open_seekable()))
         return numbered_batches(records, context, source=source, rules=RECORDS_IN_A_FILE)
-    for pattern, problem in _UNREAD_FORMATS.items():
+    for pattern, problem in _UNSUPPORTED_FORMATS.items():
         if re.match(pattern, member.start):
-            raise NoTable(f"{source} is {problem}, or {_OWN_READER}")
+            raise NoTable(f"{source} is {problem}, or {_USE_OWN_READER}")
     if member.start.startswith(_PARQUET):
         from bookshop_ingest.sources.files.parquet import read_parquet
 
@@ -114,5 +117,5 @@ def _markup_refusal(source: str, opening: str) -> NoTable:
     root = _ROOT_ELEMENT.search(opening)
     if not root or root[1].lower() in _ROOTS_OF_WEB_PAGES:
         problem = f"{source} is an HTML or XML page, perhaps an error page, not data"
-        return NoTable(f"{problem}; ask for the file again, or {_OWN_READER}", start)
-    return NoTable(f"{source} is XML, but not ONIX; {_OWN_READER}", start)
+        return NoTable(f"{problem}; ask for the file again, or {_USE_OWN_READER}", start)
+    return NoTable(f"{source} is XML, but not ONIX; {_USE_OWN_READER}", start)

@@ -14,16 +14,19 @@ from dataclasses import dataclass, field
 
 from bookshop_ingest.common.errors import NotFound, Outage, Refusal
 from bookshop_ingest.common.limits import MIB
-from bookshop_ingest.sources.files.servers import SILENCE_SECONDS, Entry, Server
+from bookshop_ingest.sources.files.servers import TIMEOUT_SECONDS, Entry, Server
 
-# Every byte is a character in it, so a name in any code page goes back to the server as it came.
+# Latin-1 maps every byte to a character, so a name in any code page goes back to the server as it came.
 _ANY_BYTES = "latin-1"
 _UNKNOWN_COMMAND = ("500", "502")
 
 
 @dataclass(frozen=True, kw_only=True)
 class FtpAccount:
-    """:param authority: the certificates to trust, as PEM, in place of the system's"""
+    """Where and how to log in.
+
+    :param authority: the certificates to trust, as PEM, in place of the system's
+    """
 
     host: str
     port: int
@@ -35,7 +38,10 @@ class FtpAccount:
 
 
 class _ResumingFtps(ftplib.FTP_TLS):
-    """vsftpd and FileZilla accept a data connection only if it resumes the TLS session of the commands."""
+    """An FTPS client whose data connections resume the control connection's TLS session.
+
+    vsftpd and FileZilla accept no others.
+    """
 
     def ntransfercmd(self, cmd: str, rest: int | str | None = None) -> tuple[socket.socket, int | None]:
         plain, size = ftplib.FTP.ntransfercmd(self, cmd, rest)
@@ -51,7 +57,7 @@ class FtpServer(Server):
         self._used_at = 0.0
         self.callback(self._hang_up)
 
-    def own_folder(self) -> str:
+    def home_folder(self) -> str:
         return self._client.pwd().encode(_ANY_BYTES).decode()
 
     def entries(self, folder: bytes) -> Iterator[Entry]:
@@ -68,12 +74,12 @@ class FtpServer(Server):
             if kind == "dir":
                 yield Entry(path, is_folder=True)
             elif kind == "file" and facts.keys() >= {"size", "modify"}:
-                yield Entry(path, size=int(facts["size"]), modified=_seconds(facts["modify"]))
+                yield Entry(path, size=int(facts["size"]), modified=_epoch_seconds(facts["modify"]))
             else:
                 yield from self._file_or_folder(path)
 
     def _listing(self, command: str, folder: bytes) -> list[str]:
-        """Servers differ on how a folder is named to these commands, so it is entered first."""
+        """The lines that MLSD or NLST returns. The folder is entered first, as servers differ on path arguments."""
         self._client.cwd(folder.decode(_ANY_BYTES))
         return [line.decode(_ANY_BYTES) for line in b"".join(self._transfer(command)).splitlines() if line]
 
@@ -81,24 +87,26 @@ class FtpServer(Server):
         try:
             return [posixpath.basename(name) for name in self._listing("NLST", folder)]
         except (ftplib.error_perm, ftplib.error_temp) as error:
-            # The folder was entered a moment ago, so this is how some servers say that it is empty.
+            # Some servers answer NLST in an empty folder with one of these errors.
             if str(error).startswith(("450", "550")) and "denied" not in str(error).lower():
                 return []
             raise
 
     def _file_or_folder(self, path: bytes) -> Iterator[Entry]:
+        """Find out what a path is when the listing does not say. Yields nothing for a broken link."""
         try:
             yield self.look_up(path)
         except ftplib.error_perm as error:
             if str(error).startswith(_UNKNOWN_COMMAND):
                 raise
-            with suppress(ftplib.error_perm):  # It is a link that leads nowhere.
+            # A path that has no size and cannot be entered is a broken link.
+            with suppress(ftplib.error_perm):
                 self._client.cwd(path.decode(_ANY_BYTES))
                 yield Entry(path, is_folder=True)
 
     def look_up(self, path: bytes) -> Entry:
         client, name = self._client, path.decode(_ANY_BYTES)
-        return Entry(path, size=client.size(name) or 0, modified=_seconds(client.voidcmd(f"MDTM {name}")[4:]))
+        return Entry(path, size=client.size(name) or 0, modified=_epoch_seconds(client.voidcmd(f"MDTM {name}")[4:]))
 
     def blocks(self, entry: Entry) -> Iterator[bytes]:
         return self._transfer(f"RETR {entry.path.decode(_ANY_BYTES)}")
@@ -106,13 +114,16 @@ class FtpServer(Server):
     def _transfer(self, command: str) -> Iterator[bytes]:
         client = self._client
         channel = client.transfercmd(command)
-        self._session = None  # A transfer that is broken off leaves replies behind, which would answer other commands.
+        # An interrupted transfer leaves unread replies, which later commands would take for their own. So the session
+        # is kept for reuse only once the transfer has ended well.
+        self._session = None
         try:
             with channel:
                 with channel.makefile("rb") as stream:
                     yield from iter(lambda: stream.read(MIB), b"")
                 if isinstance(channel, ssl.SSLSocket):
-                    with suppress(OSError):  # Not every server takes leave. Its reply says whether all was sent.
+                    # Not every server shuts TLS down properly. Its reply, read below, says whether all was sent.
+                    with suppress(OSError):
                         channel.unwrap()
             client.voidresp()
         except BaseException:
@@ -123,16 +134,16 @@ class FtpServer(Server):
     @property
     def _client(self) -> ftplib.FTP:
         # Servers hang up on a client that is silent, as this one is while a large file loads.
-        if time.monotonic() - self._used_at > SILENCE_SECONDS:
+        if time.monotonic() - self._used_at > TIMEOUT_SECONDS:
             self._hang_up()
         self._session, self._used_at = self._session or self._log_in(), time.monotonic()
         return self._session
 
     def _log_in(self) -> ftplib.FTP:
         account = self._account
-        client = ftplib.FTP(timeout=SILENCE_SECONDS, encoding=_ANY_BYTES)
+        client = ftplib.FTP(timeout=TIMEOUT_SECONDS, encoding=_ANY_BYTES)
         if account.tls:
-            client = _ResumingFtps(context=self._tls_context(), timeout=SILENCE_SECONDS, encoding=_ANY_BYTES)
+            client = _ResumingFtps(context=self._tls_context(), timeout=TIMEOUT_SECONDS, encoding=_ANY_BYTES)
         self.callback(client.close)
         client.connect(account.host, account.port)
         if isinstance(client, ftplib.FTP_TLS):
@@ -184,11 +195,11 @@ class FtpServer(Server):
 
 
 def _name_and_facts(line: str) -> tuple[str, dict[str, str]]:
-    """Of a line such as `type=file;size=12; a.csv`."""
+    """Parse a line of an MLSD listing, such as `type=file;size=12; a.csv`."""
     facts, _, name = line.partition(" ")
     return name, dict(fact.lower().partition("=")[::2] for fact in facts.split(";"))
 
 
-def _seconds(moment: str) -> int:
-    """Of a time as RFC 3659 writes it, which is in UTC."""
+def _epoch_seconds(moment: str) -> int:
+    """Parse an FTP timestamp (RFC 3659), which is in UTC."""
     return calendar.timegm(time.strptime(moment.strip()[:14], "%Y%m%d%H%M%S"))

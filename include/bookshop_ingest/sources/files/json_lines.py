@@ -19,7 +19,7 @@ _LINE_END = re.compile(r"\r\n?")
 def read_json_lines(blocks: Iterator[str], context: ReadContext, source: str) -> Iterator[Batch]:
     number, is_empty = 0, True
     for block in blocks:
-        # Not splitlines(): JSON strings may hold U+2028 and its like.
+        # `splitlines()` would also split at characters such as U+2028, which a JSON string may hold.
         lines = (_LINE_END.sub("\n", block) if "\r" in block else block).removesuffix("\n").split("\n")
         records, rows = [], []
         for line in lines:

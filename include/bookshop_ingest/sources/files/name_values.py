@@ -23,9 +23,10 @@ _SHAPES = {
 
 @dataclass(frozen=True)
 class NameValues:
-    """
+    """The values that one part of a file gets from its names.
+
     :param declared: what each `{name}` of a pattern stands for
-    :param folders: from folders such as `region=uk/`
+    :param folders: the values from folders such as `region=uk/`
     """
 
     declared: Mapping[str, str] = field(default_factory=dict)
@@ -40,7 +41,7 @@ class NameValues:
         return NameValues({**self.declared, **(declared or {})}, {**self.folders, **(folders or {})})
 
     def identity(self, context: ReadContext) -> list[str]:
-        """The values by which two parts with the same content are still two deliveries."""
+        """The values that tell two deliveries apart even if their content is the same."""
         return [f"{name}={value}" for name, value in sorted({**self._usable_folders(context), **self.declared}.items())]
 
     def label(self, context: ReadContext) -> str:
@@ -48,7 +49,7 @@ class NameValues:
         return "/".join(value for name, value in sorted(self.declared.items()) if context.column_for(name) is None)
 
     def spelt(self, context: ReadContext, date_order: str | None) -> dict[str, str]:
-        """Each value as a cell would hold it."""
+        """Each value as the text of a cell, with dates written in a form that a date column accepts."""
         values = {**self._usable_folders(context), **self.declared}
         return {
             name: _as_date(name, value, date_order) if context.type_for(name) in TIME_TYPES else value
@@ -56,7 +57,10 @@ class NameValues:
         }
 
     def fill(self, batch: Batch, context: ReadContext, date_order: str | None) -> Batch:
-        """The batch with a column for each value. Where the rows have a declared one too, they must agree with it."""
+        """Add a column to the batch for each value.
+
+        If the rows already have the column of a declared value, it goes into `named_values` to be checked against them.
+        """
         if not (self.declared or self.folders):
             return batch
         supplied = set(map(context.column_for, batch.columns))
@@ -71,6 +75,7 @@ class NameValues:
         return replace(batch, columns={**batch.columns, **added}, named_values=expected)
 
     def _usable_folders(self, context: ReadContext) -> dict[str, str]:
+        """The folders' values that belong to a column which no declared value fills."""
         declared = set(map(context.column_for, self.declared))
         return {
             name: value for name, value in self.folders.items() if context.column_for(name) not in (None, *declared)
@@ -78,12 +83,13 @@ class NameValues:
 
 
 def could_fill(context: ReadContext, name: str, value: str) -> bool:
+    """Whether a value has the right shape for the type of the column that `name` goes to."""
     shape = _SHAPES.get(context.type_for(name) or "")
     return bool(shape.fullmatch(value)) if shape else True
 
 
 def _as_date(name: str, value: str, date_order: str | None) -> str:
-    """A month stands for its first day, and names often have underscores or nothing where a date has hyphens."""
+    """Rewrite a date from a name, such as `2026_10_31` or `311026`, with hyphens. A month becomes its first day."""
     day = _DAY.fullmatch(value) or _SHORT_DAY.fullmatch(value)
     if month := _MONTH.fullmatch(value):
         # 201012 may be December 2010, or a day such as the 20th of October 2012.

@@ -13,7 +13,7 @@ from bookshop_ingest.cells.batches import Batch, Cells, FormatRules, ReadContext
 from bookshop_ingest.cells.records import chunks_by_size, to_batches
 from bookshop_ingest.common import limits
 from bookshop_ingest.common.errors import Refusal, row_too_long
-from bookshop_ingest.sources.files.onix_products import FIELDS, NOTIFICATION, PRICES, Element, Products
+from bookshop_ingest.sources.files.onix_products import FIELDS, NOTIFICATION, PRICES, Element, ProductReader
 
 _RULES = FormatRules(
     has_header=False, later_wins=True, absent_is_unchanged=True, has_fixed_fields=True, updates_markets=True
@@ -21,7 +21,7 @@ _RULES = FormatRules(
 _DELETE = "05"
 _TEST_RECORDS = ("88", "89")
 _BLOCK_BYTES = 65_536
-_SAFE: dict[str, Any] = {"resolve_entities": False, "load_dtd": False, "no_network": True}
+_SAFE_PARSING: dict[str, Any] = {"resolve_entities": False, "load_dtd": False, "no_network": True}
 
 
 def read_onix(stream: IO[bytes], context: ReadContext, source: str) -> Iterator[Batch]:
@@ -38,21 +38,21 @@ def read_onix(stream: IO[bytes], context: ReadContext, source: str) -> Iterator[
 
 
 def _with_all_fields(batch: Batch) -> Batch:
-    """A batch of nothing but deletions and updates of single blocks lacks some."""
+    """Add the ONIX fields that a batch lacks, as one that holds only deletions and block updates does."""
     return replace(batch, columns=dict.fromkeys(FIELDS, Cells.absent_from(len(batch.rows))) | dict(batch.columns))
 
 
 def _products(stream: IO[bytes], context: ReadContext, source: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each product that is no test record, with its number."""
-    products, number = None, 0
+    """Yield each product's number in the file and its record, skipping test records."""
+    reader, number = None, 0
     for element in _top_elements(stream, source):
-        if products is None:
-            products = Products(_checked_root(element.getparent(), source), context)
-        if element.tag == products.header_tag:
-            products.take_defaults(element)
+        if reader is None:
+            reader = ProductReader(_checked_root(element.getparent(), source), context)
+        if element.tag == reader.header_tag:
+            reader.take_defaults(element)
             continue
         number += 1
-        record = products.record(element)
+        record = reader.record(element)
         if isinstance(record.get(PRICES), dict) and context.type_for(PRICES) and not context.column_for(PRICES):
             raise Refusal(f"{source} updates single markets, which _extra cannot follow; add the column `prices jsonb`")
         if record[NOTIFICATION] in _TEST_RECORDS:
@@ -62,6 +62,7 @@ def _products(stream: IO[bytes], context: ReadContext, source: str) -> Iterator[
 
 
 def _checked_root(root: Element, source: str) -> Element:
+    """Return the root element, or refuse the file if it is not ONIX 3."""
     release = root.get("release") or ("3.0" if "/onix/3." in root.tag else "2.1")
     if not release.startswith("3."):
         raise Refusal(f"{source} is ONIX {release[:10]}, which is not read; ask for ONIX 3.0 or 3.1")
@@ -69,9 +70,9 @@ def _checked_root(root: Element, source: str) -> Element:
 
 
 def _top_elements(stream: IO[bytes], source: str) -> Iterator[Element]:
-    """The header and each product, of which only one at a time is kept in memory."""
+    """Yield the header and each product, keeping only one of them in memory at a time."""
     wanted = ["{*}Header", "{*}header", "{*}Product", "{*}product"]
-    parser = etree.XMLPullParser(["end"], tag=wanted, remove_comments=True, remove_pis=True, **_SAFE)
+    parser = etree.XMLPullParser(["end"], tag=wanted, remove_comments=True, remove_pis=True, **_SAFE_PARSING)
     unfinished_bytes = 0
     try:
         while block := stream.read(_BLOCK_BYTES):

@@ -1,4 +1,4 @@
-"""Parquet."""
+"""Reading Parquet as batches of text, a small slice of a row group at a time."""
 
 from __future__ import annotations
 
@@ -33,13 +33,13 @@ def read_parquet(opener: Opener, context: ReadContext, source: str) -> Iterator[
         names = column_names(Header(0, file.schema_arrow.names, score=1), context.names, source)
         yield _to_batch(file.schema_arrow.empty_table().columns, names, 0, context, source)
         leaves = [file.schema.column(number) for number in range(len(file.schema))]
-        texts = [number for number, leaf in enumerate(leaves) if leaf.physical_type == "BYTE_ARRAY"]
-        encoded = _open(opener, read_dictionary=texts)
-        read = 0
+        text_columns = [number for number, leaf in enumerate(leaves) if leaf.physical_type == "BYTE_ARRAY"]
+        with_dictionaries = _open(opener, read_dictionary=text_columns)
+        rows_before = 0
         for group in range(file.num_row_groups):
-            for part in _parts(file, encoded, group, source):
-                yield _to_batch(part.columns, names, read, context, source)
-                read += part.num_rows
+            for part in _record_batches(file, with_dictionaries, group, source):
+                yield _to_batch(part.columns, names, rows_before, context, source)
+                rows_before += part.num_rows
     except (pa.ArrowException, OSError) as error:
         raise Refusal(f"{source} is damaged or cut-off Parquet; ask for the file again", str(error)) from None
     except (ValueError, OverflowError, KeyError) as error:
@@ -57,12 +57,16 @@ def _open(opener: Opener, read_dictionary: list[int] | None = None) -> pyarrow.p
     )
 
 
-def _parts(
-    file: pyarrow.parquet.ParquetFile, encoded: pyarrow.parquet.ParquetFile, group: int, source: str
+def _record_batches(
+    file: pyarrow.parquet.ParquetFile, with_dictionaries: pyarrow.parquet.ParquetFile, group: int, source: str
 ) -> Iterator[pa.RecordBatch]:
-    """A row group in parts that stay small when unpacked.
+    """Read a row group in batches that stay small once decoded.
 
-    :param encoded: the same file, read with its texts left in their dictionaries, which hide how large the rows are
+    Parquet stores a repeated text only once, in a dictionary, so a row group's size says little about its size in
+    memory.
+
+    :param with_dictionaries: the same file, opened so that its texts stay dictionary-encoded and can be measured before
+        they are decoded
     """
     metadata = file.metadata.row_group(group)
     if not metadata.num_rows:
@@ -71,13 +75,13 @@ def _parts(
     if row_bytes > limits.ROW_BYTES:
         raise row_too_long(source)
     size = min(max(_BATCH_BYTES // row_bytes, 1), _MOST_ROWS)
-    first = next(encoded.iter_batches(1, row_groups=[group], use_threads=False))
+    first = next(with_dictionaries.iter_batches(1, row_groups=[group], use_threads=False))
     most_values = max(metadata.column(number).num_values for number in range(metadata.num_columns))
-    widest = sum(map(_longest_text, first.columns)) * most_values // metadata.num_rows
-    if widest * size <= _WIDEST_BATCH_BYTES:
+    most_bytes_per_row = sum(map(_longest_text, first.columns)) * most_values // metadata.num_rows
+    if most_bytes_per_row * size <= _WIDEST_BATCH_BYTES:
         yield from file.iter_batches(size, row_groups=[group], use_threads=False)
         return
-    for part in encoded.iter_batches(size, row_groups=[group], use_threads=False):
+    for part in with_dictionaries.iter_batches(size, row_groups=[group], use_threads=False):
         sizes = sum(map(_unpacked_sizes, part.columns))
         if np.max(sizes) > limits.ROW_BYTES:
             raise row_too_long(source)
@@ -87,9 +91,9 @@ def _parts(
 
 
 def _longest_text(array: pa.Array) -> int:
-    """The longest value in the dictionaries of a column, which come whole with its first row."""
+    """The size of the longest value in a column's dictionaries. Reading one row loads those in full."""
     if pa.types.is_dictionary(array.type):
-        return pc.max(pc.binary_length(array.dictionary)).as_py() or 0 if _is_text(array.type.value_type) else 0
+        return (pc.max(pc.binary_length(array.dictionary)).as_py() or 0) if _is_text(array.type.value_type) else 0
     if pa.types.is_struct(array.type):
         return sum(map(_longest_text, array.flatten()))
     return _longest_text(array.values) if pa.types.is_nested(array.type) else 0
@@ -110,11 +114,13 @@ def _is_text(kind: pa.DataType) -> bool:
     return "string" in str(kind) or "binary" in str(kind)
 
 
-def _to_batch(arrays: list[pa.Array], names: list[str], read: int, context: ReadContext, source: str) -> Batch:
+def _to_batch(arrays: list[pa.Array], names: list[str], rows_before: int, context: ReadContext, source: str) -> Batch:
     arrays = [array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array for array in arrays]
-    rows = np.arange(read + 1, read + 1 + len(arrays[0]))
+    rows = np.arange(rows_before + 1, rows_before + 1 + len(arrays[0]))
     by_name = dict(zip(names, arrays, strict=False))
-    columns = {name: _column(array, name, context.type_for(name), rows, source) for name, array in by_name.items()}
+    columns = {
+        name: _column_cells(array, name, context.type_for(name), rows, source) for name, array in by_name.items()
+    }
     for path in context.names:
         outer, _, inner = path.partition(".")
         if inner and outer in by_name and path not in by_name:
@@ -123,17 +129,22 @@ def _to_batch(arrays: list[pa.Array], names: list[str], read: int, context: Read
     return Batch(rows, columns)
 
 
-def _column(array: pa.Array, name: str, target: str | None, rows: Rows, source: str) -> Cells:
+def _column_cells(array: pa.Array, name: str, target: str | None, rows: Rows, source: str) -> Cells:
+    """Turn a column into cells of text.
+
+    :param target: the type of the table's column that it goes into, or None if the load leaves it out
+    """
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     is_nested = pa.types.is_nested(array.type) or isinstance(array.type, pa.BaseExtensionType)
     is_bytes = "binary" in str(array.type) and not is_nested
     if target is None and (is_nested or is_bytes):
-        return Cells(pa.nulls(len(array), pa.string()))  # What is left out must not refuse the file.
+        # The load leaves this column out, so a value that cannot be converted must not refuse the file.
+        return Cells(pa.nulls(len(array), pa.string()))
     if is_nested:
         values = array.to_pylist(maps_as_pydicts="strict")
-        needs_a_look = re.search("float|double|binary", str(array.type))
-        return to_cells(list(map(as_json_value, values)) if needs_a_look else values, rows, source=source)
+        has_floats_or_bytes = re.search("float|double|binary", str(array.type))
+        return to_cells(list(map(as_json_value, values)) if has_floats_or_bytes else values, rows, source=source)
     if is_bytes:
         if target == "bytea":
             return Cells(
@@ -146,13 +157,13 @@ def _column(array: pa.Array, name: str, target: str | None, rows: Rows, source: 
                 f"{source} has a column of bytes that are not text; load it into bytea, or drop it with columns=",
                 f"It is {shown(name)}",
             ) from None
-    return _to_cells(array)
+    return _scalar_cells(array)
 
 
-def _to_cells(array: pa.Array) -> Cells:
+def _scalar_cells(array: pa.Array) -> Cells:
     kind = array.type
     if pa.types.is_timestamp(kind) and kind.tz:
-        # As UTC, because Arrow's zone rules stop short of the far future.
+        # The time is written in UTC, because Arrow's time zone rules do not reach into the far future.
         return Cells(pc.binary_join_element_wise(array.cast(pa.timestamp(kind.unit)).cast(pa.string()), "Z", ""))
     if pa.types.is_duration(kind):
         places = {"s": 0, "ms": 3, "us": 6, "ns": 9}[kind.unit]

@@ -1,4 +1,7 @@
-"""A file's parts: finding them, choosing those that a feed reads, and reading them as one source."""
+"""Finding the parts of a file that a feed reads, and reading them as one source.
+
+A part is one table of data: a sheet, a member of a zip, or a whole plain file.
+"""
 
 from __future__ import annotations
 
@@ -29,22 +32,22 @@ if TYPE_CHECKING:
 class _Candidate:
     """A part that may be read.
 
-    :param name: its member and sheet
-    :param carries_on: given the width of the chosen part, whether this one looks like more of its rows
+    :param name: the names of its zip member and its sheet, as messages show them
+    :param is_continuation: given the chosen part's width, tells whether this one looks like more of its rows
     """
 
     name: str
     read: Callable[[ReadContext], Iterator[Batch]]
     digest: Callable[[], str]
     values: NameValues
-    carries_on: Callable[[int], bool] = lambda width: False
+    is_continuation: Callable[[int], bool] = lambda width: False
 
 
 class FileParts:
     """The parts of one file that a feed reads.
 
-    :param values: those that the file's own name supplies
-    :param context: names the table's columns, by which a part is seen to fit
+    :param values: the values that the file's own name supplies
+    :param context: names the table's columns, which decide whether a part fits
     """
 
     def __init__(self, file: Member, values: NameValues, context: ReadContext, options: Options) -> None:
@@ -58,13 +61,13 @@ class FileParts:
 
     @property
     def names(self) -> list[str]:
-        """A part that is all that was asked for is not named in messages."""
+        """Each part's name for messages. It is empty for a lone part that no `sheet=` or `member=` selected."""
         is_alone = len(self._chosen) == 1 and not self._options.selector
         return [""] if is_alone else [part.name for part in self._chosen]
 
     def content(self) -> Content:
         with reader_errors(self.source):
-            parts = list(map(self._digested, self._chosen))
+            parts = list(map(self._as_part, self._chosen))
         return Content(parts, self._stored.digest())
 
     def read(self, context: ReadContext, first_part: int = 0) -> Iterator[Batch]:
@@ -77,18 +80,23 @@ class FileParts:
         if self._file.layers or self._file.kind is not Kind.OTHER:
             context.ends_with_line_end = None  # An archive's checksum has shown that it is whole.
 
-    def _digested(self, part: _Candidate) -> Part:
-        bare, values = part.digest(), part.values.identity(self._context)
-        return Part(part.name, digest_of([bare, *values]) if values else bare, bare, part.values.label(self._context))
+    def _as_part(self, part: _Candidate) -> Part:
+        content_digest, values = part.digest(), part.values.identity(self._context)
+        return Part(
+            part.name,
+            digest_of([content_digest, *values]) if values else content_digest,
+            content_digest,
+            part.values.label(self._context),
+        )
 
     def has_other_sheets(self) -> bool:
-        """Whether more of its sheets fit the table than one."""
+        """Whether more than one of the file's sheets was chosen, or fits the table."""
         with reader_errors(self.source):
             sheets = [each for member in self._members(self._file) for each in self._candidates(member, None)]
             return len(self._fitting(sheets)) > 1 or len(self._chosen) > 1
 
     def _choose(self) -> list[_Candidate]:
-        """All that `member=` and `sheet=` match. What neither option speaks for must be the only one that fits."""
+        """Choose all the parts that `member=` and `sheet=` match or, without the option, the only one that fits."""
         members = self._members(self._file)
         if self._options.member is not None and self._file.kind is Kind.ZIP:
             pattern = Pattern(self._options.member, "member")
@@ -105,29 +113,33 @@ class FileParts:
             return self._parts_in(members[0].unwrapped, None)
 
         unpacked = {", ".join(member.path): member.unwrapped for member in members}
+        # These candidates serve only to pick a member, so they need no digest and no values.
         by_name = [
             _Candidate(
-                name, partial(self._read_first_part, member), str, NameValues(), partial(self._has_rows_of, member)
+                name,
+                partial(self._read_first_part, member),
+                lambda: "",
+                NameValues(),
+                partial(self._is_headerless_table, member),
             )
             for name, member in unpacked.items()
         ]
         return self._parts_in(unpacked[self._only_fit(by_name, "files", "member").name], None)
 
     def _members(self, member: Member) -> list[Member]:
-        """The files in a zip, and in any zip within it. Anything else is its own only member."""
+        """List the files in a zip, and in any zip within it. A file that is no zip is its own only member."""
         if member.kind is not Kind.ZIP:
             return [member]
         inner = member.zipped()
-        # Telling a zip from a workbook takes unpacking it, so among many files the name must suggest one.
-        return [
-            leaf
-            for each in inner
-            for leaf in (
-                self._members(each.unwrapped) if len(inner) == 1 or each.path[-1].lower().endswith(".zip") else [each]
-            )
-        ]
+        members = []
+        for each in inner:
+            # A member must be unpacked to see whether it is a zip. Among several, only those named so are looked into.
+            may_be_zip = len(inner) == 1 or each.path[-1].lower().endswith(".zip")
+            members += self._members(each.unwrapped) if may_be_zip else [each]
+        return members
 
     def _parts_in(self, member: Member, member_pattern: Pattern | None) -> list[_Candidate]:
+        """Choose the parts of one member, each with the values that its names supply."""
         member.refuse_if_unsigned()
         sheet = None if self._options.sheet is None else Pattern(self._options.sheet, "sheet")
         candidates = self._candidates(member, sheet)
@@ -137,7 +149,7 @@ class FileParts:
         if member.path:
             values = values.with_more(folders=folder_values(member.path[-1]))
         if member_pattern:
-            values = values.with_more(self._matched(member_pattern, str(member_pattern.matched_in(member.path[-1]))))
+            values = values.with_more(self._values_in(member_pattern, str(member_pattern.matched_in(member.path[-1]))))
         return [replace(each, values=values.with_more(each.values.declared)) for each in candidates]
 
     def _candidates(self, member: Member, sheet: Pattern | None) -> list[_Candidate]:
@@ -150,8 +162,8 @@ class FileParts:
                 name=", ".join([*member.path, f"sheet {name}"]),
                 read=lambda context: self._workbook(member).read(name, context, self._options),
                 digest=lambda: self._workbook(member).digest(name),
-                values=NameValues(self._matched(sheet, name) if sheet else {}),
-                carries_on=lambda width: self._workbook(member).sheet(name).starts_with_data(width),
+                values=NameValues(self._values_in(sheet, name) if sheet else {}),
+                is_continuation=lambda width: self._workbook(member).sheet(name).starts_with_data(width),
             )
 
         return list(map(candidate, self._workbook(member).sheet_names(sheet)))
@@ -160,8 +172,8 @@ class FileParts:
         candidates = self._candidates(member, None)
         return (self._fitting(candidates) or candidates)[0].read(context)
 
-    def _has_rows_of(self, member: Member, width: int) -> bool:
-        """Whether a file with no header is a table of this width, with numbers in it."""
+    def _is_headerless_table(self, member: Member, width: int) -> bool:
+        """Whether a member reads as rows of this width with no header, and has a column of numbers."""
         options = replace(
             self._options, header=[f"column {number}" for number in range(width)], totals=False, control_row=None
         )
@@ -172,10 +184,11 @@ class FileParts:
                 return bool(len(first.rows)) and has_numbers and not first.broken
         return False
 
-    def _matched(self, pattern: Pattern, name: str) -> Mapping[str, str]:
+    def _values_in(self, pattern: Pattern, name: str) -> Mapping[str, str]:
         return pattern.values(name, partial(could_fill, self._context))
 
     def _only_fit(self, candidates: Sequence[_Candidate], plural: str, option: str) -> _Candidate:
+        """Return the one candidate that fits the table, or refuse the file."""
         if len(candidates) == 1:
             return candidates[0]
         fitting = self._fitting(candidates)
@@ -193,18 +206,22 @@ class FileParts:
             )
         others = [each for each in candidates if each is not fitting[0]]
         width = len(next(fitting[0].read(self._trial_context())).columns)
-        if sequel := next((each for each in others if each.carries_on(width)), None):
+        if continuation := next((each for each in others if each.is_continuation(width)), None):
             raise Refusal(
-                f"{self.source}: {sequel.name} seems to carry on {fitting[0].name} without a header; "
+                f"{self.source}: {continuation.name} seems to carry on {fitting[0].name} without a header; "
                 f'have the header repeated there and pass {option}="*", or choose one with {option}='
             )
         self.notes.append(f"Passed over, as they do not fit the table: {listed(each.name for each in others)}")
         return fitting[0]
 
     def _fitting(self, candidates: Sequence[_Candidate]) -> list[_Candidate]:
-        """A part that lacks a column or two still holds data, which must not be passed over in silence."""
+        """The candidates that name about half as many columns as the best one, or more.
+
+        The bar is low because a part that lacks a column or two still holds data, which must not be skipped in silence.
+        """
         scores = list(map(self._score, candidates))
-        enough = min(max(scores) // 2 + 1, max((max(scores) + 1) // 2, 2))  # Half will do, if that is two or more.
+        # A part needs more than half of the best score. Exactly half will do if that is two columns or more.
+        enough = min(max(scores) // 2 + 1, max((max(scores) + 1) // 2, 2))
         return [each for each, score in zip(candidates, scores, strict=True) if score >= enough]
 
     def _score(self, candidate: _Candidate) -> int:
@@ -220,14 +237,15 @@ class FileParts:
 
 
 def _open_workbook(member: Member) -> Workbook:
-    from bookshop_ingest.sources.files.workbook import Workbook  # A CSV's load should not pay for the import.
+    # This is imported here, so that loading a CSV does not wait for the workbook libraries.
+    from bookshop_ingest.sources.files.workbook import Workbook
 
     return Workbook(member)
 
 
 @contextmanager
 def reader_errors(source: str) -> Iterator[None]:
-    """Whatever a file does to a reader is that file's own refusal, so that it holds up no other."""
+    """Turn any error from reading a file into a refusal of that file, so that the other files still load."""
     try:
         with room_on_disk(source):
             yield

@@ -15,15 +15,15 @@ from bookshop_ingest.common.file_names import file_name
 
 _PLACEHOLDER = re.compile(r"\{([^\W\d]\w*)\}")
 _TOKEN = re.compile(rf"{_PLACEHOLDER.pattern}|\[!?\]?[^\]]*\]|.", re.DOTALL)
-_MOST_READINGS = 1_000
+_MOST_SPLITS = 1_000
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
 class Pattern:
-    """It matches in any letter case.
+    """A shell pattern that matches in any letter case.
 
-    :param option: the option that gave it, for messages
+    :param option: the name of the option that it came from, for messages
     """
 
     text: str
@@ -37,7 +37,7 @@ class Pattern:
         return name.casefold() == self.text.casefold() or bool(self._regex.match(name))
 
     def matched_in(self, path: str) -> str | None:
-        """What matches of a path: its last name or, failing that, the whole of it."""
+        """Return the path's file name if that matches, or else the whole path if that does, or else None."""
         return next(filter(self.matches, (file_name(path), path)), None)
 
     def values(self, name: str, fits: Callable[[str, str], bool]) -> dict[str, str]:
@@ -48,16 +48,16 @@ class Pattern:
         if not self.names:
             return {}
         tokens = [token[0] for token in _TOKEN.finditer(self.text)]
-        readings = list(dict.fromkeys(islice(_readings(tokens, name), _MOST_READINGS)))
-        if len(readings) > 1:
-            readings = [each for each in readings if all(value and fits(key, value) for key, value in each)] or readings
-        if len(readings) > 1:
+        splits = list(dict.fromkeys(islice(_splits(tokens, name), _MOST_SPLITS)))
+        if len(splits) > 1:
+            splits = [each for each in splits if all(value and fits(key, value) for key, value in each)] or splits
+        if len(splits) > 1:
             raise Refusal(
                 f"{self.option}={self.text!r} can split the name {shown(name, 200)} in several ways; "
                 "spell out more of the name in the pattern",
-                *(listed(f"{key}={value}" for key, value in each) for each in readings[:3]),
+                *(listed(f"{key}={value}" for key, value in each) for each in splits[:3]),
             )
-        return dict(readings[0]) if readings else {}
+        return dict(splits[0]) if splits else {}
 
     @cached_property
     def _regex(self) -> re.Pattern[str]:
@@ -68,21 +68,21 @@ def _compile(text: str) -> re.Pattern[str]:
     return re.compile(fnmatch.translate(_PLACEHOLDER.sub("*", text)), re.IGNORECASE)
 
 
-def _readings(tokens: list[str], name: str) -> Iterator[tuple[tuple[str, str], ...]]:
-    """Each way in which a name, which is known to match, can be shared out among the placeholders."""
+def _splits(tokens: list[str], name: str) -> Iterator[tuple[tuple[str, str], ...]]:
+    """Yield each way to split a matching name among the placeholders, as pairs of placeholder and value."""
     if not any(map(_PLACEHOLDER.fullmatch, tokens)):
         yield ()
         return
     first, *rest = tokens
     placeholder = _PLACEHOLDER.fullmatch(first)
     if not placeholder and first != "*":
-        yield from _readings(rest, name[1:])
+        yield from _splits(rest, name[1:])
         return
     remainder = _compile("".join(rest))
     for length in range(len(name) + 1):
         if remainder.match(name[length:]):
             own = ((placeholder[1], name[:length]),) if placeholder else ()
-            yield from (own + later for later in _readings(rest, name[length:]))
+            yield from (own + later for later in _splits(rest, name[length:]))
 
 
 def folder_values(path: str) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""PGP, by way of GnuPG, which reads what every version of itself and of the banks' programs has written."""
+"""Decrypting and verifying PGP messages. GnuPG does the work, as it reads the output of old and new programs alike."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.common.limits import MIB, UNPACKING_RATIO
 from bookshop_ingest.common.options import PgpKeys
 
-# The armour's first line, or the tag, length and version of a packet with which a message can start (RFC 9580).
+# A PGP message starts with the first line of its ASCII armour, or with the tag, length and version of one of these
+# packets (RFC 9580).
 _MESSAGE = re.compile(
     rb"(\xef\xbb\xbf)?\s*-----BEGIN PGP (SIGNED )?MESSAGE-----"
     rb"|(\x84.|\x85..|\xc1[\x00-\xbf]|\xc1[\xc0-\xdf].)[\x03\x06]"  # A session key, for a public key.
@@ -46,7 +47,10 @@ class Keyring(ExitStack):
         return bool(self._keys and self._keys.signer_key)
 
     def decrypt(self, name: str, message: IO[bytes], write: Callable[[bytes], None], most_bytes: int) -> None:
-        """What has been written counts for nothing if this raises, as a message is verified only at its end."""
+        """Decrypt a message, passing each block to `write`.
+
+        If this raises, discard what was written: a message is verified only at its end.
+        """
         if not self._keys:
             raise Refusal(f"{name} is encrypted or signed with PGP; pass pgp_conn_id= a connection that has the key")
 
@@ -56,7 +60,8 @@ class Keyring(ExitStack):
 
         self._gpg.on_data = take
         flags = ["--max-output", str(most_bytes), *(() if self.demands_signature else ["--skip-verify"])]
-        # Given a stream, the library loses GnuPG's verdict whenever GnuPG stops reading early.
+        # The message is passed as a file. Given a stream, python-gnupg loses GnuPG's status whenever GnuPG stops
+        # reading early.
         with message, tempfile.NamedTemporaryFile(dir=self._gpg.gnupghome) as copy:
             shutil.copyfileobj(message, copy, MIB)
             copy.flush()
@@ -67,6 +72,7 @@ class Keyring(ExitStack):
             raise Refusal(f"{name} {problem}")
 
     def _problem(self, result: Any) -> str | None:
+        """Say what went wrong, going by GnuPG's status lines. Returns None if the message is sound."""
         statuses = set(re.findall(r"^\[GNUPG:\] (\w+)", result.stderr, re.MULTILINE))
         is_encrypted = bool(statuses & {"ENC_TO", "NEED_PASSPHRASE_SYM", "BEGIN_DECRYPTION"})
         if is_encrypted and "PLAINTEXT" not in statuses and "NODATA" not in statuses:

@@ -1,4 +1,4 @@
-"""The rows of a sheet or a CSV that are not data: blank rows, rules, repeated headers, totals and footers."""
+"""Removing the rows of a sheet or a CSV that are not data: blanks, dashes, repeated headers, totals and footers."""
 
 from __future__ import annotations
 
@@ -14,22 +14,25 @@ from bookshop_ingest.cells.batches import Batch, Mask, ReadContext, mask, matche
 from bookshop_ingest.cells.names import normalise
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.common.options import Options
+from bookshop_ingest.sources.files.header import LONGEST_NAME
 from bookshop_ingest.sources.files.patterns import Pattern
 from bookshop_ingest.sources.files.totals.control import ControlRow
 from bookshop_ingest.sources.files.totals.footers import FooterWatch
-from bookshop_ingest.sources.files.totals.labelled import note_totals, without_totals
+from bookshop_ingest.sources.files.totals.labelled import first_filled, note_totals, without_totals
 from bookshop_ingest.sources.files.totals.unlabelled import TotalsWatch, declared_totals
 
-_RULE = r"[-=_–—\s|+]*"
-_SHORTEST_RULE = 3
+_RULED_LINE = r"[-=_–—\s|+]*"
+_SHORTEST_RULED_LINE = 3
 
 
 def data_rows(
     read: Callable[[ReadContext], Iterator[Batch]], context: ReadContext, options: Options, source: str
 ) -> Iterator[Batch]:
-    """Yield at least one batch, so that the header of a file with no rows is checked too.
+    """Yield only the rows that are data.
 
-    :param read: gives all the rows beneath the header, at each call
+    There is always at least one batch, so that the header of a file with no rows is checked too.
+
+    :param read: returns all the rows beneath the header, at each call
     """
     if context.is_trial:
         return read(context)
@@ -37,17 +40,17 @@ def data_rows(
     def cleaned(context: ReadContext, control: ControlRow) -> Iterator[Batch]:
         ignored = [Pattern(text, "ignore_rows") for text in options.ignore_rows]
         filled = (_without_ignored(_without_blanks(batch), ignored, context) for batch in read(context))
-        return _under_own_headers(control.taken_out(filled) if options.control_row else filled, context, source)
+        return _without_repeated_headers(control.taken_out(filled) if options.control_row else filled, context, source)
 
     def read_again() -> Iterator[Batch]:
-        aside = replace(context, notes=[])
-        return cleaned(aside, ControlRow(aside, options, source))
+        scratch_context = replace(context, notes=[])
+        return cleaned(scratch_context, ControlRow(scratch_context, options, source))
 
     control = ControlRow(context, options, source)
     batches = cleaned(context, control)
     if options.totals is not False:
         batches = _without_any_totals(batches, read_again, context, options, source)
-    return _with_rows(control.checked(batches) if options.control_row else batches)
+    return _without_empty_batches(control.checked(batches) if options.control_row else batches)
 
 
 def _without_any_totals(
@@ -57,27 +60,29 @@ def _without_any_totals(
     options: Options,
     source: str,
 ) -> Iterator[Batch]:
-    """What may be a total or a footer, and is not known to be one, refuses the file."""
+    """Drop the rows that are known to be totals, and refuse the file if another row looks like a total or a footer."""
     context.ends_with_total = False
     declared = np.array(declared_totals(read_again(), context, source) if options.totals else [], np.int64)
     note_totals(context, declared.tolist())
 
-    def undeclared(batches: Iterator[Batch]) -> Iterator[Batch]:
+    def without_declared(batches: Iterator[Batch]) -> Iterator[Batch]:
         return (batch.filter(~np.isin(batch.rows, declared)) for batch in batches) if len(declared) else batches
 
-    totals, footers = TotalsWatch(context, source), FooterWatch(lambda: undeclared(read_again()), context, source)
-    for batch in without_totals(undeclared(batches), lambda: undeclared(read_again()), context, source):
+    totals, footers = TotalsWatch(context, source), FooterWatch(lambda: without_declared(read_again()), context, source)
+    for batch in without_totals(without_declared(batches), lambda: without_declared(read_again()), context, source):
         totals.observe(batch)
         footers.observe(batch)
         yield batch
     totals.finish()
     footers.finish(totals.sample)
-    # A day with no rows may need no total, and either option may have taken the total away.
+    # Whether the file ends with a total is unknown if it has no rows to add up, or if `control_row=` or `ignore_rows=`
+    # may have removed the total.
     if not context.ends_with_total and (not totals.rows or options.control_row or options.ignore_rows):
         context.ends_with_total = None
 
 
-def _with_rows(batches: Iterable[Batch]) -> Iterator[Batch]:
+def _without_empty_batches(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Drop the batches that have no rows. If all are empty, keep the last for the sake of its columns."""
     last, has_rows = None, False
     for last in batches:
         if last.size:
@@ -88,7 +93,7 @@ def _with_rows(batches: Iterable[Batch]) -> Iterator[Batch]:
 
 
 def _without_blanks(batch: Batch) -> Batch:
-    """A line of dashes is blank too, but a lone `-` may mean something."""
+    """Drop blank rows and ruled lines such as `-----`. A lone `-` stays, since it may be a value."""
     blank, lengths = np.ones(len(batch.rows), bool), np.zeros(len(batch.rows), np.int64)
     for cells in batch.columns.values():
         if not blank.any():
@@ -97,12 +102,14 @@ def _without_blanks(batch: Batch) -> Batch:
         blank &= ~_starts_with_alphanumeric(cells.text.fill_null(""))
         if blank.any():
             text = pc.utf8_trim_whitespace(cells.text).fill_null("")
-            blank &= matches(text, _RULE)
+            blank &= matches(text, _RULED_LINE)
             lengths = np.maximum(lengths, pc.utf8_length(text).to_numpy())
-    blank &= (lengths == 0) | (lengths >= _SHORTEST_RULE)
+    blank &= (lengths == 0) | (lengths >= _SHORTEST_RULED_LINE)
     if not batch.broken:
         return batch.filter(~blank)
-    rules = matches(pa.array(["".join(row.cells) for row in batch.broken], pa.string()), _RULE + "[-=_]{2}" + _RULE)
+    rules = matches(
+        pa.array(["".join(row.cells) for row in batch.broken], pa.string()), _RULED_LINE + "[-=_]{2}" + _RULED_LINE
+    )
     return replace(
         batch.filter(~blank), broken=[row for row, is_rule in zip(batch.broken, rules, strict=True) if not is_rule]
     )
@@ -110,6 +117,7 @@ def _without_blanks(batch: Batch) -> Batch:
 
 def _starts_with_alphanumeric(text: pa.Array) -> Mask:
     first = _edge_bytes(text, is_last=False)
+    # Setting bit 0x20 makes an ASCII letter lower case. Bytes are unsigned, so one below the range wraps to above it.
     return np.asarray(((first | 0x20) - ord("a") < 26) | (first - ord("0") < 10))
 
 
@@ -132,19 +140,19 @@ def _without_ignored(batch: Batch, patterns: Sequence[Pattern], context: ReadCon
 
     encoded = batch.first_cells().fill_null("").dictionary_encode()
     ignored = mask(pa.array(map(is_ignored, encoded.dictionary.to_pylist()), pa.bool_()).take(encoded.indices))
-    broken = [row for row in batch.broken if not is_ignored(next(filter(None, map(str.strip, row.cells)), ""))]
+    broken = [row for row in batch.broken if not is_ignored(first_filled(row.cells))]
     if ignored.any() or len(broken) < len(batch.broken):
         context.note("Rows that match ignore_rows= were passed over")
     return replace(batch.filter(~ignored), broken=broken)
 
 
-def _under_own_headers(batches: Iterable[Batch], context: ReadContext, source: str) -> Iterator[Batch]:
-    """Where files were joined end to end, the header comes again, perhaps with its columns in another order."""
+def _without_repeated_headers(batches: Iterable[Batch], context: ReadContext, source: str) -> Iterator[Batch]:
+    """Drop the headers that come again where files were joined, and follow any new order of columns in them."""
     order: list[str] = []
     for batch in batches:
         order = order or list(batch.columns)
         for row, cells in _headers_in(batch, context):
-            yield _named(batch.between(0, row), order)
+            yield _with_columns_in_order(batch.between(0, row), order)
             by_spelling = {normalise(name): name for name in batch.columns}
             spelt = [normalise(cell.strip("\ufeff").strip() or f"column {n}") for n, cell in enumerate(cells, 1)]
             if list(cells) != list(batch.columns) and sorted(spelt) != sorted(by_spelling):
@@ -155,10 +163,11 @@ def _under_own_headers(batches: Iterable[Batch], context: ReadContext, source: s
             order = list(cells) if list(cells) == list(batch.columns) else [by_spelling[name] for name in spelt]
             context.note("The header is repeated further down; those rows are not data")
             batch = batch.between(row + 1, None)
-        yield _named(batch, order)
+        yield _with_columns_in_order(batch, order)
 
 
-def _named(batch: Batch, order: Sequence[str]) -> Batch:
+def _with_columns_in_order(batch: Batch, order: Sequence[str]) -> Batch:
+    """Move the cells to their right columns, given the order in which the latest header names those."""
     if list(batch.columns) == order:
         return batch
     by_name = dict(zip(order, batch.columns.values(), strict=True))
@@ -166,34 +175,37 @@ def _named(batch: Batch, order: Sequence[str]) -> Batch:
 
 
 def _headers_in(batch: Batch, context: ReadContext) -> list[tuple[int, Sequence[str]]]:
-    """The rows in which at least two cells, and most, are names of columns."""
+    """Find the rows that look like headers: at least two of their filled cells, and over half, name columns."""
     columns = list(batch.columns.values())
     if len(columns) < 2 or not batch.size:
         return []
     names = set(map(normalise, [*batch.columns, *context.names]))
-    # A cell is looked at more closely only if it is spelt like one of the names, but for its case and its spaces.
-    spellings = pa.array({*map(_squeezed, [*batch.columns, *context.names]), *names})
+    # Normalising every cell would be slow. So a row is checked in full only if one of its first two cells equals a
+    # name, apart from letter case, spaces and underscores.
+    spellings = pa.array({*map(_loosely_spelt, [*batch.columns, *context.names]), *names})
     suspect = np.zeros(len(batch.rows), bool)
     for cells in columns[:2]:
         text = cells.text.fill_null("")
-        if (wordy := ~_ends_with_digit(text)).any() or any(name[-1:].isdigit() for name in names):
+        if (may_be_name := ~_ends_with_digit(text)).any() or any(name[-1:].isdigit() for name in names):
             text = pc.ascii_lower(text)
             for character in (" ", "_", "\ufeff"):
-                text = pc.replace_substring(text, character, "") if wordy.any() else text
+                text = pc.replace_substring(text, character, "") if may_be_name.any() else text
             suspect |= mask(pc.is_in(text, spellings))
     indices = np.flatnonzero(suspect)
     rows = [(int(row), list(raw.values())) for row, raw in zip(batch.rows[indices], batch.raw(indices), strict=True)]
     found: list[tuple[int, Sequence[str]]] = []
     for row, cells_in_row in sorted([*rows, *((each.row, list(each.cells)) for each in batch.broken)]):
         texts = [cell or "" for cell in cells_in_row]
-        filled = [normalise(text[:200].strip("\ufeff")) for text in texts if text.strip()]
+        filled = [normalise(text[:LONGEST_NAME].strip("\ufeff")) for text in texts if text.strip()]
         if len(named := names.intersection(filled)) >= 2 and 2 * len(named) > len(filled):
-            found.append((row, texts[: max(len(columns), max(n for n, text in enumerate(texts, 1) if text.strip()))]))
+            last_filled = max(n for n, text in enumerate(texts, 1) if text.strip())
+            found.append((row, texts[: max(len(columns), last_filled)]))
     return found
 
 
 @lru_cache(maxsize=4096)
-def _squeezed(name: str) -> str:
+def _loosely_spelt(name: str) -> str:
+    """A name without spaces and underscores, and with its ASCII letters in lower case."""
     return "".join(letter.lower() if letter.isascii() else letter for letter in name if letter not in " _")
 
 

@@ -17,7 +17,10 @@ _TRANSIENT_CODES = ("PreconditionFailed", "RequestTimeout", "SlowDown", "Expired
 
 @dataclass(frozen=True)
 class Bucket:
-    """:param client: a boto3 S3 client"""
+    """An S3 bucket as a store of files.
+
+    :param client: a boto3 S3 client
+    """
 
     client: Any
     name: str
@@ -60,12 +63,17 @@ class Bucket:
 
     def _download(self, key: str, etag: str) -> Iterator[bytes]:
         with _s3_errors(self.url(key)):
-            # With IfMatch, the ledger names the version that was really read.
+            # IfMatch fails the download if the file was replaced after it was listed, so the ledger's ETag is always
+            # that of the bytes that were read.
             yield from self.client.get_object(Bucket=self.name, Key=key, IfMatch=etag)["Body"].iter_chunks(MIB)
 
 
 @contextmanager
-def _s3_errors(url: str, done: str = "read") -> Iterator[None]:
+def _s3_errors(url: str, action: str = "read") -> Iterator[None]:
+    """Turn boto3's errors into outages, which are worth a retry, and refusals, which are not.
+
+    :param action: completes "could not be ..." in the message
+    """
     from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
     from urllib3.exceptions import HTTPError
 
@@ -75,7 +83,7 @@ def _s3_errors(url: str, done: str = "read") -> Iterator[None]:
         code = error.response.get("Error", {}).get("Code", "")
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
         if code in _TRANSIENT_CODES or status >= 500 or status in (408, 412, 429):
-            problem = "was replaced while it was read" if status == 412 else f"could not be {done} ({code})"
+            problem = "was replaced while it was read" if status == 412 else f"could not be {action} ({code})"
             raise Outage(f"{url} {problem}; try again") from None
         if code == "InvalidObjectState":
             raise Refusal(f"{url} is archived, and cannot be read; restore it in S3, or list it in skip=") from None
@@ -84,4 +92,4 @@ def _s3_errors(url: str, done: str = "read") -> Iterator[None]:
     except (NoCredentialsError, ParamValidationError) as error:
         raise Refusal(f"Cannot ask S3 for {url}; check the storage connection", str(error)) from None
     except (BotoCoreError, HTTPError) as error:
-        raise Outage(f"{url} could not be {done} ({type(error).__name__}); try again", str(error)) from None
+        raise Outage(f"{url} could not be {action} ({type(error).__name__}); try again", str(error)) from None

@@ -1,4 +1,4 @@
-"""What SFTP and FTP servers have in common: folders to walk, and files that show before they are whole."""
+"""What SFTP and FTP servers have in common: folders to walk, and files that are listed before their upload ends."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from urllib.parse import urlsplit
 from bookshop_ingest.common.errors import Outage, Refusal
 from bookshop_ingest.sources.files.stores import StoredFile
 
-SILENCE_SECONDS = 60
-# An upload shows under its final name while it is still being written.
-_STILL_FOR = timedelta(minutes=1)
+TIMEOUT_SECONDS = 60
+# An upload is listed under its final name while it is still being written, so a file must stay unchanged this long.
+_SETTLING_TIME = timedelta(minutes=1)
 _DEEPEST_FOLDER = 30
 
 
@@ -24,7 +24,7 @@ _DEEPEST_FOLDER = 30
 class Entry:
     """A file or a folder.
 
-    :param path: as the server has it, since old servers have names in any code page
+    :param path: the server's own bytes, since old servers have names in any code page
     :param modified: in seconds since 1970
     """
 
@@ -43,9 +43,11 @@ class Entry:
 
 
 class Server(ExitStack):
-    """A key is a path, which starts in the account's own folder unless it starts with a slash.
+    """An SFTP or FTP server as a store of files.
 
-    :param origin: as in `sftp://user@host:port`
+    A key is a path, which starts in the account's home folder unless it starts with a slash.
+
+    :param origin: the start of each file's URL, such as `sftp://user@host:port`
     """
 
     def __init__(self, origin: str) -> None:
@@ -59,7 +61,7 @@ class Server(ExitStack):
         return name.removeprefix(self.origin) if name.startswith(self.origin + "/") else None
 
     def key_in(self, written: str) -> str:
-        """The key of a path or of a URL, as a user wrote it."""
+        """Turn a path or a URL that a user wrote into a key."""
         scheme, is_url, rest = written.partition("://")
         if not (is_url and scheme.isalnum()):
             return written
@@ -69,20 +71,20 @@ class Server(ExitStack):
         return f"/{path}"
 
     def files(self, prefix: str) -> dict[str, StoredFile]:
-        folder, start = posixpath.split(self._path(prefix))
+        folder, name_prefix = posixpath.split(self._path(prefix))
         with self.errors(self.url(prefix)):
-            return {entry.key: self._file(entry) for entry in self._walk(folder.encode(), start, depth=0)}
+            return {entry.key: self._file(entry) for entry in self._walk(folder.encode(), name_prefix, depth=0)}
 
     def file(self, key: str) -> StoredFile:
         with self.errors(self.url(key)):
             return self._file(self.look_up(self._path(key).encode()))
 
     @abstractmethod
-    def own_folder(self) -> str: ...
+    def home_folder(self) -> str: ...
 
     @abstractmethod
     def entries(self, folder: bytes) -> Iterator[Entry]:
-        """Its files and folders. A link stands for what it leads to, and one that leads nowhere is left out."""
+        """List a folder's files and folders. Links are followed, and broken ones are left out."""
 
     @abstractmethod
     def look_up(self, path: bytes) -> Entry: ...
@@ -97,20 +99,20 @@ class Server(ExitStack):
     @cached_property
     def _home(self) -> str:
         with self.errors(self.origin):
-            return self.own_folder()
+            return self.home_folder()
 
     def _path(self, key: str) -> str:
         return posixpath.join(self._home, key.removeprefix("./"))
 
-    def _walk(self, folder: bytes, start: str, depth: int) -> Iterator[Entry]:
+    def _walk(self, folder: bytes, name_prefix: str, depth: int) -> Iterator[Entry]:
         if depth > _DEEPEST_FOLDER:
             where = self.origin + Entry(folder).key
             raise Refusal(f"{where} is over {_DEEPEST_FOLDER} folders deep; look for a link in a loop")
         for entry in list(self.entries(folder)):
             name = posixpath.basename(entry.key)
-            if name.startswith(start) and not entry.is_folder:
+            if name.startswith(name_prefix) and not entry.is_folder:
                 yield entry
-            elif name.startswith(start) and not name.startswith("."):
+            elif name.startswith(name_prefix) and not name.startswith("."):
                 yield from self._walk(entry.path, "", depth + 1)
 
     def _file(self, entry: Entry) -> StoredFile:
@@ -121,7 +123,7 @@ class Server(ExitStack):
             modified=modified,
             size=entry.size,
             fetch=partial(self._download, entry),
-            may_be_growing=abs(datetime.now(UTC) - modified) < _STILL_FOR,
+            may_be_growing=abs(datetime.now(UTC) - modified) < _SETTLING_TIME,
         )
 
     def _download(self, listed: Entry) -> Iterator[bytes]:

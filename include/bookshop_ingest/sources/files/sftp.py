@@ -14,13 +14,16 @@ from paramiko.sftp import CMD_CLOSE, CMD_OPENDIR, CMD_READDIR
 
 from bookshop_ingest.common.errors import NotFound, Outage, Refusal
 from bookshop_ingest.common.limits import MIB
-from bookshop_ingest.sources.files.servers import SILENCE_SECONDS, Entry, Server
+from bookshop_ingest.sources.files.servers import TIMEOUT_SECONDS, Entry, Server
 
 _READ_AHEAD_BLOCKS = 8
 
 
 class SftpServer(Server):
-    """:param connect: opens paramiko's client"""
+    """An SFTP server as a store of files.
+
+    :param connect: opens paramiko's client
+    """
 
     def __init__(self, origin: str, connect: Callable[[], AbstractContextManager[Any]]) -> None:
         super().__init__(origin)
@@ -30,10 +33,10 @@ class SftpServer(Server):
     def _client(self) -> Any:
         with self.errors(self.origin):
             client = self.enter_context(self._connect())
-        client.get_channel().settimeout(SILENCE_SECONDS)
+        client.get_channel().settimeout(TIMEOUT_SECONDS)
         return client
 
-    def own_folder(self) -> str:
+    def home_folder(self) -> str:
         return str(self._client.normalize("."))
 
     def entries(self, folder: bytes) -> Iterator[Entry]:
@@ -45,14 +48,18 @@ class SftpServer(Server):
                     yield _entry(path, target)
 
     def _listing(self, folder: bytes) -> list[tuple[bytes, Any]]:
-        """paramiko's own listing fails as a whole if one name is not UTF-8, so this one speaks the protocol itself."""
+        """List each name in a folder as bytes, with its attributes.
+
+        This sends the SFTP requests itself, because paramiko's listing fails as a whole if one name is not UTF-8.
+        """
         request, found = self._client._request, list[tuple[bytes, Any]]()
         handle = request(CMD_OPENDIR, folder)[1].get_binary()
         while True:
             try:
                 reply = request(CMD_READDIR, handle)[1]
             except EOFError:
-                request(CMD_CLOSE, handle)  # This fails if it was the connection that ended, and not the folder.
+                # A lost connection raises EOFError just as the listing's end does, but then this fails too.
+                request(CMD_CLOSE, handle)
                 return found
             for _ in range(reply.get_int()):
                 name, _long_name = reply.get_binary(), reply.get_binary()

@@ -1,4 +1,4 @@
-"""Room on local disk for the files of one load."""
+"""Temporary storage on local disk for the files of one load."""
 
 from __future__ import annotations
 
@@ -15,15 +15,15 @@ from typing import IO, Any, TypeAlias
 from bookshop_ingest.common.errors import Outage, room_on_disk
 from bookshop_ingest.common.limits import MIB
 
-# Gives a new stream from the start of some content, at each call.
+# An opener returns a new stream at each call, positioned at the start of its content.
 Opener: TypeAlias = Callable[[], IO[bytes]]
 
 
 @dataclass(frozen=True)
 class Shelved:
-    """Content on a shelf. Calling it opens it.
+    """Content that is stored on a shelf. Calling it opens a new stream, so it serves as an `Opener`.
 
-    :param wait_for: returns once this many of its bytes are there
+    :param wait_for: blocks until the given number of bytes has been downloaded
     """
 
     file: IO[bytes]
@@ -37,7 +37,10 @@ class Shelved:
 
 
 class Shelf:
-    """One nameless temporary file, so that a thousand parts need one descriptor and a kill leaves nothing behind."""
+    """Stores contents end to end in one nameless temporary file.
+
+    A thousand parts then need only one file descriptor, and a killed process leaves nothing behind.
+    """
 
     def __init__(self) -> None:
         self._file: IO[bytes] | None = None
@@ -47,7 +50,10 @@ class Shelf:
         return self.put_written(lambda write: deque(map(write, blocks), maxlen=0))
 
     def put_written(self, fill: Callable[[Callable[[bytes], None]], object]) -> Shelved:
-        """:param fill: is given a function that writes the next block"""
+        """Store what a function writes.
+
+        :param fill: is called once, with a function that writes the next block
+        """
         file = self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
         start, digest = file.seek(0, os.SEEK_END), hashlib.sha256()
 
@@ -60,7 +66,7 @@ class Shelf:
         return Shelved(file, start, file.tell() - start, digest.hexdigest)
 
     def put_as_it_comes(self, name: str, blocks: Iterable[bytes], size: int) -> Shelved:
-        """Content that can be read while more of it arrives. A failure to fetch it is raised by the reads."""
+        """Download in the background, and return content that can be read meanwhile. Reads raise any download error."""
         download = _Download(name, blocks, size)
         self._downloads.append(download)
         return Shelved(download.file, 0, size, download.digest, download.wait_for)
@@ -69,7 +75,7 @@ class Shelf:
         for download in self._downloads:
             download.file.close()
         if self._file:
-            # What could not be written to a full disk would be tried again on closing.
+            # Closing the raw file skips the buffer's flush, which would fail again if the disk is full.
             self._file.raw.close()  # type: ignore[attr-defined]
 
 
@@ -84,7 +90,11 @@ class _Download:
         threading.Thread(target=self._fetch, args=[name, blocks], daemon=True).start()
 
     def wait_for(self, size: int) -> None:
-        """The last byte counts only once the store has said that all was well."""
+        """Block until this many bytes are on disk.
+
+        A wait for the last byte lasts until the download has ended, so no reader finishes a file whose download then
+        fails.
+        """
         with self._progress:
             self._progress.wait_for(lambda: self._has_ended or size <= min(self._written, self._size - 1))
         if self._error:

@@ -1,4 +1,4 @@
-"""What every place that holds files has in common, and the simplest such place: this machine."""
+"""The interface of every store of files (S3, SFTP, FTP), and the store for local files."""
 
 from __future__ import annotations
 
@@ -16,11 +16,12 @@ from bookshop_ingest.sources.files.shelf import blocks_of, digest_of_blocks
 
 @dataclass(frozen=True)
 class StoredFile:
-    """
+    """A file in a store, as it was when it was listed.
+
     :param name: its URL, or its path on this machine
     :param etag: changes whenever its bytes do
     :param fetch: gives its bytes, block by block
-    :param may_be_growing: it changed so lately that its upload may still be going on
+    :param may_be_growing: it changed so recently that its upload may not have ended
     :param is_fetched_side_by_side: its store lets several threads fetch at once
     """
 
@@ -43,7 +44,7 @@ class Store(Protocol):
         """The files under a prefix, by key."""
 
     def file(self, key: str) -> StoredFile:
-        """One file, which is refused if it is not there."""
+        """Look up one file. Raises a refusal if it is not there."""
 
 
 def has_match(store: Store, pattern: str) -> bool:
@@ -58,7 +59,7 @@ def has_match(store: Store, pattern: str) -> bool:
 
 
 class LocalFiles:
-    """A file's key is its full path."""
+    """The local file system as a store. A file's key is its full path."""
 
     def url(self, key: str) -> str:
         return key
@@ -67,7 +68,7 @@ class LocalFiles:
         return name if name.startswith("/") else None
 
     def files(self, prefix: str) -> dict[str, StoredFile]:
-        """Files are loaded from here one at a time, so a prefix is always a whole path."""
+        """The file at this path, if any. Local files are loaded one at a time, so a prefix is always a whole path."""
         return {prefix: self.file(prefix)} if Path(prefix).is_file() else {}
 
     def file(self, key: str) -> StoredFile:

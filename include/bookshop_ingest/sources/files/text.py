@@ -1,4 +1,4 @@
-"""Bytes as text."""
+"""Decoding a file's bytes, and cutting its text into blocks of whole lines."""
 
 from __future__ import annotations
 
@@ -15,23 +15,24 @@ from bookshop_ingest.common.errors import Refusal, row_too_long, shown
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16")
 _NOT_ASCII = re.compile(rb"[\x80-\xff]")
-_MARK_AT_LINE_START = re.compile("\ufeff(?<![^\r\n]\ufeff)")
+_BOM_AT_LINE_START = re.compile("\ufeff(?<![^\r\n]\ufeff)")
 _SAMPLE_BYTES = 16_384
 
 
 def decode(stream: IO[bytes], context: ReadContext, *, source: str, encoding: str | None) -> Iterator[str]:
-    """The text, piece by piece. It is UTF-8 or UTF-16, or else in the code page that the feed names."""
-    # A trial wants only a part's names, and a readme in any code page must not get in its way.
+    """Yield the text piece by piece, decoded as UTF-8 or UTF-16 if it is either, and otherwise with `encoding`."""
+    # A trial read wants only the column names, and must not fail on a zip's readme in some other code page.
     errors = "replace" if context.is_trial else "strict"
     context.encoding = encoding or "utf-8"
     decoder, is_settled, is_first = codecs.getincrementaldecoder(context.encoding)(errors), False, True
     lines_before = 0
     while True:
         block = stream.read(limits.MIB)
-        # All of these agree on ASCII, so the first other byte decides, however late it comes.
+        # UTF-8 and the code pages agree on ASCII, so the encoding is settled at the first other byte, however late that
+        # comes.
         if not is_settled and not block.isascii():
             block += stream.read(_SAMPLE_BYTES)
-            context.encoding, is_settled = _unicode_in(block) or context.encoding, True
+            context.encoding, is_settled = _detect_unicode(block) or context.encoding, True
             decoder = codecs.getincrementaldecoder(context.encoding)(errors)
         try:
             text = decoder.decode(block, final=not block)
@@ -46,15 +47,17 @@ def decode(stream: IO[bytes], context: ReadContext, *, source: str, encoding: st
         lines_before += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
 
 
-def _unicode_in(block: bytes) -> str | None:
-    import chardet  # Plain ASCII should not pay for the import.
+def _detect_unicode(block: bytes) -> str | None:
+    """The Unicode encoding of a block that is not all ASCII, or None if it seems to be in a code page."""
+    import chardet  # This is slow to import, and ASCII files never need it.
 
     start = next(_NOT_ASCII.finditer(block)).start()
     sample = block[max(start - 1, 0) : start + _SAMPLE_BYTES]
     as_utf8 = sample.decode(errors="replace")
     if b"\0" not in sample and len(as_utf8) - len(as_utf8.encode("ascii", "ignore")) > 2 * as_utf8.count("\ufffd"):
-        return "utf-8"  # Most of it is, so a stray byte is damage, and no reason to garble the rest by a code page.
-    # Any bytes are Latin-1, so here it stands for every code page. No library can tell those apart.
+        # The text is mostly valid UTF-8. A stray byte is then damage, and a code page would garble all the rest.
+        return "utf-8"
+    # Any bytes are valid Latin-1, so here it stands for every code page. No library can tell those apart.
     found = chardet.detect(sample, include_encodings=[*_UNICODE, "latin-1"], no_match_encoding="latin-1")["encoding"]
     return found.lower().removesuffix("-sig") if found and found.lower() in _UNICODE else None
 
@@ -80,23 +83,23 @@ def in_whole_lines(pieces: Iterable[str], *, source: str, size: int) -> Iterator
         pending += text
         start = 0
         while end := _line_end(pending, start + size):
-            yield _without_marks(pending[start:end])
+            yield _without_byte_order_marks(pending[start:end])
             start = end
         pending = pending[start:]
         if len(pending) > size + limits.ROW_BYTES:
             raise row_too_long(source)
     if pending := pending.removesuffix("\x1a"):  # Old tills end a file with Ctrl-Z.
-        yield _without_marks(pending)
+        yield _without_byte_order_marks(pending)
 
 
-def _without_marks(lines: str) -> str:
-    """Where files were joined end to end, each brings its own byte order mark."""
-    return lines if lines.isascii() else _MARK_AT_LINE_START.sub("", lines)
+def _without_byte_order_marks(lines: str) -> str:
+    """Remove the byte order marks that are left at the starts of lines where files were joined end to end."""
+    return lines if lines.isascii() else _BOM_AT_LINE_START.sub("", lines)
 
 
 def _line_end(text: str, start: int) -> int:
     """The position after the first line end at or past `start`, or 0."""
-    feed = text.find("\n", start)
+    line_feed = text.find("\n", start)
     # A last "\r" may be the first half of "\r\n".
-    carriage = text.find("\r", start, feed - 1 if feed > 0 else len(text) - 1)
-    return (carriage if carriage >= 0 else feed) + 1
+    carriage_return = text.find("\r", start, line_feed - 1 if line_feed > 0 else len(text) - 1)
+    return (carriage_return if carriage_return >= 0 else line_feed) + 1

@@ -1,4 +1,4 @@
-"""Taking a file out of its gzips, zips and PGP. Content tells what is what, since partners' extensions often lie."""
+"""Taking a file out of its gzips, zips and PGP. Formats are told by content, since extensions are often wrong."""
 
 from __future__ import annotations
 
@@ -36,7 +36,8 @@ class Member:
     :param source: the name of the whole file
     :param path: the names of the zip members that lead here
     :param most_bytes: how large it may be once unpacked
-    :param is_from_pgp: it came out of a message, whose signature has been checked if the feed demands one
+    :param layers: how many gzips, zips and PGP messages it was packed in
+    :param is_from_pgp: it came out of a PGP message, whose signature has been checked if the feed demands one
     """
 
     source: str
@@ -72,7 +73,7 @@ class Member:
 
     @cached_property
     def open_seekable(self) -> Opener:
-        """For the formats that are read from the end, which a packed stream makes slow."""
+        """An opener whose streams seek quickly, as zips and Parquet need. Packed content is first copied to disk."""
         return self.open if isinstance(self.open, Shelved) else self.shelf.put(self.blocks())
 
     @cached_property
@@ -92,7 +93,7 @@ class Member:
 
     @cached_property
     def unwrapped(self) -> Member:
-        """Without the layers that hold just one file."""
+        """The content inside any layers of gzip and PGP. A zip is left as it is, since it may hold several files."""
         if self.start.startswith(_GZIP):
             return self._inner(lambda: cast(IO[bytes], gzip.GzipFile(fileobj=self.open(), mode="rb"))).unwrapped
         if is_pgp(self.start):
@@ -105,7 +106,7 @@ class Member:
             raise Refusal(f"{self.where} is not signed, though the PGP connection has a signer_key; ask the sender")
 
     def zipped(self) -> list[Member]:
-        """A zip's files, in the order of their names, without those that systems add by themselves."""
+        """A zip's files in the order of their names, without hidden files, macOS metadata and Office's lock files."""
         entries = [
             entry
             for entry in self.archive.infolist()
@@ -131,6 +132,7 @@ class Member:
 
 
 def whole_file(source: str, opener: Opener, shelf: Shelf, keyring: Keyring | None = None) -> Member:
+    """The outermost member: a file as it was delivered."""
     with opener() as stream:
         size = stream.seek(0, 2)
     return Member(

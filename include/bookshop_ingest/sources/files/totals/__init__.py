@@ -1,1 +1,1 @@
-"""Rows that speak of the other rows: totals, footers, and the control rows that a feed declares."""
+"""Rows that summarise the other rows: totals, footers, and the control rows that a feed declares."""

@@ -13,7 +13,7 @@ from bookshop_ingest.cells.batches import Batch, ControlTotal, ReadContext
 from bookshop_ingest.cells.names import normalise
 from bookshop_ingest.common.errors import Refusal, listed
 from bookshop_ingest.common.options import Options
-from bookshop_ingest.sources.files.totals.figures import MARKS, exact_sum, plain_numbers
+from bookshop_ingest.sources.files.totals.figures import DECIMAL_MARKS, exact_sum, plain_numbers
 
 _ANY, _ROWS = "*", "rows"
 # As in {amount}, {rows+2} and, for a line of fixed widths, {rows:8}.
@@ -25,12 +25,12 @@ class _Field:
     """One cell of the control row.
 
     :param figure: `rows`, or the column whose sum it holds
-    :param more: how many lines beside the rows the sender counts
+    :param extra_lines: how many other lines, such as the header, the sender includes in the count of rows
     """
 
     text: str
     figure: str | None = None
-    more: int = 0
+    extra_lines: int = 0
     width: int | None = None
 
     @classmethod
@@ -42,42 +42,49 @@ class _Field:
 
     def fits(self, cell: str) -> bool:
         if self.figure:
-            return any(_number(cell, mark) is not None for mark in MARKS)
+            return any(_number(cell, mark) is not None for mark in DECIMAL_MARKS)
         return self.text in (_ANY, cell) or self.text.casefold() == cell.casefold()
 
     @property
     def pattern(self) -> str:
-        """What it takes of a line that has no separators."""
+        """The regular expression that captures this field in a line of fixed widths."""
         if self.text != _ANY:
             return rf"\s*({re.escape(self.text)})"
         return rf"(.{{{self.width}}}|.*$)" if self.width else r"\s*(\S+)(?!\S)"
 
 
 class ControlRow:
-    """One pass over one part of a file: `taken_out` of its rows, and then `checked` against those that are data."""
+    """Finds and checks the control row, in one pass over one part of a file.
+
+    Pass the batches through `taken_out` to remove the row, and then through `checked` to compare it with the data.
+    """
 
     def __init__(self, context: ReadContext, options: Options, source: str) -> None:
         self._context, self._source = context, source
         self._declared = list(options.control_row or ())
         self._fields = list(map(_Field.of, self._declared))
-        self._marks = [options.decimal] if options.decimal else list(MARKS)
+        self._marks = [options.decimal] if options.decimal else list(DECIMAL_MARKS)
         self._has_widths = bool(options.widths)
         self._found: list[list[str]] = []
 
     def taken_out(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """It stands above the header, first or last. A sender may give it both first and last."""
+        """Yield the batches without the control row, and refuse the file if it has none.
+
+        The row may stand above the header, first or last, or in several of those places.
+        """
+        # Each batch is held back until the next one comes, since the last batch may end with the control row.
         held: Batch | None = None
         for batch in batches:
             if batch.size and held is None:
-                batch = held = self._without_it(batch, position=0)
+                batch = held = self._without_control_row(batch, position=0)
             elif batch.size and held:
                 yield held
                 held = batch
             else:
                 yield batch
         if held:
-            yield self._without_it(held, position=-1) if held.size else held
-        self._found += filter(None, map(self._cells_of_fields, self._context.title_rows))
+            yield self._without_control_row(held, position=-1) if held.size else held
+        self._found += filter(None, map(self._match_fields, self._context.title_rows))
         if not self._found:
             raise Refusal(
                 f"{self._source} lacks the row that control_row= declares, so it may be cut short; "
@@ -86,6 +93,7 @@ class ControlRow:
             )
 
     def checked(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """Yield the batches unchanged, and then refuse the file if their count or sums differ from the control row."""
         summed = {field.figure for field in self._fields if field.figure} - {_ROWS}
         rows, sums = 0, {(figure, mark): Decimal() for figure in summed for mark in self._marks}
         for batch in batches:
@@ -109,9 +117,11 @@ class ControlRow:
                 )
 
     def _compared(self, field: _Field, cell: str, found: dict[str, Decimal | int]) -> ControlTotal:
-        """Under the decimal mark that makes them agree, or else the one that brings them closest."""
+        """Pair a declared figure with the one found, under the decimal mark that brings the two closest."""
         readings = [
-            ControlTotal(field.figure or "", declared - field.more, _like(Decimal(found[mark]), declared))
+            ControlTotal(
+                field.figure or "", declared - field.extra_lines, _with_decimals_of(Decimal(found[mark]), declared)
+            )
             for mark in self._marks
             if (declared := _number(cell, mark)) is not None
         ]
@@ -120,7 +130,7 @@ class ControlRow:
         return min(readings, key=lambda each: abs(each.declared - each.found) / (abs(each.declared) or 1))
 
     def _column(self, batch: Batch, figure: str) -> pa.Array:
-        """A rejected row counts too, with whatever it has in that place."""
+        """The cells of the column to sum, including whatever each broken row has at its position."""
         for position, (name, cells) in enumerate(batch.columns.items()):
             if normalise(figure) in (normalise(name), normalise(self._context.column_for(name) or name)):
                 broken = [row.cells[position] for row in batch.broken if position < len(row.cells)]
@@ -130,15 +140,20 @@ class ControlRow:
             f"They are {listed(batch.columns)}",
         )
 
-    def _without_it(self, batch: Batch, position: int) -> Batch:
+    def _without_control_row(self, batch: Batch, position: int) -> Batch:
+        """Remove the batch's first row (`position` 0) or its last (-1), if that is the control row."""
         row, cells = sorted(_rows_at_the_ends(batch))[position]
-        if not (found := self._cells_of_fields(cells)):
+        if not (found := self._match_fields(cells)):
             return batch
         self._found.append(found)
         return batch.without_rows([row])
 
-    def _cells_of_fields(self, cells: Sequence[str]) -> list[str] | None:
-        """A row's cells in their places, or only its filled ones, or the pieces of a line of fixed widths."""
+    def _match_fields(self, cells: Sequence[str]) -> list[str] | None:
+        """Return a row's cell for each declared field, or None if it is not the control row.
+
+        The fields are tried against the pieces of a fixed-width line, the cells as they stand, and the filled cells
+        alone.
+        """
         trimmed = [cell.strip() for cell in cells]
         readings = [trimmed, list(filter(None, trimmed))]
         pattern = "".join(field.pattern for field in self._fields) + r"\s*"
@@ -152,6 +167,7 @@ class ControlRow:
 
 
 def _rows_at_the_ends(batch: Batch) -> list[tuple[int, Sequence[str]]]:
+    """The rows that may be a batch's first or last: its first and last whole rows, and all its broken ones."""
     indices = [0, len(batch.rows) - 1] if len(batch.rows) else []
     raws = zip(indices, batch.raw(indices) if indices else (), strict=True)
     whole = [(int(batch.rows[index]), [cell or "" for cell in raw.values()]) for index, raw in raws]
@@ -163,7 +179,7 @@ def _number(cell: str, mark: str) -> Decimal | None:
     return None if plain is None else Decimal(plain)
 
 
-def _like(number: Decimal, model: Decimal) -> Decimal:
-    """Without the zeros at its end that the model lacks."""
+def _with_decimals_of(number: Decimal, example: Decimal) -> Decimal:
+    """Write a number with as many decimal places as the example, or more if it needs them."""
     whole, _, fraction = f"{number:f}".partition(".")
-    return Decimal(f"{whole}.{fraction.rstrip('0').ljust(-int(model.as_tuple().exponent), '0')}")
+    return Decimal(f"{whole}.{fraction.rstrip('0').ljust(-int(example.as_tuple().exponent), '0')}")

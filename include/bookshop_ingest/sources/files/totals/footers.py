@@ -1,4 +1,4 @@
-"""Last rows that fit the table by chance: a line of text, or the count of the rows."""
+"""Refusing last rows that fit the table but are not data: a line of text, or the count of the rows."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 from bookshop_ingest.cells.batches import Batch, ReadContext
 from bookshop_ingest.cells.column_types import TEXT_TYPES
 from bookshop_ingest.common.errors import Refusal, listed, shown
-from bookshop_ingest.sources.files.totals.chance import BEYOND_CHANCE, ODD_LABEL, chance_of_a_hole
+from bookshop_ingest.sources.files.totals.chance import BEYOND_CHANCE, ODD_LABEL, chance_of_lone_blank
 from bookshop_ingest.sources.files.totals.sample import ONE, Sample
 
 _LAST_ROWS = 100
@@ -22,9 +22,9 @@ _CODE = re.compile(r"\S*\d\S*")
 
 
 class FooterWatch:
-    """Is shown all of a file's rows, and keeps the last few.
+    """Observes all of a file's rows, keeps the last few, and refuses the file if they end in a footer.
 
-    :param read_again: gives the same rows
+    :param read_again: returns the same rows from the start
     """
 
     def __init__(self, read_again: Callable[[], Iterator[Batch]], context: ReadContext, source: str) -> None:
@@ -40,7 +40,11 @@ class FooterWatch:
             self._last.append(batch)
 
     def finish(self, first_rows: Sample | None) -> None:
-        """:param first_rows: a sample that has been taken already, which in a short file is of the last rows too"""
+        """Check the last rows, once all have been observed.
+
+        :param first_rows: a sample of the first rows, which is reused if the file is so short that they are the last
+            rows too
+        """
         if self._rows < 2 or not self._last:
             return
         last = self._last[-1]
@@ -53,23 +57,30 @@ class FooterWatch:
         self._refuse_text(sample)
 
     def _refuse_count(self, sample: Sample) -> None:
+        """Refuse a last row that holds the number of rows, unless chance would explain that."""
         last, others = len(sample) - 1, range(len(sample) - 1)
         figures = [(column, figure) for column, figure in enumerate(sample.figures[last]) if figure is not None]
-        holes, rows = sample.holes(last), self._rows - 1
-        if not (holes and others):
+        lone_blanks, rows = sample.lone_blanks(last), self._rows - 1
+        if not (lone_blanks and others):
             return
         for column, figure in figures:
             above = [sample.figures[other][column] or 0 for other in others]
             # Some senders count the header and the trailer too.
             is_count = figure == rows * ONE or (rows >= 10 and figure - rows * ONE in (ONE, 2 * ONE))
-            if not is_count or above[-1] + ONE == figure == above[0] + len(above) * ONE:  # That is a row's number.
+            is_serial_number = above[-1] + ONE == figure == above[0] + len(above) * ONE
+            if not is_count or is_serial_number:
                 continue
-            chance = chance_of_a_hole(rows) * 0.2 ** min(holes - 1, 2) * (1 / rows if figure > max(above) else 0.2)
+            # More blanks, a figure above all the others and an odd label are each evidence of a count. A second
+            # figure makes the row look like data.
+            chance = chance_of_lone_blank(rows) * 0.2 ** min(lone_blanks - 1, 2)
+            chance *= 1 / rows if figure > max(above) else 0.2
             chance *= 30 ** (len(figures) > 1) * (ODD_LABEL if sample.has_odd_label(last, others) else 1)
             if chance <= BEYOND_CHANCE:
-                more = figure // ONE - rows
-                cells = [cell and "*" if name not in sample.texts(last) else cell for name, cell in _row(sample, last)]
-                cells[list(sample.cells).index(sample.figure_names[column])] = f"{{rows+{more}}}" if more else "{rows}"
+                extra_lines = figure // ONE - rows
+                row = zip(sample.cells, sample.row(last), strict=True)
+                cells = ["*" if cell and name not in sample.texts(last) else cell for name, cell in row]
+                position = list(sample.cells).index(sample.figure_names[column])
+                cells[position] = f"{{rows+{extra_lines}}}" if extra_lines else "{rows}"
                 raise Refusal(
                     f"{self._source}, row {sample.row_numbers[last]} holds the count of the rows; declare it with "
                     "control_row=, or pass totals=False if it is data",
@@ -77,6 +88,7 @@ class FooterWatch:
                 ).suggesting(control_row=cells)
 
     def _refuse_text(self, sample: Sample) -> None:
+        """Refuse last lines of text that have far fewer filled cells than any row above them."""
         filled = [sum(map(bool, sample.row(index))) for index in range(len(sample))]
         # The footer starts beneath the last row that is far fuller than all that follow it.
         start = next(
@@ -84,9 +96,9 @@ class FooterWatch:
         )
         if start is None or not self._is_storable_text(sample, start):
             return
-        first_row, most = sample.row_numbers[start], max(filled[start:])
+        first_row, footer_cells = sample.row_numbers[start], max(filled[start:])
         for batch in self._read_again() if self._rows > len(sample) else ():
-            if (most > _FAR_EMPTIER * batch.between(0, first_row).filled_cells()).any():
+            if (footer_cells > _FAR_EMPTIER * batch.between(0, first_row).filled_cells()).any():
                 return
         lines = [next(filter(None, sample.row(index))) for index in range(start, len(sample))]
         raise Refusal(
@@ -96,13 +108,13 @@ class FooterWatch:
         ).suggesting(ignore_rows=[re.sub(r"\d.*", "*", re.sub(r"[\[{]", "?", line)) for line in lines])
 
     def _is_storable_text(self, sample: Sample, index: int) -> bool:
-        """Text in a column of another type is a reject, and a code like those above it is a row with only a key."""
+        """Whether a row holds words that would be loaded as data if nothing stopped them.
+
+        Text in a column of another type is rejected anyway. A code like those above it is a real row that has only its
+        key.
+        """
         texts = sample.texts(index)
         return all(self._context.type_for(name) in (*TEXT_TYPES, None) for name in texts) and any(
             _WORD.search(text) and not all(map(_CODE.fullmatch, sample.cells[name][: index + 1]))
             for name, text in texts.items()
         )
-
-
-def _row(sample: Sample, index: int) -> Iterator[tuple[str, str]]:
-    return zip(sample.cells, sample.row(index), strict=True)

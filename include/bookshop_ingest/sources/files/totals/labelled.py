@@ -1,6 +1,6 @@
-"""Totals that say so in English, and the footers beneath them.
+"""Totals with an English label, such as `Subtotal`, and the footers beneath them.
 
-A row is a total on evidence: it is labelled as one, and all its figures agree with the rows above.
+A label alone is not enough: the row's figures must also agree with the rows above.
 """
 
 from __future__ import annotations
@@ -37,11 +37,11 @@ class _Agreement(Enum):
 
 
 @dataclass(frozen=True)
-class _Labelled:
+class _LabelledRow:
     """A row whose first filled cell reads like a total's.
 
     :param group: the X of `X Total` and `Total for X`
-    :param is_whole: its cells lie under their own columns
+    :param is_whole: it has as many cells as the header, so each lies under its own column
     """
 
     row: int
@@ -51,7 +51,7 @@ class _Labelled:
 
     @property
     def label(self) -> str:
-        return next(filter(None, map(str.strip, self.cells)))
+        return first_filled(self.cells)
 
     @property
     def has_no_other_text(self) -> bool:
@@ -59,20 +59,25 @@ class _Labelled:
         return not self.group and not any(map(_LETTER.search, others))
 
 
+def first_filled(cells: Iterable[str]) -> str:
+    """The first cell that is not blank, trimmed, or else an empty text."""
+    return next(filter(None, map(str.strip, cells)), "")
+
+
 def is_labelled_total(cells: Iterable[str]) -> bool:
-    return _label(0, list(cells), is_whole=True) is not None
+    return _as_labelled(0, list(cells), is_whole=True) is not None
 
 
 def is_bare_total(cells: Iterable[str]) -> bool:
     """Whether a row has a total's plain label, and otherwise only numbers."""
-    total = _label(0, list(cells), is_whole=True)
+    total = _as_labelled(0, list(cells), is_whole=True)
     return bool(total and total.has_no_other_text)
 
 
-def _label(row: int, cells: Sequence[str], *, is_whole: bool) -> _Labelled | None:
-    first = next(filter(None, map(str.strip, cells)), "")
+def _as_labelled(row: int, cells: Sequence[str], *, is_whole: bool) -> _LabelledRow | None:
+    first = first_filled(cells)
     label = _LABEL.fullmatch(first.casefold()) if len(first) < 500 else None
-    return _Labelled(row, cells, label["after"] or label["before"], is_whole) if label else None
+    return _LabelledRow(row, cells, label["after"] or label["before"], is_whole) if label else None
 
 
 class _Sums:
@@ -86,17 +91,22 @@ class _Sums:
         self.rows = 0
         self.has_ragged_rows = False
         self._sums, self._units = np.zeros((2, width)), np.ones((2, width))
-        # The sums and the count of rows where each group began, and the cells with which it began.
-        self._starts: deque[tuple[np.ndarray, int]] = deque(maxlen=_GROUPS_REMEMBERED)
-        self._openings: deque[set[str]] = deque([set()], maxlen=_GROUPS_REMEMBERED)
+        # A group is the rows between two totals. For each group, these keep the running sums and count of rows at its
+        # start, and the cells of its first rows, among which a subtotal's label is looked up.
+        self._group_starts: deque[tuple[np.ndarray, int]] = deque(maxlen=_GROUPS_REMEMBERED)
+        self._opening_cells: deque[set[str]] = deque([set()], maxlen=_GROUPS_REMEMBERED)
         self._rows_in_group = 0
-        # The sums and the count of the rows that start with each text, wherever they lie.
+        # This keeps the sums and the count of the rows by their first cell, for groups whose rows are not adjacent.
         self._by_first_cell: dict[str, tuple[np.ndarray, int]] = {}
 
     def add(
         self, batch: Batch, first_cells: pa.Array, numbers: np.ndarray, units: np.ndarray, start: int, end: int
     ) -> None:
-        """Take in some of a batch's rows, given the first cells and the numbers of all of them."""
+        """Add the batch's rows from index `start` up to `end`.
+
+        :param numbers: the whole batch's numbers, indexed by decimal mark, column and row
+        :param units: the place value of each number's last digit, indexed in the same way
+        """
         encoded = first_cells[start:end].dictionary_encode()
         if len(encoded.dictionary) <= _GROUPS_REMEMBERED and len(self._by_first_cell) < 10 * _GROUPS_REMEMBERED:
             groups = encoded.indices.to_numpy()
@@ -108,13 +118,16 @@ class _Sums:
         self._units = np.minimum(self._units, units[:, :, start:end].min(axis=2, initial=1))
         opening = range(start, min(end, start + _FIRST_ROWS_OF_A_GROUP - self._rows_in_group))
         for raw in batch.raw(list(opening)) if opening else ():
-            self._openings[-1].update(cell.strip().casefold() for cell in raw.values() if cell and len(cell) < 500)
+            self._opening_cells[-1].update(cell.strip().casefold() for cell in raw.values() if cell and len(cell) < 500)
         self.rows += end - start
         self._rows_in_group += end - start
 
-    def confirm(self, total: _Labelled) -> bool:
-        """Whether a row holds a sum of the rows above. If so, a new group begins beneath it."""
-        if total.group and not any(total.group in seen for seen in (self._by_first_cell, *self._openings)):
+    def confirm(self, total: _LabelledRow) -> bool:
+        """Whether a labelled row is a total of the rows above. If so, a new group begins beneath it.
+
+        A row in which only some figures agree refuses the file.
+        """
+        if total.group and not any(total.group in seen for seen in (self._by_first_cell, *self._opening_cells)):
             return False
         agreement = self.agreement(total, zero_counts=False)
         if agreement is _Agreement.SOME:
@@ -124,55 +137,71 @@ class _Sums:
             )
         if agreement is _Agreement.NONE:
             return False
-        self._starts.append((self._sums.copy(), self.rows))
-        self._openings.append(set())
+        self._group_starts.append((self._sums.copy(), self.rows))
+        self._opening_cells.append(set())
         self._rows_in_group = 0
         return True
 
-    def agreement(self, total: _Labelled, *, zero_counts: bool) -> _Agreement:
+    def agreement(self, total: _LabelledRow, *, zero_counts: bool) -> _Agreement:
+        """Compare a row's figures with the sums of each group of rows that it may be the total of.
+
+        :param zero_counts: in a row of nothing but zeros, take a zero that matches for a sum
+        """
         numbers, units = under_each_mark(pa.array(total.cells, pa.string()))
         zero_counts &= not np.nan_to_num(numbers).any()
-        starts = [(np.zeros_like(self._sums), 0), *self._starts]
+        starts = [(np.zeros_like(self._sums), 0), *self._group_starts]
         groups = [(self._sums - sums, self.rows - rows) for sums, rows in starts]
         groups += [self._by_first_cell[total.group]] if total.group in self._by_first_cell else []
         sums, rows = np.stack([sums for sums, _ in groups]), np.array([rows for _, rows in groups])[:, None, None]
-        # One row is its own sum, so any next row may share a number with it. Then all of the total must fit.
+        # A group of one row is its own sum, so an ordinary next row may match it. For such a group, the total's other
+        # texts must have been seen in the rows too.
         texts = [cell.strip().casefold() for cell in total.cells if _LETTER.search(cell)][1:]
-        has_known_texts = all(any(text in seen for seen in self._openings) for text in texts)
-        fits_whole, fits_once = np.ones(len(groups), bool), np.zeros(len(groups), bool)
-        # Each row may have been rounded for show, and such errors grow with the root of their count.
-        slack = np.where(self._units < 1, np.minimum(self._units, 0.01) * (0.5 + np.sqrt(rows)), 0) + 1e-9 * abs(sums)
+        has_known_texts = all(any(text in seen for seen in self._opening_cells) for text in texts)
+        all_figures_fit, has_a_sum = np.ones(len(groups), bool), np.zeros(len(groups), bool)
+        # Each row may have been rounded for display, and such errors grow with the square root of the number of rows.
+        tolerance = np.where(self._units < 1, np.minimum(self._units, 0.01) * (0.5 + np.sqrt(rows)), 0) + 1e-9 * abs(
+            sums
+        )
         for position in np.flatnonzero(~np.isnan(numbers).all(axis=0)).tolist():
             # The cells of a row that is too short may have slipped to the left.
             columns = slice(position, position + 1) if total.is_whole else slice(None)
             number, unit = numbers[:, position, None], units[:, position, None]
             rounding = np.where(unit > self._units[:, columns], unit / 2, 0)
-            is_close = abs(sums[:, :, columns] - number) <= slack[:, :, columns] + rounding
-            fits_once |= (is_close & ((number != 0) | zero_counts)).any(axis=(1, 2))
-            # It may also give the rows' count, their mean, or what they all share, such as a year.
+            is_close = abs(sums[:, :, columns] - number) <= tolerance[:, :, columns] + rounding
+            has_a_sum |= (is_close & ((number != 0) | zero_counts)).any(axis=(1, 2))
+            # A total may also give the rows' count or their mean, which covers a shared value such as a year.
             is_mean = abs(sums[:, :, columns] - number * rows) <= np.minimum(unit, 0.01) / 2 * rows
             if not total.is_whole or self._is_loaded[position]:
-                fits_whole &= (is_close | ((is_mean | (number == rows)) & (rows > 1))).any(axis=(1, 2))
-        has_several = rows[:, 0, 0] > 1
-        if (fits_once & fits_whole & (has_several | has_known_texts)).any():
+                all_figures_fit &= (is_close | ((is_mean | (number == rows)) & (rows > 1))).any(axis=(1, 2))
+        has_several_rows = rows[:, 0, 0] > 1
+        if (has_a_sum & all_figures_fit & (has_several_rows | has_known_texts)).any():
             return _Agreement.ALL
-        return _Agreement.SOME if (fits_once & has_several).any() else _Agreement.NONE
+        return _Agreement.SOME if (has_a_sum & has_several_rows).any() else _Agreement.NONE
 
 
 @dataclass
 class _Ending:
-    """A total beneath which there have so far been only lines of one cell."""
+    """A total that may be the file's last, since only lines of one cell have followed it so far.
 
-    total: _Labelled
+    :param is_confirmed: its figures are sums of the rows above
+    :param is_plausible: it may be skipped even if it is not confirmed, as when it has no figures
+    :param footer: the numbers of the rows beneath it
+    """
+
+    total: _LabelledRow
     is_confirmed: bool
-    is_believable: bool
+    is_plausible: bool
     footer: list[int] = field(default_factory=list)
 
 
 def without_totals(
     batches: Iterable[Batch], read_again: Callable[[], Iterator[Batch]], context: ReadContext, source: str
 ) -> Iterator[Batch]:
-    """:param read_again: gives the same batches. Few files have a total, so the rows above are summed only then."""
+    """Yield the batches without their labelled totals, and without the footer beneath the last one.
+
+    :param read_again: returns the same batches from the start. Few files have a total, so earlier rows are summed only
+        once a label turns up.
+    """
     sums: _Sums | None = None
     ending: _Ending | None = None
     held: list[Batch] = []
@@ -189,11 +218,12 @@ def without_totals(
             totals += confirmed
         if ending:
             beneath = batch.between(ending.total.row + 1, None)
-            lone = _rows_of_one_cell(beneath) if beneath.size <= _LONGEST_FOOTER else []
-            if not ending.is_believable and beneath.size <= _LONGEST_FOOTER:
-                lone = list({*lone, *_rows_without_numbers(beneath)})  # Nor do these make a wrong total data.
-            ending.footer += lone
-            if len(lone) < beneath.size or len(ending.footer) > _LONGEST_FOOTER:
+            footer_rows = _rows_of_one_cell(beneath) if beneath.size <= _LONGEST_FOOTER else []
+            if not ending.is_plausible and beneath.size <= _LONGEST_FOOTER:
+                # A wrong total must still refuse the file if only rows without numbers follow it.
+                footer_rows = list({*footer_rows, *_rows_without_numbers(beneath)})
+            ending.footer += footer_rows
+            if len(footer_rows) < beneath.size or len(ending.footer) > _LONGEST_FOOTER:
                 ending = None
         # The last rows are held back, as only the end of the file shows them to be a footer.
         if batch.size and not ending:
@@ -202,7 +232,7 @@ def without_totals(
         held.append(batch)
 
     if ending and not ending.is_confirmed:
-        if not ending.is_believable:
+        if not ending.is_plausible:
             raise Refusal(
                 f"{source}, row {ending.total.row} is a total that matches no column's sum, so rows are missing or "
                 f'doubled; ask for the file again, or pass ignore_rows=["{ending.total.label}"] if it is no sum. '
@@ -218,8 +248,11 @@ def without_totals(
         yield from held[1:]
 
 
-def _sum_up(sums: _Sums, batch: Batch, labelled: Sequence[_Labelled]) -> tuple[list[int], _Ending | None]:
-    """The labelled rows that are totals, and how the file would end if the last of them were its end."""
+def _sum_up(sums: _Sums, batch: Batch, labelled: Sequence[_LabelledRow]) -> tuple[list[int], _Ending | None]:
+    """Add a batch to the sums, and test each labelled row on the way.
+
+    Returns the numbers of the rows that are totals, and the last labelled row if it may be the file's closing total.
+    """
     parsed = [under_each_mark(cells.text) for cells in batch.columns.values()]
     numbers, units = (np.stack(each, axis=1) for each in zip(*parsed, strict=True))
     first_cells = batch.first_cells().fill_null("")
@@ -232,27 +265,28 @@ def _sum_up(sums: _Sums, batch: Batch, labelled: Sequence[_Labelled]) -> tuple[l
         start, ending = end, None
         if sums.confirm(total):
             confirmed.append(total.row)
-            start, ending = end + total.is_whole, _Ending(total, True, True)
+            start, ending = end + total.is_whole, _Ending(total, is_confirmed=True, is_plausible=True)
         elif total.has_no_other_text:
-            # A ragged row's numbers cannot be added up, but it is a reject, which shows that something is wrong.
+            # A ragged row cannot be added up, so the total may rightly differ. That row is a reject, so the fault is
+            # reported anyway.
             has_no_number = not any(character.isdigit() for cell in total.cells for character in cell)
-            is_believable = (
+            is_plausible = (
                 has_no_number or sums.has_ragged_rows or sums.agreement(total, zero_counts=True) is _Agreement.ALL
             )
-            ending = _Ending(total, False, is_believable)
+            ending = _Ending(total, is_confirmed=False, is_plausible=is_plausible)
     sums.add(batch, first_cells, numbers, units, start, len(batch.rows))
     return confirmed, ending
 
 
-def _labelled_rows(batch: Batch) -> list[_Labelled]:
+def _labelled_rows(batch: Batch) -> list[_LabelledRow]:
     if len(batch.columns) < 2 or not batch.size:
         return []
-    found = [_label(row.row, row.cells, is_whole=False) for row in batch.broken]
+    found = [_as_labelled(row.row, row.cells, is_whole=False) for row in batch.broken]
     first_cells = batch.first_cells()
     if b"total" in text_bytes(first_cells).to_pybytes().lower():
         indices = np.flatnonzero(mask(pc.match_substring(first_cells, "total", ignore_case=True)))
         for row, raw in zip(batch.rows[indices].tolist(), batch.raw(indices), strict=True):
-            found.append(_label(row, [cell or "" for cell in raw.values()], is_whole=True))
+            found.append(_as_labelled(row, [cell or "" for cell in raw.values()], is_whole=True))
     return sorted(filter(None, found), key=lambda total: total.row)
 
 
@@ -269,7 +303,10 @@ def _rows_without_numbers(batch: Batch) -> list[int]:
 
 
 def _with_footer_as_rejects(batch: Batch) -> Batch:
-    """Last lines of one cell, which a blank row sets apart from rows that are neither, may fit the table by chance."""
+    """Reject last lines of one cell that stand beneath the batch's only blank gap.
+
+    They are most likely a footer, but may fit the table by chance.
+    """
     if len(batch.columns) < 2 or not (np.diff(batch.rows) > 1).any():
         return batch
     is_lone = batch.filled_cells() == 1

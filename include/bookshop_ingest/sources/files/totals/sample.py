@@ -16,7 +16,7 @@ from bookshop_ingest.cells.column_types import NUMBER_TYPES, TEXT_TYPES
 from bookshop_ingest.cells.currencies import CURRENCY
 from bookshop_ingest.sources.files.totals.figures import likeliest_numbers
 
-# Figures are whole numbers of this many parts, so that their sums are exact.
+# Figures are held as whole ten-thousandths, so that their sums are exact. This is the figure 1.
 ONE = 10_000
 _CELLS_JUDGED = 20
 # Twelve digits in a row are a code, such as an ISBN.
@@ -24,10 +24,10 @@ _AMOUNT = re.compile(rf"(?!\d{{12}})[-+(]?({CURRENCY} ?)?-?\d[\d.,'’\s]*{CURRE
 
 
 class Sample:
-    """Each row is known by its index.
+    """Some rows of a file, with their cells and their figures. Methods take a row's index in the sample.
 
-    :param batches: they hold at least one row
-    :param limit: how many of their rows to take
+    :param batches: the rows, of which there must be at least one
+    :param limit: how many of the rows to take
     """
 
     def __init__(self, batches: Sequence[Batch], context: ReadContext, limit: int | None = None) -> None:
@@ -42,7 +42,7 @@ class Sample:
         ]
         columns = [_as_figures(self._text[name]) for name in self.figure_names]
         self.figures: list[tuple[int | None, ...]] = list(zip(*columns, strict=True)) or [()] * len(self)
-        # For each column of figures, the largest step of which all are multiples.
+        # A column's unit is the greatest common divisor of its figures.
         self.units = [math.gcd(*filter(None, column)) or ONE for column in columns]
 
     def __len__(self) -> int:
@@ -56,20 +56,22 @@ class Sample:
         return [cells[index] for cells in self.cells.values()]
 
     def texts(self, index: int) -> dict[str, str]:
-        """A row's filled cells that are no figures."""
+        """A row's filled cells that are not figures, by column."""
         figures = dict(zip(self.figure_names, self.figures[index], strict=True))
         return {name: cells[index] for name, cells in self.cells.items() if cells[index] and figures.get(name) is None}
 
-    def holes(self, index: int) -> int:
-        """In how many columns this row alone is empty."""
+    def lone_blanks(self, index: int) -> int:
+        """The number of columns in which this row is the only empty one."""
         return sum(not cells[index] and self._empty_cells[name] == 1 for name, cells in self.cells.items())
 
     def has_odd_label(self, index: int, others: Collection[int]) -> bool:
-        """Whether one of its texts has another form than all the others in its column."""
+        """Whether one of a row's texts differs in shape or length from all the other rows' in its column."""
         for name, text in self.texts(index).items() if len(others) >= 3 else ():
             usual = [self.cells[name][other] for other in others]
-            forms, lengths = set(map(_form, usual)), set(map(len, usual))
-            if (len(forms) == 1 and _form(text) not in forms) or (len(lengths) == 1 and len(text) > 2 * len(usual[0])):
+            shapes, lengths = set(map(_shape, usual)), set(map(len, usual))
+            if (len(shapes) == 1 and _shape(text) not in shapes) or (
+                len(lengths) == 1 and len(text) > 2 * len(usual[0])
+            ):
                 return True
         return False
 
@@ -79,7 +81,7 @@ class Sample:
 
 
 def _holds_numbers(text: pa.Array) -> bool:
-    """A column of text may hold figures too, in a table that keeps everything as it came."""
+    """Whether at least half of a text column's first cells are amounts, as in a table that keeps everything as text."""
     first = [cell.strip() for cell in text[:_CELLS_JUDGED].to_pylist()]
     return 2 * sum(bool(_AMOUNT.fullmatch(cell)) for cell in first) >= len(first)
 
@@ -88,5 +90,6 @@ def _as_figures(text: pa.Array) -> list[int | None]:
     return [round(each * ONE) if abs(each) < 1e18 else None for each in likeliest_numbers(text).tolist()]
 
 
-def _form(text: str) -> tuple[bool, ...]:
+def _shape(text: str) -> tuple[bool, ...]:
+    """Whether a text has digits, and whether it has lower-case letters."""
     return any(map(str.isdigit, text)), any(map(str.islower, text))

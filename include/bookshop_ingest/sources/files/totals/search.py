@@ -6,14 +6,14 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from bookshop_ingest.sources.files.totals.chance import BEYOND_CHANCE, ODD_LABEL, Claim, chance_of_a_hole
+from bookshop_ingest.sources.files.totals.chance import BEYOND_CHANCE, ODD_LABEL, Claim, chance_of_lone_blank
 from bookshop_ingest.sources.files.totals.sample import Sample
 
-_ROWS_TRIED_AS_MODELS = 3
+_MOST_EXAMPLES = 3
 
 
 def find_totals(sample: Sample, *, is_whole: bool, are_expected: bool = False) -> list[Claim]:
-    """Totals may stand beneath their rows or above them, and a grand total anywhere.
+    """Find the rows that are totals. They may stand beneath their rows or above them, and a grand total anywhere.
 
     :param is_whole: the sample is all of the file
     :param are_expected: the feed says that its files have totals, so a last row needs only to agree
@@ -23,8 +23,8 @@ def find_totals(sample: Sample, *, is_whole: bool, are_expected: bool = False) -
         return []
     beneath = _Search(sample, rows, is_whole, are_expected).best()
     above = _Search(sample, rows[::-1], is_whole, False).best()
-    sorted_in = list(_grand_totals(sample, rows)) if is_whole else []
-    return min(beneath, above, sorted_in[:1], key=lambda claims: (not claims, _joint_chance(claims)))
+    among_rows = list(_grand_totals(sample, rows)) if is_whole else []
+    return min(beneath, above, among_rows[:1], key=lambda claims: (not claims, _joint_chance(claims)))
 
 
 def _joint_chance(claims: Sequence[Claim]) -> float:
@@ -32,7 +32,7 @@ def _joint_chance(claims: Sequence[Claim]) -> float:
 
 
 def _grand_totals(sample: Sample, rows: Sequence[int]) -> Iterator[Claim]:
-    """A sort may have put one among the rows. It is then half of its column's sum."""
+    """Find a grand total that sorting has moved among the rows. Its figure is half of its column's sum."""
     for column in range(len(sample.figure_names)):
         values = [sample.figures[index][column] or 0 for index in rows]
         if (whole := sum(values)) and whole % 2 == 0 and whole // 2 in values:
@@ -44,63 +44,81 @@ def _grand_totals(sample: Sample, rows: Sequence[int]) -> Iterator[Claim]:
 
 @dataclass
 class _Search:
-    """Looks for totals that follow their rows, in one order of the sample's rows."""
+    """Looks for totals that follow their rows, in one order of the sample's rows.
+
+    :param order: the indices of the rows that have figures, from the top or from the bottom
+    """
 
     sample: Sample
     order: Sequence[int]
     is_whole: bool
     are_expected: bool
-    _models: list[int] = field(default_factory=list)
+    # These rows hold a sum, though perhaps by chance. Rows that look like them are tested together.
+    _examples: list[int] = field(default_factory=list)
 
     def best(self) -> list[Claim]:
-        """Subtotals of a few small numbers show nothing one by one. All the rows that look alike may, together."""
-        found = alone = self._walk(())
-        for family in self._families([*(claim.index for claim in alone), *self._models][: 2 * _ROWS_TRIED_AS_MODELS]):
+        """Find the most totals that the evidence supports.
+
+        A subtotal of a few small numbers proves nothing alone. So rows that look alike, called a family, are also
+        tested together.
+        """
+        found = self._walk(())
+        examples = [*(claim.index for claim in found), *self._examples]
+        for family in self._families(examples[: 2 * _MOST_EXAMPLES]):
             claims = self._walk(family)
             is_proven = len(family) > 1 and _joint_chance(claims) <= BEYOND_CHANCE / 3
             if is_proven and len(claims) > len(found):
                 found = claims
         return found
 
-    def _families(self, models: Sequence[int]) -> Iterator[set[int]]:
-        """The rows that share an empty cell or a word with one of these."""
-        marks = {
+    def _families(self, examples: Sequence[int]) -> Iterator[set[int]]:
+        """Yield each set of rows that share an empty cell or a word, in one column, with one of the examples."""
+        traits = {
             (name, word)
-            for index in models
+            for index in examples
             for name, cells in self.sample.cells.items()
             for word in (self.sample.texts(index).get(name, "").split()[:3] if cells[index] else [""])
         }
-        for name, word in sorted(marks):
+        for name, word in sorted(traits):
             cells = self.sample.cells[name]
             yield {index for index in self.order if word in (cells[index].split() or [""])}
 
     def _walk(self, family: Collection[int]) -> list[Claim]:
-        """:param family: rows that must all be totals, or else none is found"""
+        """Go through the rows in order, and test each against the sums of the data rows before it.
+
+        :param family: rows that must all be totals. If one is not, nothing is returned.
+        """
         sample, found = self.sample, list[Claim]()
         data: list[int] = []
-        # The sums of the data before each of its rows, and for each column, where each such sum was reached.
+        # `sums[n]` holds each column's sum over the first n data rows, and `reached` maps such a sum back to n.
+        # Together they find in one step where the run of rows that adds up to a figure starts.
         sums = [[0] * len(sample.units)]
         reached = [{0: 0} for _ in sample.units]
         group_start = 0
         for index in self.order:
             figures, so_far = sample.figures[index], sums[-1]
             starts = {
-                at.get(total - figure) for at, total, figure in zip(reached, so_far, figures, strict=True) if figure
+                row_by_sum.get(total - figure)
+                for row_by_sum, total, figure in zip(reached, so_far, figures, strict=True)
+                if figure
             }
             is_last = self.is_whole and index == self.order[-1]
             if is_last or index in family:
-                starts |= {0, group_start}  # A total of rounded figures is not reached exactly.
+                # A total of rounded figures matches no sum exactly, so the likeliest starts are tried as well.
+                starts |= {0, group_start}
             for start in sorted(each for each in starts if each is not None and each < len(data)):
                 tries = self._tries(start, group_start, is_last)
-                is_sure_place = index in family or (is_last and self.are_expected and not start)
-                is_model = not (start or family) and len(self._models) < _ROWS_TRIED_AS_MODELS
-                if not (is_sure_place or is_model or is_last or self._may_tell(figures, sums, start, tries)):
+                is_expected_here = index in family or (is_last and self.are_expected and not start)
+                is_example = not (start or family) and len(self._examples) < _MOST_EXAMPLES
+                is_always_tested = is_expected_here or is_example or is_last
+                if not (is_always_tested or self._could_be_beyond_chance(figures, sums, start, tries)):
                     continue
                 claim = Claim(sample, index, data[start:])
-                if is_model and claim.agrees:
-                    self._models.append(index)
-                may_be_a_twin = len(claim.members) == 1 and not (index in family or sample.holes(index))
-                if (is_sure_place and claim.agrees and not may_be_a_twin) or self._is_beyond_chance(claim, tries):
+                if is_example and claim.agrees:
+                    self._examples.append(index)
+                may_be_a_duplicate = len(claim.summed_rows) == 1 and not (index in family or sample.lone_blanks(index))
+                is_expected_total = is_expected_here and claim.agrees and not may_be_a_duplicate
+                if is_expected_total or self._is_beyond_chance(claim, tries):
                     found.append(claim)
                     group_start = len(data)
                     break
@@ -109,24 +127,26 @@ class _Search:
                     return []
                 data.append(index)
                 sums.append([total + (figure or 0) for total, figure in zip(so_far, figures, strict=True)])
-                for at, total in zip(reached, sums[-1], strict=True):
-                    at.setdefault(total, len(data))
+                for row_by_sum, total in zip(reached, sums[-1], strict=True):
+                    row_by_sum.setdefault(total, len(data))
         return found
 
     def _tries(self, start: int, group_start: int, is_last: bool) -> int:
-        """How many rows of an ordinary file have as good a place to match by chance."""
+        """How many opportunities an ordinary file has for such a match. A claim's chance is multiplied by this."""
         if is_last and not start:
             return 1 if self.order[0] < self.order[-1] else 5
         return len(self.order) * (2 if start in (0, group_start) else 10)
 
-    def _may_tell(self, figures: Sequence[int | None], sums: Sequence[Sequence[int]], start: int, tries: int) -> bool:
-        """Small counts match all the time, so they are dismissed without a closer look."""
+    def _could_be_beyond_chance(
+        self, figures: Sequence[int | None], sums: Sequence[Sequence[int]], start: int, tries: int
+    ) -> bool:
+        """A quick test that dismisses matches of small counts, which occur all the time, before a claim is made."""
         rows = len(sums) - 1 - start
-        least = tries * min(ODD_LABEL, chance_of_a_hole(len(self.sample)))
+        lowest_chance = tries * min(ODD_LABEL, chance_of_lone_blank(len(self.sample)))
         for figure, before, after, unit in zip(figures, sums[start], sums[-1], self.sample.units, strict=True):
             if figure and figure == after - before:
-                least *= unit / abs(figure) / rows
-        return rows > 1 and least <= BEYOND_CHANCE
+                lowest_chance *= unit / abs(figure) / rows
+        return rows > 1 and lowest_chance <= BEYOND_CHANCE
 
     @staticmethod
     def _is_beyond_chance(claim: Claim, tries: int) -> bool:

@@ -1,4 +1,4 @@
-"""Totals that no known word marks. They are refused, unless the feed says what to do with them."""
+"""Totals with no known label. They refuse the file, unless the feed says what to do with them."""
 
 from __future__ import annotations
 
@@ -15,13 +15,14 @@ from bookshop_ingest.sources.files.totals.labelled import is_labelled_total
 from bookshop_ingest.sources.files.totals.sample import Sample
 from bookshop_ingest.sources.files.totals.search import find_totals
 
-# A report shows its subtotals within these rows, unless its first group is longer, which `_LongSums` sees.
+# Only this many rows are searched in full. A report's first subtotal nearly always lies within them, and `_RunningSum`
+# catches one that comes later.
 SAMPLED_ROWS = 300
-_LONG_SUM = 100
+_FEWEST_ADDENDS = 100
 
 
 def declared_totals(batches: Iterable[Batch], context: ReadContext, source: str) -> list[int]:
-    """The rows that `totals=True` passes over, beside those that are labelled."""
+    """The numbers of the unlabelled rows that `totals=True` skips."""
     held, rows = [], 0
     for batch in batches:
         held.append(batch)
@@ -53,14 +54,14 @@ def declared_totals(batches: Iterable[Batch], context: ReadContext, source: str)
 
 
 class TotalsWatch:
-    """Is shown all of a file's rows, in flat memory."""
+    """Observes all of a file's rows in constant memory, and refuses the file if one holds the sums of others."""
 
     def __init__(self, context: ReadContext, source: str) -> None:
         self._context, self._source = context, source
         self._first: list[Batch] = []
         self.rows = 0
         self.sample: Sample | None = None
-        self._long_sums: dict[str, _LongSums] = {}
+        self._running_sums: dict[str, _RunningSum] = {}
 
     def observe(self, batch: Batch) -> None:
         if not len(batch.rows):
@@ -72,14 +73,14 @@ class TotalsWatch:
         self._first.append(batch)
         if self.rows > SAMPLED_ROWS:
             sample = self._search(is_whole=False)
-            self._long_sums = {name: _LongSums() for name in sample.figure_names}
+            self._running_sums = {name: _RunningSum() for name in sample.figure_names}
             while self._first:
                 self._add_up(self._first.pop(0))
 
     def finish(self) -> None:
         if self._first:
             self._search(is_whole=True)
-        for name, sums in self._long_sums.items():
+        for name, sums in self._running_sums.items():
             if row := sums.grand_total():
                 raise _holds_sums(self._source, row, f"Its {name} is the sum of all the others")
 
@@ -90,20 +91,20 @@ class TotalsWatch:
         return self.sample
 
     def _add_up(self, batch: Batch) -> None:
-        for name, sums in self._long_sums.items():
+        for name, sums in self._running_sums.items():
             if row := sums.add(batch.rows, np.nan_to_num(likeliest_numbers(batch.columns[name].text))):
                 raise _holds_sums(self._source, row, f"Its {name} is the sum of all above it")
 
 
-class _LongSums:
-    """One column. A figure that dwarfs hundreds of others, and is their sum, is no chance."""
+class _RunningSum:
+    """Watches one column for a figure that dwarfs hundreds of others and is their sum, which cannot be chance."""
 
     def __init__(self) -> None:
         self._sum, self._count = 0.0, 0
         self._largest, self._row_of_largest = 0.0, 0
 
     def add(self, rows: np.ndarray, numbers: np.ndarray) -> int | None:
-        """Returns the row of a figure that is the sum of all above it."""
+        """Add some rows' figures. Returns the number of a row whose figure is the sum of all above it, if any."""
         found, sizes = None, np.abs(numbers)
         if sizes.max() > 2 * abs(self._largest):
             above = self._sum + np.cumsum(numbers) - numbers
@@ -117,14 +118,15 @@ class _LongSums:
         return found
 
     def grand_total(self) -> int | None:
-        is_total = self._count > _LONG_SUM and _is_close(self._largest, self._sum - self._largest, self._count)
+        """The number of the row whose figure is the sum of all the others, wherever it stands, if any."""
+        is_total = self._count > _FEWEST_ADDENDS and _is_close(self._largest, self._sum - self._largest, self._count)
         return self._row_of_largest if is_total else None
 
 
 def _is_close(
     figure: np.ndarray | float, total: np.ndarray | float, rows: np.ndarray | int
 ) -> np.ndarray | np.bool_ | bool:
-    """Each row may have been rounded to a cent, and such errors grow with the root of their count."""
+    """Whether a figure equals a sum of rows, allowing for each row to have been rounded to a cent."""
     return np.abs(figure - total) <= np.minimum(0.007 * np.sqrt(rows), 0.9) + 1e-12 * np.abs(total)
 
 

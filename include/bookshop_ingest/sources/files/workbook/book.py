@@ -24,17 +24,17 @@ from bookshop_ingest.sources.files.workbook.xlsx import xlsx_details
 
 
 class Workbook:
-    """An open workbook. One that is past the limits is refused."""
+    """An open workbook. Opening one that is past the limits on size raises a refusal."""
 
     def __init__(self, member: Member) -> None:
         self._source = member.where
         self._sheets: dict[str, Sheet] = {}
-        self._details = _look_into(member)
+        self._details = _inspect(member)
         with self._errors():
             self._workbook = CalamineWorkbook.from_filelike(member.open_seekable())
 
     def sheet_names(self, pattern: Pattern | None) -> list[str]:
-        """The visible sheets that hold anything, or those of them that match. A hidden one must be named in full."""
+        """The names of the visible, non-empty sheets that match. A hidden sheet must be named in full."""
         sheets = [sheet for sheet in self._workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
         named = [sheet.name for sheet in sheets if pattern and sheet.name.casefold() == pattern.text.casefold()]
         visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
@@ -62,7 +62,7 @@ class Workbook:
             yield from data_rows(partial(sheet.read, options=options), context, options, sheet.source)
 
     def digest(self, name: str) -> str:
-        """Of the cells' values alone, since each saving changes a workbook's bytes."""
+        """A hash of a sheet's values. The file's bytes would not do, since they change each time it is saved."""
         with self._errors():
             return digest_of_blocks(map(msgspec.json.Encoder(enc_hook=str).encode, self.sheet(name).rows()))
 
@@ -76,8 +76,8 @@ class Workbook:
             raise damaged_workbook(self._source, str(error)) from None
 
 
-def _look_into(member: Member) -> Mapping[str, SheetDetails]:
-    """Each sheet's details, once the workbook has been found to be within the limits."""
+def _inspect(member: Member) -> Mapping[str, SheetDetails]:
+    """Refuse a workbook that is past the limits, and otherwise return each sheet's details by its name."""
     is_zip = member.start.startswith(b"PK")
     size = sum(entry.file_size for entry in member.archive.infolist()) if is_zip else member.open_seekable().seek(0, 2)
     if size > limits.WORKBOOK_BYTES:
@@ -91,7 +91,8 @@ def _look_into(member: Member) -> Mapping[str, SheetDetails]:
         if cells * longest_string > limits.WORKBOOK_MEMORY:
             refuse_if_too_large(member.open_seekable().read(), member.where, cells=cells)
         return details
-    from bookshop_ingest.sources.files.workbook import other_formats  # An xlsx should not pay for lxml's import.
+    # This is imported here, so that reading an xlsx does not wait for lxml.
+    from bookshop_ingest.sources.files.workbook import other_formats
 
     content = member.open_seekable().read()
     refuse_if_too_large(content, member.where)

@@ -1,4 +1,4 @@
-"""What calamine does not tell of a sheet. Each format has a module that looks it up."""
+"""Details of a sheet that calamine does not report. `xlsx` and `other_formats` read them from the file itself."""
 
 from __future__ import annotations
 
@@ -25,19 +25,19 @@ class Place(NamedTuple):
         return f"{letters}{self.row}"
 
 
-# The first and the last of some cells that are merged.
+# An area of merged cells is given by its top left and bottom right cells.
 Area: TypeAlias = tuple[Place, Place]
 
 
 class SheetDetails:
-    """A sheet with nothing to add. Each iterator gives its cells in the order of their rows."""
+    """A sheet's details. This base class reports none. Each iterator yields its cells in the order of their rows."""
 
     def merged(self) -> list[Area] | None:
-        """None where calamine knows them."""
+        """The merged areas, or None if calamine should be asked for them."""
         return None
 
     def padded(self) -> Iterator[tuple[Place, str]]:
-        """The cells whose format shows leading zeros, each with its picture, such as `00000`."""
+        """The cells whose number format shows leading zeros, each with that format, such as `00000`."""
         return iter(())
 
     def negatives(self) -> Iterator[tuple[Place, float]]:
@@ -49,16 +49,17 @@ class SheetDetails:
         return iter(())
 
 
-def zero_picture(number_format: str) -> str | None:
-    """`00000` or `00000-0000`, if that is all that a format does."""
-    picture = re.sub(r'[\\"]', "", number_format.partition(";")[0])
-    return picture if _ZEROS_AND_MARKS.fullmatch(picture) else None
+def zero_padding_format(number_format: str) -> str | None:
+    """A number format such as `00000` or `00000-0000` without its quoting, or None if it does more than pad."""
+    padding = re.sub(r'[\\"]', "", number_format.partition(";")[0])
+    return padding if _ZEROS_AND_MARKS.fullmatch(padding) else None
 
 
-def shown_with(picture: str, number: int) -> str:
-    digits = str(number).zfill(picture.count("0"))
-    excess = len(digits) - picture.count("0")
-    return digits[:excess] + picture.replace("0", "{}").format(*digits[excess:])
+def zero_padded(padding: str, number: int) -> str:
+    """Write a number as Excel shows it in a format such as `00000`."""
+    digits = str(number).zfill(padding.count("0"))
+    excess = len(digits) - padding.count("0")
+    return digits[:excess] + padding.replace("0", "{}").format(*digits[excess:])
 
 
 def damaged_workbook(source: str, *details: str) -> Refusal:

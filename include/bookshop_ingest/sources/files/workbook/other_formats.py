@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from lxml import etree
 
-from bookshop_ingest.sources.files.workbook.details import Area, Place, SheetDetails, zero_picture
+from bookshop_ingest.sources.files.workbook.details import Area, Place, SheetDetails, zero_padding_format
 
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _OFFICE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
@@ -21,32 +21,33 @@ _ROW, _NUMBER_CELLS, _FORMAT, _STYLE, _SHEET, _CELL_STYLES_BEGIN = 0, (2, 5, 9),
 
 
 @dataclass
-class _Found(SheetDetails):
+class _ListedDetails(SheetDetails):
     areas: list[Area] | None = None
-    pictures: list[tuple[Place, str]] = field(default_factory=list)
+    paddings: list[tuple[Place, str]] = field(default_factory=list)
 
     def merged(self) -> list[Area] | None:
         return self.areas
 
     def padded(self) -> Iterator[tuple[Place, str]]:
-        return iter(self.pictures)
+        return iter(self.paddings)
 
 
 def xls_details(content: bytes) -> dict[str, SheetDetails]:
-    """xlrd is slow, so it is asked only if a format may have two zeros in a row."""
+    """Find the zero-padded cells of each sheet of an .xls."""
+    # xlrd is slow, so it is used only if some FORMAT record (type 0x041E) starts with two zeros.
     if not re.search(rb"(?s)\x1e\x04.{6}[\x00\x01](00|0\x000\x00)", content):
         return {}
     import xlrd
 
     book = xlrd.open_workbook(file_contents=content, formatting_info=True, logfile=io.StringIO(), ragged_rows=True)
-    pictures = [zero_picture(book.format_map[style.format_key].format_str or "") for style in book.xf_list]
+    paddings = [zero_padding_format(book.format_map[style.format_key].format_str or "") for style in book.xf_list]
     return {
-        sheet.name: _Found(
-            pictures=[
-                (Place(row + 1, column + 1), picture)
+        sheet.name: _ListedDetails(
+            paddings=[
+                (Place(row + 1, column + 1), padding)
                 for row in range(sheet.nrows)
                 for column in range(sheet.row_len(row))
-                if (picture := pictures[sheet.cell_xf_index(row, column)])
+                if (padding := paddings[sheet.cell_xf_index(row, column)])
             ]
         )
         for sheet in book.sheets()
@@ -54,8 +55,8 @@ def xls_details(content: bytes) -> dict[str, SheetDetails]:
 
 
 def xlsb_details(archive: zipfile.ZipFile) -> dict[str, SheetDetails]:
-    pictures = _xlsb_pictures(archive.read("xl/styles.bin")) if "xl/styles.bin" in archive.namelist() else {}
-    if not pictures:
+    paddings = _xlsb_paddings(archive.read("xl/styles.bin")) if "xl/styles.bin" in archive.namelist() else {}
+    if not paddings:
         return {}
     links = etree.fromstring(archive.read("xl/_rels/workbook.bin.rels"), etree.XMLParser(resolve_entities=False))
     targets = {link.get("Id"): posixpath.join("/xl", link.get("Target", "")).lstrip("/") for link in links}
@@ -63,36 +64,36 @@ def xlsb_details(archive: zipfile.ZipFile) -> dict[str, SheetDetails]:
     for kind, record in _records(archive.read("xl/workbook.bin")):
         if kind == _SHEET:
             link, end = _string(record, 8)
-            details[_string(record, end)[0]] = _xlsb_sheet(archive.read(targets[link]), pictures)
+            details[_string(record, end)[0]] = _xlsb_sheet(archive.read(targets[link]), paddings)
     return details
 
 
-def _xlsb_pictures(styles: bytes) -> dict[int, str]:
-    """By the number of each cell style that has one."""
+def _xlsb_paddings(styles: bytes) -> dict[int, str]:
+    """The zero-padding format of each cell style that has one, by the style's number."""
     formats = {}
     used: list[str | None] | None = None
     for kind, record in _records(styles):
         if kind == _FORMAT:
-            formats[int.from_bytes(record[:2], "little")] = zero_picture(_string(record, 2)[0])
+            formats[int.from_bytes(record[:2], "little")] = zero_padding_format(_string(record, 2)[0])
         elif kind == _CELL_STYLES_BEGIN:
             used = []
         elif kind == _STYLE and used is not None:
             used.append(formats.get(int.from_bytes(record[2:4], "little")))
-    return {style: picture for style, picture in enumerate(used or ()) if picture}
+    return {style: padding for style, padding in enumerate(used or ()) if padding}
 
 
-def _xlsb_sheet(content: bytes, pictures: dict[int, str]) -> _Found:
+def _xlsb_sheet(content: bytes, paddings: dict[int, str]) -> _ListedDetails:
     padded, row = [], 0
     for kind, record in _records(content):
         if kind == _ROW:
             row = int.from_bytes(record[:4], "little") + 1
-        elif kind in _NUMBER_CELLS and (picture := pictures.get(int.from_bytes(record[4:7], "little"))):
-            padded.append((Place(row, int.from_bytes(record[:4], "little") + 1), picture))
-    return _Found(pictures=padded)
+        elif kind in _NUMBER_CELLS and (padding := paddings.get(int.from_bytes(record[4:7], "little"))):
+            padded.append((Place(row, int.from_bytes(record[:4], "little") + 1), padding))
+    return _ListedDetails(paddings=padded)
 
 
 def _records(content: bytes) -> Iterator[tuple[int, bytes]]:
-    """Each record starts with its type and its size, in seven bits to a byte."""
+    """Yield the type and the content of each record. Its type and size come first, in seven bits to a byte."""
     position = 0
     while position < len(content):
         numbers = []
@@ -108,12 +109,13 @@ def _records(content: bytes) -> Iterator[tuple[int, bytes]]:
 
 
 def _string(record: bytes, start: int) -> tuple[str, int]:
+    """Read a string that starts with its length. Returns it and the position after it."""
     end = start + 4 + 2 * int.from_bytes(record[start : start + 4], "little")
     return record[start + 4 : end].decode("utf-16-le"), end
 
 
 def ods_details(archive: zipfile.ZipFile) -> dict[str, SheetDetails]:
-    """A cell of an .ods holds the text that it shows, beside its value."""
+    """Find each sheet's merged areas and zero-padded cells. An .ods stores a cell's shown text beside its value."""
     areas, padded = defaultdict[str, list[Area]](list), defaultdict[str, list[tuple[Place, str]]](list)
     rows_read: Counter[str] = Counter()
     with archive.open("content.xml") as content:
@@ -129,11 +131,11 @@ def ods_details(archive: zipfile.ZipFile) -> dict[str, SheetDetails]:
                         (Place(top, n), Place(top + height - 1, n + width - 1)) for n in range(column, after)
                     ]
                 shown = cell.findtext("{*}p", "") if cell.get(f"{_OFFICE}value-type") == "float" else ""
-                if shown.startswith("0") and (picture := zero_picture(re.sub(r"\d", "0", shown))):
+                if shown.startswith("0") and (padding := zero_padding_format(re.sub(r"\d", "0", shown))):
                     rows = range(top, rows_read[sheet] + 1)
-                    padded[sheet] += [(Place(m, n), picture) for m in rows for n in range(column, after)]
+                    padded[sheet] += [(Place(m, n), padding) for m in rows for n in range(column, after)]
                 column = after
             row.clear()
             while row.getprevious() is not None:
                 del row.getparent()[0]
-    return {sheet: _Found(areas[sheet], sorted(padded[sheet])) for sheet in rows_read}
+    return {sheet: _ListedDetails(areas[sheet], sorted(padded[sheet])) for sheet in rows_read}

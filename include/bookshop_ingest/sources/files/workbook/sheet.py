@@ -17,14 +17,14 @@ from python_calamine import CalamineSheet, CellError
 from bookshop_ingest.cells.batches import Batch, BrokenRow, Cells, ReadContext
 from bookshop_ingest.cells.records import chunks_by_size
 from bookshop_ingest.common import limits
-from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.common.errors import EmptyFile, Refusal
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.sources.files.header import Header, best_header, check_surroundings, column_names, two_row_header
 from bookshop_ingest.sources.files.totals.labelled import is_bare_total, is_labelled_total
-from bookshop_ingest.sources.files.workbook.details import Area, Place, SheetDetails, shown_with
+from bookshop_ingest.sources.files.workbook.details import Area, Place, SheetDetails, zero_padded
 
 T = TypeVar("T")
-_TAKES_PADDING = ("text", "varchar", "bpchar", "citext")
+_TYPES_THAT_KEEP_ZEROS = ("text", "varchar", "bpchar", "citext")
 _DIGITS_KEPT = 15
 
 
@@ -39,30 +39,33 @@ class Sheet:
         return not self.cells.start
 
     def rows(self) -> Iterator[list[Any]]:
-        """From row 1, but only from the first column that holds anything."""
+        """The sheet's rows from row 1. Each starts at the first column that holds anything, which may not be A."""
         return iter(()) if self.is_empty else self.cells.iter_rows(preserve_errors=True)
 
     def starts_with_data(self, width: int) -> bool:
-        """Whether the first row is as wide as another sheet's header, and has a value that no header would."""
+        """Whether the first row has this many cells and a digit in one of them, which suggests data and no header."""
         first = next((row for row in self.rows() if any(cell != "" for cell in row)), [])
-        return len(first) == width > 1 and any(any(map(str.isdigit, _spell(cell))) for cell in first)
+        return len(first) == width > 1 and any(any(map(str.isdigit, _as_text(cell))) for cell in first)
 
     def read(self, context: ReadContext, options: Options) -> Iterator[Batch]:
-        top = [list(map(_spell, row)) for row in islice(self.rows(), limits.HEADER_ROWS + 1)]
+        top = [list(map(_as_text, row)) for row in islice(self.rows(), limits.HEADER_ROWS + 1)]
         header = best_header(top, context.names, options.header)
         areas = self._areas_merged_down()
-        if header and not context.is_trial:
+        if header is None:
+            raise EmptyFile(self.source)
+        if not context.is_trial:
             self._refuse_second_row(top, header, areas)
             check_surroundings(top, header, context, self.source)
         names = column_names(header, context.names, self.source)
-        assert header is not None
         yield _to_batch([], 0, names)
 
         header_row = header.index + 1
         types = {column: context.type_for(name) for column, name in enumerate(names, self._first_column)}
         self._refuse_uncalculated(header_row, {column for column, kind in types.items() if not kind})
-        padded = (each for each in self.details.padded() if types.get(each[0].column) in _TAKES_PADDING)
-        rows = self._mended(self._mended(self.rows(), self.details.negatives(), _negative), padded, _padded)
+        padded = (each for each in self.details.padded() if types.get(each[0].column) in _TYPES_THAT_KEEP_ZEROS)
+        rows = self._corrected(
+            self._corrected(self.rows(), self.details.negatives(), _restore_negative), padded, _restore_padding
+        )
         repeated: set[int] = set()
         if areas := [area for area in areas if area[0].row > header_row]:
             rows = self._filled_down(rows, areas, context, repeated)
@@ -84,7 +87,10 @@ class Sheet:
         return [(first, last) for first, last in areas if last.row > first.row]
 
     def _refuse_second_row(self, top: Sequence[Sequence[str]], header: Header, areas: Sequence[Area]) -> None:
-        """A header's cell may be merged downwards only to make it tall, and then the row beneath is empty."""
+        """Refuse a header that merged cells show to have two rows.
+
+        A header that is merged over an empty row is only tall.
+        """
         row = header.index + 1
         if 0 < row < len(top) and any(first.row == row for first, _ in areas) and any(map(str.strip, top[row])):
             raise two_row_header(self.source, row)
@@ -92,11 +98,15 @@ class Sheet:
             raise two_row_header(self.source, row - 1)
 
     def _refuse_uncalculated(self, header_row: int, left_out: Collection[int]) -> None:
+        """Refuse a formula with no saved result, if it is in the header or in a cell that would be loaded.
+
+        :param left_out: the numbers of the columns that the load leaves out
+        """
         totals: set[int] | None = None
         for place in self.details.uncalculated():
             if totals is None:
-                totals = {n for n, row in enumerate(self.rows(), 1) if is_labelled_total(map(_spell, row))}
-                # Only the last row is taken for a total without a sum to show it.
+                totals = {n for n, row in enumerate(self.rows(), 1) if is_labelled_total(map(_as_text, row))}
+                # A total with no saved figures cannot be checked, so it is skipped only if it is the last row.
                 totals &= {max(n for n, row in enumerate(self.rows(), 1) if any(cell != "" for cell in row))}
             is_loaded = place.row > header_row and place.row not in totals and place.column not in left_out
             if is_loaded or place.row == header_row:
@@ -104,18 +114,19 @@ class Sheet:
                     f"{self.source}: the formula in {place} has no saved result; open the workbook in Excel and save it"
                 )
 
-    def _mended(
-        self, rows: Iterator[list[Any]], found: Iterator[tuple[Place, T]], mend: Callable[[Any, T], Any]
+    def _corrected(
+        self, rows: Iterator[list[Any]], details: Iterator[tuple[Place, T]], correct: Callable[[Any, T], Any]
     ) -> Iterator[list[Any]]:
-        """The rows, with what is known of some cells put into them."""
-        upcoming = next(found, None)
+        """Yield the rows, with `correct(cell, detail)` in place of each cell that has a detail."""
+        upcoming = next(details, None)
         if upcoming is None:
             yield from rows
+            return
         for number, row in enumerate(rows, 1):
             while upcoming and upcoming[0].row <= number:
-                (place, known), upcoming = upcoming, next(found, None)
+                (place, detail), upcoming = upcoming, next(details, None)
                 if place.row == number and 0 <= (index := place.column - self._first_column) < len(row):
-                    row[index] = mend(row[index], known)
+                    row[index] = correct(row[index], detail)
             yield row
 
     def _filled_down(
@@ -123,7 +134,7 @@ class Sheet:
     ) -> Iterator[list[Any]]:
         """Give each row the value of a cell that is merged over it.
 
-        :param repeated: gets the positions of the columns in which a number is so repeated
+        :param repeated: is filled with the positions of the columns in which a merged number is repeated
         """
         starting = defaultdict(list)
         for first, last in areas:
@@ -144,13 +155,14 @@ class Sheet:
             yield row
 
 
-def _negative(cell: Any, number: float) -> Any:
+def _restore_negative(cell: Any, number: float) -> Any:
+    """Put back a negative number that calamine turned into a time of day because of its cell's date format."""
     return number if isinstance(cell, time) else cell
 
 
-def _padded(cell: Any, picture: str) -> Any:
+def _restore_padding(cell: Any, padding: str) -> Any:
     is_code = type(cell) in (int, float) and 0 <= cell < 10**_DIGITS_KEPT and cell == int(cell)
-    return shown_with(picture, int(cell)) if is_code else cell
+    return zero_padded(padding, int(cell)) if is_code else cell
 
 
 def _to_batch(rows: Sequence[list[Any]], first_row: int, names: Sequence[str]) -> Batch:
@@ -160,9 +172,9 @@ def _to_batch(rows: Sequence[list[Any]], first_row: int, names: Sequence[str]) -
     numbers = np.arange(first_row, first_row + len(rows))
     overflows = np.zeros(len(rows), bool)
     for column in columns[len(names) :]:
-        overflows |= [bool(_spell(cell).strip()) for cell in column]
+        overflows |= [bool(_as_text(cell).strip()) for cell in column]
     broken = [
-        BrokenRow(int(numbers[index]), list(map(_spell, rows[index])), "has more cells than the header")
+        BrokenRow(int(numbers[index]), list(map(_as_text, rows[index])), "has more cells than the header")
         for index in np.flatnonzero(overflows).tolist()
     ]
     return Batch(numbers, cells, broken).filter(~overflows)
@@ -172,10 +184,11 @@ def _to_cells(values: Sequence[Any]) -> Cells:
     if set(map(type, values)) <= {str}:
         return Cells(pa.array(values, pa.string()))
     literal = np.array([isinstance(value, int | float | CellError) for value in values])
-    return Cells(pa.array(list(map(_spell, values)), pa.string()), literal)
+    return Cells(pa.array(list(map(_as_text, values)), pa.string()), literal)
 
 
-def _spell(cell: Any) -> str:
+def _as_text(cell: Any) -> str:
+    """Write a cell's value as a CSV would hold it."""
     if isinstance(cell, float):
         if cell.is_integer() and abs(cell) < 10**_DIGITS_KEPT:
             return str(int(cell))
@@ -184,7 +197,7 @@ def _spell(cell: Any) -> str:
     if isinstance(cell, bool):
         return str(cell).lower()
     if isinstance(cell, int) and abs(cell) >= 10**_DIGITS_KEPT:
-        return _spell(float(cell))
+        return _as_text(float(cell))
     if isinstance(cell, date | time):
         return cell.isoformat()
     if isinstance(cell, timedelta):

@@ -1,4 +1,4 @@
-"""Trying a workbook in a process of its own, with a cap on its memory.
+"""Opening a workbook in a separate process first, to see whether it fits within a cap on memory.
 
 calamine allocates rows times columns, and a copy of a shared string for each cell that has it. So a small file
 can take gigabytes, and an allocation that fails ends the whole process.
@@ -29,7 +29,10 @@ except BaseException:
 
 
 def refuse_if_too_large(content: bytes, source: str, *, cells: int = 0) -> None:
-    """:param cells: how many it is known to have, for which it gets room besides"""
+    """Refuse a workbook that calamine cannot open within the limit on memory.
+
+    :param cells: how many cells it is known to have, each of which raises the limit a little
+    """
     allowed = limits.WORKBOOK_MEMORY + 2 * len(content) + 100 * cells
     trial = subprocess.run([sys.executable, "-P", "-c", _TRIAL, str(allowed)], input=content, capture_output=True)
     if trial.returncode:
