@@ -114,7 +114,9 @@ _TERRITORY = {
     "countries_excluded": "CountriesExcluded",
     "regions_excluded": "RegionsExcluded",
 }
-_PARAGRAPHS = ("p", "br", "li", "div")
+# These XHTML elements stand on lines of their own.
+_BLOCK_ELEMENTS = "address blockquote br caption dd div dl dt h1 h2 h3 h4 h5 h6 hr li ol p pre table td th tr ul"
+_LINE_BREAK = "\u2029"
 
 
 class ProductReader:
@@ -220,7 +222,7 @@ class ProductReader:
 
     def _collateral(self, block: Children) -> tuple[Any, ...]:
         content = _first_with_code(self._composites(block, "TextContent"), "TextType", _DESCRIPTION_TYPES)
-        return (_plain_lines(content["Text"][0]) if content["Text"] else None,)
+        return (_text(content, "Text"),)
 
     def _publishing(self, block: Children) -> tuple[Any, ...]:
         publishers = self._composites(block, "Publisher")
@@ -284,8 +286,9 @@ class ProductReader:
 
 
 def _text(children: Children, name: str) -> str | None:
+    """The text of the first child of this name, or None if that is missing or blank."""
     elements = children.get(name)
-    return ((elements[0].text or "").strip() or None) if elements else None
+    return _plain_lines(elements[0]) if elements else None
 
 
 def _first_with_code(composites: Sequence[Children], name: str, codes: Sequence[str | None]) -> Children:
@@ -314,7 +317,8 @@ def _plain_lines(element: Element) -> str | None:
     """An element's text without its XHTML tags, with a line for each paragraph."""
     if not len(element):
         return (element.text or "").strip() or None
-    for inner in element.iter(*(f"{{*}}{name}" for name in _PARAGRAPHS)):
-        inner.tail = "\u2029" + (inner.tail or "")
-    paragraphs = (" ".join(each.split()) for each in "".join(element.itertext()).split("\u2029"))
+    for block in element.iter(*(f"{{*}}{name}" for name in _BLOCK_ELEMENTS.split())):
+        block.text = _LINE_BREAK + (block.text or "")
+        block.tail = _LINE_BREAK + (block.tail or "")
+    paragraphs = (" ".join(each.split()) for each in "".join(element.itertext()).split(_LINE_BREAK))
     return "\n".join(filter(None, paragraphs)) or None

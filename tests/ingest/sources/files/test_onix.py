@@ -179,3 +179,26 @@ BOMB = "".join(f'<!ENTITY e{n} "{f"&e{n - 1};" * 10}">' for n in range(1, 12))
 def test_a_refusal_names_its_cause(db, content, cause):
     db.create(TABLE)
     assert cause in db.refusal(content).headline
+
+
+@pytest.mark.parametrize(
+    "xhtml",
+    [
+        "One<p>Two</p>",
+        "<h1>One</h1>Two",
+        "<ul><li>One<ul><li>Two</li></ul></li></ul>",
+        "<dl><dt>One</dt><dd>Two</dd></dl>",
+        "<table><tr><td>One</td><td>Two</td></tr></table>",
+        "<b>O</b>ne<br/><blockquote>Two</blockquote>",
+    ],
+)
+def test_the_blocks_of_a_description_do_not_run_together(db, xhtml):
+    db.create("isbn text primary key, description text")
+    db.load(message(product(A, tag("CollateralDetail", tag("TextContent", TextType="03", Text=xhtml)))))
+    assert db.rows() == [(A, "One\nTwo")]
+
+
+def test_markup_within_a_title_loses_none_of_its_words(db):
+    db.create("isbn text primary key, title text")
+    db.load(message(book(A, "On <i>Emma</i> again")))
+    assert db.rows() == [(A, "On Emma again")]
