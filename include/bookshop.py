@@ -778,7 +778,7 @@ class BookshopLoadOperator(BookshopTableOperator):
                 self._report(context, run)
 
     def _report(self, context: Context, run: FeedRun) -> None:
-        self.log.info("%s", run.news)
+        self.log.info("%s", run.receipt_for_log)
         receipt = run.receipt
         _push_xcom(context, RECEIPT_XCOM, receipt.as_dict())
         for outlet in self.outlets:

@@ -32,7 +32,8 @@ COMPONENTS = {
 
 
 class AirflowCluster:
-    """
+    """One local Airflow. As a context manager, it stops its processes on leaving.
+
     :param environment: settings, which win over those that the cluster needs to run locally
     :param database: the name of Airflow's own database, and of its user
     """
@@ -88,6 +89,7 @@ class AirflowCluster:
         return f"{self.database}:{self._secret('database', 16)}@127.0.0.1:{self.postgres.port}/{self.database}"
 
     def prepare(self, settings: Mapping[str, Any]) -> None:
+        """Create or migrate Airflow's database, and apply the connections, pools and variables in these settings."""
         self.postgres.ensure_database(self.database, self.database, self._secret("database", 16))
         (self.home / "passwords.json").write_text(json.dumps(dict.fromkeys(["admin", "viewer"], self.password)))
         (file := self.home / "new-settings.json").write_text(json.dumps(settings), "utf-8")

@@ -21,7 +21,7 @@ from bookshop_local.processes import Process, stop, wait_until
 
 
 def unprivileged() -> dict[str, Any]:
-    """How to start a server that refuses to run as root."""
+    """The arguments for `Popen` that start a server as `nobody` if we are root, as PostgreSQL refuses to be."""
     if os.geteuid() != 0:
         return {}
     nobody = pwd.getpwnam("nobody")
@@ -29,7 +29,7 @@ def unprivileged() -> dict[str, Any]:
 
 
 def private_folder(path: Path) -> Path:
-    """A folder that only such a server, and we, may read."""
+    """Make a folder that belongs to the user who runs the servers, and that no one else may read."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.parent.stat().st_uid != os.geteuid():
         raise CommandError(f"{path.parent} belongs to another user. Remove it, and try again.")
@@ -50,6 +50,7 @@ class Postgres:
 
     def __enter__(self) -> Self:
         with suppress(OSError, IndexError, ValueError):
+            # The fourth line of this file is the port of a server that is running.
             self.port = int((self.folder / "data/postmaster.pid").read_text().splitlines()[3])
             if self._answers():
                 return self

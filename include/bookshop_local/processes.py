@@ -33,10 +33,12 @@ class Process:
             )
 
     def check(self) -> None:
+        """Raise an error with the end of its log if the process has stopped."""
         if self.popen.poll() is not None:
             raise self._failure()
 
     def finish(self) -> None:
+        """Wait for the process to end, and raise an error with the end of its log if it fails."""
         try:
             if self.popen.wait():
                 raise self._failure()
@@ -44,6 +46,7 @@ class Process:
             stop([self])
 
     def family(self) -> list[psutil.Process]:
+        """The process and all its descendants, or nothing if it has ended."""
         with suppress(psutil.NoSuchProcess):
             if self.popen.poll() is None:
                 parent = psutil.Process(self.popen.pid)
@@ -56,7 +59,7 @@ class Process:
 
 
 def stop(processes: Iterable[Process], first_signal: int = signal.SIGTERM, patience: float = 5) -> None:
-    """Ask each to stop, and then kill whatever is left of it and its descendants."""
+    """Ask each process to stop, and after `patience` seconds kill whatever is left of it and its descendants."""
     processes = list(processes)
     families = [member for process in processes for member in process.family()]
     deadline = time.monotonic() + patience

@@ -27,7 +27,8 @@ _FIELDS = {
 
 @dataclass(frozen=True)
 class Project:
-    """
+    """Where a project's files are.
+
     :param root: where the DAGs and the settings are: the checkout, or the wheel's copy of them
     :param home: where the user's own state and `.env.local` are
     """
@@ -54,7 +55,8 @@ class Project:
         return Path("/var/tmp", f"bookshop-{hashlib.sha256(bytes(self.home)).hexdigest()[:12]}")
 
     def environment(self, *, personal: bool) -> dict[str, str]:
-        """
+        """The variables for a child process: the shell's, less any of Airflow, AWS, dbt or libpq, and then `.env`.
+
         :param personal: take in `.env.local` and the shell's own settings, which may name real systems
         """
         foreign = ("AIRFLOW", "AWS_", "DBT_", "PG")

@@ -81,7 +81,7 @@ def _read_ahead(producers: Sequence[Iterable[Any]], threads: int, depth: int, wa
 
 
 @contextmanager
-def sparing_collections() -> Iterator[None]:
+def rare_garbage_collection() -> Iterator[None]:
     """Collect garbage rarely. Records hold no cycles, but their number has Python walk all of Airflow's heap."""
     before = gc.get_threshold()
     gc.set_threshold(_RARELY)

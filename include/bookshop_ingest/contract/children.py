@@ -16,7 +16,7 @@ from bookshop_ingest.common.errors import Refusal, shown
 from bookshop_ingest.common.pipeline import Spool
 from bookshop_ingest.contract.mapping import Mapper
 from bookshop_ingest.contract.rejects import Rejects
-from bookshop_ingest.contract.rows import Accepted, RowChecker
+from bookshop_ingest.contract.rows import CheckedRows, RowChecker
 from bookshop_ingest.contract.table import POSITION, Table
 from bookshop_ingest.contract.values.columns import Converters
 
@@ -39,7 +39,7 @@ class ChildTable:
     name: str
 
 
-class ChildRows(Spool[Accepted]):
+class ChildRows(Spool[CheckedRows]):
     """One child table's checked rows, each numbered as its parent is. They wait until the parents are staged."""
 
     def __init__(self, child: ChildTable, parents: Converters) -> None:
@@ -84,7 +84,7 @@ class ChildRows(Spool[Accepted]):
     def finish(self) -> None:
         """Make the checks that are possible only once every row has been read."""
         if self.checker:
-            self._converters.refuse_doubts(at_end=True)
+            self._converters.refuse_ambiguous_columns(at_end=True)
             if not self.checker.rules.has_fixed_fields:
                 self._mapper.refuse_lookalikes(self._source.name)
 

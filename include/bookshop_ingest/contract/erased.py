@@ -41,7 +41,7 @@ def salted(texts: pa.Array, salt: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Hashes:
+class SaltedHashes:
     """The salted hashes of some values of one column, or of some keys."""
 
     salt: str
@@ -67,8 +67,8 @@ class Erased:
     :param keys: by the names of the key's columns
     """
 
-    values: Mapping[str, Hashes]
-    keys: Mapping[tuple[str, ...], Hashes]
+    values: Mapping[str, SaltedHashes]
+    keys: Mapping[tuple[str, ...], SaltedHashes]
 
     @property
     def columns(self) -> Collection[str]:

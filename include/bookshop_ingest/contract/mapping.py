@@ -18,12 +18,12 @@ GONE = "_bookshop_gone"
 
 
 @dataclass(frozen=True)
-class Plan:
+class ColumnPlan:
     """Which columns a load writes, and how its rows are identified.
 
     :param columns: what the load writes, `_extra` included
     :param key: what rows merge on; without one they append
-    :param marks: the columns for which a row that lacks them gets the default on insert, and keeps what
+    :param lacking_flags: the columns for which a row that lacks them gets the default on insert, and keeps what
         it has on update. For each, the stage has another, named here, that marks such rows.
     :param period: the columns by which rows replace the stored ones, as `replace_by` names them
     :param has_deletions: the stage has the column `GONE`, which marks the rows that are to be deleted
@@ -33,7 +33,7 @@ class Plan:
     columns: Sequence[Column]
     key: Sequence[str]
     version: str | None
-    marks: Mapping[str, str]
+    lacking_flags: Mapping[str, str]
     period: Sequence[str] = ()
     has_deletions: bool = False
     list_flags: Mapping[str, str] = field(default_factory=dict)
@@ -46,7 +46,7 @@ class Plan:
     @property
     def flags(self) -> list[str]:
         """The stage's columns of booleans."""
-        return [*self.marks.values(), *[GONE] * self.has_deletions, *self.list_flags.values()]
+        return [*self.lacking_flags.values(), *[GONE] * self.has_deletions, *self.list_flags.values()]
 
 
 def version_column(table: Table, options: Options) -> Column | None:
@@ -155,7 +155,7 @@ class Mapper:
         self.unknown.update(dict.fromkeys(unknown))
         return assigned, unknown
 
-    def plan(self, batch: Batch, source: Source) -> Plan:
+    def plan(self, batch: Batch, source: Source) -> ColumnPlan:
         """The load's columns, as this batch and those before it show them. A part's first batch can add some."""
         where = source.part_name(batch.part)
         assigned, _ = self.assign(batch.columns, where)
@@ -184,11 +184,11 @@ class Mapper:
             if column.name in self._lacking_in_a_part or (self._has_records and column.has_changing_default)
             if column.name not in (*key, *self.options.period)
         ]
-        return Plan(
+        return ColumnPlan(
             columns=[*columns, *filter(None, [self.extra])],
             key=key,
             version=self._version(batch) if key else None,
-            marks={name: f"_bookshop_lacks_{number}" for number, name in enumerate(marked)},
+            lacking_flags={name: f"_bookshop_lacks_{number}" for number, name in enumerate(marked)},
             period=self.options.period,
             has_deletions=self._has_deletions and bool(key),
             list_flags={path: f"_bookshop_lists_{n}" for n, path in enumerate(self.options.children or ())},

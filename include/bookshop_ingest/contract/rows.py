@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from bookshop_ingest.cells.batches import Batch, Cells, FormatRules, Mask, Rows, mask, present
 from bookshop_ingest.cells.column_types import NUMBER_TYPES, TEXT_TYPES
 from bookshop_ingest.common.errors import Refusal, shown
-from bookshop_ingest.contract.mapping import GONE, Mapper, Plan, version_column
+from bookshop_ingest.contract.mapping import GONE, ColumnPlan, Mapper, version_column
 from bookshop_ingest.contract.rejects import STOPPED_NOTE, Reject, Rejects
 from bookshop_ingest.contract.table import Column
 from bookshop_ingest.contract.values.columns import Converters
@@ -33,7 +33,7 @@ _FOOTER_HINT = "; if the line is not data, list it in ignore_rows="
 
 
 @dataclass(frozen=True)
-class Accepted:
+class CheckedRows:
     """Checked rows. A negative row number holds only the key or the period of a rejected row."""
 
     rows: Rows
@@ -61,7 +61,7 @@ class RowChecker:
 
     def __init__(
         self,
-        plan: Plan,
+        plan: ColumnPlan,
         rules: FormatRules,
         mapper: Mapper,
         converters: Converters,
@@ -82,21 +82,21 @@ class RowChecker:
         self._part: int | None = None
         self._constants: dict[str, pa.Scalar] = {}
 
-    def accepted(self, batches: Iterable[Batch], *, to_the_end: bool) -> Iterator[Accepted]:
+    def accepted(self, batches: Iterable[Batch], *, to_the_end: bool) -> Iterator[CheckedRows]:
         """Check each batch in turn, and yield its good rows.
 
         Unless `to_the_end` is set, a load with many rejects is refused as soon as it can no longer succeed.
         """
         for batch in batches:
             accepted = self.check(batch)
-            self._converters.refuse_doubts(at_end=False)
+            self._converters.refuse_ambiguous_columns(at_end=False)
             if not to_the_end and self.rejects.count >= _REJECTS_WORTH_FINDING:
                 self._stop_if_doomed()
             if len(accepted.rows):
                 yield accepted
         if empty_period := self.period_in_name():
             yield empty_period
-        self._converters.refuse_doubts(at_end=True)
+        self._converters.refuse_ambiguous_columns(at_end=True)
         for each in self._lists:
             each.finish()
 
@@ -119,7 +119,7 @@ class RowChecker:
             self.mapper.refuse_lookalikes(self.source.name)
         self.rejects.refuse_excess(self.source, self.read, self.options)
 
-    def check(self, batch: Batch) -> Accepted:
+    def check(self, batch: Batch) -> CheckedRows:
         """Convert one batch, add its bad rows to the rejects, and return the others."""
         rejects = [
             Reject(
@@ -134,7 +134,7 @@ class RowChecker:
         self._follow_plan(batch, assigned)
         if not len(batch.rows):
             self.rejects.add(rejects)
-            return Accepted(batch.rows, {})
+            return CheckedRows(batch.rows, {})
 
         converted = {
             column.name: self._extra(column, batch, unknown)
@@ -155,7 +155,7 @@ class RowChecker:
         values = {name: result.values for name, result in converted.items()}
         self.versions.observe(values, wanted)
         values |= flags
-        values |= {mark: pa.array(_absent(batch, assigned.get(name))) for name, mark in self.plan.marks.items()}
+        values |= {mark: pa.array(_absent(batch, assigned.get(name))) for name, mark in self.plan.lacking_flags.items()}
         if self.plan.has_deletions:
             values[GONE] = pa.array(~live)
         rows = batch.rows
@@ -164,9 +164,9 @@ class RowChecker:
             self.has_unreadable_key |= not keyed.all()
             rows, good = np.where(good, rows, -rows), keyed
         if good.all():
-            return Accepted(rows, values)
+            return CheckedRows(rows, values)
         keep = pa.array(good)
-        return Accepted(rows[good], {name: array.filter(keep) for name, array in values.items()})
+        return CheckedRows(rows[good], {name: array.filter(keep) for name, array in values.items()})
 
     def _without_erased(self, converted: dict[str, Converted], wanted: Mask) -> Mask:
         if not self.rejects.leaves_out:
@@ -176,7 +176,7 @@ class RowChecker:
         self.rejects.erased += int(is_erased.sum())
         return wanted & ~is_erased
 
-    def period_in_name(self) -> Accepted | None:
+    def period_in_name(self) -> CheckedRows | None:
         """For a file with no rows, a row numbered 0 that holds only the period which its name gives, if any."""
         named = {self.mapper.column_for(name): value for name, value in self.source.name_values.items()}
         if self.read or not self.plan.period or not named.keys() >= set(self.plan.period):
@@ -185,7 +185,7 @@ class RowChecker:
         for column in self.plan.columns:
             text = named[column.name] if column.name in self.plan.period else None
             values[column.name] = self._converters.convert(column, Cells(pa.array([text], pa.string())), rows).values
-        return Accepted(rows, values)
+        return CheckedRows(rows, values)
 
     def _check_lists(
         self, batch: Batch, converted: dict[str, Converted], assigned: dict[str, str], good: Mask, live: Mask
@@ -307,7 +307,7 @@ class RowChecker:
             return converted.rejecting(empty, _NO_VERSION)
         if column.name in self.plan.period:
             return converted.rejecting(empty, "is empty, but replace_by= needs it")
-        if column.constant is not None or column.name in self.plan.marks:
+        if column.constant is not None or column.name in self.plan.lacking_flags:
             absent = _absent(batch, name)
             empty &= ~absent
             if column.constant is not None and absent.any():

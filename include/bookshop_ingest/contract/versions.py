@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from bookshop_ingest.cells.batches import Mask, Source, mask, without
 from bookshop_ingest.cells.column_types import INTEGER_TYPES, TIME_TYPES
 from bookshop_ingest.contract.hashes import row_hashes
-from bookshop_ingest.contract.mapping import DEFAULT_VERSION, Plan
+from bookshop_ingest.contract.mapping import DEFAULT_VERSION, ColumnPlan
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.contract.values.converted import Converted
 
@@ -25,7 +25,7 @@ _RECENT_KEYS = 20
 class VersionWatch:
     """Watches the versions of one pass over a source, if they are times or integers."""
 
-    def __init__(self, table: Table, plan: Plan, timezone: str, source: Source) -> None:
+    def __init__(self, table: Table, plan: ColumnPlan, timezone: str, source: Source) -> None:
         kind = table.columns[plan.version].type.name if plan.version else None
         self.lowest: Any = None
         # The newest records that were read, whatever became of them, each as its version and its key's hash.

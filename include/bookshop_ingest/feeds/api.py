@@ -25,7 +25,7 @@ from bookshop_ingest.common.pipeline import Replay
 from bookshop_ingest.common.span import Range, Span
 from bookshop_ingest.contract.mapping import is_versioned_by_time
 from bookshop_ingest.feeds.versioned import VersionedFeed, finish, within
-from bookshop_ingest.feeds.watermark import Marks
+from bookshop_ingest.feeds.watermark import Watermarks
 from bookshop_ingest.load.attempt import Load
 from bookshop_ingest.load.reads import Read, load_read
 from bookshop_ingest.load.run import FeedRun
@@ -54,14 +54,14 @@ class ApiFeed(VersionedFeed):
         self.client, self.path, self._records = client, path, records
         self.settings, self.endpoint = client.api.settings, Endpoint(client.api, path)
         sources, are_integers = source_names(run.feed.conn_id, path), self.settings.time_format == "integer"
-        super().__init__(run, asked, Marks(run, sources, self.endpoint.owner, are_integers, asked.lookback))
+        super().__init__(run, asked, Watermarks(run, sources, self.endpoint.owner, are_integers, asked.lookback))
 
     def refuse_misfit(self) -> None:
         super().refuse_misfit()
         run, asked = self.run, self.asked
-        if self.marks.are_integers and (asked.since or asked.until or asked.start or self.settings.max_days):
+        if self.watermarks.are_integers and (asked.since or asked.until or asked.start or self.settings.max_days):
             raise Refusal('time_format="integer" takes no times; leave out since=, until=, start= and max_days')
-        if run.options.snapshot and asked.start and not self.marks.can_be_kept:
+        if run.options.snapshot and asked.start and not self.watermarks.can_be_kept:
             raise Refusal(
                 f"snapshot=True would delete the rows from before start=, as {run.table.name} has no version by which "
                 "to tell them; give it a version column, or leave out one of the two"
@@ -70,7 +70,7 @@ class ApiFeed(VersionedFeed):
     def load_span(self, span: Span) -> None:
         run, records, load = self.run, self._records, Load(self.run, self.run.source, started_at=span.started)
         with load.failure_recorded(), self.reading(span) as read:
-            if span.until and not (records or self.marks.can_be_kept or self.endpoint.takes_until):
+            if span.until and not (records or self.watermarks.can_be_kept or self.endpoint.takes_until):
                 raise Refusal(
                     f"until= cannot be applied to {run.source}; set until_param, or give the table a version column"
                 )
@@ -79,7 +79,7 @@ class ApiFeed(VersionedFeed):
                 _load_pages(load, pages, record_rules(self.settings), read, span, are_replies=not records)
 
     def _pages(self, load: Load, span: Span, records: Records | None) -> Generator[list[Any], None, None]:
-        pager = replace(pager_for(self.client, self.settings, _key_reader(load)), learnt=self.learnt)
+        pager = replace(pager_for(self.client, self.settings, _key_reader(load)), known_paging=self.known_paging)
         for window in self._windows(span):
             if records:
                 own = records(RecordsClient(self.client), window.start, window.end or span.started)
@@ -89,8 +89,8 @@ class ApiFeed(VersionedFeed):
 
     def _windows(self, span: Span) -> Iterator[Window]:
         start, end = span.since, min(span.until or span.started, span.started)
-        is_endless = span.is_routine and not self.marks.can_be_kept and not self.endpoint.needs_bounds
-        if isinstance(start, int) or self.marks.are_integers or is_endless:
+        is_endless = span.is_routine and not self.watermarks.can_be_kept and not self.endpoint.needs_bounds
+        if isinstance(start, int) or self.watermarks.are_integers or is_endless:
             yield Window(start, None)
         else:
             if start and not span.is_routine and not self.endpoint.takes_until:
@@ -98,7 +98,7 @@ class ApiFeed(VersionedFeed):
             yield Window(start, max(end, start or end))
         if self.run.options.snapshot and span.is_full_read and is_versioned_by_time(self.run.table, self.run.options):
             # A record that was edited during the read may have left every window, and would be taken for deleted.
-            yield Window(self.marks.behind(span.started), datetime.now(UTC))
+            yield Window(self.watermarks.with_lookback(span.started), datetime.now(UTC))
 
 
 def load_records(run: FeedRun, records: Iterable[Any]) -> None:

@@ -15,7 +15,7 @@ from bookshop_ingest.common.pipeline import Replay, read_ahead
 from bookshop_ingest.common.span import Range, Span
 from bookshop_ingest.contract.mapping import version_column
 from bookshop_ingest.feeds.versioned import VersionedFeed, within
-from bookshop_ingest.feeds.watermark import Marks
+from bookshop_ingest.feeds.watermark import Watermarks
 from bookshop_ingest.load.attempt import Load
 from bookshop_ingest.load.reads import load_read
 from bookshop_ingest.load.run import FeedRun
@@ -36,12 +36,12 @@ class DatabaseFeed(VersionedFeed):
 
     def __init__(self, run: FeedRun, database: Database, selection: Selection, asked: Range) -> None:
         owner = hashlib.sha256(database.address.encode()).hexdigest()[:16]
-        super().__init__(run, asked, Marks(run, [run.source], owner, False, asked.lookback))
+        super().__init__(run, asked, Watermarks(run, [run.source], owner, False, asked.lookback))
         self._database, self._selection = database, selection
 
     def refuse_misfit(self) -> None:
         super().refuse_misfit()
-        if not (self.run.is_whole or self.marks.can_be_kept):
+        if not (self.run.is_whole or self.watermarks.can_be_kept):
             raise Refusal(f"since= and until= need a time in {self.run.table.name}; name it with version_column=")
 
     def load_span(self, span: Span) -> None:
@@ -58,7 +58,7 @@ class DatabaseFeed(VersionedFeed):
 
     def _bounds(self, load: Load, span: Span) -> Bounds:
         version = version_column(self.run.table, self.run.options)
-        if not (version and self.marks.can_be_kept):
+        if not (version and self.watermarks.can_be_kept):
             return Bounds()
         assert not isinstance(span.since, int)
         zone = ZoneInfo(self.run.options.timezone)

@@ -22,7 +22,7 @@ class Downloads:
     """
 
     def __init__(self, files: Sequence[StoredFile] = ()) -> None:
-        self._files = [file for file in files if file.is_fetched_side_by_side and file.size <= SMALL_BYTES]
+        self._files = [file for file in files if file.can_be_fetched_in_parallel and file.size <= SMALL_BYTES]
         self._positions = {file.name: position for position, file in enumerate(self._files)}
         self._held: dict[int, Future[list[bytes]]] = {}
         self._next = 0

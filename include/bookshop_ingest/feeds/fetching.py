@@ -159,8 +159,8 @@ class Fetcher(AbstractContextManager["Fetcher"]):
         values = self._values_in(file.name)
         with room_on_disk(file.name):
             # A lone large file loads while it arrives. A folder may have too many for a descriptor and a thread each.
-            if file.size > _LARGE and file.is_fetched_side_by_side and file.name in self._files:
-                opener = self._shelf.put_as_it_comes(file.name, file.fetch(), file.size)
+            if file.size > _LARGE and file.can_be_fetched_in_parallel and file.name in self._files:
+                opener = self._shelf.put_in_background(file.name, file.fetch(), file.size)
             else:
                 opener = self._shelf.put(self._downloads.blocks(file))
         return FileParts(

@@ -19,13 +19,13 @@ from bookshop_ingest.feeds.downloads import MOST_FILES
 from bookshop_ingest.feeds.fetching import Fetcher
 from bookshop_ingest.feeds.listing import Folder, Scope, group_in_folders
 from bookshop_ingest.history.facts import Delivery, History, Holding, Listing, Offer
-from bookshop_ingest.history.identity import Identifier
+from bookshop_ingest.history.identity import Matcher
 from bookshop_ingest.history.planning import ALREADY_LOADED, Action, RunPlan, Step, plan
 from bookshop_ingest.ledger import feeds
 from bookshop_ingest.ledger.deliveries import Deliveries
 from bookshop_ingest.ledger.entries import Feed
 from bookshop_ingest.ledger.loads import Origin
-from bookshop_ingest.ledger.rejects import Rejecter
+from bookshop_ingest.ledger.rejects import LoadWithRejects
 from bookshop_ingest.load.attempt import Load
 from bookshop_ingest.load.files import PlanRunner
 from bookshop_ingest.load.retrying import retry_rejects
@@ -130,12 +130,13 @@ class _FileFeed:
             steps: list[Step] = []
             with self._failure_recorded(steps), self.run.locked() as connection:
                 if runner is None or runner.is_outdated:
-                    runner = PlanRunner(self.run, self._plan(connection), self._fetcher, self._covers, self._taken)
+                    made = self._plan(connection)
+                    runner = PlanRunner(connection, self.run, made, self._fetcher, self._covers, self._taken)
                     self._fetcher.expect(
                         step.offer.name for step in runner.waiting if step.offer and step.action is Action.LOAD
                     )
                 steps += _next_few(runner.waiting)
-                results = runner.take(connection, steps)
+                results = runner.take(steps)
             self._taken |= runner.held_back
             self._report(results)
         if not self._problems:
@@ -166,8 +167,10 @@ class _FileFeed:
     def _covers(self, name: str) -> bool:
         return self.scope.covers(name) if self.is_listed else name.startswith(self.run.feed.location)
 
-    def _would_read(self, rejecter: Rejecter) -> bool:
-        return self.is_listed and self.scope.covers(rejecter.source) and rejecter.selector == self.run.options.selector
+    def _would_read(self, rejecting: LoadWithRejects) -> bool:
+        return (
+            self.is_listed and self.scope.covers(rejecting.source) and rejecting.selector == self.run.options.selector
+        )
 
     def _would_list(self, name: str) -> bool:
         """Whether a name is absent from the listing although the listing would show it."""
@@ -203,9 +206,9 @@ class _FileFeed:
             is_missed=self._is_missed,
             child_tables=run.children_emptied_after,
         )
-        self._read(Identifier(listing, history, selector).names_to_read(), history)
+        self._read(Matcher(listing, history, selector).names_to_read(), history)
         listing = replace(listing, contents={name: content for name, content in self._contents.items() if content})
-        sought = Identifier(listing, history, selector).names_to_look_for(
+        sought = Matcher(listing, history, selector).names_to_look_for(
             with_last_loaded=run.options.reload and bool(run.options.snapshot)
         )
         listing = replace(listing, vacated={name for name, etag in sought.items() if not self._still_holds(name, etag)})

@@ -12,12 +12,12 @@ from bookshop_ingest.cells.batches import Source
 from bookshop_ingest.common.errors import TableReset
 from bookshop_ingest.common.span import Range, Span
 from bookshop_ingest.contract.mapping import keyless
-from bookshop_ingest.feeds.watermark import FilterBroken, FilterDoubted, Marks
+from bookshop_ingest.feeds.watermark import FilterBroken, FilterDoubted, Watermarks
 from bookshop_ingest.load.reads import Read
 from bookshop_ingest.load.retrying import retry_rejects
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.load.silence import note_changes
-from bookshop_ingest.sources.api.paging.pager import Learnt
+from bookshop_ingest.sources.api.paging.pager import KnownPaging
 from bookshop_ingest.sources.api.queries import OVERLAP
 
 _FAR_FUTURE = datetime(9999, 1, 1, tzinfo=UTC)
@@ -27,9 +27,9 @@ _JITTER = timedelta(hours=6)
 class VersionedFeed(ABC):
     """A feed that is read by ranges of versions."""
 
-    def __init__(self, run: FeedRun, asked: Range, marks: Marks) -> None:
-        self.run, self.asked, self.marks = run, asked, marks
-        self.learnt = Learnt()
+    def __init__(self, run: FeedRun, asked: Range, watermarks: Watermarks) -> None:
+        self.run, self.asked, self.watermarks = run, asked, watermarks
+        self.known_paging = KnownPaging()
         run.is_whole = not (asked.since or asked.until)
         run.bounds = None if run.is_whole else (asked.since, asked.until)
 
@@ -55,8 +55,8 @@ class VersionedFeed(ABC):
         self.refuse_misfit()
         if asked.since or asked.until:
             return Span(asked.since or asked.beginning(started), asked.until, started)
-        everything, stored = Span(asked.beginning(started), None, started, is_routine=True), self.marks.to_resume()
-        self.learnt = Learnt()
+        everything, stored = Span(asked.beginning(started), None, started, is_routine=True), self.watermarks.to_resume()
+        self.known_paging = KnownPaging()
         if stored is None:
             return everything
         last = stored.bookmark
@@ -72,31 +72,31 @@ class VersionedFeed(ABC):
             not last.full_read_at or started - last.full_read_at >= every - min(every / 10, _JITTER)
         ):
             return everything
-        self.learnt = Learnt(last.first_page, last.page_size)
-        since = self.marks.behind(stored.version)
+        self.known_paging = KnownPaging(last.first_page, last.page_size)
+        since = self.watermarks.with_lookback(stored.version)
         return Span(since, None, started, stored.version, is_routine=True, expected_hashes=last.recent_hashes)
 
     @contextmanager
     def reading(self, span: Span) -> Iterator[Read]:
         """Describe the read of a span. A doubt about the source's filter is stored apart, as its load rolls back."""
-        marks, learnt = self.marks, self.learnt
+        watermarks, known_paging = self.watermarks, self.known_paging
         if not span.is_routine:
             yield Read(started=span.started, is_bounded=True)
             return
         self.run.bounds = (span.since if isinstance(span.since, datetime) else None, None)
         with self.run.warehouse.connect() as connection:
-            stored = marks.stored(connection) if span.is_full_read else None
+            stored = watermarks.stored(connection) if span.is_full_read else None
         try:
             yield Read(
                 started=span.started,
                 is_full=span.is_full_read,
                 deletes=bool(self.run.options.snapshot) and span.is_full_read and not span.is_doubted,
-                seen_before=marks.behind(stored.version) if stored else None,
-                names=marks.sources,
-                advance=lambda connection, seen: marks.advance(connection, span, learnt, seen),
+                seen_before=watermarks.with_lookback(stored.version) if stored else None,
+                names=watermarks.sources,
+                advance=lambda connection, seen: watermarks.advance(connection, span, known_paging, seen),
             )
         except (FilterDoubted, FilterBroken) as error:
-            self.marks.set_doubt(is_doubted=isinstance(error, FilterDoubted))
+            self.watermarks.set_doubt(is_doubted=isinstance(error, FilterDoubted))
             raise
 
     def refuse_misfit(self) -> None:
@@ -108,7 +108,7 @@ class VersionedFeed(ABC):
 def finish(run: FeedRun) -> None:
     """After a load of records, retry the open rejects and check that the feed has not fallen silent."""
     endpoint = run.source.partition("?")[0]
-    retry_rejects(run, lambda rejecter: run.is_whole and rejecter.source.partition("?")[0] == endpoint)
+    retry_rejects(run, lambda rejecting: run.is_whole and rejecting.source.partition("?")[0] == endpoint)
     note_changes(run)
 
 

@@ -17,7 +17,7 @@ from bookshop_ingest.ledger.loads import Origin
 from bookshop_ingest.ledger.watermarks import Bookmark, StoredWatermark
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.postgres.connection import Connection
-from bookshop_ingest.sources.api.paging.pager import Learnt
+from bookshop_ingest.sources.api.paging.pager import KnownPaging
 
 _SMALLEST_LOOKBACK = timedelta(seconds=1)
 # An API may round its filter down to a day, in any time zone.
@@ -33,7 +33,7 @@ class FilterBroken(Refusal):
 
 
 @dataclass(frozen=True)
-class Marks:
+class Watermarks:
     """One endpoint's watermarks for one table.
 
     :param sources: what the ledger calls, or has called, the endpoint
@@ -74,7 +74,7 @@ class Marks:
         with self.run.warehouse.connect() as connection:
             return None if self.run.options.reload else self.stored(connection)
 
-    def behind(self, version: datetime | int) -> datetime | int:
+    def with_lookback(self, version: datetime | int) -> datetime | int:
         """Where a read resumes: the lookback before the watermark, as an API may leave out the bound itself."""
         if isinstance(version, int):
             return version - 1
@@ -85,10 +85,12 @@ class Marks:
             if stored := self.stored(connection):
                 watermarks.set_doubt(connection, stored.load_id, is_doubted=is_doubted)
 
-    def advance(self, connection: Connection, span: Span, learnt: Learnt, seen: VersionWatch | None) -> Origin:
+    def advance(
+        self, connection: Connection, span: Span, known_paging: KnownPaging, seen: VersionWatch | None
+    ) -> Origin:
         """The watermark after a routine read, as its load records it.
 
-        :param learnt: what the read has shown of the API's paging
+        :param known_paging: what the read has shown of the API's paging
         """
         if not self.can_be_kept:
             return Origin()
@@ -109,15 +111,15 @@ class Marks:
             return Origin(etag=self.owner)
         version = max(versions)
         # A record that is dated ahead would come back whatever the filter does, and so proves nothing.
-        recent = [key for own, key in (seen.recent if seen else ()) if self.behind(version) < own <= version]
+        recent = [key for own, key in (seen.recent if seen else ()) if self.with_lookback(version) < own <= version]
         bookmark = Bookmark(
             number=version if self.are_integers else None,
             lowest=seen.lowest if seen else None,
             recent_hashes=tuple(recent),
             filter_missed=filter_missed,
             full_read_at=span.started if span.is_full_read and not span.is_doubted else last.full_read_at,
-            first_page=learnt.first_page,
-            page_size=learnt.page_size,
+            first_page=known_paging.first_page,
+            page_size=known_paging.page_size,
         )
         return Origin(watermark=span.started if self.are_integers else version, etag=self.owner, bookmark=bookmark)
 

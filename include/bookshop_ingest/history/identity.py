@@ -29,7 +29,7 @@ class Match:
     is_half_moved: bool = False
 
 
-class Identifier:
+class Matcher:
     """Matches each listed file to a delivery in the table's history, or to a new one.
 
     :param selector: the feed's choice of sheets and members
@@ -53,7 +53,7 @@ class Identifier:
         return [
             offer.name
             for offer in self._unsettled
-            if offer.name in self._holdings or any(self._may_have_left(offer)) or self._folders_of_its_name(offer)
+            if offer.name in self._holdings or any(self._departed_namesakes(offer)) or self._folders_of_its_name(offer)
         ]
 
     def names_to_look_for(self, *, with_last_loaded: bool = False) -> dict[str, str]:
@@ -73,7 +73,7 @@ class Identifier:
 
     def lost_namesake(self, offer: Offer) -> Delivery | None:
         """The last loaded delivery with this file's name, if it has vanished and this folder may be its archive."""
-        namesakes = [each for each in self._may_have_left(offer) if each.is_in_table]
+        namesakes = [each for each in self._departed_namesakes(offer) if each.is_in_table]
         last = max(namesakes, key=lambda delivery: delivery.arrived_at, default=None)
         if last and stem(last.name) == stem(offer.name) and folder_of(last.name) != folder_of(offer.name):
             return last if self._listing.would_list(last.name) else None
@@ -149,7 +149,7 @@ class Identifier:
                 return delivery
         return None
 
-    def _may_have_left(self, offer: Offer) -> Iterator[Delivery]:
+    def _departed_namesakes(self, offer: Offer) -> Iterator[Delivery]:
         """The deliveries that are gone from their own names, and could have been renamed to this one.
 
         A move from `day=1/` to `day=2/` does not count, as such folders are a series and not an archive.
@@ -162,7 +162,7 @@ class Identifier:
                     yield delivery
 
     def _with_same_content(self, offer: Offer) -> list[Delivery]:
-        return [delivery for delivery in self._may_have_left(offer) if self._has_content_of(offer, delivery)]
+        return [delivery for delivery in self._departed_namesakes(offer) if self._has_content_of(offer, delivery)]
 
     def _moved_to(self, offer: Offer) -> Delivery | None:
         """The delivery that has been moved here, if nothing else could explain the file."""

@@ -10,7 +10,7 @@ from enum import Enum, auto
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.history.facts import Delivery, Due, History, Holding, Listing, Offer
-from bookshop_ingest.history.identity import Identifier, Match
+from bookshop_ingest.history.identity import Match, Matcher
 from bookshop_ingest.history.names import series_of
 from bookshop_ingest.history.order import in_order, is_ahead, own_date
 
@@ -38,7 +38,7 @@ class Step:
     :param earlier_versions: what its name held before, the newest first
     :param other_readings: the deliveries that other choices of sheets or members have made of its file
     :param lost_namesake: a delivery of which it may be a correction that was archived before any run saw it
-    :param rival: for a snapshot, the new file before it, of which it may be only another part
+    :param predecessor: for a snapshot, the new file before it, of which it may be only another part
     """
 
     action: Action
@@ -51,7 +51,7 @@ class Step:
     earlier_versions: Sequence[Delivery] = ()
     other_readings: Sequence[Delivery] = ()
     lost_namesake: Delivery | None = None
-    rival: Offer | None = None
+    predecessor: Offer | None = None
 
     @property
     def name(self) -> str:
@@ -86,8 +86,8 @@ class RunPlan:
 
 def plan(listing: Listing, history: History, options: Options) -> RunPlan:
     """Decide what to do with each listed file, and with each delivery that must load again but is not listed."""
-    identifier = Identifier(listing, history, options.selector)
-    return _Planner(listing, history, options, identifier, identifier.matches()).plan()
+    matcher = Matcher(listing, history, options.selector)
+    return _Planner(listing, history, options, matcher, matcher.matches()).plan()
 
 
 @dataclass
@@ -95,7 +95,7 @@ class _Planner:
     listing: Listing
     history: History
     options: Options
-    identifier: Identifier
+    matcher: Matcher
     matches: Sequence[Match]
     holdings_by_delivery: Mapping[int | None, list[Holding]] = field(default_factory=lambda: defaultdict(list))
     holdings_by_name: Mapping[str, list[Holding]] = field(default_factory=lambda: defaultdict(list))
@@ -221,7 +221,7 @@ class _Planner:
 
     def _lost_namesake(self, offer: Offer) -> Delivery | None:
         """A vanished delivery that this file may correct, if the file lies in an archive or in an unknown folder."""
-        namesake = self.identifier.lost_namesake(offer)
+        namesake = self.matcher.lost_namesake(offer)
         if not namesake or self._was_moved(namesake):
             return None
         here = series_of(offer.name)
@@ -245,7 +245,7 @@ class _Planner:
         if newest and newest.action is Action.SKIP and newest.rank > current:
             newest = replace(newest, action=Action.LOAD, reason="")
         if newest and self.options.snapshot is True and len(candidates) > 1:
-            newest = replace(newest, rival=None if candidates[-2].delivery.delivery_id else candidates[-2].offer)
+            newest = replace(newest, predecessor=None if candidates[-2].delivery.delivery_id else candidates[-2].offer)
 
         def passed_over(step: Step) -> Step:
             reason = OLDER_SNAPSHOT

@@ -13,7 +13,7 @@ from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.stage import id_array
 
 
-class Verdict(StrEnum):
+class Decision(StrEnum):
     ACCEPTED = "accepted"
     USED_UP = "used up"
     SET_ASIDE = "set aside"
@@ -46,10 +46,10 @@ def acceptances(connection: Connection, table_id: int) -> dict[int | str, list[A
     return found
 
 
-def decide(connection: Connection, load_ids: Collection[int], verdict: Verdict) -> None:
+def decide(connection: Connection, load_ids: Collection[int], decision: Decision) -> None:
     if load_ids:
         connection.queue(
-            f"update bookshop_meta.loads set verdict = '{verdict}' where load_id = any({id_array(load_ids)})"
+            f"update bookshop_meta.loads set verdict = '{decision}' where load_id = any({id_array(load_ids)})"
         )
 
 
@@ -59,7 +59,7 @@ def sign(connection: Connection, load_id: int, by: str | None) -> None:
 
 
 @dataclass(frozen=True)
-class Shown:
+class NamedLoad:
     """The load that a person has named.
 
     :param newer_snapshot: the standing load of a file that has replaced the whole table since
@@ -79,7 +79,7 @@ class Shown:
     later_load: int | None
 
 
-def shown(connection: Connection, load_id: int) -> Shown | None:
+def named_load(connection: Connection, load_id: int) -> NamedLoad | None:
     query = """
         select load_id, table_id, tables.name as table_name, source, outcome, delivery_id, guard, error,
                exists (select from bookshop_meta.open_rejects where load_id = loads.load_id) as has_open_rejects,
@@ -92,5 +92,5 @@ def shown(connection: Connection, load_id: int) -> Shown | None:
         ) as since
         where load_id = %s
     """
-    found: Shown | None = connection.cursor(row_factory=class_row(Shown)).execute(query, [load_id]).fetchone()
+    found: NamedLoad | None = connection.cursor(row_factory=class_row(NamedLoad)).execute(query, [load_id]).fetchone()
     return found

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from psycopg import sql
 
-from bookshop_ingest.contract.erased import Erased, Hashes
+from bookshop_ingest.contract.erased import Erased, SaltedHashes
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.ledger import kept_rows, loads
 from bookshop_ingest.ledger.rows import inserting
@@ -27,8 +27,8 @@ def of_table(connection: Connection, table_id: int) -> Erased | None:
     if not values:
         return None
     return Erased(
-        {column: Hashes(salt, frozenset(hashes)) for column, hashes in values.items()},
-        {key: Hashes(salt, frozenset(hashes)) for key, hashes in keys.items() if hashes},
+        {column: SaltedHashes(salt, frozenset(hashes)) for column, hashes in values.items()},
+        {key: SaltedHashes(salt, frozenset(hashes)) for key, hashes in keys.items() if hashes},
     )
 
 
@@ -102,7 +102,7 @@ def rows_by_load(counts: Sequence[tuple[int | None, int]]) -> Mapping[str, int]:
     return {str(load_id): rows for load_id, rows in counts if load_id}
 
 
-def is_child(connection: Connection, name: str) -> str | None:
+def parent_of(connection: Connection, name: str) -> str | None:
     """The table whose loads fill this one, if any do."""
     query = f"select table_name from bookshop_meta.live_loads where children ? {sql.quote(name)} limit 1"
     return next((str(parent) for (parent,) in connection.queue(query).rows), None)

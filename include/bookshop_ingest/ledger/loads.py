@@ -91,7 +91,7 @@ class Outcome:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Place:
+class LoadContext:
     """Where a load belongs. Each field is a column of `loads`, and so is each of the task's.
 
     :param settings: a hash of the table and the options, which changes whenever a reject might now load
@@ -123,7 +123,7 @@ def keep_ids_above(connection: Connection, load_id: int) -> None:
     )
 
 
-def record(connection: Connection, receipt: Receipt, place: Place, origin: Origin, outcome: Outcome) -> None:
+def record(connection: Connection, receipt: Receipt, context: LoadContext, origin: Origin, outcome: Outcome) -> None:
     """Add a load to the ledger and to its table's chart. One that has written rows gets the table's evidence too."""
     row = {
         "load_id": receipt.load_ids[0],
@@ -132,14 +132,14 @@ def record(connection: Connection, receipt: Receipt, place: Place, origin: Origi
         **{name: getattr(receipt, name) for name in (*COUNTS, "source", "encoding", "notes")},
         **{
             name: value
-            for each in (place, place.task, origin, outcome)
+            for each in (context, context.task, origin, outcome)
             for name, value in vars(each).items()
             if name != "task"
         },
     }
     evidence = {}
     if receipt.inserted or receipt.updated or receipt.deleted or outcome.mode is ModeName.UNDO:
-        of_table = f"from bookshop_meta.tables as known where known.table_id = {place.table_id}"
+        of_table = f"from bookshop_meta.tables as known where known.table_id = {context.table_id}"
         evidence = {
             "writers": f"(select array[known.xmin::text] {of_table})",
             "places": f"(select sign_places {of_table})",
@@ -323,7 +323,7 @@ def last_ended_with_line_end(connection: Connection, table_id: int) -> bool:
 
 
 def same_refusal(
-    connection: Connection, receipt: Receipt, place: Place, origin: Origin, outcome: Outcome
+    connection: Connection, receipt: Receipt, context: LoadContext, origin: Origin, outcome: Outcome
 ) -> int | None:
     """The load that holds the rejects of an open refusal just like this one, if there is one."""
     found = connection.execute(
@@ -336,7 +336,14 @@ def same_refusal(
           and replace(refusal.error, 'accept ' || refusal.load_id, 'accept ' || %s) = %s
         limit 1
         """,
-        [place.feed_id, receipt.source, origin.etag, Jsonb(outcome.reject_causes), receipt.load_ids[0], outcome.error],
+        [
+            context.feed_id,
+            receipt.source,
+            origin.etag,
+            Jsonb(outcome.reject_causes),
+            receipt.load_ids[0],
+            outcome.error,
+        ],
     ).fetchone()
     return found[0] if found else None
 

@@ -107,7 +107,7 @@ def _open_in(load_ids: Collection[int]) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rejecter:
+class LoadWithRejects:
     """A standing load that has open rejects.
 
     :param first_id: that of the load which first rejected them
@@ -128,7 +128,7 @@ class Rejecter:
     may_come_back: bool = False
 
 
-def rejecters(connection: Connection, table_id: int) -> list[Rejecter]:
+def loads_with_rejects(connection: Connection, table_id: int) -> list[LoadWithRejects]:
     query = """
         select load_id, coalesce(retry_of, load_id) as first_id, source, feed_id, delivery_id, loads.columns, settings,
                selector, reading, verdict is not distinct from 'accepted' as is_accepted,
@@ -141,10 +141,10 @@ def rejecters(connection: Connection, table_id: int) -> list[Rejecter]:
           and exists (select from bookshop_meta.rejects where load_id = loads.load_id and closed_by is null)
         order by load_id
     """
-    return list(connection.cursor(row_factory=class_row(Rejecter)).execute(query, [table_id]))
+    return list(connection.cursor(row_factory=class_row(LoadWithRejects)).execute(query, [table_id]))
 
 
-def is_untouched(rows: Stage, table_id: int, rejecter: Rejecter) -> str:
+def is_untouched(rows: Stage, table_id: int, rejecting: LoadWithRejects) -> str:
     """SQL for whether nothing has touched what the reject `r` would write to, since it was rejected.
 
     :param rows: the table itself, with the key and the period that its rejects have
@@ -166,7 +166,7 @@ def is_untouched(rows: Stage, table_id: int, rejecter: Rejecter) -> str:
     # With nothing to tell its row by, any later load or any row by hand may be that row, mended.
     nothing_came = f"""not exists (select from {table} t where {by_hand}) and not exists (
         select from bookshop_meta.live_loads
-        where table_id = {table_id} and load_id > {rejecter.first_id} and retry_of is null and inserted > 0
+        where table_id = {table_id} and load_id > {rejecting.first_id} and retry_of is null and inserted > 0
     )"""
     if not rows.period:
         return nothing_came
@@ -197,7 +197,7 @@ def taken_rows(connection: Connection, load_id: int, by: int) -> Iterator[list[t
             yield rows
 
 
-def rest_until_a_change(connection: Connection, first_id: int, settings: str | None) -> None:
+def pause_retries(connection: Connection, first_id: int, settings: str | None) -> None:
     """Keep a load's rejects from being retried under these settings, since that retry has been undone."""
     query = "update bookshop_meta.live_loads set settings = %s where coalesce(retry_of, load_id) = %s and has_rejects"
     connection.execute(query, [settings, first_id])

@@ -8,13 +8,14 @@ from bookshop_ingest.common.errors import Guard, Refusal
 from bookshop_ingest.contract.table import LOAD_ID
 from bookshop_ingest.history.facts import Due
 from bookshop_ingest.ledger import decisions, loads, problems, rejects
-from bookshop_ingest.ledger.decisions import Shown, Verdict
+from bookshop_ingest.ledger.decisions import Decision, NamedLoad
 from bookshop_ingest.ledger.deliveries import Deliveries
 from bookshop_ingest.ledger.entries import Task
 from bookshop_ingest.ledger.loads import PastLoad
 from bookshop_ingest.load import table_check
+from bookshop_ingest.load.repair import Repair, about_load
 from bookshop_ingest.load.table_check import Finding
-from bookshop_ingest.load.undo import Repair, Undoing, about_load
+from bookshop_ingest.load.undo import Undoing
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.database import Warehouse
 
@@ -35,99 +36,97 @@ def accept(
     :param restored: the table has changed because it was restored
     :param by: who gives the answer
     """
-    with about_load(warehouse, load_id, f"Accepting load {load_id}", is_dry_run=is_dry_run, by=by) as (
-        connection,
-        shown,
-    ):
-        if shown.guard == Guard.TABLE_CHANGED and not skip:
-            return _explain_change(connection, shown, task or Task(), restored=restored)
+    subject = f"Accepting load {load_id}"
+    with about_load(warehouse, load_id, subject, is_dry_run=is_dry_run, by=by) as (connection, named):
+        if named.guard == Guard.TABLE_CHANGED and not skip:
+            return _explain_change(connection, named, task or Task(), restored=restored)
         if restored:
             raise Refusal(f"Load {load_id} was not refused because its table had changed; leave out --restored")
-        return _set_aside(connection, shown) if skip else _let_past(connection, shown)
+        return _set_aside(connection, named) if skip else _let_past(connection, named)
 
 
-def _set_aside(connection: Connection, shown: Shown) -> str:
+def _set_aside(connection: Connection, named: NamedLoad) -> str:
     """Answer `accept --skip`: give up a load's rejects, or have later runs pass over its file."""
-    if shown.has_open_rejects:
-        rejects.close_all(connection, [shown.load_id], by=shown.load_id)
-        return f"The open rejects of {shown.source} are given up"
-    if shown.outcome not in ("refused", "failed") or shown.guard == Guard.TABLE_CHANGED:
-        raise Refusal(f"Load {shown.load_id} of {shown.source} is no refused file, and has no open rejects to give up")
-    problems.set_aside(connection, shown.load_id)
-    if shown.outcome == "failed" or not shown.delivery_id:
-        return f"Load {shown.load_id} of {shown.source} is no longer an open problem, unless a run meets it again"
-    deliveries = Deliveries(connection, shown.table_id)
-    delivery = deliveries.history("").deliveries[shown.delivery_id]
+    if named.has_open_rejects:
+        rejects.close_all(connection, [named.load_id], by=named.load_id)
+        return f"The open rejects of {named.source} are given up"
+    if named.outcome not in ("refused", "failed") or named.guard == Guard.TABLE_CHANGED:
+        raise Refusal(f"Load {named.load_id} of {named.source} is no refused file, and has no open rejects to give up")
+    problems.set_aside(connection, named.load_id)
+    if named.outcome == "failed" or not named.delivery_id:
+        return f"Load {named.load_id} of {named.source} is no longer an open problem, unless a run meets it again"
+    deliveries = Deliveries(connection, named.table_id)
+    delivery = deliveries.history("").deliveries[named.delivery_id]
     if not delivery.due:
-        _refuse_if_loaded_since(shown)
+        _refuse_if_loaded_since(named)
     if delivery.load_ids:
-        deliveries.set_due([shown.delivery_id], None)
-        return f"The next run goes on without loading {shown.source} again"
-    decisions.decide(connection, [shown.load_id], Verdict.SET_ASIDE)
-    return f"The next run passes over {shown.source}, until it changes"
+        deliveries.set_due([named.delivery_id], None)
+        return f"The next run goes on without loading {named.source} again"
+    decisions.decide(connection, [named.load_id], Decision.SET_ASIDE)
+    return f"The next run passes over {named.source}, until it changes"
 
 
-def _let_past(connection: Connection, shown: Shown) -> str:
+def _let_past(connection: Connection, named: NamedLoad) -> str:
     """Answer a plain `accept`: lift the guard that refused a load, or have its rejects tried again."""
-    if shown.guard:
-        if shown.delivery_id and shown.newer_snapshot:
+    if named.guard:
+        if named.delivery_id and named.newer_snapshot:
             raise Refusal(
-                f"{shown.source} will not load, as the newer snapshot of load {shown.newer_snapshot} has; "
+                f"{named.source} will not load, as the newer snapshot of load {named.newer_snapshot} has; "
                 "there is nothing to accept"
             )
-        _refuse_if_loaded_since(shown)
-        result = f"The next run lets {shown.source} into {shown.table_name}, though it was refused as {shown.guard}"
-    elif shown.has_open_rejects:
-        result = f"The next run tries the open rejects of {shown.source} again"
+        _refuse_if_loaded_since(named)
+        result = f"The next run lets {named.source} into {named.table_name}, though it was refused as {named.guard}"
+    elif named.has_open_rejects:
+        result = f"The next run tries the open rejects of {named.source} again"
     else:
         raise Refusal(
-            f"Load {shown.load_id} of {shown.source} was not refused by a guard that can be lifted, and has no open "
+            f"Load {named.load_id} of {named.source} was not refused by a guard that can be lifted, and has no open "
             "rejects; correct the source or the table, or set a refused file aside with --skip"
         )
-    decisions.decide(connection, [shown.load_id], Verdict.ACCEPTED)
+    decisions.decide(connection, [named.load_id], Decision.ACCEPTED)
     return result
 
 
-def _refuse_if_loaded_since(shown: Shown) -> None:
-    if shown.later_load:
-        raise Refusal(f"{shown.source} has loaded since, as load {shown.later_load}; to take that back, undo it")
+def _refuse_if_loaded_since(named: NamedLoad) -> None:
+    if named.later_load:
+        raise Refusal(f"{named.source} has loaded since, as load {named.later_load}; to take that back, undo it")
 
 
-def _explain_change(connection: Connection, shown: Shown, task: Task, *, restored: bool) -> str:
+def _explain_change(connection: Connection, named: NamedLoad, task: Task, *, restored: bool) -> str:
     """Answer a refusal about a changed table: go on from here or, after a restore, bring back what is missing."""
-    repair = Repair.of(connection, shown.table_name, shown.table_id)
+    repair = Repair.of(connection, named.table_name, named.table_id)
     _, findings = table_check.examine(repair.own, repair.child_evidence, repair.own.state())
     if not findings:
-        return f"{shown.table_name} passes the check now, so the next run goes on"
-    if not any(f"{each.evidence.table.name} {each.problem}" in (shown.error or "") for each in findings):
-        raise Refusal(f"{shown.table_name} has changed again since load {shown.load_id}; run its feed, and answer that")
+        return f"{named.table_name} passes the check now, so the next run goes on"
+    if not any(f"{each.evidence.table.name} {each.problem}" in (named.error or "") for each in findings):
+        raise Refusal(f"{named.table_name} has changed again since load {named.load_id}; run its feed, and answer that")
     past = repair.past()
-    if any(each.strangers - {load.load_id for load in past} for each in findings):
+    if any(each.unexpected_ids - {load.load_id for load in past} for each in findings):
         repair.own.note_unknown_rows()
-    decisions.decide(connection, [shown.load_id], Verdict.USED_UP)
+    decisions.decide(connection, [named.load_id], Decision.USED_UP)
     if not restored:
         repair.take_as_it_is()
-        return f"The next run goes on from {shown.table_name} as it is now"
+        return f"The next run goes on from {named.table_name} as it is now"
 
     report, undone = list[str](), list[PastLoad]()
     for finding in findings:
         if finding.evidence is repair.own:
-            undone = _have_lost_loads_done_again(finding, past, report)
+            undone = _mark_lost_loads(finding, past, report)
         else:
-            report.append(_have_children_load_again(repair, finding))
+            report.append(_mark_children_to_load_again(repair, finding))
     if undone:
         return "\n".join([*report, *Undoing(repair, task).take_out_again(undone)])
     repair.take_as_it_is()
     return "\n".join(report)
 
 
-def _have_lost_loads_done_again(finding: Finding, past: Sequence[PastLoad], report: list[str]) -> list[PastLoad]:
+def _mark_lost_loads(finding: Finding, past: Sequence[PastLoad], report: list[str]) -> list[PastLoad]:
     """Mark the files whose rows a restore has lost to load again. Returns the undone loads that it may have revived."""
     evidence, name = finding.evidence, finding.evidence.table.name
     standing = [each for each in past if not each.voided]
     held = table_check.last_load_held(evidence, finding.census, [each for each in standing if each.has_written])
     is_from_before_a_truncate = any(
-        each.voided and not each.undone_by and each.load_id in finding.strangers for each in past
+        each.voided and not each.undone_by and each.load_id in finding.unexpected_ids for each in past
     )
     if held is None or is_from_before_a_truncate:
         cause = (
@@ -151,10 +150,10 @@ def _have_lost_loads_done_again(finding: Finding, past: Sequence[PastLoad], repo
     return [each for each in past if (each.undone_by or 0) > held and not (first_lost and each.load_id > first_lost)]
 
 
-def _have_children_load_again(repair: Repair, finding: Finding) -> str:
+def _mark_children_to_load_again(repair: Repair, finding: Finding) -> str:
     """Mark the files that filled a restored child table to fill it again, and return a line that says so."""
     own, child = repair.own, finding.evidence.table
-    held = 0 if finding.strangers else max(finding.census.load_ids, default=0)
+    held = 0 if finding.unexpected_ids else max(finding.census.load_ids, default=0)
     writers = [each for each in loads.past(own.connection, own.table_id, after=held) if not each.voided]
     files = {
         each.delivery_id for each in writers if each.delivery_id and child.name in (each.children or ()) and each.read

@@ -21,9 +21,9 @@ from bookshop_ingest.common.pipeline import Spool
 from bookshop_ingest.common.receipt import Receipt
 from bookshop_ingest.contract.children import ChildRows
 from bookshop_ingest.contract.deletions import with_deletions
-from bookshop_ingest.contract.mapping import Mapper, Plan, keyless
+from bookshop_ingest.contract.mapping import ColumnPlan, Mapper, keyless
 from bookshop_ingest.contract.rejects import Rejects
-from bookshop_ingest.contract.rows import Accepted, RowChecker
+from bookshop_ingest.contract.rows import CheckedRows, RowChecker
 from bookshop_ingest.contract.values.columns import Converters
 from bookshop_ingest.contract.values.conventions import Reread
 from bookshop_ingest.ledger import loads, rejects
@@ -70,7 +70,7 @@ class Load(ExitStack):
         self.checker: RowChecker | None = None
         self.written: tuple[Writer, Mode] | None = None
         self._started_at, self._clock = started_at or datetime.now(UTC), time.monotonic()
-        self._checked_ahead: Spool[Accepted] | None = None
+        self._checked_ahead: Spool[CheckedRows] | None = None
 
     @contextmanager
     def errors_translated(self) -> Iterator[None]:
@@ -92,7 +92,7 @@ class Load(ExitStack):
 
     def check_ahead(self, source: Source, *, keeps_rejected_keys: bool) -> None:
         """Check records while more of them arrive, so that the transaction has only to write them."""
-        checked = self.enter_context(Spool[Accepted]())
+        checked = self.enter_context(Spool[CheckedRows]())
 
         def keep(checker: RowChecker, batches: Iterable[Batch]) -> None:
             if not checker.plan.key:  # A wrong table should not cost the whole read.
@@ -145,7 +145,7 @@ class Load(ExitStack):
             self._children = [self.enter_context(ChildRows(each, self.converters)) for each in children]
         return source
 
-    def _new_checker(self, plan: Plan, rules: FormatRules, keeps_rejected_keys: bool) -> RowChecker:
+    def _new_checker(self, plan: ColumnPlan, rules: FormatRules, keeps_rejected_keys: bool) -> RowChecker:
         self.rejects.clear()
         self.rejects.leaves_out = self.run.erased
         for child in self._children:
@@ -161,7 +161,7 @@ class Load(ExitStack):
         )
         return self.checker
 
-    def _accepted(self, checker: RowChecker, batches: Iterable[Batch]) -> Iterator[Accepted]:
+    def _accepted(self, checker: RowChecker, batches: Iterable[Batch]) -> Iterator[CheckedRows]:
         return checker.accepted(batches, to_the_end=self.run.destination.is_dry_run)
 
     # Writing.
@@ -171,7 +171,7 @@ class Load(ExitStack):
         connection: Connection,
         load_id: int,
         source: Source,
-        choose_mode: Callable[[Plan], Mode],
+        choose_mode: Callable[[ColumnPlan], Mode],
         roll_back: Callable[[], None],
         *,
         is_long: bool = False,
@@ -234,8 +234,8 @@ class Load(ExitStack):
         connection: Connection,
         checker: RowChecker,
         load_id: int,
-        on_rows: Callable[[Accepted], None],
-        checked: Iterable[Accepted] | None = None,
+        on_rows: Callable[[CheckedRows], None],
+        checked: Iterable[CheckedRows] | None = None,
     ) -> Writer:
         return Writer(
             connection=connection,
@@ -294,7 +294,7 @@ class Load(ExitStack):
         if self.rejects.count:
             reading = {"rules": asdict(self.converters.rules), "conventions": self.converters.settled}
             outcome = replace(outcome, reading=reading, reject_causes=self.rejects.summary(), has_rejects=True)
-        loads.record(connection, receipt, self.run.place(self._started_at), origin, outcome)
+        loads.record(connection, receipt, self.run.load_context(self._started_at), origin, outcome)
         loads.record_control_totals(connection, load_id, {} if is_mending else self.context.control_totals)
         return receipt
 
@@ -304,7 +304,7 @@ class Load(ExitStack):
         self.rejects.clear()
         self.checker = None
         receipt = self._receipt(load_id, Changes())
-        loads.record(connection, receipt, self.run.place(self._started_at), origin, Outcome(outcome="skipped"))
+        loads.record(connection, receipt, self.run.load_context(self._started_at), origin, Outcome(outcome="skipped"))
         return receipt
 
     def record_failure(self, connection: Connection, load_id: int, error: LoadError, origin: Origin) -> None:
@@ -313,17 +313,17 @@ class Load(ExitStack):
             self.rejects.clear()  # The retry will find them again.
         if not self.run.destination.is_dry_run:  # Its id is rolled back, so no one could answer by it.
             error.name_load(load_id)
-        receipt, place = self._receipt(load_id, Changes()), self.run.place(self._started_at)
+        receipt, context = self._receipt(load_id, Changes()), self.run.load_context(self._started_at)
         outcome = replace(Outcome.of(error), reject_causes=self.rejects.summary())
         if isinstance(error, Refusal):
             subject = [self.source_name, origin.etag or "", "" if self.run.is_whole else str(self.run.bounds)]
             self.run.refusals[digest_of(subject)] = error.headline
         if self.checker and receipt.rejected:
-            holder = loads.same_refusal(connection, receipt, place, origin, outcome)
+            holder = loads.same_refusal(connection, receipt, context, origin, outcome)
             outcome = replace(outcome, rejects_load_id=holder, has_rejects=not holder)
             if not holder:
                 rejects.store(connection, load_id, self.rejects, self.checker.source.parts)
-        loads.record(connection, receipt, place, origin, outcome)
+        loads.record(connection, receipt, context, origin, outcome)
         loads.record_control_totals(connection, load_id, self.context.control_totals)
 
     def record_failure_afterwards(self, error: LoadError, origin: Origin) -> None:

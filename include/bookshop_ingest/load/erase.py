@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
 
 import numpy as np
 import psycopg
@@ -15,15 +14,14 @@ from bookshop_ingest.cells.batches import Cells, FormatRules, ReadContext, Sourc
 from bookshop_ingest.cells.column_types import TEXT_TYPES
 from bookshop_ingest.common.errors import Refusal, listed
 from bookshop_ingest.common.options import Options
-from bookshop_ingest.common.receipt import Receipt
 from bookshop_ingest.contract import erased
 from bookshop_ingest.contract.table import LOAD_ID, Column
 from bookshop_ingest.contract.values.columns import Converters
 from bookshop_ingest.ledger import erasures, loads, schema, tables
 from bookshop_ingest.ledger.entries import Task
-from bookshop_ingest.ledger.loads import ModeName, Origin, Outcome, Place
+from bookshop_ingest.ledger.loads import ModeName
+from bookshop_ingest.load.repair import Repair
 from bookshop_ingest.load.row_history import RowHistory
-from bookshop_ingest.load.undo import Repair
 from bookshop_ingest.postgres.catalogue import cascading_keys, read_table
 from bookshop_ingest.postgres.database import Warehouse, locked_transaction, translated_errors
 from bookshop_ingest.postgres.identifiers import quote
@@ -42,7 +40,7 @@ def erase(
     with warehouse.connect() as connection, translated_errors(f"Erasing from {table_name}"):
         schema.upgrade(connection)
         table = read_table(connection, table_name)
-        if parent := erasures.is_child(connection, table.name):
+        if parent := erasures.parent_of(connection, table.name):
             raise Refusal(f"The rows of {table.name} load with their parents; erase those from {parent}")
         with connection.transaction(force_rollback=is_dry_run), locked_transaction(connection, table.name):
             repair = Repair.of(connection, table.name, tables.identify(connection, table))
@@ -170,13 +168,8 @@ class _Erasure:
             key_hashes=key_hashes,
             rows_by_load=erasures.rows_by_load(by_load),
         )
-        receipt = Receipt(
-            table=table.name, source=f"erasure by {self._column.name}", load_ids=(load_id,), notes=tuple(report)
-        )
-        place = Place(table_id=self._table_id, started_at=datetime.now(UTC), task=task)
         self._repair.own.touch()
-        # It is voided from the start, as it is no load that could count as done.
-        loads.record(connection, receipt, place, Origin(), Outcome(outcome="success", mode=ModeName.ERASE, voided=True))
+        self._repair.record(load_id, ModeName.ERASE, f"erasure by {self._column.name}", report, task)
 
 
 def _checked(column: Column, texts: Sequence[str | None]) -> pa.Array:

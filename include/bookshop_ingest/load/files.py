@@ -17,8 +17,8 @@ from bookshop_ingest.common.errors import Guard, LoadError, Refusal
 from bookshop_ingest.common.limits import ROWS_PER_PART
 from bookshop_ingest.common.receipt import Receipt
 from bookshop_ingest.contract.hashes import row_hashes
-from bookshop_ingest.contract.mapping import Plan, keyless
-from bookshop_ingest.contract.rows import Accepted
+from bookshop_ingest.contract.mapping import ColumnPlan, keyless
+from bookshop_ingest.contract.rows import CheckedRows
 from bookshop_ingest.history import repeats
 from bookshop_ingest.history.facts import Delivery, Due, Holding, Offer
 from bookshop_ingest.history.planning import Action, RunPlan, Step, refusal_of
@@ -26,12 +26,13 @@ from bookshop_ingest.history.repeats import Verdict
 from bookshop_ingest.history.resends import LoadedPart, LoadedParts, RowSummary
 from bookshop_ingest.ledger import decisions, kept_rows, loads, rejects
 from bookshop_ingest.ledger.deliveries import Deliveries
-from bookshop_ingest.ledger.loads import Origin, PastLoad
-from bookshop_ingest.load import order, unchanged
+from bookshop_ingest.ledger.loads import Origin
+from bookshop_ingest.load import unchanged
 from bookshop_ingest.load.attempt import Load
 from bookshop_ingest.load.guards import Guards
 from bookshop_ingest.load.modes import Append, Changes, EarlierRows, Merge, Mode, NoLoad
-from bookshop_ingest.load.order import NEWEST, Order, RankedLoads, Trace
+from bookshop_ingest.load.order import NEWEST
+from bookshop_ingest.load.ranking import Ranking
 from bookshop_ingest.load.replacing import ReplacePeriods, Snapshot
 from bookshop_ingest.load.row_history import valid_from
 from bookshop_ingest.load.run import FeedRun
@@ -64,9 +65,16 @@ class PlanRunner:
     """
 
     def __init__(
-        self, run: FeedRun, plan: RunPlan, files: Files, covers: Callable[[str], bool], taken: Collection[str]
+        self,
+        connection: Connection,
+        run: FeedRun,
+        plan: RunPlan,
+        files: Files,
+        covers: Callable[[str], bool],
+        taken: Collection[str],
     ) -> None:
-        self.run, self.plan, self.files, self.covers = run, plan, files, covers
+        self.connection, self.run, self.plan, self.files, self.covers = connection, run, plan, files, covers
+        self.ledger = Deliveries(connection, run.table_id)
         # The deliveries that a new file could repeat, which each load adds to.
         self.relevant = {each.delivery_id: each for each in plan.order if each.delivery_id and self._is_relevant(each)}
         self.by_digest: dict[str | None, list[Delivery]] = defaultdict(list)
@@ -76,15 +84,10 @@ class PlanRunner:
             step for step in plan.steps if step.action in (Action.LOAD, Action.REFUSE) and step.name not in taken
         )
         self.must_plan_again, self._generation = False, run.generation
-        self._loading = [step for step in self.waiting if step.action is Action.LOAD]
-        self._ranked: dict[bool, RankedLoads] = {}
-        # These load again as a whole, so an older file of the same run need not give way to them.
-        self._coming = {
-            step.delivery.delivery_id
-            for step in self._loading
-            if step.delivery.delivery_id and step.delivery.load_ids and not (step.mends or run.options.period)
-        }
-        self._has_made_coming_due = False
+        self.ranking = Ranking(
+            connection, run, plan.order, [step for step in self.waiting if step.action is Action.LOAD]
+        )
+        self._has_made_reloads_due = False
         self.held_back: set[str] = set()
 
     @property
@@ -94,14 +97,13 @@ class PlanRunner:
     def _is_relevant(self, delivery: Delivery) -> bool:
         return self.plan.is_relevant(delivery) or bool(self.run.options.snapshot and not delivery.was_loaded)
 
-    def take(self, connection: Connection, steps: Sequence[Step]) -> list[tuple[Step, Receipt | LoadError | None]]:
-        """Take these waiting steps in one transaction. An outage ends them, and those before it still count."""
+    def take(self, steps: Sequence[Step]) -> list[tuple[Step, Receipt | LoadError | None]]:
+        """Take these waiting steps, under the lock. An outage ends them, and those before it still count."""
         if not steps:
             return []
-        self.connection, self.ledger = connection, Deliveries(connection, self.run.table_id)
         new_ids = iter(self.ledger.reserve_ids(sum(not step.delivery.delivery_id for step in steps)))
         results = []
-        for step, load_id in zip(steps, loads.reserve_ids(connection, len(steps)), strict=True):
+        for step, load_id in zip(steps, loads.reserve_ids(self.connection, len(steps)), strict=True):
             result = _FileLoad(self, step, load_id, step.delivery.delivery_id or next(new_ids)).take()
             results.append((self.waiting.popleft(), result))
             if self._is_in_a_series_of_snapshots(step) and not isinstance(result, Receipt):
@@ -125,84 +127,21 @@ class PlanRunner:
     def loaded_parts(self) -> LoadedParts:
         return LoadedParts(self.ledger.loaded_parts())
 
-    def order_of(self, step: Step, plan: Plan) -> Order:
-        """Where a step stands among the table's loads, and so which rows it must leave to newer ones."""
-        is_mending = bool(step.mends)
-        if is_mending not in self._ranked:
-            ranks = self._ranks(is_mending)
-            self._ranked[is_mending] = RankedLoads(
-                self.connection, self.run.table, self.run.table_id, ranks, plan.period
-            )
-        own = self._ranked[is_mending].above(step.rank)
-        if step.mends is Due.UNDO:
-            return replace(own, undone=self._freed_by_undos(step, plan))
-        return replace(own, keeps_versions=self.keeps_versions) if plan.version and self.run.options.reload else own
-
-    def _freed_by_undos(self, step: Step, plan: Plan) -> Trace | None:
-        """The keys or the periods in which a file gave way only to loads that have been undone since."""
-        newer = {each.delivery_id for each in self.plan.order[step.rank + 1 :] if each.delivery_id}
-        rivals, last = [each for each in self._past if each.delivery_id in newer], step.delivery.load_ids[-1]
-        undone = [each.load_id for each in rivals if each.load_id < last < (each.undone_by or 0)]
-        subject = (
-            order.period_subject(self.run.table, plan.period) if plan.period else order.key_subject(self.run.table)
-        )
-        if not (undone and subject):
-            return None
-        standing = [each.load_id for each in rivals if not each.voided]
-        return order.only_in(self.connection, self.run.table_id, subject, undone, standing)
-
-    @cached_property
-    def _past(self) -> list[PastLoad]:
-        """The table's loads from before this plan."""
-        return loads.past(self.connection, self.run.table_id)
-
-    def _ranks(self, is_mending: bool) -> dict[int, int]:
-        """The rank of each past load that a step of this plan may have to give way to, by the load's id.
-
-        Deliveries that are about to load again are left out, as they will overwrite the step's rows anyway.
-        """
-        mending = [step.delivery for step in self._loading if step.mends] if is_mending else []
-        following = self._coming | {each.delivery_id for each in mending}
-        oldest = min(step.rank for step in self._loading)
-        newer = {
-            each.delivery_id: rank
-            for rank, each in enumerate(self.plan.order)
-            if rank > oldest and each.is_in_table and each.delivery_id not in following
-        }
-        if not (newer or mending):
-            return {}
-        # Files and records have no order among each other but that of their loads.
-        since = min((each.load_ids[0] for each in mending), default=float("inf"))
-        return {
-            each.load_id: newer.get(each.delivery_id, NEWEST)
-            for each in self._past
-            if not each.voided and (each.delivery_id in newer or (not each.delivery_id and each.load_id > since))
-        }
-
-    @cached_property
-    def keeps_versions(self) -> Trace | None:
-        """The keys whose stored version a reload may not lower.
-
-        Those are the keys of loads that are not being reloaded, and the keys that this run has reloaded already.
-        """
-        reloading = {step.delivery.delivery_id for step in self._loading if step.delivery.delivery_id}
-        others = [each.load_id for each in self._past if not each.voided and each.delivery_id not in reloading]
-        return order.keys_of(self.connection, self.run.table, self.run.table_id, others)
-
     def note_loaded(self, delivery: Delivery, load: Load, changes: Changes) -> None:
         """Let the later steps of this plan know of a delivery that has just loaded."""
         self.relevant[delivery.delivery_id or 0] = delivery
         self.by_digest[delivery.digest].append(delivery)
-        self._coming.discard(delivery.delivery_id or 0)
+        self.ranking.yet_to_reload.discard(delivery.delivery_id or 0)
         if not load.written or not load.written[0].plan.key:
             return
         writer, mode = load.written
         if mode.order.keeps_versions:
             mode.order.keeps_versions.add([(NEWEST, hashes) for hashes in writer.tracer.key_hashes()])
-        if not (changes.are_none or self._has_made_coming_due or self.run.options.snapshot):
-            # It may have overwritten their rows, so they must load again even if this run breaks off before them.
-            self.ledger.set_due({each for each in self._coming if each}, Due.LOST)
-            self._has_made_coming_due = True
+        if not (changes.are_none or self._has_made_reloads_due or self.run.options.snapshot):
+            # This load may have overwritten rows of the files that are yet to reload, so those must load again
+            # even if the run breaks off before them.
+            self.ledger.set_due(self.ranking.yet_to_reload, Due.LOST)
+            self._has_made_reloads_due = True
 
 
 @dataclass
@@ -275,7 +214,7 @@ class _FileLoad:
 
     # How its rows meet the table.
 
-    def _choose_mode(self, plan: Plan) -> Mode:
+    def _choose_mode(self, plan: ColumnPlan) -> Mode:
         run, step = self._run, self.step
         if self._options.snapshot:
             return self._snapshot(plan)
@@ -284,8 +223,8 @@ class _FileLoad:
         undone_rows = partial(kept_rows.changed_by_undos, run.table, run.table_id)
         mode: Callable[..., Mode] = self._replace_periods if plan.period else Merge
         return mode(
-            order=self.runner.order_of(step, plan),
-            rejecters=() if step.mends else run.rejecters,
+            order=self.runner.ranking.order_of(step, plan),
+            loads_with_rejects=() if step.mends else run.loads_with_rejects,
             columns_of_others=run.columns_of_others,
             only_among=undone_rows(step.delivery.load_ids[-1]) if step.mends is Due.UNDO else None,
             own_writers=loads.writers_of_table(run.table_id),
@@ -304,8 +243,8 @@ class _FileLoad:
             **as_a_merge,
         )
 
-    def _snapshot(self, plan: Plan) -> Snapshot:
-        run, rival, selector = self._run, self.step.rival, self._options.selector
+    def _snapshot(self, plan: ColumnPlan) -> Snapshot:
+        run, predecessor, selector = self._run, self.step.predecessor, self._options.selector
         if not plan.key:
             raise keyless(run.table, self._name, need="a snapshot cannot tell which rows are gone")
         others = [
@@ -315,8 +254,8 @@ class _FileLoad:
         ]
         return Snapshot(
             other_feed=min(others, default=None),
-            stage_rival=partial(self._stage_aside, rival)
-            if rival and not self._guards.is_lifted(Guard.MAYBE_A_PART)
+            stage_predecessor=partial(self._stage_aside, predecessor)
+            if predecessor and not self._guards.is_lifted(Guard.MAYBE_A_PART)
             else None,
             settles_at=self._files.settles_at(self._name),
             must_end_with_line_end=loads.last_ended_with_line_end(self._connection, run.table_id),
@@ -336,7 +275,7 @@ class _FileLoad:
                 return None
         return (offer.name, stage) if stage else None
 
-    def _append(self, plan: Plan) -> Append:
+    def _append(self, plan: ColumnPlan) -> Append:
         run, delivery, content = self._run, self.step.delivery, self._files.content(self._name)
         verdict = repeats.before_appending(self.step, content, self._options, run.table_name)
         self._guards.raise_unless_lifted(verdict.refusal)
@@ -344,7 +283,7 @@ class _FileLoad:
         self._summaries = {n: RowSummary() for n in range(len(content.parts)) if n not in self._verdict.repeats}
         loaded_parts = self.runner.loaded_parts
 
-        def summarise(accepted: Accepted) -> None:
+        def summarise(accepted: CheckedRows) -> None:
             part = int(accepted.rows[0]) // ROWS_PER_PART
             self._summaries[part].add(
                 row_hashes(plan.columns, accepted.values, content.parts[part].label), loaded_parts
@@ -422,11 +361,11 @@ class _FileLoad:
             )
         corrected = [each.delivery_id for each in self._verdict.corrects if each.delivery_id]
         origin = replace(self._origin, digest=content.digest, replaces=corrected or None, is_sized=not step.mends)
-        outdated = [] if step.mends else self._outdated_rejecters(corrected)
+        outdated = [] if step.mends else self._loads_with_outdated_rejects(corrected)
         receipt = load.record(self._connection, self.load_id, changes, origin, is_mending=bool(step.mends))
         rejects.close_all(self._connection, outdated, by=self.load_id)
         decisions.decide(
-            self._connection, [each.load_id for each in self._guards.acceptances], decisions.Verdict.USED_UP
+            self._connection, [each.load_id for each in self._guards.acceptances], decisions.Decision.USED_UP
         )
         self._save_delivery(content, has_loaded=True)
         self._save_parts(load, content)
@@ -436,13 +375,17 @@ class _FileLoad:
             )
         loaded = replace(self._delivery, digest=content.digest, load_ids=[*step.delivery.load_ids, self.load_id])
         self.runner.note_loaded(loaded, load, changes)
-        run.rejecters = [each for each in run.rejecters if each.load_id not in outdated]
+        run.loads_with_rejects = [each for each in run.loads_with_rejects if each.load_id not in outdated]
         return receipt
 
-    def _outdated_rejecters(self, corrected: Sequence[int]) -> list[int]:
+    def _loads_with_outdated_rejects(self, corrected: Sequence[int]) -> list[int]:
         """The loads with open rejects whose delivery this one takes the place of."""
         replaced = {self.delivery_id, *corrected}
-        return [each.load_id for each in self._run.rejecters if self._options.snapshot or each.delivery_id in replaced]
+        return [
+            each.load_id
+            for each in self._run.loads_with_rejects
+            if self._options.snapshot or each.delivery_id in replaced
+        ]
 
     def _record_copy(self, load: Load) -> Receipt:
         """Record a file that was skipped as a copy of another delivery."""

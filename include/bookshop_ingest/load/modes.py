@@ -9,16 +9,16 @@ from typing import ClassVar
 
 from bookshop_ingest.cells.batches import Batch
 from bookshop_ingest.common.errors import Doubt, Guard, Refusal
-from bookshop_ingest.contract.rows import Accepted
+from bookshop_ingest.contract.rows import CheckedRows
 from bookshop_ingest.contract.table import LOAD_ID
 from bookshop_ingest.history.planning import BY_ARRIVAL
 from bookshop_ingest.ledger import rejects
 from bookshop_ingest.ledger.loads import ModeName
-from bookshop_ingest.ledger.rejects import Rejecter
+from bookshop_ingest.ledger.rejects import LoadWithRejects
 from bookshop_ingest.load.order import HAD_GIVEN_WAY, Order
 from bookshop_ingest.load.writer import Writer
 from bookshop_ingest.postgres import comparing, writing
-from bookshop_ingest.postgres.merging import Merging, Precedence
+from bookshop_ingest.postgres.merging import MergeStatements, Precedence
 from bookshop_ingest.postgres.reverting import spare_untouched_values
 from bookshop_ingest.postgres.stage import Stage, id_array, names_of
 from bookshop_ingest.postgres.witnesses import Checksum
@@ -75,15 +75,15 @@ class Mode(ABC):
 
     :param left_out: the parts of the source that are not to load
     :param on_rows: is shown each batch of checked rows
-    :param rejecters: the loads whose open rejects its rows may close, unless they are newer
+    :param loads_with_rejects: the loads whose open rejects its rows may close, unless they are newer
     """
 
     name: ClassVar[ModeName]
     needs_rejected_keys: ClassVar[bool] = False
     order: Order = field(default_factory=Order)
     left_out: Collection[int] = ()
-    on_rows: Callable[[Accepted], None] = lambda accepted: None
-    rejecters: Sequence[Rejecter] = ()
+    on_rows: Callable[[CheckedRows], None] = lambda accepted: None
+    loads_with_rejects: Sequence[LoadWithRejects] = ()
 
     @property
     def passes_over_equal_rows(self) -> bool:
@@ -98,7 +98,7 @@ class Mode(ABC):
     def write(self, writer: Writer, batches: Iterable[Batch]) -> Changes | NoLoad:
         """Stage the rows and apply them to the table."""
 
-    def older_rejecters(self, writer: Writer) -> list[int]:
+    def older_loads_with_rejects(self, writer: Writer) -> list[int]:
         """The older loads whose open rejects this load's rows may close.
 
         A load that had other columns is left out, as these rows would not bring all of its values.
@@ -106,7 +106,7 @@ class Mode(ABC):
         own = set(writer.column_names)
         return [
             each.load_id
-            for each in self.rejecters
+            for each in self.loads_with_rejects
             if own.issuperset(each.columns or ()) and not self.order.is_newer(each.load_id)
         ]
 
@@ -157,10 +157,10 @@ class Append(Mode):
                     Guard.REPEAT, f"{problem}, from no load that the ledger knows; {remedy} if the file has been loaded"
                 )
             )
-        removal = self._make_way(writer, stage, self.replaces) if self.replaces else None
+        removal = self._delete_replaced(writer, stage, self.replaces) if self.replaces else None
         return append(stage).with_removal(removal)
 
-    def _make_way(self, writer: Writer, stage: Stage, earlier: EarlierRows) -> Written:
+    def _delete_replaced(self, writer: Writer, stage: Stage, earlier: EarlierRows) -> Written:
         """Delete the rows that this delivery replaces, or refuse if they cannot be told from others."""
         name, table, options = writer.source.name, writer.table, writer.options
         cannot_tell = Refusal(
@@ -221,10 +221,10 @@ class Merge(Mode):
     @property
     def passes_over_equal_rows(self) -> bool:
         has_rivals = self.order.has_newer or self.order.flags or self.updates_are_in_doubt
-        return self.name is not ModeName.REPLACE_BY and not (has_rivals or self.is_mending)
+        return not (has_rivals or self.is_mending)
 
     def can_copy_directly(self, writer: Writer, *, is_empty: bool) -> bool:
-        is_alone = not (self.order.has_newer or self.rejecters)
+        is_alone = not (self.order.has_newer or self.loads_with_rejects)
         return is_empty and is_alone and not self.is_mending
 
     def write(self, writer: Writer, batches: Iterable[Batch]) -> Changes | NoLoad:
@@ -244,7 +244,7 @@ class Merge(Mode):
                 writer.guards.raise_unless_lifted(Doubt(Guard.BEFORE_HISTORY, f"{problem}; {remedy}"))
         return stage
 
-    def merge(self, writer: Writer, stage: Stage) -> tuple[Changes, Merging]:
+    def merge(self, writer: Writer, stage: Stage) -> tuple[Changes, MergeStatements]:
         """Merge the staged rows into the table, or refuse if it cannot be told whether they are the newer."""
         superseded = writer.remove_faults(stage)
         if self.only_among:
@@ -253,9 +253,9 @@ class Merge(Mode):
         precedence = self.precedence(writer, stage)
         if self.only_children:
             stage = replace(stage, columns=[each for each in stage.columns if each.name in (*stage.key, stage.version)])
-        if rejecters := self.older_rejecters(writer):
-            rejects.close_by_key(writer.with_all_keys(stage), rejecters)
-        merging = Merging(stage, list(writer.children.values()), precedence, writer.keep)
+        if loads_with_rejects := self.older_loads_with_rejects(writer):
+            rejects.close_by_key(writer.with_all_keys(stage), loads_with_rejects)
+        merging = MergeStatements(stage, list(writer.children.values()), precedence, writer.keep)
         new_rows, changed_rows, removal = merging.write()
 
         found = merging.found

@@ -205,7 +205,7 @@ class RankedLoads:
         )
 
 
-def behind(
+def older_than(
     connection: Connection, table: Table, table_id: int, load_ids: Iterable[int], period: Sequence[str] = ()
 ) -> Order:
     """The order of a load that is older than all of these."""

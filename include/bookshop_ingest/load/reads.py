@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from bookshop_ingest.cells.batches import Source
 from bookshop_ingest.common.errors import Refusal
-from bookshop_ingest.contract.mapping import Plan, is_versioned_by_time, keyless
+from bookshop_ingest.contract.mapping import ColumnPlan, is_versioned_by_time, keyless
 from bookshop_ingest.contract.versions import VersionWatch
 from bookshop_ingest.ledger import decisions, loads, rejects
 from bookshop_ingest.ledger.loads import Origin
@@ -53,7 +53,9 @@ def load_read(load: Load, source: Source, read: Read) -> None:
         [load_id] = loads.reserve_ids(connection)
         load.guards = Guards(run.acceptances.get(load.source_name, ()))
         outdated = [
-            each.load_id for each in run.rejecters if read.deletes or (read.is_full and each.source in read.names)
+            each.load_id
+            for each in run.loads_with_rejects
+            if read.deletes or (read.is_full and each.source in read.names)
         ]
         with connection.savepoint(f"load_{load_id}") as roll_back:
             changes = load.write(
@@ -69,7 +71,7 @@ def load_read(load: Load, source: Source, read: Read) -> None:
                 connection, [each for each in outdated if not load.written[1].order.is_newer(each)], by=load_id
             )
         if read.is_full:
-            decisions.decide(connection, [each.load_id for each in load.guards.acceptances], decisions.Verdict.USED_UP)
+            decisions.decide(connection, [each.load_id for each in load.guards.acceptances], decisions.Decision.USED_UP)
     if origin.watermark and origin.bookmark:
         number = origin.bookmark.number
         receipt = replace(
@@ -78,7 +80,7 @@ def load_read(load: Load, source: Source, read: Read) -> None:
     run.receipts.append(receipt)
 
 
-def _mode(load: Load, connection: Connection, plan: Plan, read: Read) -> Mode:
+def _mode(load: Load, connection: Connection, plan: ColumnPlan, read: Read) -> Mode:
     run = load.run
     if not plan.key:
         raise keyless(run.table, run.source)
@@ -87,18 +89,18 @@ def _mode(load: Load, connection: Connection, plan: Plan, read: Read) -> Mode:
     newer = [
         each.load_id for each in since if each.started_at > read.started and not (each.delivery_id or each.retry_of)
     ]
-    own_order = order.behind(connection, run.table, run.table_id, newer)
+    own_order = order.older_than(connection, run.table, run.table_id, newer)
     if run.options.reload and plan.version and not read.is_bounded:
         own_order = replace(
             own_order,
             keeps_versions=order.keys_of(connection, run.table, run.table_id, [each.load_id for each in since]),
         )
-    others, rejecters = run.columns_of_others, run.rejecters
+    others, loads_with_rejects = run.columns_of_others, run.loads_with_rejects
     if read.deletes:
         sources = [name for name, _ in loads.sources_of_other_feeds(connection, run.table_id, run.known.feed_id)]
         return FullReadAsSnapshot(
             order=own_order,
-            rejecters=rejecters,
+            loads_with_rejects=loads_with_rejects,
             columns_of_others=others,
             seen_before=read.seen_before,
             other_feed=min(set(sources) - set(read.names), default=None),
@@ -106,5 +108,10 @@ def _mode(load: Load, connection: Connection, plan: Plan, read: Read) -> Mode:
             started=read.started if is_versioned_by_time(run.table, run.options) else None,
         )
     if read.is_full and read.names:
-        return FullRead(order=own_order, rejecters=rejecters, columns_of_others=others, seen_before=read.seen_before)
-    return Merge(order=own_order, rejecters=rejecters, columns_of_others=others)
+        return FullRead(
+            order=own_order,
+            loads_with_rejects=loads_with_rejects,
+            columns_of_others=others,
+            seen_before=read.seen_before,
+        )
+    return Merge(order=own_order, loads_with_rejects=loads_with_rejects, columns_of_others=others)

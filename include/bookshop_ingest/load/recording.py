@@ -10,7 +10,7 @@ from bookshop_ingest.contract.table import LOAD_ID, Column
 from bookshop_ingest.ledger import feeds, rejects
 from bookshop_ingest.ledger.evidence import Evidence
 from bookshop_ingest.ledger.loads import ModeName, Origin, Outcome
-from bookshop_ingest.ledger.rejects import Rejecter
+from bookshop_ingest.ledger.rejects import LoadWithRejects
 from bookshop_ingest.load.modes import Changes, Mode
 from bookshop_ingest.load.replacing import ReplacePeriods, Snapshot
 from bookshop_ingest.load.run import FeedRun
@@ -124,10 +124,10 @@ def _store_rejects(run: FeedRun, writer: Writer, mode: Mode, origin: Origin) -> 
     if stage.key:
         if not writer.checker.rules.later_wins:  # A reject whose key has loaded from another row is a repeated key.
             rejects.close_by_key(writer.with_all_keys(stage), [load_id])
-        rejects.close_repeated(connection, mode.older_rejecters(writer), load_id)
+        rejects.close_repeated(connection, mode.older_loads_with_rejects(writer), load_id)
         rejects.note_stored_rows(stage)
-    run.rejecters.append(
-        Rejecter(
+    run.loads_with_rejects.append(
+        LoadWithRejects(
             load_id=load_id,
             first_id=origin.retry_of or load_id,
             source=writer.source.name,

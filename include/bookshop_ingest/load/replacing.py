@@ -10,7 +10,6 @@ from typing import ClassVar
 from bookshop_ingest.cells.batches import Batch
 from bookshop_ingest.cells.column_types import TIME_TYPES
 from bookshop_ingest.common.errors import Doubt, Guard, Refusal
-from bookshop_ingest.contract.table import LOAD_ID
 from bookshop_ingest.ledger import rejects
 from bookshop_ingest.ledger.loads import ModeName
 from bookshop_ingest.load.modes import Changes, Merge, NoLoad, append, too_many_deletions
@@ -20,7 +19,7 @@ from bookshop_ingest.postgres.comparing import Period
 from bookshop_ingest.postgres.faults import checks_of, failing_rows
 from bookshop_ingest.postgres.identifiers import quote
 from bookshop_ingest.postgres.merging import Precedence, remove_rows
-from bookshop_ingest.postgres.stage import ROW, Stage, equal_in, id_array
+from bookshop_ingest.postgres.stage import ROW, Stage, equal_in
 from bookshop_ingest.postgres.witnesses import Checksum
 from bookshop_ingest.postgres.writing import Written
 
@@ -48,7 +47,7 @@ class JoinPeriods(Merge):
         stage = self.staged(writer, batches)
         moved = self._delete_moved_rows(writer, stage)
         superseded = self.leave_newer_periods(writer, stage)
-        removal = self.make_way(writer, stage)
+        removal = self.delete_replaced(writer, stage)
         writer.drop_placeholders(stage)
         if stage.key:
             changes, _ = self.merge(writer, stage)
@@ -71,7 +70,7 @@ class JoinPeriods(Merge):
         )"""
         return remove_rows(stage, list(writer.children.values()), is_moved, writer.keep)
 
-    def make_way(self, writer: Writer, stage: Stage) -> Written | None:
+    def delete_replaced(self, writer: Writer, stage: Stage) -> Written | None:
         """Delete the stored rows that the staged ones replace. Rows that only join their periods replace none."""
         return None
 
@@ -118,11 +117,11 @@ class ReplacePeriods(JoinPeriods):
             self._check_sender(writer, stage, self._replaced_periods(writer, stage))
         return super().leave_newer_periods(writer, stage)
 
-    def make_way(self, writer: Writer, stage: Stage) -> Written | None:
+    def delete_replaced(self, writer: Writer, stage: Stage) -> Written | None:
         if self.only_children or (stage.key and not _can_tell_what_is_missing(writer)):
             return None
         within = self._what_to_mend(writer, stage) if self.only_among else self._what_to_replace(writer, stage)
-        rejects.close_by_period(stage, self.older_rejecters(writer))
+        rejects.close_by_period(stage, self.older_loads_with_rejects(writer))
         if within and stage.key:
             return _delete_missing(writer, stage, within)
         return writing.delete(stage, stage.table, within, writer.keep) if within else None
@@ -189,7 +188,7 @@ class ReplacePeriods(JoinPeriods):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Whole(Merge):
+class WholeList(Merge):
     """The mode of a delivery that has all the rows there are, and so deletes the others.
 
     :param other_feed: the source of rows that another feed has loaded since this one last replaced the table
@@ -211,20 +210,20 @@ class Whole(Merge):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Snapshot(Whole):
+class Snapshot(WholeList):
     """Makes the table equal to a file.
 
-    :param stage_rival: stages the new file before this one, and gives its name and its stage if it can be read
+    :param stage_predecessor: stages the new file before this one, and gives its name and its stage if it can be read
     :param must_end_with_line_end: the last snapshot did
     :param settles_at: until then, more parts may be on their way
     """
 
-    stage_rival: Callable[[], tuple[str, str] | None] | None = None
+    stage_predecessor: Callable[[], tuple[str, str] | None] | None = None
     must_end_with_line_end: bool = False
     settles_at: datetime | None = None
 
     def can_copy_directly(self, writer: Writer, *, is_empty: bool) -> bool:
-        return is_empty and not self.stage_rival
+        return is_empty and not self.stage_predecessor
 
     def precedence(self, writer: Writer, stage: Stage) -> Precedence:
         return Precedence(by_version=False)
@@ -232,7 +231,7 @@ class Snapshot(Whole):
     def write(self, writer: Writer, batches: Iterable[Batch]) -> Changes | NoLoad:
         stage, removal, removed = writer.stage(batches, self.order), None, Checksum(0, 0)
         if _can_tell_what_is_missing(writer):
-            self._check_rival(writer, stage)
+            self._check_predecessor(writer, stage)
             is_whole = writer.cache and writer.cache.has_every_stored_key(stage)
             if not is_whole and (missing := comparing.find_missing(writer.with_all_keys(stage))).rows:
                 if self.settles_at:
@@ -245,17 +244,18 @@ class Snapshot(Whole):
         changes, merging = self.merge(writer, stage)
         return replace(changes, overwritten=lambda: merging.overwritten() + removed).with_removal(removal)
 
-    def _check_rival(self, writer: Writer, stage: Stage) -> None:
+    def _check_predecessor(self, writer: Writer, stage: Stage) -> None:
         """Refuse a snapshot that lacks many keys of the new file before it, as the two may be parts of one."""
-        if not (rival := self.stage_rival and self.stage_rival()):
+        if not (predecessor := self.stage_predecessor and self.stage_predecessor()):
             return
-        missing = comparing.find_missing(writer.with_all_keys(stage), other_stage=rival[1])
+        missing = comparing.find_missing(writer.with_all_keys(stage), other_stage=predecessor[1])
         if missing.rows > writer.options.deletions_allowed(missing.total):
             writer.checker.refuse_bad_source()  # That is the likelier cause.
             raise Doubt(
                 Guard.MAYBE_A_PART,
-                f"{rival[0]} is new too, and has {missing.rows:,} keys that {writer.source.name} lacks, so they may "
-                'be parts of one snapshot; if so, pass snapshot="folder", and if not, list the older file in skip=',
+                f"{predecessor[0]} is new too, and has {missing.rows:,} keys that {writer.source.name} lacks, so "
+                'they may be parts of one snapshot; if so, pass snapshot="folder", and if not, list the older file in '
+                "skip=",
             )
 
     def _check_ending(self, writer: Writer, missing: int) -> None:
@@ -303,7 +303,7 @@ class FullRead(Merge):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FullReadAsSnapshot(Whole, FullRead):
+class FullReadAsSnapshot(WholeList, FullRead):
     """Merges all that an API or a database lists, and deletes the rows that it no longer does.
 
     :param started: a row with a later version came from another read
@@ -321,9 +321,7 @@ class FullReadAsSnapshot(Whole, FullRead):
             return None
         within = comparing.among_versions(stage, self.started) if self.hides_old_records else "true"
         if self.order.ranks:  # A read that began later may have brought rows that did not exist when this one did.
-            within += (
-                f" and (t.{LOAD_ID} = any({id_array(self.order.ranks)})) is not true" if stage.stamp else " and false"
-            )
+            within += f" and not {comparing.is_written_by(stage, self.order.ranks)}" if stage.stamp else " and false"
         missing = comparing.find_missing(stage, within)
         gone, unlisted = missing.within, missing.rows
         if unlisted:

@@ -14,13 +14,13 @@ from bookshop_ingest.cells.batches import Batch, Cells, FormatRules, Source
 from bookshop_ingest.common.errors import Guard, Refusal
 from bookshop_ingest.common.pipeline import Spool
 from bookshop_ingest.common.receipt import Receipt
-from bookshop_ingest.contract.mapping import Plan
+from bookshop_ingest.contract.mapping import ColumnPlan
 from bookshop_ingest.history.order import in_order
 from bookshop_ingest.ledger import decisions, loads, rejects
-from bookshop_ingest.ledger.decisions import Acceptance, Verdict
+from bookshop_ingest.ledger.decisions import Acceptance, Decision
 from bookshop_ingest.ledger.deliveries import Deliveries
 from bookshop_ingest.ledger.loads import Origin
-from bookshop_ingest.ledger.rejects import Rejecter
+from bookshop_ingest.ledger.rejects import LoadWithRejects
 from bookshop_ingest.load import order
 from bookshop_ingest.load.attempt import Load
 from bookshop_ingest.load.guards import Guards
@@ -35,19 +35,19 @@ from bookshop_ingest.postgres.stage import Stage
 
 
 def retry_rejects(
-    run: FeedRun, would_read: Callable[[Rejecter], bool] = lambda rejecter: False, leaving: Collection[str] = ()
+    run: FeedRun, would_read: Callable[[LoadWithRejects], bool] = lambda rejecting: False, leaving: Collection[str] = ()
 ) -> None:
     """Try the feed's open rejects again. Any that still cannot load leave a note, and fail no task.
 
     :param would_read: whether the feed, as it is now, reads a source that it loaded before it was edited
     :param leaving: the sources whose rejects are not to be tried
     """
-    if not run.rejecters:
+    if not run.loads_with_rejects:
         return
     with run.warehouse.connect() as connection:
         waiting = [
             each
-            for each in rejects.rejecters(connection, run.table_id)
+            for each in rejects.loads_with_rejects(connection, run.table_id)
             if each.may_come_back and each.source not in leaving and (each.settings != run.settings or each.is_accepted)
             if each.feed_id == run.known.feed_id or would_read(each)
         ]
@@ -58,34 +58,34 @@ def retry_rejects(
     ranks = {each.delivery_id: rank for rank, each in enumerate(deliveries)}
     has_new_content = {each.follows for each in deliveries if each.follows and not each.is_set_aside}
     # The newest go first, so that they close the older rejects of the same rows.
-    for rejecter in sorted(waiting, key=lambda each: (ranks.get(each.delivery_id, -1), each.first_id), reverse=True):
-        newer = {each for each, rank in ranks.items() if rejecter.delivery_id and rank > ranks[rejecter.delivery_id]}
+    for rejecting in sorted(waiting, key=lambda each: (ranks.get(each.delivery_id, -1), each.first_id), reverse=True):
+        newer = {each for each, rank in ranks.items() if rejecting.delivery_id and rank > ranks[rejecting.delivery_id]}
         try:
             with run.locked() as connection:
-                own = history.deliveries.get(rejecter.delivery_id or 0)
+                own = history.deliveries.get(rejecting.delivery_id or 0)
                 origin = Origin(
-                    delivery_id=rejecter.delivery_id,
-                    retry_of=rejecter.first_id,
+                    delivery_id=rejecting.delivery_id,
+                    retry_of=rejecting.first_id,
                     valid_from=valid_from(own, run.options) if own else None,
                 )
                 receipt = _retry(
-                    run, connection, rejecter, origin, newer, is_sure=rejecter.delivery_id not in has_new_content
+                    run, connection, rejecting, origin, newer, is_sure=rejecting.delivery_id not in has_new_content
                 )
             run.receipts += filter(None, [receipt])
         except Refusal as refusal:
             run.notes.append(
-                f"The rejects of load {rejecter.load_id} stay open: {refusal.headline}. {_answers(rejecter)}"
+                f"The rejects of load {rejecting.load_id} stay open: {refusal.headline}. {_answers(rejecting)}"
             )
 
 
-def _answers(rejecter: Rejecter) -> str:
-    return f"`accept {rejecter.load_id}` tries them, and `accept {rejecter.load_id} --skip` gives them up"
+def _answers(rejecting: LoadWithRejects) -> str:
+    return f"`accept {rejecting.load_id}` tries them, and `accept {rejecting.load_id} --skip` gives them up"
 
 
 def _retry(
     run: FeedRun,
     connection: Connection,
-    rejecter: Rejecter,
+    rejecting: LoadWithRejects,
     origin: Origin,
     newer_files: set[int | None],
     *,
@@ -97,7 +97,7 @@ def _retry(
     :param is_sure: its file's name has had no new content
     """
     [load_id], table = loads.reserve_ids(connection), run.table
-    key = table.key if set(table.key) <= set(rejecter.columns or ()) else ()
+    key = table.key if set(table.key) <= set(rejecting.columns or ()) else ()
     stored = Stage(
         connection=connection,
         table=table,
@@ -107,17 +107,17 @@ def _retry(
         key=key,
         period=run.options.period,
     )
-    condition = rejects.is_untouched(stored, run.table_id, rejecter) if is_sure else "false"
+    condition = rejects.is_untouched(stored, run.table_id, rejecting) if is_sure else "false"
     taken, left = rejects.take_for_retry(
-        connection, rejecter.load_id, load_id, "true" if rejecter.is_accepted else condition
+        connection, rejecting.load_id, load_id, "true" if rejecting.is_accepted else condition
     )
-    if rejecter.is_accepted:
-        decisions.decide(connection, [rejecter.load_id], Verdict.USED_UP)
+    if rejecting.is_accepted:
+        decisions.decide(connection, [rejecting.load_id], Decision.USED_UP)
     if left:
         run.notes.append(
-            f"{left:,} rejects of {rejecter.source} may have been mended or sent again since; {_answers(rejecter)}"
+            f"{left:,} rejects of {rejecting.source} may have been mended or sent again since; {_answers(rejecting)}"
         )
-    if not taken or not rejecter.reading:
+    if not taken or not rejecting.reading:
         return None
 
     # Files and records have no order among each other but that of their loads.
@@ -127,32 +127,32 @@ def _retry(
         if not each.voided
         if (
             each.delivery_id in newer_files
-            if each.delivery_id and rejecter.delivery_id
-            else (each.retry_of or each.load_id) > rejecter.first_id
+            if each.delivery_id and rejecting.delivery_id
+            else (each.retry_of or each.load_id) > rejecting.first_id
         )
     ]
-    guards = Guards([Acceptance(rejecter.load_id, Guard.MAYBE_OLDER, None)] * rejecter.is_accepted)
-    with Load(run, rejecter.source, guards=guards, options=replace(run.options, max_rejected=float("inf"))) as load:
-        load.context.conventions = rejecter.reading["conventions"]
-        load.context.note(f"The open rejects of load {rejecter.load_id} were tried again")
-        source, lacks_a_key = _source_of(load, connection, rejecter, load_id, len(key))
+    guards = Guards([Acceptance(rejecting.load_id, Guard.MAYBE_OLDER, None)] * rejecting.is_accepted)
+    with Load(run, rejecting.source, guards=guards, options=replace(run.options, max_rejected=float("inf"))) as load:
+        load.context.conventions = rejecting.reading["conventions"]
+        load.context.note(f"The open rejects of load {rejecting.load_id} were tried again")
+        source, lacks_a_key = _source_of(load, connection, rejecting, load_id, len(key))
 
-        def choose_mode(plan: Plan) -> Mode:
+        def choose_mode(plan: ColumnPlan) -> Mode:
             if not (plan.key or plan.period):
                 return Append()
-            own_order = order.behind(connection, table, run.table_id, newer, plan.period)
+            own_order = order.older_than(connection, table, run.table_id, newer, plan.period)
             mode = (
                 JoinPeriods
                 if plan.period
                 else _IntoSnapshot
-                if run.options.snapshot and rejecter.delivery_id
+                if run.options.snapshot and rejecting.delivery_id
                 else Merge
             )
-            others = [each for each in run.rejecters if each.load_id != rejecter.load_id]
+            others = [each for each in run.loads_with_rejects if each.load_id != rejecting.load_id]
             # Nothing was known of the row for a key that could not be read, so nothing shows that it is untouched.
             return mode(
                 order=own_order,
-                rejecters=others,
+                loads_with_rejects=others,
                 columns_of_others=run.columns_of_others,
                 updates_are_in_doubt=lacks_a_key,
             )
@@ -171,18 +171,18 @@ class _IntoSnapshot(Merge):
 
 
 def _source_of(
-    load: Load, connection: Connection, rejecter: Rejecter, load_id: int, key_length: int
+    load: Load, connection: Connection, rejecting: LoadWithRejects, load_id: int, key_length: int
 ) -> tuple[Source, bool]:
     """The rejects as their source wrote them, and whether the key of any could not be read."""
-    rules, batches = FormatRules(**(rejecter.reading or {})["rules"]), load.enter_context(Spool[Batch]())
+    rules, batches = FormatRules(**(rejecting.reading or {})["rules"]), load.enter_context(Spool[Batch]())
     parts, lacks_a_key = dict[int, str](), False
-    for rows in rejects.taken_rows(connection, rejecter.load_id, load_id):
+    for rows in rejects.taken_rows(connection, rejecting.load_id, load_id):
         lacks_a_key |= any(None in (identity or [None])[:key_length] for *_, identity in rows)
         for (part, name, _), alike in groupby(rows, key=lambda row: (row[0], row[1], list(row[3]))):
             parts[part] = name or ""
             batches.append(_to_batch(list(alike), rules).in_part(part))
     names = [parts.get(part, "") for part in range(max(parts) + 1)]
-    return Source(rejecter.source, lambda context: iter(batches), names), lacks_a_key
+    return Source(rejecting.source, lambda context: iter(batches), names), lacks_a_key
 
 
 def _to_batch(rows: Sequence[tuple[Any, ...]], rules: FormatRules) -> Batch:

@@ -201,7 +201,7 @@ class RowHistory:
             if stored.get(name, each).type.sql != each.type.sql
         }
         try:
-            with views.out_of_the_way(connection, own.name, retyped):
+            with views.dropped_meanwhile(connection, own.name, retyped):
                 for name, kind in retyped.items():
                     connection.execute(
                         f"alter table {own.name} alter {quote(name)} type {kind} using {quote(name)}::{kind}".encode()

@@ -15,7 +15,7 @@ import psycopg
 from bookshop_ingest.cells.contents import digest_of
 from bookshop_ingest.common.errors import Doubt, Guard, LoadError, Outage, Refusal
 from bookshop_ingest.common.options import Options
-from bookshop_ingest.common.pipeline import sparing_collections
+from bookshop_ingest.common.pipeline import rare_garbage_collection
 from bookshop_ingest.common.receipt import Receipt, combine
 from bookshop_ingest.contract.children import ChildTable
 from bookshop_ingest.contract.erased import Erased
@@ -25,9 +25,9 @@ from bookshop_ingest.ledger.decisions import Acceptance
 from bookshop_ingest.ledger.entries import Feed, Task
 from bookshop_ingest.ledger.evidence import Evidence, TableState
 from bookshop_ingest.ledger.feeds import KnownFeed
-from bookshop_ingest.ledger.loads import Origin, Outcome, Place
+from bookshop_ingest.ledger.loads import LoadContext, Origin, Outcome
 from bookshop_ingest.ledger.problems import Problem
-from bookshop_ingest.ledger.rejects import Rejecter
+from bookshop_ingest.ledger.rejects import LoadWithRejects
 from bookshop_ingest.load import table_check
 from bookshop_ingest.load.row_history import RowHistory
 from bookshop_ingest.load.table_files import needs_change, prepare_table, try_on_a_copy
@@ -82,7 +82,7 @@ class FeedRun:
     state: TableState
     is_empty: bool
     acceptances: Mapping[int | str, Sequence[Acceptance]]
-    rejecters: list[Rejecter]
+    loads_with_rejects: list[LoadWithRejects]
     children_emptied_after: dict[str, int]
 
     def __init__(self, destination: Destination, feed: Feed, source: str = "", *, is_whole: bool = True) -> None:
@@ -114,7 +114,7 @@ class FeedRun:
         return combine(self.receipts, table=self.table_name, source=self.source, notes=self.notes)
 
     @property
-    def news(self) -> Receipt:
+    def receipt_for_log(self) -> Receipt:
         """The receipt for the log, without the notes that the last load had too, which would bury a new one."""
         receipt = self.receipt
         new = [note for note in receipt.notes if note not in self._notes_before]
@@ -143,9 +143,9 @@ class FeedRun:
         fingerprints = [table.fingerprint for table in (self.table, *(child.table for child in self.children))]
         return digest_of([*fingerprints, self.options.for_values])[:16]
 
-    def place(self, started_at: datetime) -> Place:
+    def load_context(self, started_at: datetime) -> LoadContext:
         since, until = self.bounds or (None, None)
-        return Place(
+        return LoadContext(
             table_id=self.table_id,
             started_at=started_at,
             task=self.destination.task,
@@ -171,7 +171,7 @@ class FeedRun:
         """Prepare the table and open the run in the ledger. On leaving, record how the run ended."""
         with (
             translated_errors(ddl.table_name(self.destination.target)),
-            sparing_collections(),
+            rare_garbage_collection(),
             ExitStack() as whole_run,
         ):
             whole_run.push(self._connection)
@@ -226,7 +226,7 @@ class FeedRun:
     def _read_history(self, connection: Connection) -> None:
         self.generation += 1
         self.acceptances = decisions.acceptances(connection, self.table_id)
-        self.rejecters = rejects.rejecters(connection, self.table_id)
+        self.loads_with_rejects = rejects.loads_with_rejects(connection, self.table_id)
         self.erased = erasures.of_table(connection, self.table_id)
         if self.erased and (gone := set(self.erased.columns) - self.table.columns.keys()):
             raise Refusal(
@@ -326,7 +326,7 @@ class FeedRun:
         """Record a refusal that came before any load as a load of its own, so that `accept` has an id to name."""
         doubt.name_load(loads.reserve_ids(connection)[0])
         receipt = Receipt(table=self.table_name, source=self.source, load_ids=(doubt.load_id or 0,))
-        loads.record(connection, receipt, self.place(datetime.now(UTC)), Origin(), Outcome.of(doubt))
+        loads.record(connection, receipt, self.load_context(datetime.now(UTC)), Origin(), Outcome.of(doubt))
 
 
 def _without_values(error: BaseException) -> str:

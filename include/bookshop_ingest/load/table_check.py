@@ -21,13 +21,13 @@ from bookshop_ingest.postgres.witnesses import Census, count_found, take_census
 class Finding:
     """What a scan has shown of a table, or of one of its children.
 
-    :param strangers: the ids that its rows name, other than those of standing loads
+    :param unexpected_ids: the ids that its rows name, other than those of standing loads
     :param problem: why it is not as it was left, as words that follow its name
     """
 
     evidence: Evidence
     census: Census
-    strangers: frozenset[int]
+    unexpected_ids: frozenset[int]
     problem: str | None
 
 
@@ -66,7 +66,7 @@ def examine(own: Evidence, children: Sequence[Evidence], own_state: TableState) 
         elif (finding := _scan(evidence, state, own)).problem:
             findings.append(finding)
         else:
-            evidence.renew_sign(finding.strangers)
+            evidence.renew_sign(finding.unexpected_ids)
             if not (state.is_same_ledger and (state.sign_writers is not None or state.foreign_ids is None)):
                 evidence.note_unknown_rows()
     own.touch()
@@ -79,9 +79,9 @@ def _scan(evidence: Evidence, state: TableState, parent: Evidence) -> Finding:
     census, past = take_census(connection, table, state.sign_writers or ()), loads.past(connection, parent.table_id)
     if census.load_ids:
         loads.keep_ids_above(connection, max(census.load_ids))
-    strangers = census.load_ids - {each.load_id for each in past if not each.voided}
-    undone = strangers & {each.load_id for each in past if each.undone_by}
-    unexplained = undone if state.foreign_ids is None else strangers - set(state.foreign_ids)
+    unexpected_ids = census.load_ids - {each.load_id for each in past if not each.voided}
+    undone = unexpected_ids & {each.load_id for each in past if each.undone_by}
+    unexplained = undone if state.foreign_ids is None else unexpected_ids - set(state.foreign_ids)
 
     problem = None
     if unexplained:
@@ -93,7 +93,7 @@ def _scan(evidence: Evidence, state: TableState, parent: Evidence) -> Finding:
         standing = [each for each in past if not each.voided and each.has_written]
         if is_appended and standing and last_load_held(evidence, census, standing) not in (None, standing[-1].load_id):
             problem = "has just the rows of its earlier loads"
-    return Finding(evidence, census, strangers, problem)
+    return Finding(evidence, census, unexpected_ids, problem)
 
 
 def _sign_of_a_restore(evidence: Evidence, state: TableState, census: Census) -> str | None:

@@ -158,7 +158,7 @@ def _apply(connection: Connection, ddl: DdlFile, table: Table, changes: Sequence
     _refuse_objections(connection, ddl, table, changes)
     retypes = [change for change in changes if change.retypes]
     try:
-        with views.out_of_the_way(connection, table.name, [str(change.retypes) for change in retypes]) as remade:
+        with views.dropped_meanwhile(connection, table.name, [str(change.retypes) for change in retypes]) as remade:
             for change in changes:
                 _alter(connection, ddl, table, change, table.name)
     except views.ForeignView as view:

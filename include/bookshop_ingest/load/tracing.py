@@ -12,8 +12,8 @@ from bookshop_ingest.cells.batches import Rows
 from bookshop_ingest.common.hash_set import Hashes
 from bookshop_ingest.common.pipeline import Spool
 from bookshop_ingest.contract.hashes import row_hashes
-from bookshop_ingest.contract.mapping import Plan
-from bookshop_ingest.contract.rows import Accepted
+from bookshop_ingest.contract.mapping import ColumnPlan
+from bookshop_ingest.contract.rows import CheckedRows
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.ledger import traces
 from bookshop_ingest.load.order import key_subject, period_subject
@@ -41,7 +41,7 @@ class Tracer(ExitStack):
     :param on_rows: is shown each batch too
     """
 
-    def __init__(self, table: Table, plan: Plan, on_rows: Callable[[Accepted], None]) -> None:
+    def __init__(self, table: Table, plan: ColumnPlan, on_rows: Callable[[CheckedRows], None]) -> None:
         super().__init__()
         self._on_rows, self._has_key = on_rows, bool(plan.key)
         self._key, self._period = ([table.columns[name] for name in names] for names in (plan.key, plan.period))
@@ -52,7 +52,7 @@ class Tracer(ExitStack):
         self._rejected_later: list[int] = []
         self._count = 0
 
-    def observe(self, accepted: Accepted) -> dict[str, Hashes]:
+    def observe(self, accepted: CheckedRows) -> dict[str, Hashes]:
         """Hash a batch's keys and periods, and return the hashes by their labels."""
         self._on_rows(accepted)
         hashes = {}

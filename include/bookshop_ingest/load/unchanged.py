@@ -18,8 +18,8 @@ from bookshop_ingest.common.hash_set import Hashes, HashSet
 from bookshop_ingest.common.limits import MIB
 from bookshop_ingest.common.pipeline import Spool
 from bookshop_ingest.contract.hashes import row_hashes
-from bookshop_ingest.contract.mapping import Plan
-from bookshop_ingest.contract.rows import Accepted
+from bookshop_ingest.contract.mapping import ColumnPlan
+from bookshop_ingest.contract.rows import CheckedRows
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.contract.values.conventions import Reread
 from bookshop_ingest.ledger import row_cache
@@ -43,7 +43,7 @@ class CacheMisled(Reread):
     """Rows were left out that the stage needs after all."""
 
 
-def suits(table: Table, plan: Plan) -> bool:
+def suits(table: Table, plan: ColumnPlan) -> bool:
     """Whether a row that is written is sure to be stored just as it was checked."""
     is_plain = all(wire.is_native(column.type.name) for column in plan.columns) and not (plan.flags or plan.period)
     return is_plain and bool(plan.key and key_subject(table)) and not (table.has_triggers or table.has_row_security)
@@ -52,7 +52,9 @@ def suits(table: Table, plan: Plan) -> bool:
 class RowCache(ExitStack):
     """One load's use of its table's cache, and what it leaves there for the next."""
 
-    def __init__(self, connection: Connection, table: Table, table_id: int, plan: Plan, *, may_consult: bool) -> None:
+    def __init__(
+        self, connection: Connection, table: Table, table_id: int, plan: ColumnPlan, *, may_consult: bool
+    ) -> None:
         super().__init__()
         self._may_consult = may_consult
         self._connection, self._table, self._table_id = connection, table, table_id
@@ -78,7 +80,7 @@ class RowCache(ExitStack):
             if self._before == self._entry.checksum:
                 self._known = HashSet(row_cache.hashes(self._connection, self._table_id))
 
-    def without_known(self, accepted: Accepted, key_hashes: Hashes) -> Accepted:
+    def without_known(self, accepted: CheckedRows, key_hashes: Hashes) -> CheckedRows:
         """Note a batch's rows, and return those that may differ from the table's."""
         is_row = accepted.rows > 0
         self._count += int(is_row.sum())
@@ -91,7 +93,9 @@ class RowCache(ExitStack):
         self.spared += int(is_known.sum())
         self._left_out.append(([accepted.values[column.name] for column in self._identity], is_known))
         others = np.flatnonzero(~is_known)
-        return Accepted(accepted.rows[others], {name: values.take(others) for name, values in accepted.values.items()})
+        return CheckedRows(
+            accepted.rows[others], {name: values.take(others) for name, values in accepted.values.items()}
+        )
 
     def confirm(self, columns: Sequence[str], *, may_repeat_a_key: bool) -> None:
         """Once all has been read, and before any of it is compared with the table.

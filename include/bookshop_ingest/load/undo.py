@@ -2,85 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import psycopg
 
-from bookshop_ingest.common.errors import Doubt, Refusal
-from bookshop_ingest.common.receipt import Receipt
-from bookshop_ingest.contract.children import ChildTable
+from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.contract.table import LOAD_ID
 from bookshop_ingest.history.facts import Due
-from bookshop_ingest.ledger import decisions, erasures, evidence, feeds, kept_rows, loads, rejects, schema
-from bookshop_ingest.ledger.decisions import Shown, Verdict
+from bookshop_ingest.ledger import decisions, erasures, feeds, kept_rows, loads, rejects
+from bookshop_ingest.ledger.decisions import Decision
 from bookshop_ingest.ledger.deliveries import Deliveries
 from bookshop_ingest.ledger.entries import Task
-from bookshop_ingest.ledger.evidence import Evidence
 from bookshop_ingest.ledger.expiry import UNDO_DAYS
-from bookshop_ingest.ledger.loads import ModeName, Origin, Outcome, PastLoad, Place
-from bookshop_ingest.load import table_check
+from bookshop_ingest.ledger.loads import ModeName, PastLoad
+from bookshop_ingest.load.repair import Repair, about_load
 from bookshop_ingest.load.row_history import RowHistory
 from bookshop_ingest.postgres import witnesses
-from bookshop_ingest.postgres.catalogue import hold_definition, read_table
-from bookshop_ingest.postgres.connection import Connection
-from bookshop_ingest.postgres.database import Warehouse, locked_transaction, translated_errors
-from bookshop_ingest.postgres.reverting import KeptRows, LaterLoad, Reversal, Reverted, revert
+from bookshop_ingest.postgres.database import Warehouse
+from bookshop_ingest.postgres.reverting import WRITER, KeptRows, LaterLoad, Reversal, Reverted, revert
 from bookshop_ingest.postgres.stage import id_array
 
 # Given a connection's id, whether a name in its store still has this ETag.
 IsStored = Callable[[str, str, str], bool]
-
-
-@contextmanager
-def about_load(
-    warehouse: Warehouse, load_id: int, subject: str, *, is_dry_run: bool, by: str | None
-) -> Iterator[tuple[Connection, Shown]]:
-    """A transaction for a person's decision about a load, under the lock of its table."""
-    with warehouse.connect() as connection, translated_errors(subject):
-        schema.upgrade(connection)
-        if not (found := decisions.shown(connection, load_id)):
-            raise Refusal(f"There is no load {load_id}; `status` and the Bookshop page show the ids")
-        with connection.transaction(force_rollback=is_dry_run), locked_transaction(connection, found.table_name):
-            yield connection, decisions.shown(connection, load_id) or found
-            decisions.sign(connection, load_id, by)
-            evidence.touch(connection, found.table_id)
-
-
-@dataclass
-class Repair:
-    """A table and its children, held against changes while a person undoes, accepts or erases."""
-
-    own: Evidence
-    children: Sequence[ChildTable]
-    child_evidence: Sequence[Evidence]
-
-    @classmethod
-    def of(cls, connection: Connection, table_name: str, table_id: int) -> Repair:
-        table = read_table(connection, table_name)
-        hold_definition(connection, table)
-        table_check.refuse_if_uncheckable(table)
-        children = table_check.recorded_children(connection, table, loads.past(connection, table_id))
-        child_evidence = [table_check.evidence_of(connection, child.table) for child in children]
-        return cls(Evidence(connection, table, table_id), children, child_evidence)
-
-    def past(self) -> list[PastLoad]:
-        return loads.past(self.own.connection, self.own.table_id)
-
-    def refuse_if_changed(self) -> None:
-        try:
-            table_check.check(self.own, self.child_evidence, self.own.state())
-        except Doubt as doubt:
-            raise Refusal(f"{doubt.headline}; run its feed, and answer that refusal first") from None
-
-    def take_as_it_is(self) -> None:
-        """Record the tables' present state as the right one, so that the next run's check passes."""
-        standing = {each.load_id for each in self.past() if not each.voided}
-        for each in (self.own, *self.child_evidence):
-            each.take_afresh(witnesses.take_census(each.connection, each.table).load_ids - standing)
 
 
 def undo(
@@ -96,8 +42,8 @@ def undo(
 
     :param by: who asks for it
     """
-    with about_load(warehouse, load_id, f"Undoing load {load_id}", is_dry_run=is_dry_run, by=by) as (connection, shown):
-        repair = Repair.of(connection, shown.table_name, shown.table_id)
+    with about_load(warehouse, load_id, f"Undoing load {load_id}", is_dry_run=is_dry_run, by=by) as (connection, named):
+        repair = Repair.of(connection, named.table_name, named.table_id)
         repair.refuse_if_changed()
         undoing = Undoing(repair, task or Task())
         return "\n".join(undoing.take_back(load_id, is_stored))
@@ -144,18 +90,18 @@ class Undoing:
             (each for each in self._standing if first.delivery_id and each.delivery_id == first.delivery_id), None
         )
         if first.retry_of:
-            rejects.rest_until_a_change(self._connection, first.retry_of, first.settings)
+            rejects.pause_retries(self._connection, first.retry_of, first.settings)
             fate = "Its rejects are open again."
         elif earlier:
             fate = f"It was a reload, and load {earlier.load_id} stays; undo that one to be rid of the file."
         elif first.delivery_id:
-            decisions.decide(self._connection, [load_id], Verdict.SET_ASIDE)
+            decisions.decide(self._connection, [load_id], Decision.SET_ASIDE)
             fate = "The file stays out until it changes."
         else:
             fate = "An API's next read is a full one, so mend its records at the source first."
         headline = f"Undoing load {load_id}, of {first.source}, in {self._table.name}: {_in_words(results)}. {fate}"
         return self._finish(
-            f"undo of load {load_id}", [headline, *self._have_later_ones_mend(taken, results, is_stored)]
+            f"undo of load {load_id}", [headline, *self._mark_later_files_to_merge_again(taken, results, is_stored)]
         )
 
     def take_out_again(self, undone: Sequence[PastLoad]) -> list[str]:
@@ -164,7 +110,8 @@ class Undoing:
         ids = ", ".join(str(each.load_id) for each in undone)
         headline = f"What was undone (load {ids}) is taken out again: {_in_words(results)}."
         return self._finish(
-            f"undo of load {ids}, after a restore", [headline, *self._have_later_ones_mend(undone, results, None)]
+            f"undo of load {ids}, after a restore",
+            [headline, *self._mark_later_files_to_merge_again(undone, results, None)],
         )
 
     def _revert_all(self, chosen: Sequence[PastLoad], *, is_restored: bool) -> dict[int, Reverted]:
@@ -217,16 +164,9 @@ class Undoing:
 
     def _refuse_if_rewritten(self, load: PastLoad) -> None:
         """Refuse if the table may have been rewritten, as every row then looks as if a person had edited it."""
-        table, since = self._table.name, self._since(load).query
-        is_by_hand = (
-            f"{LOAD_ID} = {load.load_id} and _bookshop_writer not in ({loads.writers_of_table(self._table_id)})"
-        )
-        stored = f"select {LOAD_ID}, xmin::text as _bookshop_writer from {table}"
+        table = self._table.name
         [(cannot_tell,)] = self._connection.queue(f"""
-            select (
-                exists (select from ({stored}) t where {is_by_hand})
-                or exists (select from ({since}) t where {is_by_hand})
-            ) and not exists (
+            select exists ({self._rows_of(load, by_hand=True)}) and not exists (
                 select from {table} t join bookshop_meta.loads as own on own.load_id = t.{LOAD_ID}
                 where own.load_id <= {load.load_id} and t.xmin::text = any(own.writers)
             )
@@ -242,17 +182,25 @@ class Undoing:
         if not load.deleted or load.undone_by or self._is_keyed(load):
             return
         [(untouched,)] = self._connection.queue(f"""
-            select count(*) + {erasures.rows_taken_from(self._table_id, load.load_id)} from (
-                select {LOAD_ID}, xmin::text as _bookshop_writer from {self._table.name}
-                union all select {LOAD_ID}, _bookshop_writer from ({self._since(load).query}) t
-            ) t
-            where {LOAD_ID} = {load.load_id} and _bookshop_writer in ({loads.writers_of_table(self._table_id)})
+            select count(*) + {erasures.rows_taken_from(self._table_id, load.load_id)}
+            from ({self._rows_of(load, by_hand=False)}) t
         """).rows
         if untouched < load.inserted:
             raise Refusal(
                 f"Rows of load {load.load_id} have been deleted or edited by hand, and the rows that it replaced would "
                 "bring them back as they were; send a corrected file"
             )
+
+    def _rows_of(self, load: PastLoad, *, by_hand: bool) -> str:
+        """A query for the load's rows, stored or kept since, that a person has or has not edited."""
+        return f"""
+            select from (
+                select {LOAD_ID}, xmin::text as {WRITER} from {self._table.name}
+                union all select {LOAD_ID}, {WRITER} from ({self._since(load).query}) t
+            ) t
+            where {LOAD_ID} = {load.load_id}
+              and {WRITER} {"not in" if by_hand else "in"} ({loads.writers_of_table(self._table_id)})
+        """
 
     def _is_keyed(self, load: PastLoad) -> bool:
         return bool(self._table.key) and set(self._table.key) <= set(load.columns or ())
@@ -293,7 +241,7 @@ class Undoing:
             ],
         )
 
-    def _have_later_ones_mend(
+    def _mark_later_files_to_merge_again(
         self, taken: Sequence[PastLoad], results: dict[int, Reverted], is_stored: IsStored | None
     ) -> list[str]:
         """Mark the later files that must merge again, or refuse if one of them cannot.
@@ -306,7 +254,7 @@ class Undoing:
         later = [
             each
             for each in self._standing
-            if (oldest and each.load_id > oldest and self._may_be_hidden(each))
+            if (oldest and each.load_id > oldest and self._may_have_left_no_mark(each))
             or (first_to_confirm and each.load_id > first_to_confirm and each.superseded and each.delivery_id)
         ]
         deliveries = Deliveries(self._connection, self._table_id)
@@ -334,7 +282,7 @@ class Undoing:
             f"Later files that may have confirmed those rows, and merge them again at the next run: {len(due):,}"
         ] * bool(due)
 
-    def _may_be_hidden(self, load: PastLoad) -> bool:
+    def _may_have_left_no_mark(self, load: PastLoad) -> bool:
         """Whether a load may have decided on rows that do not name it, or on which rows a period lacks."""
         return bool(load.unchanged or load.superseded or (load.replace_by and (self._table.key or not load.inserted)))
 
@@ -349,10 +297,7 @@ class Undoing:
         if deleted_last and not absent and witnesses.count_found(connection, own.table, [deleted_last]) == [0]:
             absent = deleted_last
         own.require(present, absent)
-        receipt = Receipt(table=own.table.name, source=source, load_ids=(self._undo_id,), notes=tuple(report))
-        place = Place(table_id=self._table_id, started_at=datetime.now(UTC), task=self._task)
-        # It is voided from the start, as it is no load that could count as done.
-        loads.record(connection, receipt, place, Origin(), Outcome(outcome="success", mode=ModeName.UNDO, voided=True))
+        self._repair.record(self._undo_id, ModeName.UNDO, source, report, self._task)
         return report
 
 

@@ -15,7 +15,7 @@ from bookshop_ingest.common.hash_set import Hashes
 from bookshop_ingest.common.pipeline import read_ahead
 from bookshop_ingest.contract.children import ChildRows
 from bookshop_ingest.contract.rejects import Reject
-from bookshop_ingest.contract.rows import Accepted, RowChecker
+from bookshop_ingest.contract.rows import CheckedRows, RowChecker
 from bookshop_ingest.contract.table import LOAD_ID, Column
 from bookshop_ingest.ledger import kept_rows
 from bookshop_ingest.load.guards import Guards
@@ -45,7 +45,7 @@ class Writer:
 
     connection: Connection
     checker: RowChecker
-    rows: Callable[[Iterable[Batch]], Iterable[Accepted]]
+    rows: Callable[[Iterable[Batch]], Iterable[CheckedRows]]
     tracer: Tracer
     load_id: int
     guards: Guards
@@ -79,7 +79,7 @@ class Writer:
         if mapper.extra and not mapper.unknown:
             lacking.add(mapper.extra.name)
         if self.checker.rules.is_whole_state:
-            lacking &= {*self.plan.marks, *self.foreign_columns}
+            lacking &= {*self.plan.lacking_flags, *self.foreign_columns}
         return [column for column in self.plan.columns if column.name not in lacking]
 
     @property
@@ -97,7 +97,7 @@ class Writer:
             name=self._stage_name,
             columns=self.columns,
             load_id=self.load_id,
-            marks=plan.marks,
+            lacking_flags=plan.lacking_flags,
             key=plan.key,
             version=plan.version,
             period=plan.period,
@@ -164,7 +164,7 @@ class Writer:
             self._complete_prices(self.as_staged())
         return self.as_staged()
 
-    def _observed(self, accepted: Accepted) -> tuple[Accepted, dict[str, Hashes]]:
+    def _observed(self, accepted: CheckedRows) -> tuple[CheckedRows, dict[str, Hashes]]:
         """The rows that PostgreSQL must see and, if the load has no cache, their hashes by their subjects."""
         hashes = self.tracer.observe(accepted)
         return (self.cache.without_known(accepted, *hashes.values()), {}) if self.cache else (accepted, hashes)
@@ -182,10 +182,10 @@ class Writer:
     def _stage_children(self, rows: ChildRows) -> Children:
         table, link, flag = rows.child.table, rows.child.link, self.plan.list_flags[rows.path]
         columns = rows.checker.plan.columns if rows.checker else [table.columns[column] for column in link]
-        marks = rows.checker.plan.marks if rows.checker else {}
-        name = create_stage(self.connection, flag, columns, marks.values())
-        names = [*(column.name for column in columns), *marks.values()]
-        types = [*(column.type.name for column in columns), *["bool"] * len(marks)]
+        lacking_flags = rows.checker.plan.lacking_flags if rows.checker else {}
+        name = create_stage(self.connection, flag, columns, lacking_flags.values())
+        names = [*(column.name for column in columns), *lacking_flags.values()]
+        types = [*(column.type.name for column in columns), *["bool"] * len(lacking_flags)]
         encoded = (
             wire.encode([*zip(types, map(each.values.get, names), strict=True), ("int8", pa.array(each.rows))])
             for each in rows
@@ -195,9 +195,14 @@ class Writer:
         cast_rare_types(self.connection, table, columns, name)
         # A column that fills itself, and that no child has, is no difference between two children.
         supplied = rows.checker.mapper.supplied if rows.checker else set()
-        compared = [column for column in columns if column.name in supplied or column.name not in marks]
+        compared = [column for column in columns if column.name in supplied or column.name not in lacking_flags]
         stage = Stage(
-            connection=self.connection, table=table, name=name, columns=compared, load_id=self.load_id, marks=marks
+            connection=self.connection,
+            table=table,
+            name=name,
+            columns=compared,
+            load_id=self.load_id,
+            lacking_flags=lacking_flags,
         )
         return Children(stage, link, flag)
 
@@ -226,7 +231,7 @@ class Writer:
         self.checker.refuse_bad_source()
         return superseded
 
-    def _typed(self, accepted: Accepted) -> list[tuple[str, pa.Array]]:
+    def _typed(self, accepted: CheckedRows) -> list[tuple[str, pa.Array]]:
         return [(column.type.name, accepted.values[column.name]) for column in self.plan.columns]
 
     def _copy(self, table: str, more_columns: list[str], encoded: Iterable[pa.Buffer]) -> int:

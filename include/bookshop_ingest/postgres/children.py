@@ -44,7 +44,7 @@ class Children:
     @property
     def key(self) -> list[str]:
         """The child table's own key, if the source supplies all of it."""
-        supplied = {column.name for column in self.stage.columns} - set(self.stage.marks)
+        supplied = {column.name for column in self.stage.columns} - set(self.stage.lacking_flags)
         return list(self.stage.table.key) if set(self.stage.table.key) <= supplied else []
 
     def is_child_of(self, parent: str, child: str = "t") -> str:

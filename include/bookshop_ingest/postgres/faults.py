@@ -28,7 +28,7 @@ def checks_of(stage: Stage) -> list[Constraint]:
 
     A row may lack such a column only if the table has that row already, which only SQL can tell.
     """
-    required = [column.name for column in stage.columns if column.is_required and column.name in stage.marks]
+    required = [column.name for column in stage.columns if column.is_required and column.name in stage.lacking_flags]
     return [*stage.table.checks, *(Constraint(f"({quote(name)} IS NOT NULL)", [name]) for name in required)]
 
 
@@ -106,8 +106,8 @@ class Faults:
 
 def fill_from_earlier_rows(stage: Stage) -> None:
     """Give a record that lacks a field the value that the last record before it with the same key had."""
-    for column in (column for column in stage.columns if column.name in stage.marks):
-        name, mark = quote(column.name), stage.marks[column.name]
+    for column in (column for column in stage.columns if column.name in stage.lacking_flags):
+        name, mark = quote(column.name), stage.lacking_flags[column.name]
         stage.run(f"""
             update {stage.name} s set {name} = latest.{name}, {mark} = false
             from (

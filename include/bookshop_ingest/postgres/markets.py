@@ -17,7 +17,11 @@ def complete_prices(stage: Stage, prices: Column, availability: Column | None) -
     """
     column, key = quote(prices.name), [*stage.key] or [ROW]
     is_update = f"jsonb_typeof(s.{column}::jsonb) = 'object'"
-    has_list = f"({stage.is_gone} or not s.{stage.marks[prices.name]})" if prices.name in stage.marks else "true"
+    has_list = (
+        f"({stage.is_gone} or not s.{stage.lacking_flags[prices.name]})"
+        if prices.name in stage.lacking_flags
+        else "true"
+    )
     stored = f"""
         union all select {names_of(key, "t")}, 0, t.{column}::jsonb, null from {stage.table.name} t
         where ({names_of(key, "t")}) in (select {names_of(key, "s")} from updates s) and {stage.is_live}

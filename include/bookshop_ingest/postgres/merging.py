@@ -54,7 +54,7 @@ class Precedence:
     adds_no_rows: bool = False
 
 
-class Merging:
+class MergeStatements:
     """The statements of one merge. None is sent until a result is needed."""
 
     def __init__(self, stage: Stage, children: Sequence[Children], precedence: Precedence, keep: Keeper | None) -> None:

@@ -62,7 +62,7 @@ class Stage:
     """A temporary table of checked rows, and the table that they are meant for.
 
     :param columns: the staged columns that the source has a say in
-    :param marks: as in the plan
+    :param lacking_flags: as in the plan
     :param load_id: what written rows get as their `_load_id`, or None to leave that to `columns`
     :param extra_fields: the fields of `_extra` that the source has a say in, or None for all of them
     :param most_rows: how many rows were copied in, if that is known
@@ -74,7 +74,7 @@ class Stage:
     name: str
     columns: Sequence[Column]
     load_id: int | None
-    marks: Mapping[str, str] = field(default_factory=dict)
+    lacking_flags: Mapping[str, str] = field(default_factory=dict)
     key: Sequence[str] = ()
     version: str | None = None
     period: Sequence[str] = ()
@@ -163,7 +163,7 @@ class Stage:
 
     def staged_or(self, column: Column, if_lacking: str) -> str:
         """SQL for the staged value, or for another one in a row that lacks the column."""
-        staged, mark = f"s.{quote(column.name)}", self.marks.get(column.name)
+        staged, mark = f"s.{quote(column.name)}", self.lacking_flags.get(column.name)
         return f"(case when s.{mark} then {if_lacking} else {staged} end)" if mark else staged
 
 

@@ -43,7 +43,7 @@ order by depth
 
 
 @contextmanager
-def out_of_the_way(connection: Connection, table: str, columns: Collection[str]) -> Iterator[list[str]]:
+def dropped_meanwhile(connection: Connection, table: str, columns: Collection[str]) -> Iterator[list[str]]:
     """Drop the views that depend on these columns, yield their names, and make them again afterwards."""
     views = connection.execute(_VIEWS_ON_COLUMNS, [table, list(columns)]).fetchall()
     if foreign := [name for name, is_own, _ in views if not is_own]:

@@ -83,7 +83,7 @@ class Converters:
         """The conventions of the columns whose values can still be read in two ways."""
         return [convention for convention in self._conventions if convention.doubt]
 
-    def refuse_doubts(self, *, at_end: bool) -> None:
+    def refuse_ambiguous_columns(self, *, at_end: bool) -> None:
         """Refuse a source with columns that can be read two ways, and name them all."""
         self._settle_decimals(at_end=at_end)
         doubtful = self.doubts

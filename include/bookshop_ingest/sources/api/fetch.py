@@ -12,7 +12,7 @@ import httpx
 
 from bookshop_ingest.sources.api.client import Client
 from bookshop_ingest.sources.api.paging import pager_for
-from bookshop_ingest.sources.api.paging.pager import Learnt
+from bookshop_ingest.sources.api.paging.pager import KnownPaging
 from bookshop_ingest.sources.api.queries import Endpoint
 from bookshop_ingest.sources.api.windows import RangeReader, Window
 
@@ -61,7 +61,7 @@ def fetch(client: Client, endpoint: str, since: datetime | None) -> list[Any]:
     first = pager.first_page(query)
     if len(set(pager.identities(first))) < len(first.items):
         # Two records share the guessed key, so records are told apart by their whole content.
-        pager = replace(pager, identity=lambda record: record, learnt=Learnt())
+        pager = replace(pager, identity=lambda record: record, known_paging=KnownPaging())
         first = pager.first_page(query) if settings.paging == "page" else first
     for page in pager.pages(query, first):
         records += page

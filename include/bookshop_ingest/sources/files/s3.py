@@ -59,7 +59,7 @@ class Bucket:
     def _file(self, key: str, entry: dict[str, Any], size: int) -> StoredFile:
         etag = entry["ETag"]
         fetch = partial(self._download, key, etag)
-        return StoredFile(self.url(key), etag, entry["LastModified"], size, fetch, is_fetched_side_by_side=True)
+        return StoredFile(self.url(key), etag, entry["LastModified"], size, fetch, can_be_fetched_in_parallel=True)
 
     def _download(self, key: str, etag: str) -> Iterator[bytes]:
         with _s3_errors(self.url(key)):

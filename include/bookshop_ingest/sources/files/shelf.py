@@ -65,7 +65,7 @@ class Shelf:
         file.flush()
         return Shelved(file, start, file.tell() - start, digest.hexdigest)
 
-    def put_as_it_comes(self, name: str, blocks: Iterable[bytes], size: int) -> Shelved:
+    def put_in_background(self, name: str, blocks: Iterable[bytes], size: int) -> Shelved:
         """Download in the background, and return content that can be read meanwhile. Reads raise any download error."""
         download = _Download(name, blocks, size)
         self._downloads.append(download)

@@ -22,7 +22,7 @@ class StoredFile:
     :param etag: changes whenever its bytes do
     :param fetch: gives its bytes, block by block
     :param may_be_growing: it changed so recently that its upload may not have ended
-    :param is_fetched_side_by_side: its store lets several threads fetch at once
+    :param can_be_fetched_in_parallel: its store lets several threads fetch at once
     """
 
     name: str
@@ -31,7 +31,7 @@ class StoredFile:
     size: int
     fetch: Callable[[], Iterator[bytes]]
     may_be_growing: bool = False
-    is_fetched_side_by_side: bool = False
+    can_be_fetched_in_parallel: bool = False
 
 
 class Store(Protocol):

@@ -37,21 +37,21 @@ class NumberPager(PositionPager):
                 # Page 1's records would also be on page 0 if a whole page before them had just been deleted.
                 if self._has_changed(query, 1, one):
                     continue
-                self.learnt.first_page = 1
+                self.known_paging.first_page = 1
                 return one
             # Otherwise page 0 is a page of its own, unless records shifted between the two requests.
             if zero and not self._has_changed(query, 1, one) and (one.items or not self._get(query, 1).items):
-                self.learnt.first_page = 0
+                self.known_paging.first_page = 0
                 return zero
         raise self._shifting_error(query)
 
     @property
     def _is_first_number_known(self) -> bool:
-        return self.settings.first_page is not None or self.learnt.first_page is not None
+        return self.settings.first_page is not None or self.known_paging.first_page is not None
 
     @property
     def _first_number(self) -> int:
-        return next(each for each in (self.settings.first_page, self.learnt.first_page, 1) if each is not None)
+        return next(each for each in (self.settings.first_page, self.known_paging.first_page, 1) if each is not None)
 
     def _second_position(self, first: Page) -> int:
         return self._first_number + 1
@@ -72,7 +72,7 @@ class NumberPager(PositionPager):
             for number, each in enumerate(self._numbered_pages(query, page), self._first_number):
                 yield each.records
                 if previous and each.items:
-                    self.learnt.page_size = len(previous.items)
+                    self.known_paging.page_size = len(previous.items)
                 if previous and not self._was_the_last(previous, each, len(identities)):
                     may_have_skipped = self._has_changed(query, number - 1, previous)
                 if may_have_skipped:
@@ -102,7 +102,7 @@ class NumberPager(PositionPager):
 
     def _was_the_last(self, page: Page, following: Page, read: int) -> bool:
         """Whether a page is surely the last, so that no record can have moved onto it from a later page."""
-        has_room = len(page.items) < (self.learnt.page_size or 0)
+        has_room = len(page.items) < (self.known_paging.page_size or 0)
         return has_room and not following.items and page.total == read and not page.promises_more
 
     def _has_changed(self, query: Query, number: int, page: Page) -> bool:

@@ -56,7 +56,7 @@ class RepeatCounter:
 
 
 @dataclass
-class Learnt:
+class KnownPaging:
     """What reads have shown of an API's page numbering. It is stored with the watermark, to save later reads requests.
 
     :param first_page: the number of the first page, 0 or 1
@@ -79,7 +79,7 @@ class Pager(ABC):
     settings: ApiSettings
     identity: Callable[[Any], Any]
     on_reread: Callable[[], object] = lambda: None
-    learnt: Learnt = field(default_factory=Learnt)
+    known_paging: KnownPaging = field(default_factory=KnownPaging)
 
     def __post_init__(self) -> None:
         paths = {name: getattr(self.settings, name) for name in ("next_path", "more_path", "total_path")}
