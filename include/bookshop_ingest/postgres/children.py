@@ -64,12 +64,13 @@ class Children:
         return found
 
     def differing(self, parents: str) -> str:
-        """Make a table of the numbers of the staged parents whose children differ from those stored."""
+        """Make a table of the numbers of those staged parents whose children differ from the stored ones."""
         stage = self.stage
         name = empty_table(stage.connection, f"differing {stage.name}", f"{ROW} bigint")
         stage.run(f"""
             insert into {name} select distinct {ROW} from (
                 select {ROW}, {as_one_value(stage.columns, "s")} as child, 1 as side from {stage.name} s
+                where {ROW} in (select {ROW} from {parents} p)
                 union all
                 select p.{ROW}, {as_one_value(stage.columns, "t")}, -1
                 from {stage.table.name} t join {parents} p on {self.is_child_of("p")} where p.{self.flag}

@@ -60,7 +60,9 @@ class MergeStatements:
     def __init__(self, stage: Stage, children: Sequence[Children], precedence: Precedence, keep: Keeper | None) -> None:
         self._stage, self._children, self._precedence, self._keep = stage, children, precedence, keep
         self._version = quote(stage.version) if stage.version and precedence.by_version else None
-        self._differing = [child.differing(stage.all_of(stage.name)) for child in children]
+        is_stored = f"exists (select from {stage.table.name} t where {stage.same_key})"
+        stored_parents = f"(select * from {stage.all_of(stage.name)} s where {is_stored})"
+        self._differing = [child.differing(stored_parents) for child in children]
         more = f"{_CHANGE} text, _bookshop_before json, _bookshop_writer text"
         self._changes = empty_table(stage.connection, "changes", f"like {stage.name}, {more}")
         with stage.connection.by_index() if stage.is_small_part else nullcontext():

@@ -342,3 +342,10 @@ def test_sparks_times_are_right_far_ahead_and_nanoseconds_are_cut(db):
         [("1970-01-01 00:00:01.000001",), ("9999-12-31 00:00:00",)],
         ("at: times were cut to microseconds",),
     )
+
+
+@pytest.mark.parametrize(
+    "other", ["0000-03-01 10:00:00Z", "2026-02-30 10:00:00Z", "2026-03-01 25:00:00Z", "2026-03-01T10+01:000"]
+)
+def test_a_bad_time_of_the_same_length_as_the_good_ones_is_rejected(db, other):
+    assert stored(db, "timestamptz", ["2026-03-01 10:00:00Z", other]) == [utc(2026, 3, 1, 10), REJECTED]

@@ -15,7 +15,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bookshop_ingest.cells.batches import Cells, FormatRules, ReadContext, Rows, mask, matches, present, without
+from bookshop_ingest.cells.batches import (
+    Cells,
+    FormatRules,
+    ReadContext,
+    Rows,
+    mask,
+    matches,
+    present,
+    text_bytes,
+    without,
+)
 from bookshop_ingest.contract.values.conventions import Convention
 from bookshop_ingest.contract.values.converted import BadValue, Converted, convert_each_distinct
 from bookshop_ingest.contract.values.dates import (
@@ -91,7 +101,7 @@ class TimeReader:
         for pattern, written_as in ((_ISO_ZONED, INSTANT), (_ISO_LOCAL, WALL_CLOCK)):
             if matches(text.slice(0, 1), pattern)[0] or not text[0].is_valid:
                 with suppress(pa.ArrowInvalid):
-                    if matches(text, pattern).sum() == len(text) - text.null_count:
+                    if _differ_only_in_digits(text) or matches(text, pattern).sum() == len(text) - text.null_count:
                         micros = Converted(text.cast(written_as).cast(pa.int64()))
                         if written_as == kind or self.zone.key == "UTC":
                             return micros
@@ -191,6 +201,16 @@ class TimeReader:
             local = moment.replace(tzinfo=UTC).astimezone(self.zone).replace(tzinfo=None)
             return [(local - moment) // _MICROSECOND] * 2
         return [-(self.zone.utcoffset(moment.replace(fold=fold)) or timedelta()) // _MICROSECOND for fold in (0, 1)]
+
+
+def _differ_only_in_digits(text: pa.Array) -> bool:
+    """Whether all values are laid out as the first, and start as it does. That is far quicker than a pattern."""
+    lengths = pc.min_max(pc.binary_length(text)).as_py()
+    if text.null_count or lengths["min"] != lengths["max"]:
+        return False
+    characters = np.frombuffer(text_bytes(text), np.uint8).reshape(len(text), -1)
+    layouts = characters * (characters - ord("0") > 9)
+    return bool((layouts == layouts[0]).all() and (characters[:, 0] == characters[0, 0]).all())
 
 
 def _parts(text: pa.Array) -> list[pa.Array]:
