@@ -79,6 +79,8 @@ def stack():
         with running.postgres.as_superuser() as connection:
             # The tests kill the server, but never the machine, so nothing needs to reach the disk.
             connection.execute("alter system set fsync = off")
+            # Thousands of tables come and go, and the catalogue slows every load unless it is vacuumed often.
+            connection.execute("alter system set autovacuum_naptime = '10s'")
             connection.execute("select pg_reload_conf()")
         yield running
 
@@ -106,7 +108,8 @@ def db(pooled_database, tmp_path):
 def s3(stack):
     from tests.support.bucket import Folder
 
-    return Folder(stack)
+    yield (folder := Folder(stack))
+    folder.empty()  # The stand-in reads all of its keys for each listing.
 
 
 @pytest.fixture

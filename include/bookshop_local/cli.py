@@ -19,7 +19,8 @@ from bookshop_local.errors import CommandError
 from bookshop_local.project import API_CONN_ID, ERP_CONN_ID, PROGRAM, WAREHOUSE_CONN_ID, Project
 from bookshop_marts import graph
 
-_ON_TWO_CORES = ("--numprocesses=2", "--dist=loadgroup")
+# The tests that need Airflow spend much of their time waiting, so three workers keep two cores busy.
+_ON_TWO_CORES = ("--numprocesses=3", "--dist=loadgroup")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

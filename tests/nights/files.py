@@ -87,7 +87,11 @@ class FileNights(Nights):
         wanted = model.in_order([each for each in listed if each not in self.out], self.seen)
         if self.kind == "snapshot":
             wanted = [each for each in wanted[-1:] if self.standing([*self.taken, each])[-1] is each]
-        self.taken += [each for each in wanted if each not in self.taken]
+        for delivery in (each for each in wanted if each not in self.taken):
+            table = model.merged(self.standing(self.taken), self.fits, self.edits) if self.kind == "merge" else []
+            for edit in self.edits:
+                edit.outranked_by += [delivery] * model.raises_version(delivery, table, edit)
+            self.taken.append(delivery)
         self.load_feeds(**options)
 
     def load_feeds(self, **options):

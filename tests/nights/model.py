@@ -5,7 +5,7 @@ that a person has undone or set aside. What a person has done to the table stays
 comes.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time
 
 
@@ -24,11 +24,13 @@ class Edit:
     """A person sets one value of a row, or deletes the row if there is no column.
 
     :param after: the deliveries that had come by then
+    :param outranked_by: those that came later with a higher version than the table had, and so are newer data
     """
 
     row: dict
     column: str | None
     after: list[Delivery]
+    outranked_by: list[Delivery] = field(default_factory=list)
 
 
 def in_order(deliveries, all_seen):
@@ -61,11 +63,24 @@ def has_row(delivery, edit):
     return any(row["id"] == edit.row["id"] for row in delivery.rows)
 
 
+def raises_version(delivery, table, edit):
+    stored = [row["version"] for row in table if row["id"] == edit.row["id"] and "version" in row]
+    return any(row["id"] == edit.row["id"] and row["version"] > own for own in stored for row in delivery.rows)
+
+
 def merged(deliveries, fits, edits=(), *, are_snapshots=False):
     table, waiting = {}, list(edits)
 
     def had_data_for(edit, delivery):
         return delivery in edit.after and (are_snapshots or has_row(delivery, edit))
+
+    def apply(rows):
+        for row in filter(fits, rows):
+            stored = table.get(row["id"], {})
+            if are_snapshots or row.get("version", 0) >= stored.get("version", 0):
+                table[row["id"]] = stored | row
+                if row.get("gone"):
+                    del table[row["id"]]
 
     for position in range(len(deliveries) + 1):
         for edit in [each for each in waiting if not any(had_data_for(each, d) for d in deliveries[position:])]:
@@ -74,17 +89,14 @@ def merged(deliveries, fits, edits=(), *, are_snapshots=False):
                 table.setdefault(edit.row["id"], dict(edit.row))[edit.column] = edit.row[edit.column]
             else:
                 table.pop(edit.row["id"], None)
+            for newer in (each for each in deliveries[:position] if each in edit.outranked_by):
+                apply(row for row in newer.rows if row["id"] == edit.row["id"])
         if position == len(deliveries):
             continue
         rows = deliveries[position].rows
         if are_snapshots:
             table = {key: row for key, row in table.items() if key in [each["id"] for each in rows]}
-        for row in filter(fits, rows):
-            stored = table.get(row["id"], {})
-            if are_snapshots or row.get("version", 0) >= stored.get("version", 0):
-                table[row["id"]] = stored | row
-                if row.get("gone"):
-                    del table[row["id"]]
+        apply(rows)
     return list(table.values())
 
 

@@ -80,6 +80,7 @@ def airflow(project, stack, secure):
             [{"name": "main", "classpath": local, "kwargs": {"path": str(bundle)}}]
         ),
         "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
+        "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.25",
         "AIRFLOW__OPENLINEAGE__TRANSPORT": json.dumps({"type": "file", "log_file_path": f"{home}/lineage"}),
     }
     connections = stack.settings["connections"]

@@ -10,7 +10,7 @@ import pytest
 from tests.sample.marts import assert_marts_match_the_shop, records
 from tests.support.airflow import run_id
 from tests.support.audit import assert_events_match_airflow
-from tests.support.browser import signed_in_tab
+from tests.support.browser import chromium, signed_in_tab
 from tests.support.bucket import s3_client
 from tests.support.pgbouncer import pgbouncer
 from tests.support.redshift import redshift
@@ -112,6 +112,7 @@ def test_a_hook_and_a_dag_in_a_subfolder_find_their_table_files(airflow):
 
 
 def test_a_backfill_beside_a_manual_run_mends_its_region_and_tells_the_analysts(airflow, stack, warehouse, catchers):
+    before = marts(warehouse)
     warehouse.run(
         "update raw.orders set quantity = 99 "
         "where region = 'us' and updated_at::date between '2026-02-10' and '2026-04-05'"
@@ -125,6 +126,8 @@ def test_a_backfill_beside_a_manual_run_mends_its_region_and_tells_the_analysts(
     assert [task for task in airflow.states(backfill) if "[" in task] == [f"load_orders[{n}]" for n in range(3)]
     assert {task["try_number"] for run in (daily, backfill) for task in airflow.tasks(run)} == {1}
     assert_marts_match_the_shop(stack, warehouse)
+    changes = "select sum(inserted + updated + deleted) from bookshop_meta.loads where run_id = %s"
+    assert (marts(warehouse), warehouse.one(changes, [run_id(daily)])) == (before, 0), "A second run changes nothing"
     events = airflow.call("GET", "assets/events?source_dag_id=bookshop_backfill")["asset_events"]
     assert {"raw.orders", *(f"marts.{name}" for name in MARTS)} <= {event["name"] for event in events}
     [message] = slack_about(airflow, catchers, backfill)
@@ -134,18 +137,6 @@ def test_a_backfill_beside_a_manual_run_mends_its_region_and_tells_the_analysts(
         "/slack/analysts",
         "#analytics",
         3,
-    )
-
-
-def test_a_second_run_changes_nothing(airflow, warehouse):
-    before = marts(warehouse)
-    run = airflow.finish(airflow.trigger("bookshop_daily"))
-    assert marts(warehouse) == before
-    assert (
-        warehouse.one(
-            "select sum(inserted + updated + deleted) from bookshop_meta.loads where run_id = %s", [run_id(run)]
-        )
-        == 0
     )
 
 
@@ -210,7 +201,7 @@ def test_the_backfills_form_says_that_its_days_are_out_of_order(airflow, browser
 
 @pytest.fixture
 def browser(airflow):
-    with signed_in_tab(airflow) as tab:
+    with chromium() as window, signed_in_tab(window, airflow) as tab:
         yield tab
 
 

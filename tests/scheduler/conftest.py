@@ -10,7 +10,7 @@ import pytest
 
 from bookshop_plugins.urls import framed, view_path
 from tests.support.airflow import Airflow, run_id
-from tests.support.browser import signed_in_tab
+from tests.support.browser import chromium, signed_in_tab
 from tests.support.database import Database
 
 HERE = Path(__file__).parent
@@ -36,6 +36,7 @@ def airflow(project, stack):
         "AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST": json.dumps(bundles),
         "AIRFLOW__DAG_PROCESSOR__BUNDLE_REFRESH_CHECK_INTERVAL": "2",
         "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
+        "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.25",
         "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "1",
     }
     with Airflow(project, stack.folder / "airflow", stack.postgres, environment) as cluster:
@@ -63,15 +64,34 @@ def visit(airflow):
     return get
 
 
+@pytest.fixture(scope="package")
+def window():
+    with chromium() as opened:
+        yield opened
+
+
 @pytest.fixture
-def browser(airflow):
-    with signed_in_tab(airflow) as tab:
+def browser(airflow, window):
+    with signed_in_tab(window, airflow) as tab:
         yield tab
 
 
 @pytest.fixture
 def show(airflow, browser):
-    """Opens a view inside Airflow's UI or, given a run, its task's tab."""
+    """Opens a view or, given a run, its task's tab, without Airflow's UI, which takes seconds to draw."""
+
+    def go(view="", run=None, **query):
+        if run:
+            view, query = "task", {"dag_id": run.split("/")[1], "run_id": run_id(run), "task_id": "load"}
+        browser.goto(f"{airflow.url}/{view_path(view, **query)}")
+        return browser
+
+    return go
+
+
+@pytest.fixture
+def show_in_airflow(airflow, browser):
+    """Opens the same inside Airflow's UI."""
 
     def go(view="", run=None, **query):
         tab = run and f"dags/{run.split('/')[1]}/runs/{run_id(run)}/tasks/load/plugin/bookshop-loads"

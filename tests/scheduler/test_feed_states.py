@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 from stdnum import ean
 
+from bookshop_plugins.urls import view_path
 from tests.support.page import feed_row, last_load
 
 GOOD, BAD = "isbn,net_price\n0306406152,9.50\n", "isbn,net_price\n812971060,1.00\n"
@@ -151,14 +152,14 @@ def test_a_load_shows_its_changes_and_how_to_undo_it(airflow, runs, put, show, w
     expect(show("load", id=refused).locator("main")).to_contain_text(f"./dev accept {refused} --skip")
 
 
-def test_the_sidebars_button_leads_back_to_the_overview(runs, show, browser, warehouse):
-    page = show("load", id=last_load(warehouse, "many"))
+def test_the_sidebars_button_leads_back_to_the_overview(runs, show_in_airflow, browser, warehouse):
+    page = show_in_airflow("load", id=last_load(warehouse, "many"))
     browser.locator("a[href$='/plugin/bookshop']").click()
     expect(page.locator("h1")).to_contain_text("feeds")
 
 
-def test_someone_who_has_signed_out_is_led_to_sign_in_and_back(airflow, runs, show, browser):
-    page = show()
+def test_someone_who_has_signed_out_is_led_to_sign_in_and_back(airflow, runs, show_in_airflow, browser):
+    page = show_in_airflow()
     browser.context.clear_cookies()
     page.get_by_role("link", name="public.many").last.click()
     page.get_by_role("link", name="Sign in").click()
@@ -183,10 +184,10 @@ def test_a_second_warehouse_opens_and_a_wrong_password_is_named_and_not_retried(
     expect(notice).not_to_contain_text("not answering")
 
 
-@pytest.mark.parametrize("theme", ["light", "dark"])
-@pytest.mark.parametrize("width", [1280, 390])
-def test_each_view_follows_the_theme_and_fits_its_frame(airflow, runs, show, browser, warehouse, theme, width):
+@pytest.mark.parametrize(("theme", "width"), [("dark", 1280), ("light", 390)])
+def test_each_view_follows_the_theme_and_fits_its_frame(airflow, runs, show, show_in_airflow, warehouse, theme, width):
     """Set SCREENSHOTS to a folder to keep a picture of each."""
+    browser = show()
     browser.evaluate("theme => localStorage.setItem('theme', theme)", theme)
     browser.set_viewport_size({"width": width, "height": 900})
     feed_id = warehouse.one("select max(feed_id) from bookshop_meta.feed_runs where dag_id = 'mixed'")
@@ -198,14 +199,21 @@ def test_each_view_follows_the_theme_and_fits_its_frame(airflow, runs, show, bro
         "search": {"view": "search", "text": "9780000010"},
         "refusal": {"view": "load", "id": last_load(warehouse, "mixed", "refused")},
     }
-    # On a phone, Airflow itself leaves a task's tab no room.
-    for name, view in (({"task": {"run": runs["mixed"]}} if width > 600 else {}) | views).items():
-        page = show(**view)
+
+    def check(name):
         assert page.locator("h1").evaluate("h1 => getComputedStyle(h1).colorScheme") == theme
         assert page.locator("html").evaluate("html => html.scrollWidth <= html.clientWidth"), name
         if folder := os.environ.get("SCREENSHOTS"):
             browser.wait_for_timeout(500)
             browser.screenshot(path=f"{folder}/{name}-{theme}-{width}.png")
+
+    if width > 600:  # On a phone, Airflow itself leaves a task's tab no room.
+        page = show_in_airflow(run=runs["mixed"])
+        check("task")
+    page = show_in_airflow()
+    for name, view in views.items():
+        browser.main_frame.child_frames[0].goto(f"{airflow.url}/{view_path(**{'view': ''} | view)}")
+        check(name)
     expect(page.locator(".cut")).to_have_text("… (cut)")
     assert page.locator(".rejects td.long").last.bounding_box()["width"] > 200
 

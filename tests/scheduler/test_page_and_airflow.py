@@ -72,7 +72,7 @@ def test_a_feed_is_healthy_only_while_its_last_task_has_succeeded(airflow, stack
     row = feed_row(show(), "awaited")
     expect(row).to_contain_text("Late")
     row.get_by_role("link", name="awaited / wait_for_prices").click()
-    browser.wait_for_url("**/tasks/wait_for_prices*")
+    browser.wait_for_url("**/tasks/wait_for_prices*", wait_until="commit")
 
 
 def test_a_feed_that_is_removed_is_retired_but_not_one_whose_file_is_broken(airflow, stack, warehouse, show):

@@ -24,14 +24,16 @@ def heard(catchers):
     return lambda: [each["text"] for each in catchers.slack[before:] if "bookshop_repair" in each["text"]]
 
 
-def test_accept_and_undo_take_a_click_a_preview_and_a_confirmation(airflow, put, show, visit, warehouse, heard):
+def test_accept_and_undo_take_a_click_a_preview_and_a_confirmation(
+    airflow, put, show, show_in_airflow, visit, warehouse, heard
+):
     def has_rows(count):
         assert warehouse.one("select count(*) from repaired") == count
 
     airflow.wait_for_dag("bookshop_repair")
     put("repaired/1.csv", "isbn,net_price\n0306406152,9.50\n")
     airflow.finish(airflow.trigger("repaired"), "failed")
-    page = show("load", id=(refused := last_load(warehouse, "repaired", "refused")))
+    page = show_in_airflow("load", id=(refused := last_load(warehouse, "repaired", "refused")))
     preview_and_confirm(page, "Accept", "though it was refused as too short", lambda: has_rows(0))
     expect(page.locator("main")).to_contain_text("It has been accepted by admin")
     airflow.finish(airflow.trigger("repaired"))

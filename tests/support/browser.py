@@ -6,14 +6,24 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 
 
 @contextmanager
-def signed_in_tab(airflow):
+def chromium():
+    """One window for many tests, as Airflow's UI is slow to load until its scripts are in the cache."""
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=packages.program("chromium"), args=QUIET)
-        tab = chromium.new_context(viewport={"width": 1360, "height": 760}).new_page()
-        tab.set_default_timeout(60_000)
-        tab.goto(airflow.url)
-        airflow.sign_in(tab)
-        tab.get_by_role("link", name="Dags").first.wait_for()
+        browser = playwright.chromium.launch(
+            executable_path=packages.program("chromium"), args=[*QUIET, "--disable-gpu"]
+        )
+        window = browser.new_context(viewport={"width": 1360, "height": 760}, reduced_motion="reduce")
+        window.set_default_timeout(60_000)
+        yield window
+
+
+@contextmanager
+def signed_in_tab(window, airflow):
+    with window.new_page() as tab:
+        if not window.cookies(airflow.url):
+            tab.goto(airflow.url)
+            airflow.sign_in(tab)
+            tab.get_by_role("link", name="Dags").first.wait_for()
         yield tab

@@ -41,14 +41,17 @@ class Folder:
     def fill_as_recorded(self, db, prefix, folder):
         """Make a prefix hold just a folder's files, each with the time that a dumped ledger has for it."""
         self.prefix = prefix
-        for key in self.bucket.files(prefix):
-            self.storage.delete(key)
+        self.empty()
         times = dict(db.run("select source, modified_at from bookshop_meta.loads order by load_id"))
         for path in folder.rglob("*.*"):
             name = path.relative_to(folder).as_posix()
             modified = times.get(self.bucket.url(prefix + name)) or datetime(2026, 1, 1, tzinfo=UTC)
             self.put(name, path.read_bytes(), modified)
         self.start_at(datetime(2026, 2, 1, tzinfo=UTC))
+
+    def empty(self):
+        for key in self.bucket.files(self.prefix):
+            self.storage.delete(key)
 
     def move(self, name, new_name):
         self.put(new_name, b"".join(self.bucket.file(self.prefix + name).fetch()))

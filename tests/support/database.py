@@ -9,7 +9,6 @@ from bookshop_ingest.common.options import Options
 from bookshop_ingest.common.receipt import COUNTS
 from bookshop_ingest.feeds.api import load_records
 from bookshop_ingest.feeds.files import load_file
-from bookshop_ingest.ledger import schema
 from bookshop_ingest.ledger.entries import Feed, Task
 from bookshop_ingest.load.accept import accept
 from bookshop_ingest.load.erase import erase
@@ -17,6 +16,7 @@ from bookshop_ingest.load.run import Destination, FeedRun
 from bookshop_ingest.load.undo import undo
 from bookshop_ingest.postgres.database import Warehouse
 from bookshop_ingest.sources.files.stores import LocalFiles
+from tests.support import spare_ledger
 
 
 class Database:
@@ -40,11 +40,14 @@ class Database:
         return value
 
     def reset(self):
-        self.run("drop schema if exists bookshop_meta, raw, staging, marts, public cascade; create schema public")
+        with self.connect(autocommit=True) as connection:
+            connection.execute("drop schema if exists raw, staging, marts, public cascade; create schema public")
+            spare_ledger.put_aside(connection)
+            connection.execute("drop schema if exists bookshop_meta cascade")
 
     def create(self, columns, before=""):
         with self.connect(autocommit=True) as connection:
-            schema.upgrade(connection)
+            spare_ledger.ensure_ledger(connection)
             connection.execute(f"drop table if exists t; {before}; create table t ({columns})")
 
     def rows(self, columns="*", table="t"):

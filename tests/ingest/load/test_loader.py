@@ -106,7 +106,10 @@ def test_loads_at_once_make_the_schema_and_the_table_and_take_turns(db):
 
     with ThreadPoolExecutor(4) as pool:
         receipts = sorted(pool.map(load, range(4)), key=lambda receipt: receipt.load_ids)
-    assert list(map(counts, receipts)) == [{"inserted": 3_000}, *[{"updated": 3_000}] * 3]
+    # A read that began earlier may get its turn later, and then gives way.
+    began = [started for (started,) in db.run("select started_at from bookshop_meta.loads order by load_id")]
+    later = [{"updated" if began[turn] > max(began[:turn]) else "superseded": 3_000} for turn in (1, 2, 3)]
+    assert list(map(counts, receipts)) == [{"inserted": 3_000}, *later]
     assert db.run("select count(*), count(distinct n) from raw.t") == [(3_000, 1)]
 
 

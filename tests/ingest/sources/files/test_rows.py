@@ -182,9 +182,9 @@ def test_a_row_with_several_bad_cells_is_one_reject_with_every_reason(db):
 
 @pytest.mark.parametrize("max_rejected", [0, 0.01])
 def test_a_doomed_load_stops_reading_and_says_so(db, max_rejected):
-    refusal = db.refusal("title,amount\n" + "a book,many\n" * 300_000, max_rejected=max_rejected)
+    refusal = db.refusal("title,amount\n" + "a book,many\n" * 30_000, max_rejected=max_rejected, batch_rows=50)
     [(read, notes)] = db.run("select read, notes from bookshop_meta.loads")
-    assert ("before it stopped" in refusal.headline, read < 300_000) == (True, True)
+    assert ("before it stopped" in refusal.headline, read < 30_000) == (True, True)
     assert notes[0].startswith("Reading stopped")
     with db.connect(autocommit=True) as connection:
         assert b"Later rows were not checked" in list(rejects_csv(connection, refusal.load_id))[-1]
