@@ -1,5 +1,6 @@
 """Real PostgreSQL, behind PgBouncer in transaction mode, as a user who is no superuser."""
 
+import gc
 import json
 import os
 import shutil
@@ -50,10 +51,17 @@ def pytest_pycollect_makemodule(module_path, parent):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The tests that share an Airflow run on one worker, in their order."""
+    """The tests that share an Airflow run on one worker, in their order. Long ones go first, so all end together."""
+    items.sort(key=lambda item: item.path.parent.name not in ("sample", "project", "faults", "local", "nights"))
     for item in items:
         if "airflow" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+
+
+def pytest_collection_finish():
+    # Otherwise each collection of garbage walks all of Airflow, which has been imported by now.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_configure():
@@ -78,9 +86,10 @@ def stack():
     with throwaway(PROJECT, now=datetime.now(UTC)) as running:
         with running.postgres.as_superuser() as connection:
             # The tests kill the server, but never the machine, so nothing needs to reach the disk.
-            connection.execute("alter system set fsync = off")
+            for setting in ("fsync", "full_page_writes", "synchronous_commit"):
+                connection.execute(f"alter system set {setting} = off")
             # Thousands of tables come and go, and the catalogue slows every load unless it is vacuumed often.
-            connection.execute("alter system set autovacuum_naptime = '10s'")
+            connection.execute("alter system set autovacuum_naptime = '30s'")
             connection.execute("select pg_reload_conf()")
         yield running
 

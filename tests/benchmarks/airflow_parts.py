@@ -13,13 +13,21 @@ from pathlib import Path
 from bookshop_local.airflow_cluster import AirflowCluster
 from bookshop_local.standin.collection import Collection
 from tests.benchmarks.bench import Figure, Result
+from tests.support.airflow import Airflow
 
 DAGS = Path(__file__).parent / "dags"
 TUNING = ("AIRFLOW__CORE__PARALLELISM", "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME")
 
 
+class WithQuickTasks(Airflow):
+    """For a workload whose tasks only set the scene. The other components run as they do for users."""
+
+    def launch(self, name, arguments, **environment):
+        (Airflow if name == "scheduler" else AirflowCluster).launch(self, name, arguments, **environment)
+
+
 @contextmanager
-def cluster(bench, dag_id, *, without=(), **settings):
+def cluster(bench, dag_id, *, kind=AirflowCluster, without=(), **settings):
     """Airflow with one of the benchmark's DAGs."""
     (folder := bench.stack.folder / dag_id).mkdir(exist_ok=True)
     (folder / f"{dag_id}.py").write_text((DAGS / f"{dag_id}.py").read_text())
@@ -27,7 +35,7 @@ def cluster(bench, dag_id, *, without=(), **settings):
         name: value for name, value in bench.project.environment(personal=False).items() if name not in without
     }
     environment |= {"AIRFLOW__CORE__DAGS_FOLDER": str(folder), **settings}
-    with AirflowCluster(bench.project, bench.stack.folder / "airflow", bench.stack.postgres, environment) as airflow:
+    with kind(bench.project, bench.stack.folder / "airflow", bench.stack.postgres, environment) as airflow:
         airflow.prepare(bench.stack.settings)
         airflow.start()
         started = datetime.now().astimezone()
@@ -150,8 +158,9 @@ def triggerer(bench):
     shop = bench.stack.standins.api
     shop.collections["empty"], shop.exports.seconds = Collection("id"), 10**6
     bench.db.run("create table exported (id integer primary key, updated_at timestamptz)")
-    with cluster(bench, "bench_exports", AIRFLOW__TRIGGERER__MAX_TRIGGER_TO_SELECT_PER_LOOP="6") as airflow:
-        started, run = time.monotonic(), airflow.trigger("bench_exports")
+    settings = {"AIRFLOW__TRIGGERER__MAX_TRIGGER_TO_SELECT_PER_LOOP": "6"}
+    with cluster(bench, "bench_exports", kind=WithQuickTasks, **settings) as airflow:
+        run = airflow.trigger("bench_exports")
 
         def all_polled_since(polls):
             assert not airflow.call("GET", f"{run}/taskInstances?state=failed&limit=1")["total_entries"]
@@ -163,7 +172,6 @@ def triggerer(bench):
             airflow.wait_until(partial(all_polled_since, polls), "each job's poll", interval=2)
 
         airflow.wait_until(partial(all_polled_since, {}), "1,000 deferrals", seconds=3_000, interval=5)
-        figures = {"Starting and deferring them": Figure(time.monotonic() - started)}
         polled_again()
         airflow.stop("triggerer")
         started = time.monotonic()
@@ -171,7 +179,7 @@ def triggerer(bench):
         polled_again()
         family = airflow.processes["triggerer"].family()
         memory = sum(member.memory_info().rss for member in family) / 2**20
-        figures["Taking them all up after a restart"] = Figure(time.monotonic() - started, memory)
+        figures = {"Taking them all up after a restart": Figure(time.monotonic() - started, memory)}
         polled_again()
         held = airflow.call("GET", f"{run}/taskInstances?state=deferred&limit=1")["total_entries"]
     blocked = (airflow.home / "triggerer.log").read_text().count("async thread was blocked")

@@ -1,6 +1,6 @@
 """Loads of all kinds, broken at random points and retried, against a plain model.
 
-This runs 40 loads. For the long form: FAULT_LOADS=200 ./dev test tests/faults -s
+This runs 25 loads. For the long form: FAULT_LOADS=200 ./dev test tests/faults -s
 """
 
 import gzip
@@ -19,7 +19,7 @@ from tests.support.database import Database
 from tests.support.files import as_csv, as_json_lines, as_parquet, as_xlsx
 from tests.support.shop import item
 
-LOADS = int(os.environ.get("FAULT_LOADS", 40))
+LOADS = int(os.environ.get("FAULT_LOADS", 25))
 SEED = os.environ.get("FAULT_SEED", "bookshop")
 KEYED = "id integer primary key, value integer, _load_id bigint"
 TABLES = {

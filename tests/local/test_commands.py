@@ -1,13 +1,10 @@
 """The `bookshop` command, as a user runs it."""
 
 import json
-import os
 import re
-import signal
 import subprocess
 import sys
 
-import psutil
 import pytest
 
 from bookshop import BookshopWarehouseHook
@@ -74,21 +71,6 @@ def test_a_program_that_cannot_be_installed_gives_the_command_to_type(tmp_path, 
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(CommandError, match=r"(?s)Type this.*apt-get install -y no-such-program"):
         packages.program("no-such-program")
-
-
-@pytest.mark.scheduler
-def test_ctrl_c_leaves_nothing_running_and_all_listens_on_loopback():
-    with subprocess.Popen(
-        [*COMMAND, "demo"], stdout=subprocess.PIPE, text=True, env=os.environ | {"PYTHONUNBUFFERED": "1"}
-    ) as demo:
-        next(line for line in demo.stdout if " 1/" in line)
-        family = [parent := psutil.Process(demo.pid), *parent.children(recursive=True)]
-        pids = {member.pid for member in family}
-        listening = {each.laddr.ip for each in psutil.net_connections() if each.status == "LISTEN" and each.pid in pids}
-        demo.send_signal(signal.SIGINT)
-        assert demo.wait(60) == 130
-    assert listening == {"127.0.0.1"}
-    assert [member for member in psutil.wait_procs(family[1:], timeout=5)[1] if member.status() != "zombie"] == []
 
 
 def test_an_endpoint_from_describe_to_its_tables(db, bookshop, tmp_path):

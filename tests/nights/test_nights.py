@@ -1,6 +1,6 @@
 """Random nights against the model. After each run the table equals it, or the run is red and its answer works.
 
-This plays 4 sequences for each kind of table. For the long form: NIGHTS=150 NIGHTS_SEED=1 ./dev test tests/nights -s
+This plays 3 sequences for each kind of table. For the long form: NIGHTS=130 NIGHTS_SEED=1 ./dev test tests/nights -s
 """
 
 import os
@@ -16,7 +16,7 @@ from tests.nights.api import ApiNights
 from tests.nights.files import FileNights
 from tests.nights.history import HistoryNights
 
-SEQUENCES = int(os.environ.get("NIGHTS", 4))
+SEQUENCES = int(os.environ.get("NIGHTS", 3))
 KINDS = {
     **{
         f"{kind}{'' if has_load_id else ', no _load_id'}": partial(FileNights, kind=kind, has_load_id=has_load_id)

@@ -3,45 +3,51 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 UV = [sys.executable, "-m", "uv", "--quiet"]
 
 
+def outside():
+    return {name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW", "PYTHON"))}
+
+
 def run(*command, **options):
-    outside = {name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW", "PYTHON"))}
-    finished = subprocess.run(command, capture_output=True, text=True, env=outside | options.pop("env", {}), **options)
+    finished = subprocess.run(
+        command, capture_output=True, text=True, env=outside() | options.pop("env", {}), **options
+    )
     assert finished.returncode == 0, finished.stdout + finished.stderr
     return finished.stdout
 
 
 def install(project, folder, requirement):
     run(*UV, "venv", "--python", sys.executable, folder / "venv")
-    run(
-        *UV,
-        "pip",
-        "install",
-        "--compile-bytecode",
-        "--python",
-        folder / "venv",
-        "-c",
-        project.root / "constraints.txt",
-        requirement,
-    )
+    run(*UV, "pip", "install", "--python", folder / "venv", "-c", project.root / "constraints.txt", requirement)
     (folder / "empty").mkdir()
     return folder / "venv/bin"
 
 
 @pytest.mark.scheduler
-def test_the_wheel_with_local_gives_a_working_demo_in_an_empty_folder(project, tmp_path):
+def test_the_wheels_demo_builds_a_model_on_loopback_alone_and_ctrl_c_leaves_nothing_behind(project, tmp_path):
+    """The tests of the sample run the same DAG, and another demo, to their ends."""
     run(*UV, "build", "--wheel", "--out-dir", tmp_path, project.root)
     [wheel] = tmp_path.glob("*.whl")
     programs = install(project, tmp_path, f"airflow-provider-bookshop[local] @ {wheel.as_uri()}")
-    shown = run(programs / "bookshop", "demo", cwd=tmp_path / "empty")
-    assert re.search(r"(?s) (\d+)/\1 .*Receipts.* raw\.\w+ .*marts\.\w+", shown)
+    options = {"cwd": tmp_path / "empty", "env": outside() | {"PYTHONUNBUFFERED": "1"}, "text": True}
+    with subprocess.Popen([programs / "bookshop", "demo"], stdout=subprocess.PIPE, **options) as demo:
+        assert any(re.search(r"\d+/\d+ marts\.", line) for line in demo.stdout)
+        family = [parent := psutil.Process(demo.pid), *parent.children(recursive=True)]
+        pids = {member.pid for member in family}
+        listening = {each.laddr.ip for each in psutil.net_connections() if each.status == "LISTEN" and each.pid in pids}
+        demo.send_signal(signal.SIGINT)
+        assert demo.wait(60) == 130
+    assert listening == {"127.0.0.1"}
+    assert [member for member in psutil.wait_procs(family[1:], timeout=5)[1] if member.status() != "zombie"] == []
     assert list((tmp_path / "empty").iterdir()) == []
 
 

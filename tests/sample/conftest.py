@@ -43,6 +43,8 @@ def interpreter_for(user):
 
 
 class HostedAirflow(Airflow):
+    preloaded = f"{Airflow.preloaded} cosmos.operators.local dbt.cli.main dbt.adapters.postgres holidays.countries"
+
     def run_module(self, name, arguments, **options):
         if user := unprivileged():
             for path in [self.home, *self.home.glob("*")]:

@@ -31,7 +31,9 @@ def test_a_team_replaces_the_sample_and_the_dags_and_tests_pass(project, tmp_pat
         return finished.stdout
 
     shown = bookshop("demo")
-    assert [name for name in ("raw.customers", "raw.visits", "marts.customers_by_country") if name not in shown] == []
+    assert [
+        name for name in ("Receipts", "raw.customers", "raw.visits", "marts.customers_by_country") if name not in shown
+    ] == []
     assert re.search(r"GB +2", shown)
     assert "orders" not in shown
     # The other tests take minutes, and read nothing under dags/ or include/dbt.

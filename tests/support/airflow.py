@@ -1,4 +1,6 @@
+import shutil
 from contextlib import contextmanager
+from pathlib import Path
 from urllib.parse import unquote
 
 import psutil
@@ -13,6 +15,14 @@ def run_id(run):
 
 class Airflow(AirflowCluster):
     """With what a user does in the UI. A run is its path in the REST API."""
+
+    preloaded = "numpy pyarrow.compute pyarrow.csv psycopg boto3 airflow.providers.amazon.aws.hooks.s3"
+
+    def launch(self, name, arguments, **environment):
+        """Importing its libraries would take each task longer than its work does. The demo's tests run without this."""
+        shutil.copy(Path(__file__).with_name("warm_airflow.py"), self.home)
+        environment = self.environment | environment | {"PRELOADED_MODULES": self.preloaded * (name == "scheduler")}
+        self.processes[name] = self.run_module(name, ["warm_airflow", *arguments], env=environment)
 
     def sign_in(self, tab):
         tab.locator("input[name=username]").fill("admin")

@@ -19,7 +19,9 @@ unix_socket_dir =
 auth_type = plain
 auth_file = {folder}/users.txt
 pool_mode = {mode}
-min_pool_size = 3
+min_pool_size = 2
+# The pool shrinks again after a test with many clients, as each server has caches of its own to fill.
+server_lifetime = 20
 server_round_robin = 1
 # Amazon's Redshift driver sends these.
 ignore_startup_parameters = client_protocol_version,driver_version,os_version,driver_discovery_version,plugin_name

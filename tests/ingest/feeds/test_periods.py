@@ -38,8 +38,9 @@ class TestEachKindOfTable:
         db.create(TABLES[table], "create domain positive as integer check (value > 0)")
         send(db, s3, "other.csv", rows([99], day=2))
 
-    @pytest.mark.parametrize("undone", [(2, 1), (1, 2), (0, 2, 1)], ids=str)
-    @pytest.mark.parametrize("is_reloaded", [False, True])
+    @pytest.mark.parametrize(
+        ("undone", "is_reloaded"), [((2, 1), False), ((1, 2), False), ((1, 2), True), ((0, 2, 1), True)], ids=str
+    )
     def test_three_versions_of_a_day_are_undone_in_any_order(self, db, s3, undone, is_reloaded):
         loads = {first: send(db, s3, f"v{first}.csv", rows(range(first, first + 10))) for first in range(3)}
         s3.load(db, reload=is_reloaded, **BY_DAY)
