@@ -149,3 +149,10 @@ def after_merging(step: Step, twins: Sequence[Delivery], on_repeat: str | None, 
             'pass on_repeat="skip" or "load", or have such files dated in their names, as in prices_2026-01-31.csv',
         )
     )
+
+
+def lost_parts(step: Step, content: Content) -> int:
+    """How many parts a snapshot's folder has lost since it was last loaded, or 0 if any part is new or changed."""
+    loaded = next((each for each in step.earlier_versions if each.is_in_table), None)
+    before, now = ({part.digest for part in parts} for parts in (loaded.parts if loaded else (), content.parts))
+    return len(before - now) if now < before else 0

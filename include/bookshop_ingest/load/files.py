@@ -252,12 +252,14 @@ class _FileLoad:
             for source, theirs in loads.sources_of_other_feeds(self._connection, run.table_id, run.known.feed_id)
             if not self.runner.covers(source) or (theirs and selector and theirs != selector)
         ]
+        is_folder = self._options.snapshot == "folder"
         return Snapshot(
             other_feed=min(others, default=None),
             stage_predecessor=partial(self._stage_aside, predecessor)
             if predecessor and not self._guards.is_lifted(Guard.MAYBE_A_PART)
             else None,
             settles_at=self._files.settles_at(self._name),
+            lost_parts=repeats.lost_parts(self.step, self._files.content(self._name)) if is_folder else 0,
             must_end_with_line_end=loads.last_ended_with_line_end(self._connection, run.table_id),
         )
 

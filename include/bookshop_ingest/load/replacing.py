@@ -216,11 +216,13 @@ class Snapshot(WholeList):
     :param stage_predecessor: stages the new file before this one, and gives its name and its stage if it can be read
     :param must_end_with_line_end: the last snapshot did
     :param settles_at: until then, more parts may be on their way
+    :param lost_parts: how many parts have gone from its folder since that was loaded, if none has come
     """
 
     stage_predecessor: Callable[[], tuple[str, str] | None] | None = None
     must_end_with_line_end: bool = False
     settles_at: datetime | None = None
+    lost_parts: int = 0
 
     def can_copy_directly(self, writer: Writer, *, is_empty: bool) -> bool:
         return is_empty and not self.stage_predecessor
@@ -239,6 +241,7 @@ class Snapshot(WholeList):
                     return NoLoad(f"{writer.source.name} waits {until}, as more of its parts may come", waits=True)
                 self.check_deletions(writer, missing.rows, missing.total)
                 self._check_ending(writer, missing.rows)
+                self._check_parts(writer, missing.rows)
                 removal, removed = _delete_missing(writer, writer.with_all_keys(stage)), missing.checksum
         writer.drop_placeholders(stage)
         changes, merging = self.merge(writer, stage)
@@ -256,6 +259,15 @@ class Snapshot(WholeList):
                 f"{predecessor[0]} is new too, and has {missing.rows:,} keys that {writer.source.name} lacks, so "
                 'they may be parts of one snapshot; if so, pass snapshot="folder", and if not, list the older file in '
                 "skip=",
+            )
+
+    def _check_parts(self, writer: Writer, missing: int) -> None:
+        """Refuse what is left of a loaded folder, as it may be on its way to being deleted or archived."""
+        if self.lost_parts:
+            problem = f"{writer.source.name} has lost {self.lost_parts:,} of the parts that it was loaded with"
+            remedy = "put them back, or remove the rest"
+            writer.guards.raise_unless_lifted(
+                Doubt(Guard.MAYBE_CUT, f"{problem}, which would delete {missing:,} rows; {remedy}", extent=missing)
             )
 
     def _check_ending(self, writer: Writer, missing: int) -> None:

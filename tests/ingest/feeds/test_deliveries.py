@@ -311,6 +311,21 @@ class TestSnapshots:
         assert (counts(s3.load(db, snapshot="folder")), skus(db)) == ({"inserted": 1, "unchanged": 2}, "abc")
         assert s3.load(db, snapshot="folder").load_ids == ()
 
+    def test_a_loaded_folder_that_loses_a_part_deletes_nothing_unasked(self, db, s3):
+        for name, letters in {"1/a.csv": "abcd", "1/b.csv": "efgh", "1/c.csv": "i"}.items():
+            s3.put(name, stock(letters))
+        s3.load(db, snapshot="folder")
+        s3.delete("1/c.csv")
+        with pytest.raises(Refusal, match="has lost 1 of the parts"):
+            s3.load(db, snapshot="folder")
+        s3.put("1/c.csv", stock("i"))
+        assert (s3.load(db, snapshot="folder").load_ids, skus(db)) == ((), "abcdefghi")
+        s3.delete("1/c.csv")
+        with pytest.raises(Refusal) as refused:
+            s3.load(db, snapshot="folder")
+        db.accept(refused.value.load_id)
+        assert (s3.load(db, snapshot="folder").deleted, skus(db)) == (1, "abcdefgh")
+
     def test_a_folder_waits_for_its_marker_once_the_feed_has_had_one(self, db, s3):
         s3.put("1/a.csv", stock("a")), s3.put("1/_SUCCESS", "")
         s3.load(db, snapshot="folder")
