@@ -192,7 +192,7 @@ insert into dag_run (dag_id, run_id, run_type, state, run_after, start_date, end
                      clear_number, log_template_id)
 select 'old', n::text, 'manual', 'success', at, at, at, at, 0, 1
 from generate_series(1, 50000) n, lateral (select now() - (n + 6) * interval '10 minutes' as at) t;
-insert into task_instance (id, dag_id, run_id, task_id, map_index, state, try_number, max_tries, hostname, unixname,
+insert into task_instance (id, dag_id, run_id, task_id, region_index, state, try_number, max_tries, hostname, unixname,
                            pool, pool_slots, queue, priority_weight, executor_config, start_date, end_date, updated_at)
 select gen_random_uuid(), dag_id, run_id, n::text, -1, 'success', 1, 0, '', '',
        'default_pool', 1, 'default', 1, '\\x80057d942e', start_date, end_date, updated_at
