@@ -291,7 +291,7 @@ class FileNights(Nights):
             older = takewhile(lambda each: each is not undone, model.in_order(self.taken, self.seen))
             outranked = list(older) if undone in self.taken else []
             for edit in self.edits:
-                if undone in edit.after and model.has_row(undone, edit):
+                if undone in edit.after and model.has_row(undone, edit, self.fits):
                     edit.after = [*edit.after, *outranked]
             if not self.db.rows("id", self.table):
                 self.may_have_changed = True

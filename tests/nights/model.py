@@ -59,8 +59,9 @@ def replaced_by_day(deliveries, fits, *, has_key=False):
     return table
 
 
-def has_row(delivery, edit):
-    return any(row["id"] == edit.row["id"] for row in delivery.rows)
+def has_row(delivery, edit, fits):
+    """A rejected row was never in the table, so a person's edit is no answer to it."""
+    return any(row["id"] == edit.row["id"] and fits(row) for row in delivery.rows)
 
 
 def raises_version(delivery, table, edit):
@@ -72,7 +73,7 @@ def merged(deliveries, fits, edits=(), *, are_snapshots=False):
     table, waiting = {}, list(edits)
 
     def had_data_for(edit, delivery):
-        return delivery in edit.after and (are_snapshots or has_row(delivery, edit))
+        return delivery in edit.after and (are_snapshots or has_row(delivery, edit, fits))
 
     def apply(rows):
         for row in filter(fits, rows):
