@@ -16,7 +16,11 @@ from tests.benchmarks.bench import Figure, Result
 from tests.support.airflow import Airflow
 
 DAGS = Path(__file__).parent / "dags"
-TUNING = ("AIRFLOW__CORE__PARALLELISM", "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME")
+TUNING = (
+    "AIRFLOW__CORE__PARALLELISM",
+    "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME",
+    "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL",
+)
 
 
 class WithQuickTasks(Airflow):
