@@ -88,9 +88,10 @@ class FileNights(Nights):
         if self.kind == "snapshot":
             wanted = [each for each in wanted[-1:] if self.standing([*self.taken, each])[-1] is each]
         for delivery in (each for each in wanted if each not in self.taken):
-            table = model.merged(self.standing(self.taken), self.fits, self.edits) if self.kind == "merge" else []
-            for edit in self.edits:
-                edit.outranked_by += [delivery] * model.raises_version(delivery, table, edit)
+            if self.edits and self.kind == "merge":
+                table = model.merged(self.standing(self.taken), self.fits, self.edits)
+                for edit in self.edits:
+                    edit.outranked_by += [delivery] * model.raises_version(delivery, table, edit)
             self.taken.append(delivery)
         self.load_feeds(**options)
 
@@ -287,12 +288,13 @@ class FileNights(Nights):
         """)
         if first_loads and self.undo(load_id := pick(which, first_loads)[0], self.store.holds, statements):
             self.out.add(undone := self.delivery_of(load_id))
-            # An edit that outranked the undone delivery still outranks those that had given way to it.
-            older = takewhile(lambda each: each is not undone, model.in_order(self.taken, self.seen))
-            outranked = list(older) if undone in self.taken else []
+            # An edit that no newer data has ended still outranks the deliveries that had given way to the undone one.
+            older = list(takewhile(lambda each: each is not undone, model.in_order(self.taken, self.seen)))
             for edit in self.edits:
-                if undone in edit.after and model.has_row(undone, edit, self.fits):
-                    edit.after = [*edit.after, *outranked]
+                rivals = [each for each in self.standing(self.taken) if model.has_row(each, edit, self.fits)]
+                is_in_force = all(each in edit.after or each in older for each in rivals)
+                if is_in_force and undone in edit.after and model.has_row(undone, edit, self.fits):
+                    edit.after = [*edit.after, *older]
             if not self.db.rows("id", self.table):
                 self.may_have_changed = True
             self.run()

@@ -334,6 +334,51 @@ def test_a_late_row_applies_once_the_file_that_only_confirmed_the_old_one_is_und
     assert db.rows("id, price") == [(1, 7 if edit else 3), (3, 3), (9, 9)]
 
 
+@pytest.mark.parametrize(
+    ("undone", "price"),
+    [([4], 5), ([5], None), ([5, 4], None), ([4, 5], 2)],
+    ids=[
+        "newer data stays",
+        "the purge returns",
+        "and outranks the late file",
+        "which is newer data once it has ended",
+    ],
+)
+def test_a_purge_holds_against_a_late_file_for_as_long_as_it_answers_newer_data(db, s3, undone, price):
+    db.create(PRICES)
+    load_ids = {}
+    for day in (1, 4, 5, 2):
+        s3.put(f"2025-12-0{day}.csv", f"id,price\n1{day},0\n" + f"1,{day}\n" * (day > 1))
+        [load_ids[day]] = s3.load(db).load_ids
+        if day == 4:
+            db.run("delete from t where id = 1")
+    for day in undone:
+        db.undo(load_ids[day])
+        s3.load(db)
+    assert dict(db.rows("id, price")).get(1) == price
+
+
+def test_a_late_file_with_a_higher_version_is_newer_data_than_an_edit(db, s3):
+    db.create(f"{PRICES}, version integer")
+    s3.put("2025-12-05.csv", "id,price,version\n1,5,1\n2,5,1\n")
+    s3.load(db, version_column="version")
+    db.run("update t set price = 7")
+    s3.put("2025-12-03.csv", "id,price,version\n1,3,2\n2,3,1\n")
+    s3.load(db, version_column="version")
+    assert db.rows("id, price") == [(1, 3), (2, 7)]
+
+
+def test_a_rejected_row_does_not_keep_a_purge_in_force(db, s3):
+    db.create(PRICES)
+    s3.put("2025-12-01.csv", prices(_1=1, _2=1))
+    s3.put("2025-12-05.csv", prices(_1="dear", _3=5))
+    s3.load(db, max_rejected=1)
+    db.run("delete from t where id = 1")
+    s3.put("2025-12-03.csv", prices(_1=3))
+    s3.load(db, max_rejected=1)
+    assert db.rows("id, price") == [(1, 3), (2, 1), (3, 5)]
+
+
 def test_a_key_named_period_gives_way_like_any_other(db, s3):
     db.create("period text primary key, amount integer")
     for day in (6, 3):
