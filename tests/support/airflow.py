@@ -20,7 +20,8 @@ class Airflow(AirflowCluster):
 
     def launch(self, name, arguments, **environment):
         """Importing its libraries would take each task longer than its work does. The demo's tests run without this."""
-        shutil.copy(Path(__file__).with_name("warm_airflow.py"), self.home)
+        if not (self.home / "warm_airflow.py").exists():  # Another component may be reading it.
+            shutil.copy(Path(__file__).with_name("warm_airflow.py"), self.home)
         environment = self.environment | environment | {"PRELOADED_MODULES": self.preloaded * (name == "scheduler")}
         self.processes[name] = self.run_module(name, ["warm_airflow", *arguments], env=environment)
 
