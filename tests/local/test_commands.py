@@ -2,8 +2,7 @@
 
 import json
 import re
-import subprocess
-import sys
+from functools import partial
 
 import pytest
 
@@ -12,16 +11,12 @@ from bookshop_local import packages
 from bookshop_local.connections import plain_warehouse
 from bookshop_local.errors import CommandError
 from bookshop_local.project import Project
-
-COMMAND = [sys.executable, "-m", "bookshop_local"]
+from tests.support.command import run_bookshop
 
 
 @pytest.fixture
 def bookshop(connections, tmp_path):
-    def run(*arguments):
-        return subprocess.run([*COMMAND, *map(str, arguments)], cwd=tmp_path, capture_output=True, text=True)
-
-    return run
+    return partial(run_bookshop, cwd=tmp_path)
 
 
 def test_a_new_feed_from_describe_to_its_rejects(db, bookshop, tmp_path):

@@ -3,8 +3,6 @@
 import json
 import os
 import shlex
-import subprocess
-import sys
 from urllib.parse import urlencode
 
 import pytest
@@ -13,6 +11,7 @@ from airflow.sdk import DAG
 import bookshop
 from bookshop_feed_tasks import load_tasks
 from bookshop_local.standin.web import json_response
+from tests.support.command import run_bookshop
 from tests.support.context import run
 from tests.support.manual import NAMED
 
@@ -46,10 +45,7 @@ def test_each_paging_example_reads_all_its_records(db, shop, style):
 
 def test_an_api_feed_can_be_described_tried_and_listed(db, shop, connections, tmp_path, monkeypatch):
     def command(name):
-        arguments = shlex.split(NAMED[name].replace("\\\n", ""))[1:]
-        finished = subprocess.run(
-            [sys.executable, "-m", "bookshop_local", *arguments], cwd=tmp_path, capture_output=True, text=True
-        )
+        finished = run_bookshop(*shlex.split(NAMED[name].replace("\\\n", ""))[1:], cwd=tmp_path)
         assert finished.returncode == 0, finished.stderr
         return finished.stdout
 

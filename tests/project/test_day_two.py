@@ -1,21 +1,14 @@
 """The examples of docs/day-two.md, in the page's order."""
 
 import shlex
-import subprocess
-import sys
 
 from airflow.sdk import DAG
 
 from bookshop import BookshopWarehouseHook
 from bookshop_ingest.postgres.ddl import parse_ddl
+from tests.support.command import run_bookshop
 from tests.support.context import run
 from tests.support.manual import NAMED, NAMES
-
-
-def command(*arguments, answer=""):
-    return subprocess.run(
-        [sys.executable, "-m", "bookshop_local", *arguments], input=answer, capture_output=True, text=True
-    )
 
 
 def test_a_feeds_life(db, s3, connections):
@@ -25,10 +18,10 @@ def test_a_feeds_life(db, s3, connections):
     s3.put("2.csv", "sku,price\na,9\n")
     s3.load(db, table=before)
     undo = shlex.split(NAMED["undo"])[1:]
-    assert (command(*undo, answer="n\n").returncode, db.rows("price", "prices")) == (1, [(9,)])
-    assert (command(*undo, answer="y\n").returncode, db.rows("price", "prices")) == (0, [(1,)])
+    assert (run_bookshop(*undo, answer="n\n").returncode, db.rows("price", "prices")) == (1, [(9,)])
+    assert (run_bookshop(*undo, answer="y\n").returncode, db.rows("price", "prices")) == (0, [(1,)])
     assert s3.load(db, table=after).inserted == 1
-    status = command("status")
+    status = run_bookshop("status")
     assert (status.returncode, status.stdout.split()[-5], status.stdout.split()[-1]) == (0, "healthy", "1")
 
     db.run(NAMED["rename"] + NAMED["start over"])
@@ -40,7 +33,7 @@ def test_a_feeds_life(db, s3, connections):
         exec(NAMED["silence"], dict(NAMES))
     run(dag.tasks[0])
     db.run("update bookshop_meta.feeds set first_run_at = now() - interval '9 days'")
-    status = command("status")
+    status = run_bookshop("status")
     assert (status.returncode, "late" in status.stdout) == (1, True)
 
 
@@ -54,7 +47,7 @@ def test_a_price_is_found_by_its_day(db, s3):
 def test_a_customer_is_erased_after_a_question_or_by_the_hook(db, connections):
     db.run("create table customers (email text); insert into customers values ('Zoe@example.com'), ('a'), ('b')")
     erase = shlex.split(NAMED["erase"])[1:]
-    assert (command(*erase, answer="n\n").returncode, len(db.rows(table="customers"))) == (1, 3)
-    assert command(*erase, answer="y\n").stdout.endswith("logs or backups.\n")
+    assert (run_bookshop(*erase, answer="n\n").returncode, len(db.rows(table="customers"))) == (1, 3)
+    assert run_bookshop(*erase, answer="y\n").stdout.endswith("logs or backups.\n")
     BookshopWarehouseHook().erase("customers", "email", "a")
     assert db.rows(table="customers") == [("b",)]
