@@ -39,6 +39,8 @@ CHORES = {
         for position, (archive, name) in enumerate(
             [*((archive, "sales_{day}.csv") for archive in ARCHIVES), ("dated", "sales.csv")]
         )
+        # A move that is missed does the most harm to an appended table, so that meets every way of archiving.
+        if kind == "append" or (position + shift) % 2
     ],
 )
 def test_a_month_of_files(db, s3, kind, archive, name, load_id):

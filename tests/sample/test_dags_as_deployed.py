@@ -20,6 +20,18 @@ pytestmark = pytest.mark.scheduler
 MARTS = ["daily_web_sales", "daily_sales", "bestsellers", "reorders"]
 
 
+@pytest.fixture(scope="module")
+def window():
+    with chromium() as opened:
+        yield opened
+
+
+@pytest.fixture
+def browser(airflow, window):
+    with signed_in_tab(window, airflow) as tab:
+        yield tab
+
+
 def marts(warehouse):
     return {name: warehouse.run(f"select * from marts.{name} m order by m") for name in MARTS}
 
@@ -197,12 +209,6 @@ def test_the_backfills_form_says_that_its_days_are_out_of_order(airflow, browser
     browser.get_by_text("The last day, 2026-03-01, is before the first").first.wait_for()
     assert browser.locator("input[name=element_start]").input_value() == "2026-03-02", "The form is still open"
     assert browser.get_by_test_id("trigger-dag-submit").is_enabled()
-
-
-@pytest.fixture
-def browser(airflow):
-    with chromium() as window, signed_in_tab(window, airflow) as tab:
-        yield tab
 
 
 def test_the_redshift_example_runs_through_amazons_operator_and_driver(airflow, stack, db):

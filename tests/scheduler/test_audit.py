@@ -57,35 +57,29 @@ def test_an_import_error_is_one_event(airflow, stack, catchers):
     )
 
 
-def test_nothing_is_lost_while_the_service_hangs_and_the_api_server_restarts(airflow, catchers):
-    is_back = threading.Event()
-    catchers.lineage_status = lambda event: 202 if is_back.is_set() else is_back.wait(60) and 503
-    run = every_outcome(airflow)
-    airflow.stop("api-server")
-    assert received(catchers, run) == []
-    is_back.set()
-    airflow.start("api-server")
-    assert_events_match_airflow(airflow, catchers, run)
-
-
 def test_nothing_is_lost_while_the_warehouse_is_down(airflow, catchers):
     with airflow.warehouse_down():
         run = every_outcome(airflow)
     assert_events_match_airflow(airflow, catchers, run)
 
 
-def test_two_api_servers_deliver_each_event_once_and_one_takes_over(airflow, catchers):
+def test_a_second_api_server_takes_over_what_a_hanging_service_held_up_and_two_deliver_once(airflow, catchers):
+    is_back = threading.Event()
+    catchers.lineage_status = lambda event: 202 if is_back.is_set() else is_back.wait(90) and 503
     airflow.launch("second", ["api-server"], AIRFLOW__API__PORT=str(free_port()))
+    held_up = every_outcome(airflow)
     airflow.wait_until(lambda: "startup complete" in (airflow.home / "second.log").read_text(), "the second server")
+    airflow.stop("api-server")
+    assert received(catchers, held_up) == []
+    is_back.set()
+    airflow.wait_until(lambda: received(catchers, held_up), "the second server's first delivery")
+    airflow.start("api-server")
+    assert_events_match_airflow(airflow, catchers, held_up)
+
     run = every_outcome(airflow)
     assert_events_match_airflow(airflow, catchers, run)
-    assert len([event for event in catchers.lineage if event.get("run_id") == run_id(run)]) == len(
-        received(catchers, run)
-    )
-
-    airflow.stop("api-server")
-    airflow.start("api-server")
-    assert_events_match_airflow(airflow, catchers, airflow.finish(airflow.trigger("one_task")))
+    deliveries = [event for event in catchers.lineage if event.get("run_id") == run_id(run)]
+    assert len(deliveries) == len(received(catchers, run))
     airflow.stop("second")
 
 

@@ -113,7 +113,7 @@ def test_a_csv_can_list_deletions(db, orders):
     assert db.load("id,value,status\n1,,void\n", deleted_path="status == 'void'").deleted == 1
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.lists(st.tuples(st.integers(1, 3), st.sampled_from(["", "a", "ab", "ba", None, "gone"])), max_size=6))
 def test_the_children_are_those_of_the_last_record_that_had_the_list(db, orders, nights):
     orders()

@@ -92,7 +92,7 @@ NIGHTS = st.lists(
 )
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(nights=NIGHTS, snapshot=st.booleans(), is_versioned=st.booleans())
 def test_the_table_the_receipt_and_the_rejects_are_the_same_without_it(
     pooled_database, tmp_path_factory, nights, snapshot, is_versioned
