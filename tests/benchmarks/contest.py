@@ -48,6 +48,8 @@ def contest(bench, title, contenders, *, before=None, check=None, **arguments):
     if (key := arguments.get("key")) and any(each.script == "dlt" for each in contenders.values()):
         bench.put(f"one-{key}", data.as_csv(data.orders(1)))
     chosen = {name: each for name, each in contenders.items() if bench.with_peers or each.script not in PEER_PACKAGES}
+    # A new server is slow until it has WAL files to reuse, which would count against whoever goes first.
+    entry(next(iter(chosen.values())))
     result = Result(title, bench.in_turn({name: partial(entry, each) for name, each in chosen.items()}))
     assert len(tables) == 1, f"The contenders' tables differ: {tables}"
     return result
