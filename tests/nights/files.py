@@ -90,8 +90,10 @@ class FileNights(Nights):
         for delivery in (each for each in wanted if each not in self.taken):
             if self.edits and self.kind == "merge":
                 table = model.merged(self.standing(self.taken), self.fits, self.edits)
+                ordered = self.standing([*self.taken, delivery])
+                later = ordered[ordered.index(delivery) + 1 :]
                 for edit in self.edits:
-                    edit.outranked_by += [delivery] * model.raises_version(delivery, table, edit)
+                    edit.outranked_by += [delivery] * model.is_newer_data(delivery, later, table, edit, self.fits)
             self.taken.append(delivery)
         self.load_feeds(**options)
 

@@ -24,7 +24,7 @@ class Edit:
     """A person sets one value of a row, or deletes the row if there is no column.
 
     :param after: the deliveries that had come by then
-    :param outranked_by: those that came later with a higher version than the table had, and so are newer data
+    :param outranked_by: those that came later and, though they are earlier in the order, were newer data for the row
     """
 
     row: dict
@@ -64,9 +64,23 @@ def has_row(delivery, edit, fits):
     return any(row["id"] == edit.row["id"] and fits(row) for row in delivery.rows)
 
 
-def raises_version(delivery, table, edit):
-    stored = [row["version"] for row in table if row["id"] == edit.row["id"] and "version" in row]
-    return any(row["id"] == edit.row["id"] and row["version"] > own for own in stored for row in delivery.rows)
+def is_newer_data(delivery, later, table, edit, fits):
+    """Whether a late file has a higher version of the row, or the newest values for a purged row that has come back.
+
+    :param later: the deliveries that are after it in the order
+    """
+
+    def rows_in(rows):
+        return [row for row in rows if row["id"] == edit.row["id"] and fits(row)]
+
+    filled_later = {name for each in later for row in rows_in(each.rows) for name in row}
+    return any(
+        row.get("version", 0) > stored.get("version", row.get("version", 0))
+        or (not edit.column and not row.keys() <= filled_later)
+        for stored in table
+        for row in rows_in(delivery.rows)
+        if stored["id"] == row["id"]
+    )
 
 
 def merged(deliveries, fits, edits=(), *, are_snapshots=False):

@@ -368,6 +368,18 @@ def test_a_late_file_with_a_higher_version_is_newer_data_than_an_edit(db, s3):
     assert db.rows("id, price") == [(1, 3), (2, 7)]
 
 
+def test_a_late_file_fills_its_own_columns_of_a_purged_row_that_has_come_back(db, s3):
+    db.create(f"{PRICES}, stock integer")
+    s3.put("prices/2025-12-05.csv", prices(_1=5, _2=5))
+    s3.load(db, "prices/")
+    db.run("delete from t where id = 1")
+    s3.put("prices/2025-12-06.csv", prices(_1=6))
+    s3.load(db, "prices/")
+    s3.put("stock/2025-12-02.csv", "id,stock\n1,2\n")
+    s3.load(db, "stock/")
+    assert db.rows("id, price, stock") == [(1, 6, 2), (2, 5, None)]
+
+
 def test_a_rejected_row_does_not_keep_a_purge_in_force(db, s3):
     db.create(PRICES)
     s3.put("2025-12-01.csv", prices(_1=1, _2=1))
