@@ -4,6 +4,7 @@ Their Airflow is laid out as on Astronomer. The image has no `dags/` and cannot 
 bundle elsewhere, nothing runs as root, OpenLineage is on, and the warehouse takes only TLS with a client's certificate.
 """
 
+import compileall
 import json
 import os
 import shutil
@@ -72,6 +73,9 @@ def airflow(project, stack, secure):
         file.write_text(file.read_text().replace("catchup=", start))
     (bundle / "team/nightly").mkdir(parents=True)
     (bundle / "team/nightly/nested.py").write_text(DAG_IN_A_SUBFOLDER)
+    # Each task would otherwise compile all that it imports, as it cannot write to the image.
+    for folder in ("include", "plugins"):
+        compileall.compile_dir(image / folder, quiet=1)
     for path in [image, bundle.parent, *image.rglob("*"), *bundle.parent.rglob("*")]:
         path.chmod(0o755 if path.is_dir() else 0o644)
     local = "airflow.dag_processing.bundles.local.LocalDagBundle"

@@ -16,7 +16,7 @@ def run_id(run):
 class Airflow(AirflowCluster):
     """With what a user does in the UI. A run is its path in the REST API."""
 
-    preloaded = "numpy pyarrow.compute pyarrow.csv psycopg boto3 airflow.providers.amazon.aws.hooks.s3"
+    preloaded = "bookshop_ingest.feeds.api bookshop_ingest.feeds.files boto3 airflow.providers.amazon.aws.hooks.s3"
 
     def launch(self, name, arguments, **environment):
         """Importing its libraries would take each task longer than its work does. The demo's tests run without this."""
