@@ -10,6 +10,8 @@ import sys
 import psutil
 import pytest
 
+pytestmark = pytest.mark.packaging
+
 UV = [sys.executable, "-m", "uv", "--quiet"]
 
 
@@ -32,7 +34,6 @@ def install(project, folder, requirement):
     return folder / "venv/bin"
 
 
-@pytest.mark.scheduler
 def test_the_wheels_demo_builds_a_model_on_loopback_alone_and_ctrl_c_leaves_nothing_behind(project, tmp_path):
     """The tests of the sample run the same DAG, and another demo, to their ends."""
     run(*UV, "build", "--wheel", "--out-dir", tmp_path, project.root)
