@@ -69,6 +69,7 @@ def test_each_form_has_its_fields_hides_only_secrets_and_takes_no_harm_from_blan
         field = edit(browser, conn_id)
         for name, value in values.items():
             expect(field(name)).to_have_value(value)
+            expect(field(name)).to_be_visible()
         close(browser)
     field = edit(browser, "bookshop_my_oauth")
     for name, value in (shown | {"refresh_token": "***"}).items():
