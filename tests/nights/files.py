@@ -293,9 +293,9 @@ class FileNights(Nights):
             # An edit that no newer data has ended still outranks the deliveries that had given way to the undone one.
             older = list(takewhile(lambda each: each is not undone, model.in_order(self.taken, self.seen)))
             for edit in self.edits:
-                rivals = [each for each in self.standing(self.taken) if model.has_row(each, edit, self.fits)]
+                rivals = [each for each in self.standing(self.taken) if model.rows_for(edit, each, self.fits)]
                 is_in_force = all(each in edit.after or each in older for each in rivals)
-                if is_in_force and undone in edit.after and model.has_row(undone, edit, self.fits):
+                if is_in_force and undone in edit.after and model.rows_for(edit, undone, self.fits):
                     edit.after = [*edit.after, *older]
             if not self.db.rows("id", self.table):
                 self.may_have_changed = True

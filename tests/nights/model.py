@@ -59,9 +59,9 @@ def replaced_by_day(deliveries, fits, *, has_key=False):
     return table
 
 
-def has_row(delivery, edit, fits):
-    """A rejected row was never in the table, so a person's edit is no answer to it."""
-    return any(row["id"] == edit.row["id"] and fits(row) for row in delivery.rows)
+def rows_for(edit, delivery, fits):
+    """A delivery's rows with the edit's key. A rejected one was never in the table, so the edit is no answer to it."""
+    return [row for row in delivery.rows if row["id"] == edit.row["id"] and fits(row)]
 
 
 def is_newer_data(delivery, later, table, edit, fits):
@@ -69,16 +69,12 @@ def is_newer_data(delivery, later, table, edit, fits):
 
     :param later: the deliveries that are after it in the order
     """
-
-    def rows_in(rows):
-        return [row for row in rows if row["id"] == edit.row["id"] and fits(row)]
-
-    filled_later = {name for each in later for row in rows_in(each.rows) for name in row}
+    filled_later = {name for each in later for row in rows_for(edit, each, fits) for name in row}
     return any(
         row.get("version", 0) > stored.get("version", row.get("version", 0))
         or (not edit.column and not row.keys() <= filled_later)
         for stored in table
-        for row in rows_in(delivery.rows)
+        for row in rows_for(edit, delivery, fits)
         if stored["id"] == row["id"]
     )
 
@@ -87,7 +83,7 @@ def merged(deliveries, fits, edits=(), *, are_snapshots=False):
     table, waiting = {}, list(edits)
 
     def had_data_for(edit, delivery):
-        return delivery in edit.after and (are_snapshots or has_row(delivery, edit, fits))
+        return delivery in edit.after and (are_snapshots or rows_for(edit, delivery, fits))
 
     def apply(rows):
         for row in filter(fits, rows):

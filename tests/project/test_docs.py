@@ -4,8 +4,6 @@ import inspect
 import json
 import re
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,6 +18,7 @@ from bookshop_local.standin.web import json_response
 from bookshop_plugins import macros
 from bookshop_plugins.audit import store
 from bookshop_plugins.audit.events import event, task_event
+from tests.support.command import run_bookshop
 from tests.support.context import Instance, run
 from tests.support.database import Database
 from tests.support.files import as_xlsx, as_zip
@@ -65,17 +64,13 @@ def test_every_argument_and_setting_is_documented():
 
 def test_the_first_load_prints_the_receipt_that_is_shown(db, connections, checkout):
     (checkout / "shelf.csv").write_text(NAMED["shelf.csv"])
-    command = [sys.executable, "-m", "bookshop_local", *shlex.split(NAMED["load the shelf"])[1:]]
-    printed = subprocess.run(command, cwd=checkout, capture_output=True, text=True).stdout
+    printed = run_bookshop(*shlex.split(NAMED["load the shelf"])[1:], cwd=checkout).stdout
     assert "3 read = 2 inserted + 1 rejected" in printed
 
 
 def test_the_new_feed_can_be_tried_and_listed(db, s3, connections, checkout):
-    command = [sys.executable, "-m", "bookshop_local", *shlex.split(NAMED["try"])[1:]]
-    assert (
-        "3 read = 2 inserted + 1 rejected"
-        in subprocess.run(command, cwd=checkout, capture_output=True, text=True).stdout
-    )
+    printed = run_bookshop(*shlex.split(NAMED["try"])[1:], cwd=checkout).stdout
+    assert "3 read = 2 inserted + 1 rejected" in printed
     entry = eval(NAMED["entry"])
     s3.storage.put(entry["prefix"] + "acme.csv", NAMED["acme.csv"].encode())
     assert run(bookshop.BookshopFilesToWarehouseOperator(task_id="load", **entry)) == 2

@@ -18,6 +18,7 @@ import pytest
 from bookshop_local.postgres import unprivileged
 from bookshop_local.project import WAREHOUSE_CONN_ID, Project
 from tests.support.airflow import Airflow
+from tests.support.browser import browser, window  # noqa: F401
 from tests.support.database import Database
 
 DAG_IN_A_SUBFOLDER = """

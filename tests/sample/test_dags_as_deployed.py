@@ -10,7 +10,6 @@ import pytest
 from tests.sample.marts import assert_marts_match_the_shop, records
 from tests.support.airflow import run_id
 from tests.support.audit import assert_events_match_airflow
-from tests.support.browser import chromium, signed_in_tab
 from tests.support.bucket import s3_client
 from tests.support.pgbouncer import pgbouncer
 from tests.support.redshift import redshift
@@ -18,18 +17,6 @@ from tests.support.redshift import redshift
 pytestmark = pytest.mark.scheduler
 
 MARTS = ["daily_web_sales", "daily_sales", "bestsellers", "reorders"]
-
-
-@pytest.fixture(scope="module")
-def window():
-    with chromium() as opened:
-        yield opened
-
-
-@pytest.fixture
-def browser(airflow, window):
-    with signed_in_tab(window, airflow) as tab:
-        yield tab
 
 
 def marts(warehouse):

@@ -4,10 +4,10 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 
 import pytest
 
+from tests.support.command import run_bookshop
 from tests.support.manual import NAMED
 
 pytestmark = pytest.mark.scheduler
@@ -25,8 +25,7 @@ def test_a_team_replaces_the_sample_and_the_dags_and_tests_pass(project, tmp_pat
     def bookshop(*arguments):
         """What ./dev does, with the packages that are installed already."""
         environment = os.environ | {"PYTHONPATH": f"{copy}/include{os.pathsep}{copy}/plugins"}
-        command = [sys.executable, "-m", "bookshop_local", *arguments]
-        finished = subprocess.run(command, cwd=copy, env=environment, capture_output=True, text=True)
+        finished = run_bookshop(*arguments, cwd=copy, env=environment)
         assert finished.returncode == 0, finished.stdout + finished.stderr
         return finished.stdout
 

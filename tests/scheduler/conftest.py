@@ -10,7 +10,7 @@ import pytest
 
 from bookshop_plugins.urls import framed, view_path
 from tests.support.airflow import Airflow, run_id
-from tests.support.browser import chromium, signed_in_tab
+from tests.support.browser import browser, window  # noqa: F401
 from tests.support.database import Database
 
 HERE = Path(__file__).parent
@@ -63,20 +63,8 @@ def visit(airflow):
     return get
 
 
-@pytest.fixture(scope="package")
-def window():
-    with chromium() as opened:
-        yield opened
-
-
 @pytest.fixture
-def browser(airflow, window):
-    with signed_in_tab(window, airflow) as tab:
-        yield tab
-
-
-@pytest.fixture
-def show(airflow, browser):
+def show(airflow, browser):  # noqa: F811
     """Opens a view or, given a run, its task's tab, without Airflow's UI, which takes seconds to draw."""
 
     def go(view="", run=None, **query):
@@ -89,7 +77,7 @@ def show(airflow, browser):
 
 
 @pytest.fixture
-def show_in_airflow(airflow, browser):
+def show_in_airflow(airflow, browser):  # noqa: F811
     """Opens the same inside Airflow's UI."""
 
     def go(view="", run=None, **query):

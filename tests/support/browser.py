@@ -1,5 +1,7 @@
 from contextlib import contextmanager
 
+import pytest
+
 from bookshop_local import packages
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -26,4 +28,16 @@ def signed_in_tab(window, airflow):
             tab.goto(airflow.url)
             airflow.sign_in(tab)
             tab.get_by_role("link", name="Dags").first.wait_for()
+        yield tab
+
+
+@pytest.fixture(scope="package")
+def window():
+    with chromium() as opened:
+        yield opened
+
+
+@pytest.fixture
+def browser(airflow, window):
+    with signed_in_tab(window, airflow) as tab:
         yield tab
