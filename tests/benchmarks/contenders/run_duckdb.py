@@ -1,6 +1,7 @@
 """DuckDB at its fastest: its parallel CSV reader, binary COPY, and for a merge an unlogged stage."""
 
 import os
+import shutil
 import tempfile
 from importlib.resources import files
 from pathlib import Path
@@ -15,7 +16,10 @@ import timing
 def _insert(database, key, table):
     columns = {name: kind for name, kind, *_ in database.execute(f"describe warehouse.{table}").fetchall()}
     with tempfile.NamedTemporaryFile(suffix=".csv") as download:
-        boto3.client("s3").download_file(os.environ["BUCKET"], key, download.name)
+        # One request, as the other peers make. boto3's `download_file` makes many, and is slow on the stand-in.
+        body = boto3.client("s3").get_object(Bucket=os.environ["BUCKET"], Key=key)["Body"]
+        shutil.copyfileobj(body, download, 1024 * 1024)
+        download.flush()
         rows = "read_csv(?, header = true, auto_detect = false, columns = ?)"
         database.execute(f"insert into warehouse.{table} from {rows}", [download.name, columns])
     return list(columns)
