@@ -54,10 +54,10 @@ if TYPE_CHECKING:
     import jinja2
 
     from bookshop_ingest.common.receipt import Receipt
-    from bookshop_ingest.common.tokens import Vault
     from bookshop_ingest.feeds.api import ApiFeed, Records
     from bookshop_ingest.feeds.exports import ExportFeed
     from bookshop_ingest.load.run import Destination, FeedRun
+    from bookshop_ingest.sources.api.tokens import Vault
     from bookshop_ingest.sources.databases.postgresql import PostgreSQL
     from bookshop_ingest.sources.databases.reading import Database
     from bookshop_ingest.sources.files.servers import Server
@@ -214,7 +214,7 @@ class BookshopApiHook(BaseHook):
         return self._api_from(self.get_connection(self.conn_id))
 
     def _vault(self) -> Vault:
-        from bookshop_ingest.ledger.vault import WarehouseVault
+        from bookshop_ingest.feeds.token_vault import WarehouseVault
 
         return WarehouseVault(BookshopWarehouseHook(self.warehouse_conn_id).warehouse)
 
@@ -468,7 +468,7 @@ class BookshopWarehouseHook(PostgresHook):
     @_task_errors()
     def create_table(self, table_file: str) -> None:
         """Run a table's `.sql` file as a load would: only if it has changed, or the table is missing."""
-        from bookshop_ingest.load.table_files import prepare_table
+        from bookshop_ingest.tables.table_files import prepare_table
 
         notes: list[str] = []
         with self.warehouse.connect() as connection:
@@ -479,14 +479,14 @@ class BookshopWarehouseHook(PostgresHook):
     @_task_errors()
     def create_missing_tables(self, table: str, options: Options) -> None:
         """Make what a load with these options would write to, and change nothing that is there."""
-        from bookshop_ingest.load.creating import create_missing_tables
+        from bookshop_ingest.feeds.creating import create_missing_tables
 
         create_missing_tables(self.destination(ddl.resolve_table(table, sql_folders()), options))
 
     @_task_errors()
     def undo(self, load_id: int, *, dry_run: bool = False) -> str:
         """Take back one load, and return what was done."""
-        from bookshop_ingest.load.undo import undo
+        from bookshop_ingest.repairs.undo import undo
 
         task = _ledger_task()
         return undo(
@@ -500,7 +500,7 @@ class BookshopWarehouseHook(PostgresHook):
         :param skip: instead of letting the delivery through, set it aside or give up its rejected rows
         :param restored: the table has changed because it was restored, so the deliveries that it lacks should reload
         """
-        from bookshop_ingest.load.accept import accept
+        from bookshop_ingest.repairs.accept import accept
 
         task = _ledger_task()
         return accept(
@@ -510,7 +510,7 @@ class BookshopWarehouseHook(PostgresHook):
     @_task_errors()
     def erase(self, table: str, column: str, value: str, *, dry_run: bool = False) -> str:
         """Permanently erase the rows that have this value, wherever Bookshop keeps them, and return what was done."""
-        from bookshop_ingest.load.erase import erase
+        from bookshop_ingest.repairs.erase import erase
 
         return erase(self.warehouse, table, column, str(value), is_dry_run=dry_run, task=_ledger_task())
 

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 @contextmanager
 def open_client(project: Project, arguments: Namespace, warehouse: Callable[[], Warehouse]) -> Iterator[Client]:
     """A client for the user's own API or, without one, for the stand-in shop, which is started for the purpose."""
-    from bookshop_ingest.ledger.vault import WarehouseVault
+    from bookshop_ingest.feeds.token_vault import WarehouseVault
     from bookshop_ingest.sources.api.client import Client
     from bookshop_local.standin.api import TOKEN, ShopApi
     from bookshop_local.standin.web import Server, serving

@@ -18,9 +18,9 @@ from typing import TYPE_CHECKING, Any
 from bookshop_ingest.common.errors import LoadError
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.common.receipt import Receipt
-from bookshop_ingest.load.table_files import prepare_table
 from bookshop_ingest.postgres import ddl
 from bookshop_ingest.postgres.database import Warehouse
+from bookshop_ingest.tables.table_files import prepare_table
 from bookshop_local.connections import feed_connections, with_airflow
 from bookshop_local.errors import CommandError
 from bookshop_local.postgres import Postgres

@@ -14,8 +14,8 @@ from bookshop_ingest.common.errors import LoadError
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.common.receipt import Receipt
 from bookshop_ingest.common.span import Range
-from bookshop_ingest.feeds.describe import describe
-from bookshop_ingest.feeds.describe_database import describe_selection
+from bookshop_ingest.drafting.database import describe_selection
+from bookshop_ingest.drafting.file import describe
 from bookshop_ingest.feeds.files import load_file
 from bookshop_ingest.ledger.entries import Feed
 from bookshop_ingest.ledger.reject_report import rejects_csv
@@ -109,7 +109,7 @@ def describe_source(project: Project, arguments: Namespace) -> None:
             file = LocalFiles().file(str(arguments.file))
             print(describe(file, options, arguments.table, arguments.pattern, pgp_conn_id=arguments.pgp_conn_id))
             return
-        from bookshop_ingest.feeds.describe_endpoint import describe_endpoint
+        from bookshop_ingest.drafting.endpoint import describe_endpoint
 
         with ExitStack() as started:
             warehouse = cache(lambda: started.enter_context(open_warehouse(project, arguments.conn)))

@@ -11,10 +11,10 @@ from functools import partial
 
 from bookshop_ingest.ledger import schema
 from bookshop_ingest.ledger.status import MOST_COUNTED, of_feeds
-from bookshop_ingest.load import accept as accepting
-from bookshop_ingest.load import erase as erasing
-from bookshop_ingest.load import undo as undoing
 from bookshop_ingest.postgres.database import translated_errors
+from bookshop_ingest.repairs import accept as accepting
+from bookshop_ingest.repairs import erase as erasing
+from bookshop_ingest.repairs import undo as undoing
 from bookshop_local.connections import open_warehouse, require_personal, with_airflow
 from bookshop_local.errors import CommandError
 from bookshop_local.project import Project

@@ -12,7 +12,7 @@ from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 import bookshop
 from bookshop_ingest.common.errors import Refusal
-from bookshop_ingest.feeds.describe_database import describe_selection
+from bookshop_ingest.drafting.database import describe_selection
 from bookshop_ingest.postgres.ddl import parse_ddl
 from bookshop_ingest.sources.databases.others import OtherDatabase
 from bookshop_ingest.sources.databases.selection import Selection

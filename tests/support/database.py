@@ -10,11 +10,11 @@ from bookshop_ingest.common.receipt import COUNTS
 from bookshop_ingest.feeds.api import load_records
 from bookshop_ingest.feeds.files import load_file
 from bookshop_ingest.ledger.entries import Feed, Task
-from bookshop_ingest.load.accept import accept
-from bookshop_ingest.load.erase import erase
 from bookshop_ingest.load.run import Destination, FeedRun
-from bookshop_ingest.load.undo import undo
 from bookshop_ingest.postgres.database import Warehouse
+from bookshop_ingest.repairs.accept import accept
+from bookshop_ingest.repairs.erase import erase
+from bookshop_ingest.repairs.undo import undo
 from bookshop_ingest.sources.files.stores import LocalFiles
 from tests.support import spare_ledger
 

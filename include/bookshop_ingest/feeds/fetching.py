@@ -17,7 +17,7 @@ from bookshop_ingest.common.options import Options
 from bookshop_ingest.contract.values.dates import day_in
 from bookshop_ingest.feeds.downloads import Downloads
 from bookshop_ingest.feeds.listing import Scope
-from bookshop_ingest.history.facts import Offer
+from bookshop_ingest.planning.facts import ListedFile
 from bookshop_ingest.sources.files.name_values import NameValues, could_fill
 from bookshop_ingest.sources.files.parts import FileParts
 from bookshop_ingest.sources.files.patterns import folder_values
@@ -79,11 +79,11 @@ class Fetcher(AbstractContextManager["Fetcher"]):
         self._last: Fetched | None = None
         self._downloads = Downloads()
 
-    def offer(self, name: str, files: Sequence[StoredFile], settles_at: datetime | None = None) -> Offer:
+    def listed_file(self, name: str, files: Sequence[StoredFile], settles_at: datetime | None = None) -> ListedFile:
         """Describe one file, or all the files of a snapshot's folder, for planning."""
         self._files[name], self._settles_at[name] = files, settles_at
         is_folder = name.endswith("/")
-        return Offer(
+        return ListedFile(
             name,
             digest_of(file.name.removeprefix(name) + file.etag for file in files) if is_folder else files[0].etag,
             # A folder is as old as its first part, so that a part which comes late does not make it the newest.
@@ -123,7 +123,7 @@ class Fetcher(AbstractContextManager["Fetcher"]):
 
     def with_source_aside(self, name: str, use: Callable[[Source], str | None]) -> str | None:
         with Fetcher(self._scope, self._context, self._options) as other:
-            other.offer(name, self._files[name])
+            other.listed_file(name, self._files[name])
             return use(other.source(name))
 
     def _fetch(self, name: str) -> Fetched:

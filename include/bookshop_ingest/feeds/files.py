@@ -18,9 +18,6 @@ from bookshop_ingest.contract.mapping import Mapper
 from bookshop_ingest.feeds.downloads import MOST_FILES
 from bookshop_ingest.feeds.fetching import Fetcher
 from bookshop_ingest.feeds.listing import Folder, Scope, group_in_folders
-from bookshop_ingest.history.facts import Delivery, History, Holding, Listing, Offer
-from bookshop_ingest.history.identity import Matcher
-from bookshop_ingest.history.planning import ALREADY_LOADED, Action, RunPlan, Step, plan
 from bookshop_ingest.ledger import feeds
 from bookshop_ingest.ledger.deliveries import Deliveries
 from bookshop_ingest.ledger.entries import Feed
@@ -31,6 +28,9 @@ from bookshop_ingest.load.files import PlanRunner
 from bookshop_ingest.load.retrying import retry_rejects
 from bookshop_ingest.load.run import Destination, FeedRun
 from bookshop_ingest.load.silence import note_arrival
+from bookshop_ingest.planning.facts import Delivery, DeliveryLog, LastSeenAtPath, ListedFile, Listing
+from bookshop_ingest.planning.identity import Matcher
+from bookshop_ingest.planning.planner import ALREADY_LOADED, Action, RunPlan, Step, plan
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.database import translated_errors
 from bookshop_ingest.sources.files.patterns import Pattern
@@ -98,7 +98,7 @@ class _FileFeed:
     scope: Scope
     stored: Mapping[str, StoredFile]
     is_listed: bool
-    _offers: dict[str, Offer] = field(default_factory=dict)
+    _listed_files: dict[str, ListedFile] = field(default_factory=dict)
     _contents: dict[str, Content | None] = field(default_factory=dict)
     _taken: set[str] = field(default_factory=set)
     _refused: set[str] = field(default_factory=set)
@@ -133,7 +133,9 @@ class _FileFeed:
                     made = self._plan(connection)
                     runner = PlanRunner(connection, self.run, made, self._fetcher, self._covers, self._taken)
                     self._fetcher.expect(
-                        step.offer.name for step in runner.waiting if step.offer and step.action is Action.LOAD
+                        step.listed_file.name
+                        for step in runner.waiting
+                        if step.listed_file and step.action is Action.LOAD
                     )
                 steps += _next_few(runner.waiting)
                 results = runner.take(steps)
@@ -147,14 +149,16 @@ class _FileFeed:
 
     def _offer(self, files: Sequence[StoredFile]) -> None:
         if self.run.options.snapshot != "folder":
-            self._offers = {file.name: self._fetcher.offer(file.name, [file]) for file in files}
+            self._listed_files = {file.name: self._fetcher.listed_file(file.name, [file]) for file in files}
             return
         folders = group_in_folders(files, self.stored, self._mapper.column_for)
         awaits_markers = self._awaits_markers(folders)
         for folder in folders:
-            offer = self._fetcher.offer(folder.name, folder.files, folder.settles_at)
+            listed_file = self._fetcher.listed_file(folder.name, folder.files, folder.settles_at)
             is_unmarked = awaits_markers and not folder.has_marker
-            self._offers[folder.name] = replace(offer, unready="waits for its _SUCCESS") if is_unmarked else offer
+            self._listed_files[folder.name] = (
+                replace(listed_file, unready="waits for its _SUCCESS") if is_unmarked else listed_file
+            )
 
     def _awaits_markers(self, folders: Sequence[Folder]) -> bool:
         """Whether folders must wait for their `_SUCCESS`, which they must once the feed has had one."""
@@ -197,11 +201,11 @@ class _FileFeed:
         run, selector = self.run, self.run.options.selector
         ledger = Deliveries(connection, run.table_id)
         history = replace(
-            ledger.history(selector), states_after=run.history.record.after_delivery if run.history else None
+            ledger.delivery_log(selector), states_after=run.history.record.after_delivery if run.history else None
         )
-        self._drop_outdated_offers(history)
+        self._drop_outdated_files(history)
         listing = Listing(
-            list(self._offers.values()),
+            list(self._listed_files.values()),
             would_list=self._would_list,
             is_missed=self._is_missed,
             child_tables=run.children_emptied_after,
@@ -214,22 +218,27 @@ class _FileFeed:
         listing = replace(listing, vacated={name for name, etag in sought.items() if not self._still_holds(name, etag)})
 
         made = plan(listing, history, run.options)
-        ledger.save_holdings(made.holdings)
+        ledger.save_paths(made.known_paths)
         if made.given_up:
             ledger.set_due([each.delivery_id or 0 for each in made.given_up], None)
             run.notes.append(f"Files whose rows are lost, and which do not load again: {len(made.given_up):,}")
         return made
 
-    def _drop_outdated_offers(self, history: History) -> None:
+    def _drop_outdated_files(self, history: DeliveryLog) -> None:
         """Drop the files under whose names another run has loaded newer content since this one listed them."""
         if self.run.state.revision == self._revision_when_listed:
             return
-        for holding in history.holdings:
-            offer, held = self._offers.get(holding.name), history.deliveries[holding.delivery_id]
-            if offer and offer.etag != holding.etag and held.name == offer.name and held.arrived_at > offer.modified:
-                del self._offers[offer.name]
+        for last_seen in history.known_paths:
+            listed_file, held = self._listed_files.get(last_seen.name), history.deliveries[last_seen.delivery_id]
+            if (
+                listed_file
+                and listed_file.etag != last_seen.etag
+                and held.name == listed_file.name
+                and held.arrived_at > listed_file.modified
+            ):
+                del self._listed_files[listed_file.name]
 
-    def _read(self, names: Sequence[str], history: History) -> None:
+    def _read(self, names: Sequence[str], history: DeliveryLog) -> None:
         names = [name for name in names if name not in self._contents]
         # Bookshop 1 did not record which sheet it loaded, which matters only if several fit.
         asks_for_sheets = self.run.options.sheet is not None and any(
@@ -246,7 +255,7 @@ class _FileFeed:
         ]
         if not new:
             return
-        sizes = accumulate(step.offer.size if step.offer else 0 for step in new)
+        sizes = accumulate(step.listed_file.size if step.listed_file else 0 for step in new)
         read = [
             step
             for step, size in zip(new[:_PASSED_OVER_FILES_READ], sizes, strict=False)
@@ -259,7 +268,9 @@ class _FileFeed:
             for step, delivery_id in () if runner.is_outdated else zip(new, ledger.reserve_ids(len(new)), strict=True):
                 delivery = replace(step.delivery, delivery_id=delivery_id, feed_id=self.run.known.feed_id)
                 ledger.save(delivery, contents.get(step.name), has_loaded=False)
-                ledger.save_holdings([Holding(step.name, self.run.options.selector, delivery.etag or "", delivery_id)])
+                ledger.save_paths(
+                    [LastSeenAtPath(step.name, self.run.options.selector, delivery.etag or "", delivery_id)]
+                )
 
     # Reporting.
 
@@ -274,7 +285,7 @@ class _FileFeed:
             # A new plan would have it again only if it was refused, waits, or is being reloaded.
             if not isinstance(result, Receipt) or self.run.options.reload:
                 self._taken.add(step.name)
-            if result and len(self._offers) > 1:
+            if result and len(self._listed_files) > 1:
                 log.info("%s", result)
             if isinstance(result, LoadError) and not result.spares_other_files:
                 raise result
@@ -308,7 +319,7 @@ def _next_few(steps: Iterable[Step]) -> list[Step]:
     """The steps that are to share a transaction."""
     chosen, size = list[Step](), 0
     for step in islice(steps, MOST_FILES):
-        if (size := size + (step.offer.size if step.offer else 0)) > _BYTES_TOGETHER and chosen:
+        if (size := size + (step.listed_file.size if step.listed_file else 0)) > _BYTES_TOGETHER and chosen:
             break
         chosen.append(step)
     return chosen

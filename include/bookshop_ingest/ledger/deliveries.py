@@ -9,9 +9,9 @@ from typing import Any
 from psycopg.rows import kwargs_row
 
 from bookshop_ingest.cells.contents import Content, Part
-from bookshop_ingest.history.facts import Delivery, Due, History, Holding
-from bookshop_ingest.history.resends import LoadedPart
 from bookshop_ingest.ledger.rows import inserting
+from bookshop_ingest.planning.facts import Delivery, DeliveryLog, Due, LastSeenAtPath
+from bookshop_ingest.planning.resends import LoadedPart
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.stage import id_array
 
@@ -50,7 +50,7 @@ class Deliveries:
     connection: Connection
     table_id: int
 
-    def history(self, selector: str) -> History:
+    def delivery_log(self, selector: str) -> DeliveryLog:
         """Read the table's history for planning.
 
         :param selector: that of the feed which asks. Deliveries that had another come with their parts.
@@ -61,8 +61,8 @@ class Deliveries:
             for each in cursor.execute(_DELIVERIES, {"table": self.table_id, "selector": selector})
         }
         query = "select name, selector, etag, delivery_id, is_copy from bookshop_meta.files where table_id = %s"
-        return History(
-            deliveries, [Holding(*row) for row in self.connection.execute(query, [self.table_id], binary=True)]
+        return DeliveryLog(
+            deliveries, [LastSeenAtPath(*row) for row in self.connection.execute(query, [self.table_id], binary=True)]
         )
 
     def loaded_parts(self) -> list[LoadedPart]:
@@ -104,10 +104,10 @@ class Deliveries:
         self.connection.queue(f"delete from bookshop_meta.parts where delivery_id = {delivery_id}")
         self.connection.queue(inserting("parts", rows))
 
-    def save_holdings(self, holdings: Sequence[Holding]) -> None:
-        if holdings:
+    def save_paths(self, known_paths: Sequence[LastSeenAtPath]) -> None:
+        if known_paths:
             self.connection.queue(f"""
-                {inserting("files", [vars(holding) | {"table_id": self.table_id} for holding in holdings])}
+                {inserting("files", [vars(last_seen) | {"table_id": self.table_id} for last_seen in known_paths])}
                 on conflict (table_id, name, selector) do update
                 set etag = excluded.etag, delivery_id = excluded.delivery_id, is_copy = excluded.is_copy
             """)

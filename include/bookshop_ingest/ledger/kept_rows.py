@@ -18,7 +18,7 @@ _ROWS_TOGETHER = 50
 
 
 def keeping(load_id: int, rows: str, *, are_deleted: bool, child: str | None = None) -> str:
-    """The statement that keeps rows for an undo of this load. Given the load's id, this function is a `Keeper`."""
+    """The statement that keeps rows for an undo of this load. Given the load's id, this function is a `KeepForUndo`."""
     return f"""
         insert into bookshop_meta.kept_rows (load_id, child, are_deleted, rows, writers, afters)
         select {load_id}, {sql.quote(child)}, {are_deleted}, json_agg(before), array_agg(writer), json_agg(after)

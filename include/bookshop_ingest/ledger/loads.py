@@ -20,8 +20,8 @@ from bookshop_ingest.ledger.entries import Task
 from bookshop_ingest.ledger.rows import inserting
 from bookshop_ingest.ledger.watermarks import Bookmark
 from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest.postgres.scans import RowHashSample
 from bookshop_ingest.postgres.stage import id_array
-from bookshop_ingest.postgres.witnesses import Witness
 
 CHART_DAYS = 30
 _LOADS_REMEMBERED = 10
@@ -204,7 +204,7 @@ class PastLoad:
     comes_again: bool
     voided: bool
     undone_by: int | None
-    witness: Witness | None
+    witness: RowHashSample | None
     bookmark: Bookmark | None
 
     @property
@@ -245,7 +245,7 @@ def finished_since(connection: Connection, table_id: int, moment: datetime) -> l
 def _past(connection: Connection, condition: str) -> list[PastLoad]:
     def as_load(*, witness: Any, bookmark: Any, **columns: Any) -> PastLoad:
         return PastLoad(
-            witness=witness and Witness(**witness), bookmark=msgspec.convert(bookmark, Bookmark | None), **columns
+            witness=witness and RowHashSample(**witness), bookmark=msgspec.convert(bookmark, Bookmark | None), **columns
         )
 
     query = f"""
@@ -260,7 +260,7 @@ def ids_of_table(table_id: int) -> str:
     return f"select load_id from bookshop_meta.loads where table_id = {table_id}"
 
 
-def writers_of_table(table_id: int) -> str:
+def loader_xids_sql(table_id: int) -> str:
     """A query for the transactions in which loads and undos have written to a table, the one in hand too."""
     return f"""
         select unnest(writers) from bookshop_meta.loads where table_id = {table_id}

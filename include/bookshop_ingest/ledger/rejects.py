@@ -161,7 +161,7 @@ def is_untouched(rows: Stage, table_id: int, rejecting: LoadWithRejects) -> str:
     by_hand = (
         f"t.{LOAD_ID} is null"
         if LOAD_ID in rows.table.columns
-        else f"t.xmin::text not in ({loads.writers_of_table(table_id)})"
+        else f"t.xmin::text not in ({loads.loader_xids_sql(table_id)})"
     )
     # With nothing to tell its row by, any later load or any row by hand may be that row, mended.
     nothing_came = f"""not exists (select from {table} t where {by_hand}) and not exists (

@@ -11,7 +11,7 @@ from psycopg import sql
 
 from bookshop_ingest.ledger.traces import STORED_AS
 from bookshop_ingest.postgres.connection import Connection
-from bookshop_ingest.postgres.witnesses import Checksum
+from bookshop_ingest.postgres.scans import Checksum
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.ledger import loads
-from bookshop_ingest.ledger.evidence import THIS_LEDGER, Evidence
+from bookshop_ingest.ledger.restore_check import THIS_LEDGER, RestoreCheck
 from bookshop_ingest.postgres.catalogue import is_empty
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.database import locked_transaction
@@ -77,11 +77,11 @@ def _rename(connection: Connection, table_id: int, old_name: str, name: str) -> 
         connection.execute(statement, parameters)
 
 
-def start_over(evidence: Evidence) -> None:
+def start_over(restore_check: RestoreCheck) -> None:
     """Record that the table was emptied or made anew, so nothing counts as loaded. Deliveries keep their order."""
-    loads.void(evidence.connection, evidence.table_id, None)
-    evidence.connection.queue(
-        f"update bookshop_meta.deliveries set due = null where table_id = {evidence.table_id} and due is not null"
+    loads.void(restore_check.connection, restore_check.table_id, None)
+    restore_check.connection.queue(
+        f"update bookshop_meta.deliveries set due = null where table_id = {restore_check.table_id} and due is not null"
     )
-    evidence.note_emptied()
-    evidence.touch()
+    restore_check.note_emptied()
+    restore_check.touch()

@@ -19,11 +19,6 @@ from bookshop_ingest.common.receipt import Receipt
 from bookshop_ingest.contract.hashes import row_hashes
 from bookshop_ingest.contract.mapping import ColumnPlan, keyless
 from bookshop_ingest.contract.rows import CheckedRows
-from bookshop_ingest.history import repeats
-from bookshop_ingest.history.facts import Delivery, Due, Holding, Offer
-from bookshop_ingest.history.planning import Action, RunPlan, Step, refusal_of
-from bookshop_ingest.history.repeats import Verdict
-from bookshop_ingest.history.resends import LoadedPart, LoadedParts, RowSummary
 from bookshop_ingest.ledger import decisions, kept_rows, loads, rejects
 from bookshop_ingest.ledger.deliveries import Deliveries
 from bookshop_ingest.ledger.loads import Origin
@@ -34,10 +29,15 @@ from bookshop_ingest.load.modes import Append, Changes, EarlierRows, Merge, Mode
 from bookshop_ingest.load.order import NEWEST
 from bookshop_ingest.load.ranking import Ranking
 from bookshop_ingest.load.replacing import ReplacePeriods, Snapshot
-from bookshop_ingest.load.row_history import valid_from
 from bookshop_ingest.load.run import FeedRun
+from bookshop_ingest.planning import repeats
+from bookshop_ingest.planning.facts import Delivery, Due, LastSeenAtPath, ListedFile
+from bookshop_ingest.planning.planner import Action, RunPlan, Step, refusal_of
+from bookshop_ingest.planning.repeats import Verdict
+from bookshop_ingest.planning.resends import LoadedPart, LoadedParts, RowSummary
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.stage import empty_used_tables
+from bookshop_ingest.tables.row_history import valid_from
 
 
 class Files(Protocol):
@@ -155,14 +155,14 @@ class _FileLoad:
 
     def __post_init__(self) -> None:
         self._run, self._connection, self._files = self.runner.run, self.runner.connection, self.runner.files
-        self._options, offer = self._run.options, self.step.offer
+        self._options, listed_file = self._run.options, self.step.listed_file
         self._name = self.step.name
         self._delivery = replace(self.step.delivery, delivery_id=self.delivery_id, selector=self._options.selector)
         self._delivery = replace(self._delivery, feed_id=self._delivery.feed_id or self._run.known.feed_id)
         self._origin = Origin(
             delivery_id=self.delivery_id,
-            etag=offer.etag if offer else None,
-            modified_at=offer.modified if offer else None,
+            etag=listed_file.etag if listed_file else None,
+            modified_at=listed_file.modified if listed_file else None,
             valid_from=valid_from(self._delivery, self._options) if self._run.history else None,
         )
         self._guards = Guards(self._run.acceptances.get(self.delivery_id, ()))
@@ -195,7 +195,7 @@ class _FileLoad:
         empty_used_tables(self._connection)
         self._connection.send_meanwhile()
         source = self._files.source(self._name)
-        is_long = bool(self.step.offer and self.step.offer.size >= unchanged.SMALLEST_FILE)
+        is_long = bool(self.step.listed_file and self.step.listed_file.size >= unchanged.SMALLEST_FILE)
         write = partial(
             load.write, self._connection, self.load_id, source, self._choose_mode, roll_back, is_long=is_long
         )
@@ -227,7 +227,7 @@ class _FileLoad:
             loads_with_rejects=() if step.mends else run.loads_with_rejects,
             columns_of_others=run.columns_of_others,
             only_among=undone_rows(step.delivery.load_ids[-1]) if step.mends is Due.UNDO else None,
-            own_writers=loads.writers_of_table(run.table_id),
+            loader_xids_sql=loads.loader_xids_sql(run.table_id),
             only_children=step.mends is Due.CHILDREN,
             is_new_to_history=bool(run.history) and not step.delivery.was_loaded,
             is_late_for_its_date=step.is_late_for_its_date and not step.delivery.was_loaded,
@@ -263,19 +263,19 @@ class _FileLoad:
             must_end_with_line_end=loads.last_ended_with_line_end(self._connection, run.table_id),
         )
 
-    def _stage_aside(self, offer: Offer) -> tuple[str, str] | None:
+    def _stage_aside(self, listed_file: ListedFile) -> tuple[str, str] | None:
         """Stage the keys of the snapshot before this one, and return its name and its stage's.
 
         Returns None if it cannot be read, since a broken older file must not hold this one up.
         """
         with Load(
-            self._run, offer.name, options=replace(self._options, max_rejected=float("inf"), children=None)
+            self._run, listed_file.name, options=replace(self._options, max_rejected=float("inf"), children=None)
         ) as load:
             try:
-                stage = self._files.with_source_aside(offer.name, partial(load.stage_aside, self._connection))
+                stage = self._files.with_source_aside(listed_file.name, partial(load.stage_aside, self._connection))
             except Refusal:
                 return None
-        return (offer.name, stage) if stage else None
+        return (listed_file.name, stage) if stage else None
 
     def _append(self, plan: ColumnPlan) -> Append:
         run, delivery, content = self._run, self.step.delivery, self._files.content(self._name)
@@ -391,13 +391,17 @@ class _FileLoad:
 
     def _record_copy(self, load: Load) -> Receipt:
         """Record a file that was skipped as a copy of another delivery."""
-        original, offer = next(iter(self._verdict.repeats.values())), self.step.offer
+        original, listed_file = next(iter(self._verdict.repeats.values())), self.step.listed_file
         note = f"{self._name} has the same content as {original.name}, already loaded"
         if len({each.delivery_id for each in self._verdict.repeats.values()}) > 1 or self.step.delivery.was_loaded:
             return self._record_as_there(load, note)
-        assert offer
-        self.runner.ledger.save_holdings(
-            [Holding(self._name, self._options.selector, offer.etag, original.delivery_id or 0, is_copy=True)]
+        assert listed_file
+        self.runner.ledger.save_paths(
+            [
+                LastSeenAtPath(
+                    self._name, self._options.selector, listed_file.etag, original.delivery_id or 0, is_copy=True
+                )
+            ]
         )
         # If the newest snapshot is only a copy of an old one, the one before it is the newest after all.
         self.runner.must_plan_again = bool(self._options.snapshot)
@@ -417,11 +421,11 @@ class _FileLoad:
         return load.record_skip(self._connection, self.load_id, note, self._origin)
 
     def _save_delivery(self, content: Content | None, *, has_loaded: bool) -> None:
-        if offer := self.step.offer:
+        if listed_file := self.step.listed_file:
             self.runner.ledger.save(self._delivery, content, has_loaded=has_loaded)
             if not self.step.delivery.delivery_id:
-                self.runner.ledger.save_holdings(
-                    [Holding(offer.name, self._options.selector, offer.etag, self.delivery_id)]
+                self.runner.ledger.save_paths(
+                    [LastSeenAtPath(listed_file.name, self._options.selector, listed_file.etag, self.delivery_id)]
                 )
 
     def _save_parts(self, load: Load, content: Content) -> None:

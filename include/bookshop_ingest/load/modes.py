@@ -11,18 +11,18 @@ from bookshop_ingest.cells.batches import Batch
 from bookshop_ingest.common.errors import Doubt, Guard, Refusal
 from bookshop_ingest.contract.rows import CheckedRows
 from bookshop_ingest.contract.table import LOAD_ID
-from bookshop_ingest.history.planning import BY_ARRIVAL
 from bookshop_ingest.ledger import rejects
 from bookshop_ingest.ledger.loads import ModeName
 from bookshop_ingest.ledger.rejects import LoadWithRejects
 from bookshop_ingest.load.order import HAD_GIVEN_WAY, Order
 from bookshop_ingest.load.writer import Writer
+from bookshop_ingest.planning.planner import BY_ARRIVAL
 from bookshop_ingest.postgres import comparing, writing
 from bookshop_ingest.postgres.merging import MergeStatements, Precedence
 from bookshop_ingest.postgres.reverting import spare_untouched_values
+from bookshop_ingest.postgres.scans import Checksum
 from bookshop_ingest.postgres.stage import Stage, id_array, names_of
-from bookshop_ingest.postgres.witnesses import Checksum
-from bookshop_ingest.postgres.writing import Written
+from bookshop_ingest.postgres.writing import WriteResult
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,10 @@ class Changes:
     unchanged: int = 0
     superseded: int = 0
     deleted: int = 0
-    new_rows: Written | None = None
-    changed_rows: Written | None = None
+    new_rows: WriteResult | None = None
+    changed_rows: WriteResult | None = None
     written_rows: str | None = None
-    removals: Sequence[Written] = ()
+    removals: Sequence[WriteResult] = ()
     overwritten: Callable[[], Checksum] = lambda: Checksum(0, 0)
     are_whole: bool = True
 
@@ -52,7 +52,7 @@ class Changes:
     def are_none(self) -> bool:
         return not (self.inserted or self.updated or self.deleted)
 
-    def with_removal(self, removal: Written | None) -> Changes:
+    def with_removal(self, removal: WriteResult | None) -> Changes:
         if removal is None:
             return self
         return replace(self, deleted=self.deleted + removal.rows, removals=[*self.removals, removal])
@@ -160,7 +160,7 @@ class Append(Mode):
         removal = self._delete_replaced(writer, stage, self.replaces) if self.replaces else None
         return append(stage).with_removal(removal)
 
-    def _delete_replaced(self, writer: Writer, stage: Stage, earlier: EarlierRows) -> Written:
+    def _delete_replaced(self, writer: Writer, stage: Stage, earlier: EarlierRows) -> WriteResult:
         """Delete the rows that this delivery replaces, or refuse if they cannot be told from others."""
         name, table, options = writer.source.name, writer.table, writer.options
         cannot_tell = Refusal(
@@ -198,7 +198,7 @@ class Merge(Mode):
 
     :param columns_of_others: for each of the table's other feeds, the columns that it has filled
     :param only_among: if it mends what an undo has changed, a query for those rows
-    :param own_writers: then, a query for the transactions of the table's loads
+    :param loader_xids_sql: then, a query for the transactions of the table's loads
     :param only_children: it mends a child table, and leaves the values of the parents alone
     :param updates_are_in_doubt: it may add rows, but any stored row may be newer than its own
     :param is_new_to_history: the table keeps its rows' states, and has had none of this delivery's
@@ -208,7 +208,7 @@ class Merge(Mode):
     name: ClassVar[ModeName] = ModeName.MERGE
     columns_of_others: Sequence[Collection[str]] = ()
     only_among: str | None = None
-    own_writers: str = ""
+    loader_xids_sql: str = ""
     only_children: bool = False
     updates_are_in_doubt: bool = False
     is_new_to_history: bool = False
@@ -299,7 +299,7 @@ class Merge(Mode):
         """SQL for whether the staged row once lost to a newer load that has been undone since."""
         if not self.order.undone or stage.period:
             return f"s.{HAD_GIVEN_WAY}" if self.order.undone else "false"
-        not_by_hand = f"{stage.table.name} t where {stage.same_key} and t.xmin::text in ({self.own_writers})"
+        not_by_hand = f"{stage.table.name} t where {stage.same_key} and t.xmin::text in ({self.loader_xids_sql})"
         return f"s.{HAD_GIVEN_WAY} and exists (select from {not_by_hand})"
 
     def precedence(self, writer: Writer, stage: Stage) -> Precedence:

@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import cached_property
 
 from bookshop_ingest.contract.mapping import ColumnPlan
-from bookshop_ingest.history.facts import Delivery, Due
-from bookshop_ingest.history.planning import Step
 from bookshop_ingest.ledger import loads
 from bookshop_ingest.ledger.loads import PastLoad
 from bookshop_ingest.load import order
 from bookshop_ingest.load.order import NEWEST, Order, RankedLoads, Trace
 from bookshop_ingest.load.run import FeedRun
+from bookshop_ingest.planning.facts import Delivery, Due
+from bookshop_ingest.planning.planner import Step
 from bookshop_ingest.postgres.connection import Connection
 
 

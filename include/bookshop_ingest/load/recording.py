@@ -8,14 +8,14 @@ from datetime import datetime
 from bookshop_ingest.contract.mapping import keyless
 from bookshop_ingest.contract.table import LOAD_ID, Column
 from bookshop_ingest.ledger import feeds, rejects
-from bookshop_ingest.ledger.evidence import Evidence
 from bookshop_ingest.ledger.loads import ModeName, Origin, Outcome
 from bookshop_ingest.ledger.rejects import LoadWithRejects
+from bookshop_ingest.ledger.restore_check import RestoreCheck
 from bookshop_ingest.load.modes import Changes, Mode
 from bookshop_ingest.load.replacing import ReplacePeriods, Snapshot
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.load.writer import Writer
-from bookshop_ingest.postgres.writing import Written, total
+from bookshop_ingest.postgres.writing import WriteResult, total
 
 
 def count_children(run: FeedRun, writer: Writer | None) -> dict[str, dict[str, int]]:
@@ -101,7 +101,7 @@ def _note_rows(run: FeedRun, writer: Writer, mode: Mode, changes: Changes) -> No
 
 
 def _note_writes(
-    evidence: Evidence, writes: Sequence[Written | None], hashed: Sequence[Column], *, is_conclusive: bool
+    evidence: RestoreCheck, writes: Sequence[WriteResult | None], hashed: Sequence[Column], *, is_conclusive: bool
 ) -> None:
     """Remember the rows of the first of these statements that wrote any or, if none did, those that were deleted.
 
@@ -113,7 +113,7 @@ def _note_writes(
         evidence.take_deleted(hashes)
 
 
-def _unless_stamped(evidence: Evidence, hashed: Sequence[Column]) -> Sequence[Column]:
+def _unless_stamped(evidence: RestoreCheck, hashed: Sequence[Column]) -> Sequence[Column]:
     """The columns to hash, which are none if the table has `_load_id` to find its rows by."""
     return [] if LOAD_ID in evidence.table.columns else hashed
 

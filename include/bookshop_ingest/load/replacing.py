@@ -19,9 +19,9 @@ from bookshop_ingest.postgres.comparing import Period
 from bookshop_ingest.postgres.faults import checks_of, failing_rows
 from bookshop_ingest.postgres.identifiers import quote
 from bookshop_ingest.postgres.merging import Precedence, remove_rows
+from bookshop_ingest.postgres.scans import Checksum
 from bookshop_ingest.postgres.stage import ROW, Stage, equal_in
-from bookshop_ingest.postgres.witnesses import Checksum
-from bookshop_ingest.postgres.writing import Written
+from bookshop_ingest.postgres.writing import WriteResult
 
 # A file that shares less than this of a period's rows is more likely another sender's than a correction.
 _ALMOST_NONE = 0.1
@@ -33,7 +33,7 @@ def _can_tell_what_is_missing(writer: Writer) -> bool:
     return not writer.checker.has_unreadable_key
 
 
-def _delete_missing(writer: Writer, stage: Stage, within: str = "true") -> Written:
+def _delete_missing(writer: Writer, stage: Stage, within: str = "true") -> WriteResult:
     return remove_rows(
         stage, list(writer.children.values()), f"{comparing.is_missing(stage)} and {within}", writer.keep
     )
@@ -57,7 +57,7 @@ class JoinPeriods(Merge):
             changes = replace(changes, unchanged=(writer.staged - changes.inserted) * bool(self.only_among))
         return replace(changes, superseded=changes.superseded + superseded).with_removal(removal).with_removal(moved)
 
-    def _delete_moved_rows(self, writer: Writer, stage: Stage) -> Written | None:
+    def _delete_moved_rows(self, writer: Writer, stage: Stage) -> WriteResult | None:
         """Delete the stored rows that a late file moves into a period which a newer file has replaced without them."""
         if not (stage.key and self.order.traces) or self.order.untraced or self.is_mending:
             return None
@@ -70,7 +70,7 @@ class JoinPeriods(Merge):
         )"""
         return remove_rows(stage, list(writer.children.values()), is_moved, writer.keep)
 
-    def delete_replaced(self, writer: Writer, stage: Stage) -> Written | None:
+    def delete_replaced(self, writer: Writer, stage: Stage) -> WriteResult | None:
         """Delete the stored rows that the staged ones replace. Rows that only join their periods replace none."""
         return None
 
@@ -117,7 +117,7 @@ class ReplacePeriods(JoinPeriods):
             self._check_sender(writer, stage, self._replaced_periods(writer, stage))
         return super().leave_newer_periods(writer, stage)
 
-    def delete_replaced(self, writer: Writer, stage: Stage) -> Written | None:
+    def delete_replaced(self, writer: Writer, stage: Stage) -> WriteResult | None:
         if self.only_children or (stage.key and not _can_tell_what_is_missing(writer)):
             return None
         within = self._what_to_mend(writer, stage) if self.only_among else self._what_to_replace(writer, stage)
@@ -307,7 +307,7 @@ class FullRead(Merge):
             writer.context.note(f"The routine reads had missed {missed:,} rows")
         return changes.with_removal(removal)
 
-    def deal_with_unlisted(self, writer: Writer, stage: Stage) -> Written | None:
+    def deal_with_unlisted(self, writer: Writer, stage: Stage) -> WriteResult | None:
         """Note how many stored rows the source no longer lists."""
         if not self.columns_of_others and (unlisted := comparing.find_missing(stage).rows):
             writer.context.note(f"The source no longer lists {unlisted:,} of the table's rows")
@@ -324,7 +324,7 @@ class FullReadAsSnapshot(WholeList, FullRead):
     started: datetime | None = None
     hides_old_records: bool = True
 
-    def deal_with_unlisted(self, writer: Writer, stage: Stage) -> Written | None:
+    def deal_with_unlisted(self, writer: Writer, stage: Stage) -> WriteResult | None:
         """Delete the stored rows that the source no longer lists.
 
         If it hides old records, only the rows within the versions that it returned are known to be gone.

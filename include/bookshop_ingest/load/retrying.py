@@ -15,7 +15,6 @@ from bookshop_ingest.common.errors import Guard, Refusal
 from bookshop_ingest.common.pipeline import Spool
 from bookshop_ingest.common.receipt import Receipt
 from bookshop_ingest.contract.mapping import ColumnPlan
-from bookshop_ingest.history.order import in_order
 from bookshop_ingest.ledger import decisions, loads, rejects
 from bookshop_ingest.ledger.decisions import Acceptance, Decision
 from bookshop_ingest.ledger.deliveries import Deliveries
@@ -26,12 +25,13 @@ from bookshop_ingest.load.attempt import Load
 from bookshop_ingest.load.guards import Guards
 from bookshop_ingest.load.modes import Append, Changes, Merge, Mode
 from bookshop_ingest.load.replacing import JoinPeriods
-from bookshop_ingest.load.row_history import valid_from
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.load.writer import Writer
+from bookshop_ingest.planning.order import in_order
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.merging import Precedence
 from bookshop_ingest.postgres.stage import Stage
+from bookshop_ingest.tables.row_history import valid_from
 
 
 def retry_rejects(
@@ -51,7 +51,7 @@ def retry_rejects(
             if each.may_come_back and each.source not in leaving and (each.settings != run.settings or each.is_accepted)
             if each.feed_id == run.known.feed_id or would_read(each)
         ]
-        history = Deliveries(connection, run.table_id).history(run.options.selector) if waiting else None
+        history = Deliveries(connection, run.table_id).delivery_log(run.options.selector) if waiting else None
     if not history:
         return
     deliveries = in_order(history.deliveries.values(), by_date=run.options.order_by != "arrival")

@@ -23,18 +23,18 @@ from bookshop_ingest.contract.table import Table
 from bookshop_ingest.ledger import decisions, erasures, expiry, feeds, loads, problems, rejects, schema, tables, traces
 from bookshop_ingest.ledger.decisions import Acceptance
 from bookshop_ingest.ledger.entries import Feed, Task
-from bookshop_ingest.ledger.evidence import Evidence, TableState
 from bookshop_ingest.ledger.feeds import KnownFeed
 from bookshop_ingest.ledger.loads import LoadContext, Origin, Outcome
 from bookshop_ingest.ledger.problems import Problem
 from bookshop_ingest.ledger.rejects import LoadWithRejects
-from bookshop_ingest.load import table_check
-from bookshop_ingest.load.row_history import RowHistory
-from bookshop_ingest.load.table_files import needs_change, prepare_table, try_on_a_copy
+from bookshop_ingest.ledger.restore_check import RestoreCheck, TableState
 from bookshop_ingest.postgres import ddl
 from bookshop_ingest.postgres.catalogue import foreign_key, hold_definition, read_table
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.database import Warehouse, locked_transaction, translated_errors
+from bookshop_ingest.tables import table_check
+from bookshop_ingest.tables.row_history import RowHistory
+from bookshop_ingest.tables.table_files import needs_change, prepare_table, try_on_a_copy
 
 log = logging.getLogger(__name__)
 
@@ -157,12 +157,12 @@ class FeedRun:
             until=until,
         )
 
-    def evidence(self, connection: Connection) -> Evidence:
-        return Evidence(connection, self.table, self.table_id)
+    def evidence(self, connection: Connection) -> RestoreCheck:
+        return RestoreCheck(connection, self.table, self.table_id)
 
-    def child_evidence(self, connection: Connection) -> list[Evidence]:
+    def child_evidence(self, connection: Connection) -> list[RestoreCheck]:
         return [
-            Evidence(connection, child.table, own_id)
+            RestoreCheck(connection, child.table, own_id)
             for child, own_id in zip(self.children, self._child_ids, strict=True)
         ]
 
@@ -246,7 +246,7 @@ class FeedRun:
             self.receipts += feeds.unreported_receipts(connection, self.known.feed_id, destination.task)
             for path, table in zip(lists, map(prepare, targets[1:]), strict=True):
                 self.children.append(ChildTable(path, table, foreign_key(connection, table, self.table), table.name))
-                self._child_ids.append(table_check.evidence_of(connection, table).table_id)
+                self._child_ids.append(table_check.restore_check_of(connection, table).table_id)
         if len(set(self._child_ids)) < len(self.children):
             raise Refusal(
                 "children= gives two lists the same table, where each would replace the other; give each its own"
@@ -270,7 +270,7 @@ class FeedRun:
             self.children = [replace(child, table=copy) for child, copy in zip(self.children, copies, strict=True)]
 
     def _set_table(self, connection: Connection, table: Table) -> None:
-        self.table_id = table_check.evidence_of(connection, table).table_id
+        self.table_id = table_check.restore_check_of(connection, table).table_id
         self.table, self.table_name = table, table.name
 
     def _open_entry(self, connection: Connection, table_id: int) -> None:

@@ -25,13 +25,13 @@ from bookshop_ingest.contract.values.conventions import Reread
 from bookshop_ingest.ledger import row_cache
 from bookshop_ingest.load.order import key_subject
 from bookshop_ingest.load.tracing import in_chunks
-from bookshop_ingest.postgres import wire, witnesses
+from bookshop_ingest.postgres import scans, wire
 from bookshop_ingest.postgres.catalogue import estimated_rows, has_changeable_checks
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.copying import copy_rows
 from bookshop_ingest.postgres.identifiers import quote
+from bookshop_ingest.postgres.scans import Checksum
 from bookshop_ingest.postgres.stage import ROW, Stage, create_stage
-from bookshop_ingest.postgres.witnesses import Checksum
 
 # A smaller file loads sooner than a cache could be consulted.
 SMALLEST_FILE = MIB // 4
@@ -76,7 +76,7 @@ class RowCache(ExitStack):
     def consult(self) -> None:
         self._entry = row_cache.entry(self._connection, self._table_id, self._subject) if self._may_consult else None
         if self._entry:
-            self._before = witnesses.checksum(self._connection, self._table)
+            self._before = scans.checksum(self._connection, self._table)
             if self._before == self._entry.checksum:
                 self._known = HashSet(row_cache.hashes(self._connection, self._table_id))
 
@@ -107,7 +107,7 @@ class RowCache(ExitStack):
         if may_repeat_a_key:
             self._before = None
         elif not self._before and self._is_most_of(estimated_rows(self._connection, self._table)):
-            self._before = witnesses.checksum(self._connection, self._table)
+            self._before = scans.checksum(self._connection, self._table)
 
     def has_every_stored_key(self, stage: Stage) -> bool:
         """Whether counting proves that the list lacks no row of the table's."""

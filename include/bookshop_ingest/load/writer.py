@@ -30,7 +30,7 @@ from bookshop_ingest.postgres.faults import Fault, Faults, checks_of, fill_from_
 from bookshop_ingest.postgres.markets import complete_prices
 from bookshop_ingest.postgres.rare_types import cast_rare_types
 from bookshop_ingest.postgres.stage import ROW, Stage, create_stage, id_array
-from bookshop_ingest.postgres.writing import Keeper, can_be_undone
+from bookshop_ingest.postgres.writing import KeepForUndo, can_be_undone
 
 
 @dataclass(kw_only=True)
@@ -58,7 +58,7 @@ class Writer:
     def __post_init__(self) -> None:
         self.plan, self.table, self.source = self.checker.plan, self.checker.mapper.table, self.checker.source
         self.options, self.context = self.checker.options, self.checker.context
-        self.keep: Keeper | None = partial(kept_rows.keeping, self.load_id) if can_be_undone(self.table) else None
+        self.keep: KeepForUndo | None = partial(kept_rows.keeping, self.load_id) if can_be_undone(self.table) else None
         self.staged = 0
         self._copied: int | None = None
         self.children: dict[str, Children] = {}

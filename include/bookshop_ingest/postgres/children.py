@@ -23,7 +23,7 @@ from bookshop_ingest.postgres.stage import (
     equal_in,
     names_of,
 )
-from bookshop_ingest.postgres.writing import Keeper, Written
+from bookshop_ingest.postgres.writing import KeepForUndo, WriteResult
 
 
 @dataclass
@@ -37,9 +37,9 @@ class Children:
     stage: Stage
     link: Mapping[str, str]
     flag: str = ""
-    inserted: list[Written] = field(default_factory=list)
-    updated: list[Written] = field(default_factory=list)
-    deleted: list[Written] = field(default_factory=list)
+    inserted: list[WriteResult] = field(default_factory=list)
+    updated: list[WriteResult] = field(default_factory=list)
+    deleted: list[WriteResult] = field(default_factory=list)
 
     @property
     def key(self) -> list[str]:
@@ -79,7 +79,7 @@ class Children:
         """)
         return name
 
-    def keep_all_of(self, parents: str, keep: Keeper) -> None:
+    def keep_all_of(self, parents: str, keep: KeepForUndo) -> None:
         """Keep all the children of these parents for an undo, which gives each parent its whole list back."""
         table = self.stage.table
         rows = f"""

@@ -10,8 +10,8 @@ from psycopg import sql
 
 from bookshop_ingest.contract.table import LOAD_ID
 from bookshop_ingest.postgres.identifiers import quote
+from bookshop_ingest.postgres.scans import Checksum, checksum_of
 from bookshop_ingest.postgres.stage import ROW, Stage, as_one_value, equal_in, id_array, names_of
-from bookshop_ingest.postgres.witnesses import Checksum, checksum_of
 
 
 def is_missing(stage: Stage) -> str:

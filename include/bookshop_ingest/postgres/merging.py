@@ -14,9 +14,9 @@ from bookshop_ingest.contract.table import DELETED_AT, LOAD_ID, Column
 from bookshop_ingest.postgres import writing
 from bookshop_ingest.postgres.children import Children
 from bookshop_ingest.postgres.identifiers import quote
+from bookshop_ingest.postgres.scans import Checksum, checksum_of
 from bookshop_ingest.postgres.stage import ROW, Stage, as_json, assignments, differs, empty_table, id_array
-from bookshop_ingest.postgres.witnesses import Checksum, checksum_of
-from bookshop_ingest.postgres.writing import Keeper, Written, summary_of
+from bookshop_ingest.postgres.writing import KeepForUndo, WriteResult, summary_of
 
 # What becomes of a staged row that differs from the table: new, changed, gone, stale or in doubt.
 _CHANGE = "_bookshop_change"
@@ -57,7 +57,9 @@ class Precedence:
 class MergeStatements:
     """The statements of one merge. None is sent until a result is needed."""
 
-    def __init__(self, stage: Stage, children: Sequence[Children], precedence: Precedence, keep: Keeper | None) -> None:
+    def __init__(
+        self, stage: Stage, children: Sequence[Children], precedence: Precedence, keep: KeepForUndo | None
+    ) -> None:
         self._stage, self._children, self._precedence, self._keep = stage, children, precedence, keep
         self._version = quote(stage.version) if stage.version and precedence.by_version else None
         is_stored = f"exists (select from {stage.table.name} t where {stage.same_key})"
@@ -81,7 +83,7 @@ class MergeStatements:
         """A query for the staged rows that change the table."""
         return f"select * from {self._changes} where {_CHANGE} in ('new', 'changed', 'gone')"
 
-    def write(self) -> tuple[Written, Written, Written | None]:
+    def write(self) -> tuple[WriteResult, WriteResult, WriteResult | None]:
         """Queue the writes, and return the statements that insert, update and delete."""
         stage, keep = self._stage, self._keep
         deleted = self._delete_gone() if stage.has_deletions else None
@@ -104,7 +106,7 @@ class MergeStatements:
             if self.found["changed"]:
                 child.replace(parents, own_rows)
             child.insert(of_new_parents)
-        return Written(statement, 3), Written(statement, 0), deleted
+        return WriteResult(statement, 3), WriteResult(statement, 0), deleted
 
     def has_lost_versions(self) -> bool:
         """Whether a row that was just written has a higher version than it was given, as a trigger may set."""
@@ -215,7 +217,7 @@ class MergeStatements:
             where {stage.same_key} and {_CHANGE} = 'changed'
         """
 
-    def _delete_gone(self) -> Written:
+    def _delete_gone(self) -> WriteResult:
         stage = self._stage
         # A marked row takes the deletion's version, so that an older record cannot bring it back.
         version = quote(stage.version or "")
@@ -228,11 +230,11 @@ def remove_rows(
     stage: Stage,
     children: Sequence[Children],
     condition: str,
-    keep: Keeper | None,
+    keep: KeepForUndo | None,
     *,
     using: str = "",
     marks: Mapping[str, str] | None = None,
-) -> Written:
+) -> WriteResult:
     """Delete the rows `t` that the source no longer has, with their children, or mark them if the table does that."""
     if stage.table.marks_deletions:
         return writing.mark_deleted(stage, condition, keep, using, **marks or {})

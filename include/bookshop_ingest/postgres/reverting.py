@@ -17,9 +17,9 @@ from bookshop_ingest.postgres.catalogue import cascading_keys
 from bookshop_ingest.postgres.children import Children
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.identifiers import quote
+from bookshop_ingest.postgres.scans import row_hash
 from bookshop_ingest.postgres.stage import Stage, as_json, assignments, differs, equal_in, id_array, names_of
-from bookshop_ingest.postgres.witnesses import row_hash
-from bookshop_ingest.postgres.writing import Keeper
+from bookshop_ingest.postgres.writing import KeepForUndo
 
 KEPT_BY, WRITER = "_bookshop_kept_by", "_bookshop_writer"
 # Where in the ledger it lies.
@@ -59,7 +59,7 @@ class Reversal:
     :param since: the rows as all later loads and undos found them
     :param put_back_before: the rows that an earlier undo of the same load has dealt with
     :param later: the later loads that still stand
-    :param own_writers: a query for the transactions of all loads and undos, or None if a restore has replaced those
+    :param loader_xids_sql: a query for the transactions of all loads and undos, or None if a restore has replaced those
     :param children: each child table, with the children that the load's parents had before it
     """
 
@@ -72,7 +72,7 @@ class Reversal:
     since: KeptRows
     put_back_before: KeptRows
     later: Sequence[LaterLoad]
-    own_writers: str | None
+    loader_xids_sql: str | None
     children: Sequence[tuple[ChildTable, KeptRows]]
 
 
@@ -93,7 +93,7 @@ class Reverted:
         return bool(self.removed or self.restored or self.put_back)
 
 
-def revert(connection: Connection, table: Table, reversal: Reversal, keep: Keeper) -> Reverted:
+def revert(connection: Connection, table: Table, reversal: Reversal, keep: KeepForUndo) -> Reverted:
     """Take one load's changes out of the table.
 
     :param keep: is given each row that is changed
@@ -129,7 +129,7 @@ def spare_untouched_values(stage: Stage, undone_rows: str, unless: str) -> None:
 
 
 class _Reverter:
-    def __init__(self, connection: Connection, table: Table, reversal: Reversal, keep: Keeper) -> None:
+    def __init__(self, connection: Connection, table: Table, reversal: Reversal, keep: KeepForUndo) -> None:
         self._connection, self._table, self._reversal, self._keep = connection, table, reversal, keep
         self._is_stamped = f"t.{LOAD_ID} = {reversal.load_id}"
 
@@ -326,7 +326,7 @@ class _Reverter:
 
     def _is_by_hand(self, writer: str) -> str:
         """SQL for whether a transaction was a person's, and not that of a load or an undo."""
-        writers = self._reversal.own_writers
+        writers = self._reversal.loader_xids_sql
         return f"coalesce({writer} not in ({writers}), false)" if writers else sql.quote(False)
 
     def _keep_rows(self, rows: str) -> None:

@@ -8,11 +8,11 @@ from typing import Protocol
 
 from bookshop_ingest.contract.table import DELETED_AT, LOAD_ID, Table
 from bookshop_ingest.postgres.connection import Queued
+from bookshop_ingest.postgres.scans import identifying_columns, row_hash
 from bookshop_ingest.postgres.stage import Stage, as_json, assignments
-from bookshop_ingest.postgres.witnesses import identifying_columns, row_hash
 
 
-class Keeper(Protocol):
+class KeepForUndo(Protocol):
     """Builds the statement that keeps rows in the ledger for an undo."""
 
     def __call__(self, rows: str, *, are_deleted: bool, child: str | None = None) -> str:
@@ -23,7 +23,7 @@ class Keeper(Protocol):
 
 
 @dataclass(frozen=True)
-class Written:
+class WriteResult:
     """The result of a statement that selects `summary_of` its rows.
 
     :param column: where that summary starts among the statement's results
@@ -47,7 +47,7 @@ class Written:
         return self.statement.rows[0][self.column + 2] or ()
 
 
-def total(writes: Iterable[Written]) -> int:
+def total(writes: Iterable[WriteResult]) -> int:
     return sum(each.rows for each in writes)
 
 
@@ -56,19 +56,19 @@ def summary_of(written: str) -> str:
     return f"select count(*), array_remove(array[min(place)::text, max(place)::text], null), null from {written}"
 
 
-def write(stage: Stage, statement: str) -> Written:
-    return Written(stage.run(f"with written as ({statement} returning t.ctid as place) {summary_of('written')}"))
+def write(stage: Stage, statement: str) -> WriteResult:
+    return WriteResult(stage.run(f"with written as ({statement} returning t.ctid as place) {summary_of('written')}"))
 
 
 def can_be_undone(table: Table) -> bool:
     return LOAD_ID in table.columns
 
 
-def delete(stage: Stage, table: Table, condition: str, keep: Keeper | None, using: str = "") -> Written:
+def delete(stage: Stage, table: Table, condition: str, keep: KeepForUndo | None, using: str = "") -> WriteResult:
     """Delete the rows `t` of a table for which the condition holds."""
     kept = f", {as_json(table, 't')} as before, t.xmin::text as writer" if keep else ""
     keeping = f", kept as ({keep('select before, writer, null::json from deleted', are_deleted=True)})" if keep else ""
-    return Written(
+    return WriteResult(
         stage.run(f"""
             with deleted as (
                 delete from {table.name} t {f"using {using}" * bool(using)} where {condition}
@@ -79,14 +79,14 @@ def delete(stage: Stage, table: Table, condition: str, keep: Keeper | None, usin
     )
 
 
-def mark_deleted(stage: Stage, condition: str, keep: Keeper | None, using: str = "", **more: str) -> Written:
+def mark_deleted(stage: Stage, condition: str, keep: KeepForUndo | None, using: str = "", **more: str) -> WriteResult:
     """Set `_deleted_at` on the rows `t` for which the condition holds, and any more values."""
     table, marks = stage.table, {DELETED_AT: "now()", **stage.stamp, **more}
     kept = (
         f", {as_json(table, 'was')} as before, was.xmin::text as writer, {as_json(table, 't')} as after" if keep else ""
     )
     keeping = f", kept as ({keep('select before, writer, after from marked', are_deleted=False)})" if keep else ""
-    return Written(
+    return WriteResult(
         stage.run(f"""
             with marked as (
                 update {table.name} t set {assignments(marks)} from {table.name} was {f", {using}" * bool(using)}

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bookshop_ingest.common.options import Options
-from bookshop_ingest.feeds.describe import describe
+from bookshop_ingest.drafting.file import describe
 from bookshop_ingest.postgres.ddl import parse_ddl
 from bookshop_ingest.sources.files.stores import LocalFiles
 from tests.support.files import as_csv, as_json_lines, as_xlsx

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from bookshop_ingest.common.errors import Outage, Refusal
-from bookshop_ingest.load import table_files
 from bookshop_ingest.postgres.ddl import parse_ddl
+from bookshop_ingest.tables import table_files
 
 FIRST = "id integer primary key, n integer not null check (n > 0), name varchar(3) default 'a', serial_id serial"
 

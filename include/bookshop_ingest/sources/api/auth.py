@@ -18,9 +18,9 @@ from urllib.parse import quote_plus
 import httpx
 
 from bookshop_ingest.common.errors import Refusal
-from bookshop_ingest.common.tokens import Tokens
 from bookshop_ingest.sources.api.failures import DENIED, Transient, describe, network_errors, ssl_context
 from bookshop_ingest.sources.api.settings import Api
+from bookshop_ingest.sources.api.tokens import Tokens
 
 log = logging.getLogger(__name__)
 

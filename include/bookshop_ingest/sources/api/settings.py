@@ -18,7 +18,7 @@ import httpx
 from bookshop_ingest.cells.json_text import decode_json, encode_json
 from bookshop_ingest.common.errors import Refusal, listed
 from bookshop_ingest.common.masking import is_harmless, mask_labelled_secrets, mask_secrets
-from bookshop_ingest.common.tokens import Vault
+from bookshop_ingest.sources.api.tokens import Vault
 
 _CHOICES = {
     "paging": ("cursor", "link", "page", "offset", "none"),

@@ -6,18 +6,18 @@ from collections.abc import Sequence
 
 from bookshop_ingest.common.errors import Guard, Refusal
 from bookshop_ingest.contract.table import LOAD_ID
-from bookshop_ingest.history.facts import Due
 from bookshop_ingest.ledger import decisions, loads, problems, rejects
 from bookshop_ingest.ledger.decisions import Decision, NamedLoad
 from bookshop_ingest.ledger.deliveries import Deliveries
 from bookshop_ingest.ledger.entries import Task
 from bookshop_ingest.ledger.loads import PastLoad
-from bookshop_ingest.load import table_check
-from bookshop_ingest.load.repair import Repair, about_load
-from bookshop_ingest.load.table_check import Finding
-from bookshop_ingest.load.undo import Undoing
+from bookshop_ingest.planning.facts import Due
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.database import Warehouse
+from bookshop_ingest.repairs.held_table import HeldTable, about_load
+from bookshop_ingest.repairs.undo import Undoing
+from bookshop_ingest.tables import table_check
+from bookshop_ingest.tables.table_check import Finding
 
 
 def accept(
@@ -56,7 +56,7 @@ def _set_aside(connection: Connection, named: NamedLoad) -> str:
     if named.outcome == "failed" or not named.delivery_id:
         return f"Load {named.load_id} of {named.source} is no longer an open problem, unless a run meets it again"
     deliveries = Deliveries(connection, named.table_id)
-    delivery = deliveries.history("").deliveries[named.delivery_id]
+    delivery = deliveries.delivery_log("").deliveries[named.delivery_id]
     if not delivery.due:
         _refuse_if_loaded_since(named)
     if delivery.load_ids:
@@ -94,37 +94,37 @@ def _refuse_if_loaded_since(named: NamedLoad) -> None:
 
 def _explain_change(connection: Connection, named: NamedLoad, task: Task, *, restored: bool) -> str:
     """Answer a refusal about a changed table: go on from here or, after a restore, bring back what is missing."""
-    repair = Repair.of(connection, named.table_name, named.table_id)
-    _, findings = table_check.examine(repair.own, repair.child_evidence, repair.own.state())
+    held = HeldTable.of(connection, named.table_name, named.table_id)
+    _, findings = table_check.examine(held.own, held.child_checks, held.own.state())
     if not findings:
         return f"{named.table_name} passes the check now, so the next run goes on"
-    if not any(f"{each.evidence.table.name} {each.problem}" in (named.error or "") for each in findings):
+    if not any(f"{each.restore_check.table.name} {each.problem}" in (named.error or "") for each in findings):
         raise Refusal(f"{named.table_name} has changed again since load {named.load_id}; run its feed, and answer that")
-    past = repair.past()
+    past = held.past()
     if any(each.unexpected_ids - {load.load_id for load in past} for each in findings):
-        repair.own.note_unknown_rows()
+        held.own.note_unknown_rows()
     decisions.decide(connection, [named.load_id], Decision.USED_UP)
     if not restored:
-        repair.take_as_it_is()
+        held.take_as_it_is()
         return f"The next run goes on from {named.table_name} as it is now"
 
     report, undone = list[str](), list[PastLoad]()
     for finding in findings:
-        if finding.evidence is repair.own:
+        if finding.restore_check is held.own:
             undone = _mark_lost_loads(finding, past, report)
         else:
-            report.append(_mark_children_to_load_again(repair, finding))
+            report.append(_mark_children_to_load_again(held, finding))
     if undone:
-        return "\n".join([*report, *Undoing(repair, task).take_out_again(undone)])
-    repair.take_as_it_is()
+        return "\n".join([*report, *Undoing(held, task).take_out_again(undone)])
+    held.take_as_it_is()
     return "\n".join(report)
 
 
 def _mark_lost_loads(finding: Finding, past: Sequence[PastLoad], report: list[str]) -> list[PastLoad]:
     """Mark the files whose rows a restore has lost to load again. Returns the undone loads that it may have revived."""
-    evidence, name = finding.evidence, finding.evidence.table.name
+    restore_check, name = finding.restore_check, finding.restore_check.table.name
     standing = [each for each in past if not each.voided]
-    held = table_check.last_load_held(evidence, finding.census, [each for each in standing if each.has_written])
+    held = table_check.last_load_held(restore_check, finding.scan, [each for each in standing if each.has_written])
     is_from_before_a_truncate = any(
         each.voided and not each.undone_by and each.load_id in finding.unexpected_ids for each in past
     )
@@ -138,9 +138,9 @@ def _mark_lost_loads(finding: Finding, past: Sequence[PastLoad], report: list[st
 
     first_lost = next((each.load_id for each in standing if each.load_id > held and each.has_written), None)
     lost = [each for each in standing if first_lost and each.load_id >= first_lost]
-    loads.void(evidence.connection, evidence.table_id, [each.load_id for each in lost])
+    loads.void(restore_check.connection, restore_check.table_id, [each.load_id for each in lost])
     files = {each.delivery_id for each in lost if each.delivery_id and each.read and not each.retry_of}
-    Deliveries(evidence.connection, evidence.table_id).set_due(files, Due.LOST)
+    Deliveries(restore_check.connection, restore_check.table_id).set_due(files, Due.LOST)
     report.append(
         f"{name} lacks {len(lost):,} loads. The next run loads {len(files):,} files again, and reads any API in full."
     )
@@ -150,11 +150,11 @@ def _mark_lost_loads(finding: Finding, past: Sequence[PastLoad], report: list[st
     return [each for each in past if (each.undone_by or 0) > held and not (first_lost and each.load_id > first_lost)]
 
 
-def _mark_children_to_load_again(repair: Repair, finding: Finding) -> str:
+def _mark_children_to_load_again(held: HeldTable, finding: Finding) -> str:
     """Mark the files that filled a restored child table to fill it again, and return a line that says so."""
-    own, child = repair.own, finding.evidence.table
-    held = 0 if finding.unexpected_ids else max(finding.census.load_ids, default=0)
-    writers = [each for each in loads.past(own.connection, own.table_id, after=held) if not each.voided]
+    own, child = held.own, finding.restore_check.table
+    last_held = 0 if finding.unexpected_ids else max(finding.scan.load_ids, default=0)
+    writers = [each for each in loads.past(own.connection, own.table_id, after=last_held) if not each.voided]
     files = {
         each.delivery_id for each in writers if each.delivery_id and child.name in (each.children or ()) and each.read
     }

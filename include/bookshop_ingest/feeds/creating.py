@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from bookshop_ingest.load import table_check
-from bookshop_ingest.load.row_history import RowHistory
 from bookshop_ingest.load.run import Destination
-from bookshop_ingest.load.table_files import prepare_table
 from bookshop_ingest.postgres.database import locked_transaction, translated_errors
+from bookshop_ingest.tables import table_check
+from bookshop_ingest.tables.row_history import RowHistory
+from bookshop_ingest.tables.table_files import prepare_table
 
 
 def create_missing_tables(destination: Destination) -> None:
@@ -16,6 +16,6 @@ def create_missing_tables(destination: Destination) -> None:
         if not destination.options.history:
             return
         with translated_errors(table.name), locked_transaction(connection, table.name):
-            table_id = table_check.evidence_of(connection, table).table_id
+            table_id = table_check.restore_check_of(connection, table).table_id
             if not RowHistory.of(connection, table_id):
                 RowHistory.planned(connection, table, table_id).prepare(connection, table, destination.options)

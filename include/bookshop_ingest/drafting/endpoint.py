@@ -13,7 +13,7 @@ from bookshop_ingest.cells.paths import search
 from bookshop_ingest.cells.records import to_batches
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.common.options import Options
-from bookshop_ingest.feeds.table_drafts import (
+from bookshop_ingest.drafting.table_drafts import (
     Draft,
     draft_from,
     guess_comment,

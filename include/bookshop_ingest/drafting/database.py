@@ -8,8 +8,8 @@ from itertools import islice
 
 from bookshop_ingest.cells.batches import Source
 from bookshop_ingest.common.options import Options
-from bookshop_ingest.feeds.column_guesses import Guess
-from bookshop_ingest.feeds.table_drafts import (
+from bookshop_ingest.drafting.column_guesses import Guess
+from bookshop_ingest.drafting.table_drafts import (
     Draft,
     draft_from,
     entry_lines,

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import msgspec
 from cryptography.fernet import Fernet
 
-from bookshop_ingest.common.tokens import Tokens
-from bookshop_ingest.ledger import schema
+from bookshop_ingest.ledger import schema, tokens
 from bookshop_ingest.postgres.database import Warehouse, locked_transaction, translated_errors
+from bookshop_ingest.sources.api.tokens import Tokens
 
 
 @dataclass(frozen=True)
@@ -32,14 +32,7 @@ class WarehouseVault:
         with self.warehouse.with_parameters().connect() as connection, translated_errors("Keeping the API's token"):
             schema.upgrade(connection)
             with locked_transaction(connection, f"token {token_id}"):
-                query = "select sealed from bookshop_meta.tokens where token_id = %s for update"
-                found = connection.execute(query, [token_id]).fetchone()
-                tokens = renew(msgspec.json.decode(cipher.decrypt(found[0]), type=Tokens) if found else None)
-                connection.execute(
-                    """
-                    insert into bookshop_meta.tokens (token_id, sealed) values (%s, %s)
-                    on conflict (token_id) do update set sealed = excluded.sealed, stored_at = now()
-                    """,
-                    [token_id, cipher.encrypt(msgspec.json.encode(tokens))],
-                )
-        return tokens
+                sealed = tokens.read_for_update(connection, token_id)
+                renewed = renew(msgspec.json.decode(cipher.decrypt(sealed), type=Tokens) if sealed else None)
+                tokens.save(connection, token_id, cipher.encrypt(msgspec.json.encode(renewed)))
+        return renewed

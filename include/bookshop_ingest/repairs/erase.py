@@ -20,12 +20,12 @@ from bookshop_ingest.contract.values.columns import Converters
 from bookshop_ingest.ledger import erasures, loads, schema, tables
 from bookshop_ingest.ledger.entries import Task
 from bookshop_ingest.ledger.loads import ModeName
-from bookshop_ingest.load.repair import Repair
-from bookshop_ingest.load.row_history import RowHistory
 from bookshop_ingest.postgres.catalogue import cascading_keys, read_table
 from bookshop_ingest.postgres.database import Warehouse, locked_transaction, translated_errors
 from bookshop_ingest.postgres.identifiers import quote
 from bookshop_ingest.postgres.stage import Stage, names_of
+from bookshop_ingest.repairs.held_table import HeldTable
+from bookshop_ingest.tables.row_history import RowHistory
 
 OUT_OF_REACH = (
     "This does not reach other tables, marts until they are rebuilt, exports, partners' files, logs or backups."
@@ -43,18 +43,18 @@ def erase(
         if parent := erasures.parent_of(connection, table.name):
             raise Refusal(f"The rows of {table.name} load with their parents; erase those from {parent}")
         with connection.transaction(force_rollback=is_dry_run), locked_transaction(connection, table.name):
-            repair = Repair.of(connection, table.name, tables.identify(connection, table))
-            repair.refuse_if_changed()
+            held = HeldTable.of(connection, table.name, tables.identify(connection, table))
+            held.refuse_if_changed()
             try:
-                return "\n".join(_Erasure(repair, column, value).carry_out(task or Task()))
+                return "\n".join(_Erasure(held, column, value).carry_out(task or Task()))
             except psycopg.errors.ForeignKeyViolation as error:
                 raise Refusal(f"{error.diag.table_name} refers to those rows; erase or delete its rows first") from None
 
 
 class _Erasure:
-    def __init__(self, repair: Repair, column: str, value: str) -> None:
-        self._repair, self._connection = repair, repair.own.connection
-        self._table, self._table_id = repair.own.table, repair.own.table_id
+    def __init__(self, held: HeldTable, column: str, value: str) -> None:
+        self._held, self._connection = held, held.own.connection
+        self._table, self._table_id = held.own.table, held.own.table_id
         if column not in self._table.columns:
             raise Refusal(f"{self._table.name} has no column {column}; name one of {listed(self._table.columns)}")
         self._column, self._value = self._table.columns[column], value.strip()
@@ -81,7 +81,7 @@ class _Erasure:
             OUT_OF_REACH,
         ]
         self._record(task, report, by_load)
-        self._repair.take_as_it_is()
+        self._held.take_as_it_is()
         return report
 
     @property
@@ -113,7 +113,7 @@ class _Erasure:
         kept = erasures.blank_kept_rows(
             connection, f"select * from ({erasures.kept(table, self._table_id)}) t where {self._is_erased}"
         )
-        for child in self._repair.children:
+        for child in self._held.children:
             rows = erasures.kept(child.table, self._table_id, child.name)
             kept += erasures.blank_kept_rows(connection, f"select * from ({rows}) t where {self._is_child(child.link)}")
 
@@ -131,7 +131,7 @@ class _Erasure:
             counts[f"states in {self._history.name}"] = run(
                 f"delete from {self._history.name} t where {self._is_erased}"
             ).count
-        for child in self._repair.children:
+        for child in self._held.children:
             counts[f"rows of {child.name}"] = run(
                 f"delete from {child.name} t where {self._is_child(child.link)}"
             ).count
@@ -168,8 +168,8 @@ class _Erasure:
             key_hashes=key_hashes,
             rows_by_load=erasures.rows_by_load(by_load),
         )
-        self._repair.own.touch()
-        self._repair.record(load_id, ModeName.ERASE, f"erasure by {self._column.name}", report, task)
+        self._held.own.touch()
+        self._held.record(load_id, ModeName.ERASE, f"erasure by {self._column.name}", report, task)
 
 
 def _checked(column: Column, texts: Sequence[str | None]) -> pa.Array:

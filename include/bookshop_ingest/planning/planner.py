@@ -9,10 +9,10 @@ from enum import Enum, auto
 
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.common.options import Options
-from bookshop_ingest.history.facts import Delivery, Due, History, Holding, Listing, Offer
-from bookshop_ingest.history.identity import Match, Matcher
-from bookshop_ingest.history.names import series_of
-from bookshop_ingest.history.order import in_order, is_ahead, own_date
+from bookshop_ingest.planning.facts import Delivery, DeliveryLog, Due, LastSeenAtPath, ListedFile, Listing
+from bookshop_ingest.planning.identity import Match, Matcher
+from bookshop_ingest.planning.names import series_of
+from bookshop_ingest.planning.order import in_order, is_ahead, own_date
 
 ALREADY_LOADED = "Files already loaded"
 OLDER_SNAPSHOT = "Older snapshots passed over"
@@ -30,7 +30,7 @@ class Action(Enum):
 class Step:
     """What to do with one delivery.
 
-    :param offer: None if it is refused for being missing
+    :param listed_file: None if it is refused for being missing
     :param reason: why it does not load
     :param rank: its position in the order of all the table's deliveries
     :param mends: if it loads again only to mend some rows, which those are
@@ -42,7 +42,7 @@ class Step:
     """
 
     action: Action
-    offer: Offer | None
+    listed_file: ListedFile | None
     delivery: Delivery
     reason: str = ""
     rank: int = 0
@@ -51,11 +51,11 @@ class Step:
     earlier_versions: Sequence[Delivery] = ()
     other_readings: Sequence[Delivery] = ()
     lost_namesake: Delivery | None = None
-    predecessor: Offer | None = None
+    predecessor: ListedFile | None = None
 
     @property
     def name(self) -> str:
-        return self.offer.name if self.offer else self.delivery.name
+        return self.listed_file.name if self.listed_file else self.delivery.name
 
 
 @dataclass(frozen=True)
@@ -64,14 +64,14 @@ class RunPlan:
 
     :param steps: in the order in which to take them
     :param order: all of the table's deliveries, so that each one's position is its rank
-    :param holdings: the names that now hold a known delivery, as after a move
+    :param known_paths: the names that now hold a known delivery, as after a move
     :param given_up: missing deliveries that `reload=True` goes on without
     :param listed: the ids of the known deliveries that are listed
     """
 
     steps: Sequence[Step]
     order: Sequence[Delivery]
-    holdings: Sequence[Holding] = ()
+    known_paths: Sequence[LastSeenAtPath] = ()
     given_up: Sequence[Delivery] = ()
     listed: frozenset[int | None] = frozenset()
 
@@ -84,37 +84,37 @@ class RunPlan:
         return bool(delivery.load_ids) or (delivery.was_loaded and is_awaited)
 
 
-def plan(listing: Listing, history: History, options: Options) -> RunPlan:
+def plan(listing: Listing, delivery_log: DeliveryLog, options: Options) -> RunPlan:
     """Decide what to do with each listed file, and with each delivery that must load again but is not listed."""
-    matcher = Matcher(listing, history, options.selector)
-    return _Planner(listing, history, options, matcher, matcher.matches()).plan()
+    matcher = Matcher(listing, delivery_log, options.selector)
+    return _Planner(listing, delivery_log, options, matcher, matcher.matches()).plan()
 
 
 @dataclass
 class _Planner:
     listing: Listing
-    history: History
+    delivery_log: DeliveryLog
     options: Options
     matcher: Matcher
     matches: Sequence[Match]
-    holdings_by_delivery: Mapping[int | None, list[Holding]] = field(default_factory=lambda: defaultdict(list))
-    holdings_by_name: Mapping[str, list[Holding]] = field(default_factory=lambda: defaultdict(list))
+    paths_by_delivery: Mapping[int | None, list[LastSeenAtPath]] = field(default_factory=lambda: defaultdict(list))
+    paths_by_name: Mapping[str, list[LastSeenAtPath]] = field(default_factory=lambda: defaultdict(list))
 
     def __post_init__(self) -> None:
-        self.moves = [match.holding for match in self.matches if match.holding]
-        for holding in (*self.history.holdings, *self.moves):
-            self.holdings_by_delivery[holding.delivery_id].append(holding)
-            self.holdings_by_name[holding.name].append(holding)
+        self.moves = [match.last_seen for match in self.matches if match.last_seen]
+        for last_seen in (*self.delivery_log.known_paths, *self.moves):
+            self.paths_by_delivery[last_seen.delivery_id].append(last_seen)
+            self.paths_by_name[last_seen.name].append(last_seen)
 
     def plan(self) -> RunPlan:
-        new = {match.offer.name: match for match in self.matches if not match.delivery.delivery_id}
+        new = {match.listed_file.name: match for match in self.matches if not match.delivery.delivery_id}
         # A delivery that is listed twice is read from the name under which it came.
         known = {
             match.delivery.delivery_id: match
-            for match in sorted(self.matches, key=lambda match: match.offer.name == match.delivery.name)
+            for match in sorted(self.matches, key=lambda match: match.listed_file.name == match.delivery.name)
             if match.delivery.delivery_id
         }
-        deliveries = [self._with_declared_date(each, known) for each in self.history.deliveries.values()]
+        deliveries = [self._with_declared_date(each, known) for each in self.delivery_log.deliveries.values()]
         deliveries += [match.delivery for match in new.values() if not match.is_half_moved]
         order = in_order(deliveries, by_date=self.options.order_by != "arrival")
 
@@ -122,51 +122,56 @@ class _Planner:
         for rank, delivery in reversed(list(enumerate(order))):
             if match := known.get(delivery.delivery_id) if delivery.delivery_id else new[delivery.name]:
                 is_late = earliest_after is not None and earliest_after < delivery.arrived_at
-                steps.append(replace(self._step(match.offer, delivery), rank=rank, is_late_for_its_date=is_late))
+                steps.append(replace(self._step(match.listed_file, delivery), rank=rank, is_late_for_its_date=is_late))
             elif delivery.due and not delivery.is_withdrawn and self.listing.is_missed(delivery):
-                steps.append(Step(action=Action.REFUSE, offer=None, delivery=delivery, rank=rank))
+                steps.append(Step(action=Action.REFUSE, listed_file=None, delivery=delivery, rank=rank))
             earliest_after = min(delivery.arrived_at, earliest_after or delivery.arrived_at)
         steps.reverse()
-        if self.options.snapshot and self.history.states_after is not None and not self.options.reload:
-            steps = self._each_in_turn(steps, order, self.history.states_after)
+        if self.options.snapshot and self.delivery_log.states_after is not None and not self.options.reload:
+            steps = self._each_in_turn(steps, order, self.delivery_log.states_after)
         elif self.options.snapshot:
             steps = self._only_the_newest(steps, order)
 
-        given_up = [step.delivery for step in steps if step.offer is None and self.options.reload]
-        steps = [step for step in steps if step.offer or not self.options.reload]
+        given_up = [step.delivery for step in steps if step.listed_file is None and self.options.reload]
+        steps = [step for step in steps if step.listed_file or not self.options.reload]
         # A name whose file is refused must be looked into again by the next run.
         refused = {step.name for step in steps if step.action is Action.REFUSE}
-        moves = [holding for holding in self.moves if holding.name not in refused]
+        moves = [last_seen for last_seen in self.moves if last_seen.name not in refused]
         return RunPlan([*self._waits(), *steps], order, moves, given_up, frozenset(known))
 
     def _with_declared_date(self, delivery: Delivery, known: Mapping[int, Match]) -> Delivery:
         """Give a known delivery the date that the pattern declares, if the pattern declared none when it came."""
         match = known.get(delivery.delivery_id or 0)
-        if match and match.offer.declared_date and not delivery.declared_date and match.offer.name == delivery.name:
-            return replace(delivery, declared_date=match.offer.declared_date)
+        if (
+            match
+            and match.listed_file.declared_date
+            and not delivery.declared_date
+            and match.listed_file.name == delivery.name
+        ):
+            return replace(delivery, declared_date=match.listed_file.declared_date)
         return delivery
 
     def _waits(self) -> list[Step]:
-        reasons = {offer: offer.unready for offer in self.listing.offers if offer.unready}
+        reasons = {listed_file: listed_file.unready for listed_file in self.listing.listed_files if listed_file.unready}
         for match in self.matches:
             if match.is_half_moved:
-                reasons[match.offer] = "holds part of a snapshot that is being moved, and is passed over"
+                reasons[match.listed_file] = "holds part of a snapshot that is being moved, and is passed over"
         return [
             Step(
                 action=Action.WAIT,
-                offer=offer,
-                delivery=Delivery(name=offer.name, arrived_at=offer.modified),
-                reason=f"{offer.name} {reason}",
+                listed_file=listed_file,
+                delivery=Delivery(name=listed_file.name, arrived_at=listed_file.modified),
+                reason=f"{listed_file.name} {reason}",
             )
-            for offer, reason in reasons.items()
+            for listed_file, reason in reasons.items()
         ]
 
-    def _step(self, offer: Offer, delivery: Delivery) -> Step:
+    def _step(self, listed_file: ListedFile, delivery: Delivery) -> Step:
         """Decide on one file by itself, before the rules for snapshots are applied."""
-        skip = Step(action=Action.SKIP, offer=offer, delivery=delivery, reason=ALREADY_LOADED)
+        skip = Step(action=Action.SKIP, listed_file=listed_file, delivery=delivery, reason=ALREADY_LOADED)
         if delivery.is_set_aside:
             return replace(skip, reason="Files that were set aside or undone")
-        content, due = self.listing.contents.get(offer.name), self._due(delivery)
+        content, due = self.listing.contents.get(listed_file.name), self._due(delivery)
         is_wanted = not delivery.is_replaced and (due or self.options.reload or not delivery.load_ids)
         if not is_wanted and delivery.selector is None and content and content.has_other_sheets:
             problem = "has several sheets that fit, and Bookshop 1.1 did not record which one it loaded"
@@ -175,21 +180,21 @@ class _Planner:
             return skip
 
         day = own_date(delivery) if self.options.order_by != "arrival" and not delivery.was_loaded else None
-        if is_ahead(day, max(offer.modified, delivery.arrived_at)):
+        if is_ahead(day, max(listed_file.modified, delivery.arrived_at)):
             problem = f"is dated {day}, well after it came, and would hide every file until then"
             return _refused(skip, f"{problem}; have it renamed or, {BY_ARRIVAL}")
         return Step(
             action=Action.LOAD,
-            offer=offer,
+            listed_file=listed_file,
             delivery=delivery,
             mends=due if delivery.load_ids and due is not Due.LOST and not self.options.reload else None,
             earlier_versions=self._earlier_versions(delivery),
             other_readings=[
-                self.history.deliveries[holding.delivery_id]
-                for holding in self.holdings_by_name.get(offer.name, ())
-                if holding.selector != self.options.selector and holding.delivery_id != delivery.delivery_id
+                self.delivery_log.deliveries[last_seen.delivery_id]
+                for last_seen in self.paths_by_name.get(listed_file.name, ())
+                if last_seen.selector != self.options.selector and last_seen.delivery_id != delivery.delivery_id
             ],
-            lost_namesake=None if delivery.was_loaded else self._lost_namesake(offer),
+            lost_namesake=None if delivery.was_loaded else self._lost_namesake(listed_file),
         )
 
     def _due(self, delivery: Delivery) -> Due | None:
@@ -203,8 +208,8 @@ class _Planner:
         return Due.LOST if delivery.due else Due.CHILDREN
 
     def _was_moved(self, delivery: Delivery) -> bool:
-        holdings = self.holdings_by_delivery.get(delivery.delivery_id, ())
-        return any(holding.name != delivery.name and not holding.is_copy for holding in holdings)
+        known_paths = self.paths_by_delivery.get(delivery.delivery_id, ())
+        return any(last_seen.name != delivery.name and not last_seen.is_copy for last_seen in known_paths)
 
     def _earlier_versions(self, delivery: Delivery) -> list[Delivery]:
         """The deliveries that this one may correct, which are what its name held before, the newest first.
@@ -212,24 +217,24 @@ class _Planner:
         An undated name such as `sales.csv` starts afresh once its last file has been archived.
         """
         versions = []
-        while (earlier := self.history.deliveries.get(delivery.follows or 0)) and not delivery.follows_a_copy:
+        while (earlier := self.delivery_log.deliveries.get(delivery.follows or 0)) and not delivery.follows_a_copy:
             is_freed = earlier.name == delivery.name and not own_date(delivery) and self._was_moved(earlier)
             if is_freed and not earlier.is_replaced:
                 break
             versions.append(delivery := earlier)
         return versions
 
-    def _lost_namesake(self, offer: Offer) -> Delivery | None:
+    def _lost_namesake(self, listed_file: ListedFile) -> Delivery | None:
         """A vanished delivery that this file may correct, if the file lies in an archive or in an unknown folder."""
-        namesake = self.matcher.lost_namesake(offer)
+        namesake = self.matcher.lost_namesake(listed_file)
         if not namesake or self._was_moved(namesake):
             return None
-        here = series_of(offer.name)
-        arrivals = [each for each in self.history.deliveries.values() if each.was_loaded]
+        here = series_of(listed_file.name)
+        arrivals = [each for each in self.delivery_log.deliveries.values() if each.was_loaded]
         is_archive = any(
-            holding.name != each.name and series_of(holding.name) == here
+            last_seen.name != each.name and series_of(last_seen.name) == here
             for each in arrivals
-            for holding in self.holdings_by_delivery.get(each.delivery_id, ())
+            for last_seen in self.paths_by_delivery.get(each.delivery_id, ())
         )
         return namesake if is_archive or all(series_of(each.name) != here for each in arrivals) else None
 
@@ -239,13 +244,15 @@ class _Planner:
         if self.options.reload and current >= 0 and self._is_removed(order[current], steps):
             current = -1
         candidates = [
-            step for step in steps if not step.delivery.is_withdrawn and (step.offer or not self.options.reload)
+            step for step in steps if not step.delivery.is_withdrawn and (step.listed_file or not self.options.reload)
         ]
         newest = candidates[-1] if candidates and candidates[-1].rank >= current else None
         if newest and newest.action is Action.SKIP and newest.rank > current:
             newest = replace(newest, action=Action.LOAD, reason="")
         if newest and self.options.snapshot is True and len(candidates) > 1:
-            newest = replace(newest, predecessor=None if candidates[-2].delivery.delivery_id else candidates[-2].offer)
+            newest = replace(
+                newest, predecessor=None if candidates[-2].delivery.delivery_id else candidates[-2].listed_file
+            )
 
         def passed_over(step: Step) -> Step:
             reason = OLDER_SNAPSHOT
@@ -254,17 +261,17 @@ class _Planner:
             return step if step.delivery.is_withdrawn else replace(step, action=Action.SKIP, reason=reason)
 
         others = [step for step in steps if not newest or step.rank != newest.rank]
-        missing = [step for step in others if not step.offer and self.options.reload]
-        return [*filter(None, [newest]), *(passed_over(step) for step in others if step.offer), *missing]
+        missing = [step for step in others if not step.listed_file and self.options.reload]
+        return [*filter(None, [newest]), *(passed_over(step) for step in others if step.listed_file), *missing]
 
     def _each_in_turn(self, steps: Sequence[Step], order: Sequence[Delivery], states_after: int) -> list[Step]:
         """For a table with a history, load each snapshot that is newer than the table's, and refuse a new older one."""
         current, planned = _current_snapshot(order), []
         for step in steps:
             delivery = step.delivery
-            if delivery.is_withdrawn or (step.rank == current and step.offer):
+            if delivery.is_withdrawn or (step.rank == current and step.listed_file):
                 planned.append(step)
-            elif not step.offer:
+            elif not step.listed_file:
                 planned += [step] * (step is steps[-1] and step.rank >= current)
             elif step.rank > current:
                 planned.append(replace(step, action=Action.LOAD, reason="") if step.action is Action.SKIP else step)
@@ -276,7 +283,7 @@ class _Planner:
         return planned
 
     def _is_removed(self, delivery: Delivery, steps: Sequence[Step]) -> bool:
-        is_listed = any(step.offer and step.delivery.delivery_id == delivery.delivery_id for step in steps)
+        is_listed = any(step.listed_file and step.delivery.delivery_id == delivery.delivery_id for step in steps)
         return not is_listed and (self.listing.would_list(delivery.name) or delivery.name in self.listing.vacated)
 
 
@@ -292,7 +299,7 @@ def _refused(step: Step, problem: str) -> Step:
 
 def refusal_of(step: Step, table: str) -> Refusal:
     """The error for a step whose action is to refuse."""
-    if step.offer:
+    if step.listed_file:
         return Refusal(step.reason)
     return Refusal(
         f"{table} has lost the rows of {step.delivery.name}, which this run does not find as it was; "

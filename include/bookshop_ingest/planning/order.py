@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from datetime import date, datetime, timedelta
 
-from bookshop_ingest.history.facts import Delivery
-from bookshop_ingest.history.names import date_in
+from bookshop_ingest.planning.facts import Delivery
+from bookshop_ingest.planning.names import date_in
 
 # A sender's clock may be in any time zone, and tomorrow's list may come tonight.
 MOST_AHEAD = timedelta(days=2)

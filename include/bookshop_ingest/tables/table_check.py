@@ -10,11 +10,11 @@ from bookshop_ingest.common.errors import Doubt, Guard, Refusal
 from bookshop_ingest.contract.children import ChildTable
 from bookshop_ingest.contract.table import LOAD_ID, Table
 from bookshop_ingest.ledger import loads, tables
-from bookshop_ingest.ledger.evidence import Evidence, TableState
 from bookshop_ingest.ledger.loads import PastLoad
+from bookshop_ingest.ledger.restore_check import RestoreCheck, TableState
 from bookshop_ingest.postgres.catalogue import find_table, foreign_key, read_table
 from bookshop_ingest.postgres.connection import Connection
-from bookshop_ingest.postgres.witnesses import Census, count_found, take_census
+from bookshop_ingest.postgres.scans import TableScan, count_found, scan_table
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ class Finding:
     :param problem: why it is not as it was left, as words that follow its name
     """
 
-    evidence: Evidence
-    census: Census
+    restore_check: RestoreCheck
+    scan: TableScan
     unexpected_ids: frozenset[int]
     problem: str | None
 
@@ -41,45 +41,47 @@ def refuse_if_uncheckable(table: Table) -> None:
         )
 
 
-def check(own: Evidence, children: Sequence[Evidence], state: TableState) -> TableState:
+def check(own: RestoreCheck, children: Sequence[RestoreCheck], state: TableState) -> TableState:
     """Raise a doubt if a table or a child of it has changed, and otherwise return its state. This needs its lock."""
     state, findings = examine(own, children, state)
     if findings:
-        problems = "; ".join(f"{each.evidence.table.name} {each.problem}" for each in findings)
+        problems = "; ".join(f"{each.restore_check.table.name} {each.problem}" for each in findings)
         raise Doubt(Guard.TABLE_CHANGED, problems)
     return state
 
 
-def examine(own: Evidence, children: Sequence[Evidence], own_state: TableState) -> tuple[TableState, list[Finding]]:
+def examine(
+    own: RestoreCheck, children: Sequence[RestoreCheck], own_state: TableState
+) -> tuple[TableState, list[Finding]]:
     """Return the table's state, and a finding for it and each child that has changed. An empty table starts over."""
-    states = [own_state, *(evidence.state() for evidence in children)]
+    states = [own_state, *(restore_check.state() for restore_check in children)]
     if all(state.is_as_left for state in states):
         return states[0], []
     findings = []
-    for evidence, state in zip((own, *children), states, strict=True):
+    for restore_check, state in zip((own, *children), states, strict=True):
         if state.is_as_left:
             continue
-        if state.is_empty and evidence is own:
-            tables.start_over(evidence)
+        if state.is_empty and restore_check is own:
+            tables.start_over(restore_check)
         elif state.is_empty:
-            evidence.note_emptied()
-        elif (finding := _scan(evidence, state, own)).problem:
+            restore_check.note_emptied()
+        elif (finding := _scan(restore_check, state, own)).problem:
             findings.append(finding)
         else:
-            evidence.renew_sign(finding.unexpected_ids)
+            restore_check.renew_sign(finding.unexpected_ids)
             if not (state.is_same_ledger and (state.sign_writers is not None or state.foreign_ids is None)):
-                evidence.note_unknown_rows()
+                restore_check.note_unknown_rows()
     own.touch()
     return own.state(), findings
 
 
-def _scan(evidence: Evidence, state: TableState, parent: Evidence) -> Finding:
+def _scan(restore_check: RestoreCheck, state: TableState, parent: RestoreCheck) -> Finding:
     """Read the whole table to see whether it is as it was left, for when the cheap sign is gone."""
-    connection, table = evidence.connection, evidence.table
-    census, past = take_census(connection, table, state.sign_writers or ()), loads.past(connection, parent.table_id)
-    if census.load_ids:
-        loads.keep_ids_above(connection, max(census.load_ids))
-    unexpected_ids = census.load_ids - {each.load_id for each in past if not each.voided}
+    connection, table = restore_check.connection, restore_check.table
+    scan, past = scan_table(connection, table, state.sign_writers or ()), loads.past(connection, parent.table_id)
+    if scan.load_ids:
+        loads.keep_ids_above(connection, max(scan.load_ids))
+    unexpected_ids = scan.load_ids - {each.load_id for each in past if not each.voided}
     undone = unexpected_ids & {each.load_id for each in past if each.undone_by}
     unexplained = undone if state.foreign_ids is None else unexpected_ids - set(state.foreign_ids)
 
@@ -87,21 +89,27 @@ def _scan(evidence: Evidence, state: TableState, parent: Evidence) -> Finding:
     if unexplained:
         fate = "was taken back" if unexplained & {each.load_id for each in past} else "the ledger does not know"
         problem = f"has rows from load {max(unexplained)}, which {fate}"
-    elif not census.has_row_by_writers:
-        problem = _sign_of_a_restore(evidence, state, census)
-        is_appended = evidence is parent and not (problem or table.key or LOAD_ID in table.columns)
+    elif not scan.has_row_by_writers:
+        problem = _sign_of_a_restore(restore_check, state, scan)
+        is_appended = restore_check is parent and not (problem or table.key or LOAD_ID in table.columns)
         standing = [each for each in past if not each.voided and each.has_written]
-        if is_appended and standing and last_load_held(evidence, census, standing) not in (None, standing[-1].load_id):
+        if (
+            is_appended
+            and standing
+            and last_load_held(restore_check, scan, standing) not in (None, standing[-1].load_id)
+        ):
             problem = "has just the rows of its earlier loads"
-    return Finding(evidence, census, unexpected_ids, problem)
+    return Finding(restore_check, scan, unexpected_ids, problem)
 
 
-def _sign_of_a_restore(evidence: Evidence, state: TableState, census: Census) -> str | None:
+def _sign_of_a_restore(restore_check: RestoreCheck, state: TableState, scan: TableScan) -> str | None:
     """What suggests that the table was restored, as words that follow its name, or None if nothing does."""
-    if state.last_load_id and LOAD_ID in evidence.table.columns and state.last_load_id not in census.load_ids:
+    if state.last_load_id and LOAD_ID in restore_check.table.columns and state.last_load_id not in scan.load_ids:
         return f"has no row of load {state.last_load_id}, the last that wrote there"
     witnesses = [each for each in (state.present, state.absent) if each]
-    shares = dict(zip(map(id, witnesses), count_found(evidence.connection, evidence.table, witnesses), strict=True))
+    shares = dict(
+        zip(map(id, witnesses), count_found(restore_check.connection, restore_check.table, witnesses), strict=True)
+    )
     if shares.get(id(state.present)) == 0:
         return "has none of the rows that were last written there"
     if shares.get(id(state.absent)):
@@ -112,16 +120,16 @@ def _sign_of_a_restore(evidence: Evidence, state: TableState, census: Census) ->
     return None
 
 
-def last_load_held(evidence: Evidence, census: Census, writers: Sequence[PastLoad]) -> int | None:
+def last_load_held(restore_check: RestoreCheck, scan: TableScan, writers: Sequence[PastLoad]) -> int | None:
     """The last load whose rows a restored table surely has, 0 for none, or None if that cannot be told.
 
     :param writers: the standing loads that have written rows, the oldest first
     """
-    table = evidence.table
+    table = restore_check.table
     if LOAD_ID in table.columns:
-        return max(census.load_ids, default=0)
+        return max(scan.load_ids, default=0)
     witnessed = [each for each in writers if each.witness]
-    found = count_found(evidence.connection, table, [each.witness for each in witnessed if each.witness])
+    found = count_found(restore_check.connection, table, [each.witness for each in witnessed if each.witness])
     shares = {each.load_id: share for each, share in zip(witnessed, found, strict=True)}
     if table.key or any(each.replace_by for each in writers):
         # Merging or replacing the later ones again does no harm.
@@ -130,7 +138,7 @@ def last_load_held(evidence: Evidence, census: Census, writers: Sequence[PastLoa
     # Appended rows may be alike, so the table must also have just as many as it once had.
     sizes = accumulate(each.inserted - each.deleted for each in writers)
     for position, size in reversed(list(enumerate(sizes))):
-        if size == census.rows and all(shares.get(each.load_id) != 0 for each in writers[: position + 1]):
+        if size == scan.rows and all(shares.get(each.load_id) != 0 for each in writers[: position + 1]):
             return writers[position].load_id
     return None
 
@@ -142,6 +150,6 @@ def recorded_children(connection: Connection, table: Table, past: Sequence[PastL
     return [ChildTable("", child, foreign_key(connection, child, table), child.name) for child in children]
 
 
-def evidence_of(connection: Connection, table: Table) -> Evidence:
+def restore_check_of(connection: Connection, table: Table) -> RestoreCheck:
     refuse_if_uncheckable(table)
-    return Evidence(connection, table, tables.identify(connection, table))
+    return RestoreCheck(connection, table, tables.identify(connection, table))

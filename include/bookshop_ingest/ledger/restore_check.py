@@ -16,8 +16,8 @@ from bookshop_ingest.contract.table import LOAD_ID, Column, Table
 from bookshop_ingest.ledger.rows import as_literal
 from bookshop_ingest.postgres.catalogue import fingerprint_of
 from bookshop_ingest.postgres.connection import Connection, Queued
+from bookshop_ingest.postgres.scans import RowHashSample, identifying_columns, row_hash
 from bookshop_ingest.postgres.stage import id_array
-from bookshop_ingest.postgres.witnesses import Witness, identifying_columns, row_hash
 
 # An OID in the ledger means nothing once that has been restored into another database, which changes its own.
 THIS_LEDGER = "'bookshop_meta.tables'::regclass::oid"
@@ -38,8 +38,8 @@ class TableState:
     unknown_before: datetime | None
     last_load_id: int | None
     foreign_ids: Sequence[int] | None
-    present: Witness | None
-    absent: Witness | None
+    present: RowHashSample | None
+    absent: RowHashSample | None
 
     @property
     def is_as_left(self) -> bool:
@@ -55,7 +55,7 @@ def touch(connection: Connection, table_id: int) -> Queued:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class RestoreCheck:
     """Reads and renews the evidence for one table."""
 
     connection: Connection
@@ -70,7 +70,7 @@ class Evidence:
                    present, absent
             from bookshop_meta.tables as known where table_id = {self.table_id}
         """).rows
-        columns = [*row[:-2], *(witness and Witness(**witness) for witness in row[-2:])]
+        columns = [*row[:-2], *(witness and RowHashSample(**witness) for witness in row[-2:])]
         return TableState(*columns)
 
     def touch(self) -> Queued:
@@ -102,7 +102,7 @@ class Evidence:
         """
         self.touch()
         self._take_newest(f"not {self._sign_holds}")
-        witness = Witness([column.name for column in identifying_columns(self.table)], hashes)
+        witness = RowHashSample([column.name for column in identifying_columns(self.table)], hashes)
         self._update(f"absent = {as_literal(witness)}")
 
     def take_afresh(self, foreign_ids: Collection[int] | None = None) -> None:
@@ -111,7 +111,7 @@ class Evidence:
         foreign = "foreign_ids" if foreign_ids is None else id_array(foreign_ids)
         self._update(f"absent = null, foreign_ids = {foreign}, ledger = {THIS_LEDGER}")
 
-    def require(self, present: Witness | None, absent: Witness | None) -> None:
+    def require(self, present: RowHashSample | None, absent: RowHashSample | None) -> None:
         """Have later scans also check that some rows are present and others absent, as they must after an undo."""
         self._update(
             f"present = {as_literal(present) if present else 'null'}, "
@@ -159,7 +159,7 @@ class Evidence:
         self._take(self._newest(hashed, is_wanted), hashed, False, is_wanted)
 
     def _take(self, rows: str, hashed: Sequence[Column], is_conclusive: bool, condition: str) -> None:
-        witness = as_literal(Witness([column.name for column in hashed], (), is_conclusive))
+        witness = as_literal(RowHashSample([column.name for column in hashed], (), is_conclusive))
         self._update(
             f"""
             sign_places = coalesce(places, '{{}}'), sign_writers = coalesce(writers, '{{}}'), last_load_id = load_id,

@@ -11,7 +11,7 @@ from bookshop_ingest.cells.contents import Content, Part
 
 
 @dataclass(frozen=True)
-class Offer:
+class ListedFile:
     """A file as its store lists it, or a snapshot's folder, whose name ends in a slash.
 
     :param etag: changes whenever the stored bytes do
@@ -38,7 +38,7 @@ class Listing:
     :param child_tables: those that the feed fills, each with the id of the last load before it was emptied
     """
 
-    offers: Sequence[Offer]
+    listed_files: Sequence[ListedFile]
     contents: Mapping[str, Content] = field(default_factory=dict)
     vacated: Collection[str] = ()
     would_list: Callable[[str], bool] = lambda name: True
@@ -100,7 +100,7 @@ class Delivery:
 
 
 @dataclass(frozen=True)
-class Holding:
+class LastSeenAtPath:
     """The delivery that was last seen under one file name.
 
     :param is_copy: it came as a repeat of the delivery, and was skipped
@@ -114,12 +114,12 @@ class Holding:
 
 
 @dataclass(frozen=True)
-class History:
+class DeliveryLog:
     """All of one table's deliveries, by their ids, whichever feeds brought them.
 
     :param states_after: if the table keeps its rows' states, the id of the last delivery from before it did
     """
 
     deliveries: Mapping[int, Delivery] = field(default_factory=dict)
-    holdings: Sequence[Holding] = ()
+    known_paths: Sequence[LastSeenAtPath] = ()
     states_after: int | None = None

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from bookshop_ingest.cells.contents import Content
 from bookshop_ingest.common.errors import Doubt, Guard, Refusal
 from bookshop_ingest.common.options import Options
-from bookshop_ingest.history.facts import Delivery
-from bookshop_ingest.history.order import own_date
-from bookshop_ingest.history.planning import Step
-from bookshop_ingest.history.resends import Likeness, LoadedParts, RowSummary
+from bookshop_ingest.planning.facts import Delivery
+from bookshop_ingest.planning.order import own_date
+from bookshop_ingest.planning.planner import Step
+from bookshop_ingest.planning.resends import Likeness, LoadedParts, RowSummary
 
 
 @dataclass(frozen=True)

@@ -11,19 +11,19 @@ import psycopg
 
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.contract.table import LOAD_ID
-from bookshop_ingest.history.facts import Due
 from bookshop_ingest.ledger import decisions, erasures, feeds, kept_rows, loads, rejects
 from bookshop_ingest.ledger.decisions import Decision
 from bookshop_ingest.ledger.deliveries import Deliveries
 from bookshop_ingest.ledger.entries import Task
 from bookshop_ingest.ledger.expiry import UNDO_DAYS
 from bookshop_ingest.ledger.loads import ModeName, PastLoad
-from bookshop_ingest.load.repair import Repair, about_load
-from bookshop_ingest.load.row_history import RowHistory
-from bookshop_ingest.postgres import witnesses
+from bookshop_ingest.planning.facts import Due
+from bookshop_ingest.postgres import scans
 from bookshop_ingest.postgres.database import Warehouse
 from bookshop_ingest.postgres.reverting import WRITER, KeptRows, LaterLoad, Reversal, Reverted, revert
 from bookshop_ingest.postgres.stage import id_array
+from bookshop_ingest.repairs.held_table import HeldTable, about_load
+from bookshop_ingest.tables.row_history import RowHistory
 
 # Given a connection's id, whether a name in its store still has this ETag.
 IsStored = Callable[[str, str, str], bool]
@@ -43,21 +43,21 @@ def undo(
     :param by: who asks for it
     """
     with about_load(warehouse, load_id, f"Undoing load {load_id}", is_dry_run=is_dry_run, by=by) as (connection, named):
-        repair = Repair.of(connection, named.table_name, named.table_id)
-        repair.refuse_if_changed()
-        undoing = Undoing(repair, task or Task())
+        held = HeldTable.of(connection, named.table_name, named.table_id)
+        held.refuse_if_changed()
+        undoing = Undoing(held, task or Task())
         return "\n".join(undoing.take_back(load_id, is_stored))
 
 
 class Undoing:
     """One undo, which has a row of its own among the loads."""
 
-    def __init__(self, repair: Repair, task: Task) -> None:
-        self._repair, self._task, self._past = repair, task, repair.past()
-        self._connection, self._table, self._table_id = repair.own.connection, repair.own.table, repair.own.table_id
+    def __init__(self, held: HeldTable, task: Task) -> None:
+        self._held, self._task, self._past = held, task, held.past()
+        self._connection, self._table, self._table_id = held.own.connection, held.own.table, held.own.table_id
         [self._undo_id] = loads.reserve_ids(self._connection)
         self._standing = [each for each in self._past if not each.voided]
-        repair.own.touch()
+        held.own.touch()
 
     def take_back(self, load_id: int, is_stored: IsStored) -> list[str]:
         """Take back a load together with its later reloads and its returning rejects. Returns the report's lines."""
@@ -199,7 +199,7 @@ class Undoing:
                 union all select {LOAD_ID}, {WRITER} from ({self._since(load).query}) t
             ) t
             where {LOAD_ID} = {load.load_id}
-              and {WRITER} {"not in" if by_hand else "in"} ({loads.writers_of_table(self._table_id)})
+              and {WRITER} {"not in" if by_hand else "in"} ({loads.loader_xids_sql(self._table_id)})
         """
 
     def _is_keyed(self, load: PastLoad) -> bool:
@@ -230,13 +230,13 @@ class Undoing:
                 kept_rows.query(table, id_array([] if is_restored else earlier_undos), are_deleted=True), ()
             ),
             later=[LaterLoad(each.load_id, each.names, each.replace_by or ()) for each in self._later_than(load)],
-            own_writers=None if is_restored else loads.writers_of_table(self._table_id),
+            loader_xids_sql=None if is_restored else loads.loader_xids_sql(self._table_id),
             children=[
                 (
                     child,
                     kept_rows.of_load(self._connection, child.table, load.load_id, are_deleted=True, child=child.name),
                 )
-                for child in self._repair.children
+                for child in self._held.children
                 if child.name in (load.children or ())
             ],
         )
@@ -258,16 +258,16 @@ class Undoing:
             or (first_to_confirm and each.load_id > first_to_confirm and each.superseded and each.delivery_id)
         ]
         deliveries = Deliveries(self._connection, self._table_id)
-        history, conn_ids = deliveries.history(""), feeds.conn_ids(self._connection, self._table_id)
+        history, conn_ids = deliveries.delivery_log(""), feeds.conn_ids(self._connection, self._table_id)
         routine_feeds = {each.feed_id for each in self._past if each.comes_again}
         for load in later if is_stored else ():
-            holdings = (each for each in history.holdings if each.delivery_id == load.delivery_id)
+            known_paths = (each for each in history.known_paths if each.delivery_id == load.delivery_id)
             if load.feed_id not in routine_feeds:
                 cause = "no scheduled run would load it again"
             elif (
                 load.delivery_id
                 and is_stored
-                and not any(is_stored(conn_ids[load.feed_id or 0], each.name, each.etag) for each in holdings)
+                and not any(is_stored(conn_ids[load.feed_id or 0], each.name, each.etag) for each in known_paths)
             ):
                 cause = "its file is gone or has changed"
             else:
@@ -288,16 +288,16 @@ class Undoing:
 
     def _finish(self, source: str, report: list[str]) -> list[str]:
         """Renew the table's evidence, and record the undo in the ledger."""
-        connection, own = self._connection, self._repair.own
+        connection, own = self._connection, self._held.own
         deleted_last = own.state().absent
-        self._repair.take_as_it_is()
+        self._held.take_as_it_is()
         # A dump from just before the undo has the newest load's rows too, so the check must see these as well.
         changed = kept_rows.query(own.table, id_array([self._undo_id]))
-        present, absent = witnesses.of_changes(connection, own.table, changed)
-        if deleted_last and not absent and witnesses.count_found(connection, own.table, [deleted_last]) == [0]:
+        present, absent = scans.of_changes(connection, own.table, changed)
+        if deleted_last and not absent and scans.count_found(connection, own.table, [deleted_last]) == [0]:
             absent = deleted_last
         own.require(present, absent)
-        self._repair.record(self._undo_id, ModeName.UNDO, source, report, self._task)
+        self._held.record(self._undo_id, ModeName.UNDO, source, report, self._task)
         return report
 
 

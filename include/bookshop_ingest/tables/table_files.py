@@ -13,7 +13,7 @@ from bookshop_ingest.common.errors import Outage
 from bookshop_ingest.common.limits import MIB
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.ledger import schema, tables
-from bookshop_ingest.ledger.evidence import Evidence
+from bookshop_ingest.ledger.restore_check import RestoreCheck
 from bookshop_ingest.postgres import shapes, views
 from bookshop_ingest.postgres.catalogue import find_table, read_table
 from bookshop_ingest.postgres.connection import Connection
@@ -108,7 +108,7 @@ def _create(connection: Connection, ddl: DdlFile) -> None:
     """Create the table. It counts as holding no load's rows, even if its file has seeded some."""
     connection.execute(ddl.sql.encode())
     table = read_table(connection, ddl.table)
-    tables.start_over(Evidence(connection, table, tables.identify(connection, table, is_new=True)))
+    tables.start_over(RestoreCheck(connection, table, tables.identify(connection, table, is_new=True)))
     _remember(connection, ddl, table, shapes.of_file(connection, ddl))
 
 
@@ -118,7 +118,7 @@ def _follow(connection: Connection, ddl: DdlFile, table: Table) -> list[str]:
     _, before = _last_run(connection, table)
     table_id = tables.identify(connection, table)
     try:
-        was_as_left = Evidence(connection, table, table_id).state().is_as_left
+        was_as_left = RestoreCheck(connection, table, table_id).state().is_as_left
         # Its own ALTERs go first, as they may rename a column. But an index may need a column that is yet to come.
         has_run = _try_file(connection, ddl)
         wanted = shapes.of_file(connection, ddl)
@@ -131,9 +131,9 @@ def _follow(connection: Connection, ddl: DdlFile, table: Table) -> list[str]:
             f"{ddl.name} has changed, but a reader has held {table.name} for {LOCK_SECONDS} s; "
             "try again, or end that reader's transaction"
         ) from None
-    evidence = Evidence(connection, read_table(connection, table.name), table_id)
-    if was_as_left and not evidence.state().is_as_left:
-        evidence.take_afresh()  # The change has rewritten the rows, which must not pass for a restore.
+    restore_check = RestoreCheck(connection, read_table(connection, table.name), table_id)
+    if was_as_left and not restore_check.state().is_as_left:
+        restore_check.take_afresh()  # The change has rewritten the rows, which must not pass for a restore.
     _remember(connection, ddl, table, wanted)
     return notes
 

@@ -12,9 +12,9 @@ from typing import Any
 from bookshop_ingest.cells.batches import Batch, ReadContext
 from bookshop_ingest.common.errors import Refusal, listed
 from bookshop_ingest.common.options import Options
+from bookshop_ingest.drafting.table_drafts import Draft, draft_from, entry_lines, guess_comment, snake_case, table_file
 from bookshop_ingest.feeds.fetching import Fetcher
 from bookshop_ingest.feeds.files import lone_scope
-from bookshop_ingest.feeds.table_drafts import Draft, draft_from, entry_lines, guess_comment, snake_case, table_file
 from bookshop_ingest.postgres.identifiers import spellings
 from bookshop_ingest.sources.files.delimited import ESCAPED_QUOTE, FEWER_CELLS
 from bookshop_ingest.sources.files.stores import StoredFile
@@ -79,7 +79,7 @@ class _TrialRead:
         self._lines_of_one_cell: list[str] = []
         self._has_header = False
         with Fetcher(lone_scope(file, pattern), self._context, options) as fetcher:
-            fetcher.offer(file.name, [file])
+            fetcher.listed_file(file.name, [file])
             source = fetcher.source(file.name)
             self._columns_from_file_name = source.name_values.keys()
             self.draft: Draft = draft_from(source, self._observed(source.read(self._context)), options)

@@ -14,7 +14,7 @@ from bookshop_ingest.cells.names import normalise
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.contract.mapping import DEFAULT_VERSION
 from bookshop_ingest.contract.values.columns import Converters
-from bookshop_ingest.feeds.column_guesses import ColumnGuesser, Guess
+from bookshop_ingest.drafting.column_guesses import ColumnGuesser, Guess
 from bookshop_ingest.postgres.identifiers import quote
 
 _TAKEN_COLUMN_NAMES = ("_load_id", "ctid", "xmin", "xmax", "cmin", "cmax", "tableoid")

@@ -14,14 +14,14 @@ from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.contract.mapping import version_column
 from bookshop_ingest.contract.table import LOAD_ID, Table
-from bookshop_ingest.history.facts import Delivery
-from bookshop_ingest.history.order import is_ahead, own_date
 from bookshop_ingest.ledger import kept_rows, loads, row_history
 from bookshop_ingest.ledger.deliveries import Deliveries
 from bookshop_ingest.ledger.loads import ModeName, PastLoad
 from bookshop_ingest.ledger.row_history import HistoryRecord
 from bookshop_ingest.ledger.rows import as_literal
-from bookshop_ingest.postgres import states, views, witnesses
+from bookshop_ingest.planning.facts import Delivery
+from bookshop_ingest.planning.order import is_ahead, own_date
+from bookshop_ingest.postgres import scans, states, views
 from bookshop_ingest.postgres.catalogue import find_table, read_table
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.identifiers import history_name, quote, spellings
@@ -69,7 +69,7 @@ class RowHistory:
         """A history for a table that has none yet. `prepare` creates it."""
         if not table.key:
             raise Refusal(f"history=True needs a primary key in {table.name}, by which to follow each row; add one")
-        last = max(Deliveries(connection, table_id).history("").deliveries, default=0)
+        last = max(Deliveries(connection, table_id).delivery_log("").deliveries, default=0)
         return cls(table_id, HistoryRecord(name=history_name(table.name), after_delivery=last, columns={}))
 
     def prepare(self, connection: Connection, table: Table, options: Options) -> None:
@@ -88,7 +88,7 @@ class RowHistory:
             own.start(self._when_loaded(connection, table, options))
             self._is_in_doubt = False
         else:
-            self._is_in_doubt = str(witnesses.checksum(connection, table)) != self.record.checksum
+            self._is_in_doubt = str(scans.checksum(connection, table)) != self.record.checksum
         self._save(connection, relation=table.oid, columns=states.column_numbers(connection, table), checksum="")
 
     def follow_load(
@@ -123,7 +123,7 @@ class RowHistory:
         if self._is_in_doubt:
             own = self._states(connection, table)
             own.follow_table(own.differing_keys("now()"))
-        self._save(connection, checksum=str(witnesses.checksum(connection, table)))
+        self._save(connection, checksum=str(scans.checksum(connection, table)))
 
     def take_back(
         self, connection: Connection, table: Table, load: PastLoad, later: Sequence[PastLoad], undo_id: int
@@ -160,7 +160,7 @@ class RowHistory:
 
     def _when_loaded(self, connection: Connection, table: Table, options: Options) -> str:
         """SQL for when the row `t` became valid, from before there was a history."""
-        deliveries, moment = Deliveries(connection, self._table_id).history("").deliveries, sql.quote(_ALWAYS)
+        deliveries, moment = Deliveries(connection, self._table_id).delivery_log("").deliveries, sql.quote(_ALWAYS)
         moments = {
             each.load_id: valid_from(deliveries[each.delivery_id], options) if each.delivery_id else each.started_at
             for each in loads.past(connection, self._table_id)

@@ -10,16 +10,16 @@ from datetime import UTC, datetime
 from bookshop_ingest.common.errors import Doubt, Refusal
 from bookshop_ingest.common.receipt import Receipt
 from bookshop_ingest.contract.children import ChildTable
-from bookshop_ingest.ledger import decisions, evidence, loads, schema
+from bookshop_ingest.ledger import decisions, loads, restore_check, schema
 from bookshop_ingest.ledger.decisions import NamedLoad
 from bookshop_ingest.ledger.entries import Task
-from bookshop_ingest.ledger.evidence import Evidence
 from bookshop_ingest.ledger.loads import LoadContext, ModeName, Origin, Outcome, PastLoad
-from bookshop_ingest.load import table_check
-from bookshop_ingest.postgres import witnesses
+from bookshop_ingest.ledger.restore_check import RestoreCheck
+from bookshop_ingest.postgres import scans
 from bookshop_ingest.postgres.catalogue import hold_definition, read_table
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.database import Warehouse, locked_transaction, translated_errors
+from bookshop_ingest.tables import table_check
 
 
 @contextmanager
@@ -34,40 +34,40 @@ def about_load(
         with connection.transaction(force_rollback=is_dry_run), locked_transaction(connection, found.table_name):
             yield connection, decisions.named_load(connection, load_id) or found
             decisions.sign(connection, load_id, by)
-            evidence.touch(connection, found.table_id)
+            restore_check.touch(connection, found.table_id)
 
 
 @dataclass
-class Repair:
+class HeldTable:
     """A table and its children, held against changes while a person undoes, accepts or erases."""
 
-    own: Evidence
+    own: RestoreCheck
     children: Sequence[ChildTable]
-    child_evidence: Sequence[Evidence]
+    child_checks: Sequence[RestoreCheck]
 
     @classmethod
-    def of(cls, connection: Connection, table_name: str, table_id: int) -> Repair:
+    def of(cls, connection: Connection, table_name: str, table_id: int) -> HeldTable:
         table = read_table(connection, table_name)
         hold_definition(connection, table)
         table_check.refuse_if_uncheckable(table)
         children = table_check.recorded_children(connection, table, loads.past(connection, table_id))
-        child_evidence = [table_check.evidence_of(connection, child.table) for child in children]
-        return cls(Evidence(connection, table, table_id), children, child_evidence)
+        child_checks = [table_check.restore_check_of(connection, child.table) for child in children]
+        return cls(RestoreCheck(connection, table, table_id), children, child_checks)
 
     def past(self) -> list[PastLoad]:
         return loads.past(self.own.connection, self.own.table_id)
 
     def refuse_if_changed(self) -> None:
         try:
-            table_check.check(self.own, self.child_evidence, self.own.state())
+            table_check.check(self.own, self.child_checks, self.own.state())
         except Doubt as doubt:
             raise Refusal(f"{doubt.headline}; run its feed, and answer that refusal first") from None
 
     def take_as_it_is(self) -> None:
         """Record the tables' present state as the right one, so that the next run's check passes."""
         standing = {each.load_id for each in self.past() if not each.voided}
-        for each in (self.own, *self.child_evidence):
-            each.take_afresh(witnesses.take_census(each.connection, each.table).load_ids - standing)
+        for each in (self.own, *self.child_checks):
+            each.take_afresh(scans.scan_table(each.connection, each.table).load_ids - standing)
 
     def record(self, load_id: int, mode: ModeName, source: str, report: Sequence[str], task: Task) -> None:
         """Give an undo or an erasure its row among the loads. It is voided from the start, as it loaded nothing."""

@@ -14,7 +14,7 @@ from bookshop_ingest.postgres.identifiers import quote
 
 
 @dataclass(frozen=True)
-class Witness:
+class RowHashSample:
     """Hashes of a few rows, which hold wherever the rows go and show no cell's value.
 
     :param is_conclusive: no earlier state of the table can have held these rows
@@ -39,30 +39,30 @@ def identifying_columns(table: Table) -> list[Column]:
     return [table.columns[name] for name in table.key or table.columns]
 
 
-def count_found(connection: Connection, table: Table, witnesses: Sequence[Witness]) -> list[float | None]:
+def count_found(connection: Connection, table: Table, samples: Sequence[RowHashSample]) -> list[float | None]:
     """For each witness, the share of its rows that the table holds, or None if it no longer has those columns.
 
     This scans the table once for each set of columns.
     """
     sought: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    for witness in witnesses:
-        if witness.hashes and table.columns.keys() >= set(witness.columns):
-            sought[tuple(witness.columns)] += witness.hashes
+    for sample in samples:
+        if sample.hashes and table.columns.keys() >= set(sample.columns):
+            sought[tuple(sample.columns)] += sample.hashes
     found = {}
     for names, hashes in sought.items():
         hashed = row_hash(table.columns[name] for name in names)
         query = f"select distinct {hashed} from {table.name} t where {hashed} = any({sql.quote(hashes)}::bigint[])"
         found[names] = {each for (each,) in connection.queue(query).rows}
     return [
-        len(found[names].intersection(witness.hashes)) / len(set(witness.hashes))
-        if (names := tuple(witness.columns)) in found and witness.hashes
+        len(found[names].intersection(sample.hashes)) / len(set(sample.hashes))
+        if (names := tuple(sample.columns)) in found and sample.hashes
         else None
-        for witness in witnesses
+        for sample in samples
     ]
 
 
 @dataclass(frozen=True)
-class Census:
+class TableScan:
     """What a scan of a table has counted.
 
     :param load_ids: all that its rows name
@@ -74,16 +74,16 @@ class Census:
     has_row_by_writers: bool
 
 
-def take_census(connection: Connection, table: Table, writers: Sequence[str] = ()) -> Census:
+def scan_table(connection: Connection, table: Table, writers: Sequence[str] = ()) -> TableScan:
     """Scan the table for its size, the loads that its rows name, and any row that these transactions wrote."""
     stamp = LOAD_ID if LOAD_ID in table.columns else "null::bigint"
     by_writers = f"xmin::text = any({sql.quote(list(writers))}::text[])"
     groups = connection.queue(f"select {stamp}, count(*), bool_or({by_writers}) from {table.name} group by 1").rows
     load_ids = frozenset(load_id for load_id, _, _ in groups if load_id is not None)
-    return Census(sum(rows for _, rows, _ in groups), load_ids, any(found for _, _, found in groups))
+    return TableScan(sum(rows for _, rows, _ in groups), load_ids, any(found for _, _, found in groups))
 
 
-def of_changes(connection: Connection, table: Table, changed: str) -> tuple[Witness | None, Witness | None]:
+def of_changes(connection: Connection, table: Table, changed: str) -> tuple[RowHashSample | None, RowHashSample | None]:
     """Witnesses of a change to some rows: one of those that the table has now, and one of those that it has not.
 
     :param changed: a query for the rows, as they were or are
@@ -99,8 +99,8 @@ def of_changes(connection: Connection, table: Table, changed: str) -> tuple[Witn
     """
     present, absent = ([each for (each,) in connection.queue(f"{query} limit 20").rows] for query in (there, gone))
     return (
-        Witness(list(table.columns), present, is_conclusive=True) if present else None,
-        Witness([column.name for column in identifying], absent) if absent else None,
+        RowHashSample(list(table.columns), present, is_conclusive=True) if present else None,
+        RowHashSample([column.name for column in identifying], absent) if absent else None,
     )
 
 

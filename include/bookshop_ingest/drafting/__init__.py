@@ -1,0 +1,1 @@
+"""`describe`: drafting a table and a feed's entry from a sample of its source."""

@@ -1,0 +1,1 @@
+"""What a person does to a table after its loads: undo, accept and erase."""
