@@ -9,5 +9,5 @@ ENV DO_NOT_TRACK=1
 USER root
 RUN uv pip install --system --no-deps --editable .
 # This fails on an Airflow that Bookshop does not support, and brings the dbt project's graph up to date.
-RUN python -m bookshop_image
+RUN python -m bookshop_local.image_build
 USER astro

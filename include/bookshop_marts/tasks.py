@@ -17,11 +17,11 @@ from cosmos.constants import ExecutionMode, InvocationMode, LoadMode, TestBehavi
 from cosmos.operators.local import DbtBuildLocalOperator
 
 from bookshop import BookshopLoadOperator, HasRowsOperator
+from bookshop.routes import route_of, set_route
 from bookshop_feed_tasks import Entry, create_tables, tables_of
 from bookshop_ingest.postgres.identifiers import spellings
 from bookshop_marts import graph
 from bookshop_marts.profile import warehouse_profile
-from bookshop_routes import route_of, set_route
 
 # Cosmos looks on the PATH, which lacks a virtual environment that is not activated.
 _DBT = shutil.which("dbt", path=sysconfig.get_path("scripts")) or "dbt"

@@ -67,7 +67,9 @@ def sqlite(tmp_path, connections, monkeypatch):
         with closing(connect()) as connection, connection:
             connection.execute(statement)
 
-    monkeypatch.setattr(bookshop, "source_database", lambda conn_id: OtherDatabase("sqlite:///shop", connect, "?"))
+    monkeypatch.setattr(
+        "bookshop.operators.sql.source_database", lambda conn_id: OtherDatabase("sqlite:///shop", connect, "?")
+    )
     return SimpleNamespace(run=run_there)
 
 

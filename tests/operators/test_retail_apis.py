@@ -135,7 +135,7 @@ def analytics(stack):
 def test_a_recipe_tells_the_net_sales_in_each_currency(analytics, shop, connect, tmp_path, monkeypatch, service):
     for name in (name for name in NAMED if name.endswith(".sql")):
         (tmp_path / name.rpartition("/")[2]).write_text(NAMED[name])
-    monkeypatch.setattr(bookshop, "sql_folders", lambda dag=None: [tmp_path])
+    monkeypatch.setattr("bookshop.tables._project_sql_folders", lambda: [tmp_path])
     connect("bookshop_warehouse_default", **analytics)
     connect(service, **json.loads(re.sub('https://[^/"]+', shop.server.url, NAMED[f"{service} connection"])))
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-import bookshop_image
+from bookshop_local import image_build
 from bookshop_plugins import airflow_internals
 
 PUBLIC = re.compile(
@@ -41,10 +41,10 @@ def test_airflows_private_names_are_all_in_one_module_and_all_there(project):
     ("installed", "is_built"), [("3.3.2+astro.1", True), ("3.4.1+astro.1", True), ("3.5.0", False), ("3.2.0", False)]
 )
 def test_the_image_is_built_only_on_a_supported_airflow(project, monkeypatch, installed, is_built):
-    assert "RUN python -m bookshop_image" in (project.root / "Dockerfile").read_text()
-    monkeypatch.setattr(bookshop_image, "version", lambda name: installed)
+    assert "RUN python -m bookshop_local.image_build" in (project.root / "Dockerfile").read_text()
+    monkeypatch.setattr(image_build, "version", lambda name: installed)
     if is_built:
-        bookshop_image.refuse_other_airflow()
+        image_build.refuse_other_airflow()
     else:
         with pytest.raises(SystemExit, match=re.escape(f"this image has {installed}")):
-            bookshop_image.refuse_other_airflow()
+            image_build.refuse_other_airflow()

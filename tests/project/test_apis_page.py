@@ -8,7 +8,6 @@ from urllib.parse import urlencode
 import pytest
 from airflow.sdk import DAG
 
-import bookshop
 from bookshop_feed_tasks import load_tasks
 from bookshop_local.standin.web import json_response
 from tests.support.command import run_bookshop
@@ -54,7 +53,7 @@ def test_an_api_feed_can_be_described_tried_and_listed(db, shop, connections, tm
     monkeypatch.setenv(variable, connection)
     assert shop.url in os.environ["AIRFLOW_CONN_BOOKSHOP_API_DEFAULT"]
     (tmp_path / "load_vouchers.sql").write_text(NAMED["dags/sql/load_vouchers.sql"])
-    monkeypatch.setattr(bookshop, "sql_folders", lambda dag=None: [tmp_path])
+    monkeypatch.setattr("bookshop.tables._project_sql_folders", lambda: [tmp_path])
 
     suggested = command("describe vouchers")
     for setting in ('"data_path":"results"', '"next_path":"next"', 'version_column="modified"'):

@@ -13,6 +13,7 @@ from airflow.sdk import DAG
 
 import bookshop
 from bookshop_feed_tasks import load_tasks, own_schedules
+from bookshop_ingest.postgres.ddl import parse_ddl
 from bookshop_ingest.sources.api.settings import ApiSettings
 from bookshop_local.standin.web import json_response
 from bookshop_plugins import macros
@@ -32,7 +33,7 @@ def checkout(tmp_path, monkeypatch):
     """A folder with the docs' files, in which table files are found."""
     for name in ("acme.csv", *(name for name in NAMED if name.endswith(".sql"))):
         (tmp_path / Path(name).name).write_text(NAMED[name])
-    monkeypatch.setattr(bookshop, "sql_folders", lambda dag=None: [tmp_path])
+    monkeypatch.setattr("bookshop.tables._project_sql_folders", lambda: [tmp_path])
     return tmp_path
 
 
@@ -147,7 +148,7 @@ def test_the_stated_rights_are_enough(stack, tmp_path):
         connection.execute("create database analytics")
         connection.execute(f"revoke all on database analytics from public; {NAMED['rights']}")
     mine = Database(stack.warehouse | {"dbname": "analytics", "user": "bookshop", "password": "CHANGE ME"}, tmp_path)
-    table = bookshop.ddl.parse_ddl("acme.sql", NAMED["dags/sql/load_acme.sql"])
+    table = parse_ddl("acme.sql", NAMED["dags/sql/load_acme.sql"])
     assert [mine.load(f"isbn,title,quantity\n0306406152,a,{n}\n", table=table).updated for n in (1, 2)] == [0, 1]
 
 

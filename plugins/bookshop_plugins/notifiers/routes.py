@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from bookshop.routes import Route, route_of
 from bookshop_plugins.notifiers.outcomes import Outcome, TaskRef
-from bookshop_routes import Route, route_of
 
 
 def split(outcome: Outcome, dag: Any) -> Iterator[tuple[Route | None, Outcome]]:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 
 from airflow.sdk import BaseNotifier, Context
 
+from bookshop.routes import Route
 from bookshop_plugins.notifiers import routes
 from bookshop_plugins.notifiers.outcomes import Outcome, full_outcome, instance_of, plain_outcome
-from bookshop_routes import Route
 
 
 class BookshopSlackNotifier(BaseNotifier):

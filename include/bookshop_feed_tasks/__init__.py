@@ -26,10 +26,10 @@ from bookshop import (
     sql_folders,
     written_tables,
 )
+from bookshop.routes import Route, set_route
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.postgres import ddl
-from bookshop_routes import Route, set_route
 
 Entry = Mapping[str, Any]
 

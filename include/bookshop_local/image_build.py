@@ -1,4 +1,4 @@
-"""The last step of the image's build: `python -m bookshop_image`."""
+"""The last step of the image's build: `python -m bookshop_local.image_build`."""
 
 from __future__ import annotations
 

@@ -1,0 +1,1 @@
+"""Each hook turns one kind of connection into a client of the engine."""

@@ -1,0 +1,35 @@
+"""Other databases as sources, through Airflow's own SQL connections."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import (
+    BaseHook,
+)
+
+from bookshop.hooks.warehouse import BookshopWarehouseHook
+from bookshop_ingest.common.errors import Refusal
+
+if TYPE_CHECKING:
+    from bookshop_ingest.sources.databases.reading import Database
+
+
+def source_database(conn_id: str) -> Database:
+    """The reader for the database behind one of Airflow's SQL connections."""
+    from bookshop_ingest.sources.databases.mysql import MySQL
+    from bookshop_ingest.sources.databases.others import OtherDatabase
+
+    connection = BaseHook.get_connection(conn_id)
+    host, port, name = connection.host or "localhost", connection.port, connection.schema
+    if connection.conn_type in ("postgres", BookshopWarehouseHook.conn_type):
+        return BookshopWarehouseHook(conn_id).as_source()
+    if connection.conn_type == "mysql":
+        login = {"user": connection.login, "password": connection.password}
+        return MySQL(host=host, port=port or 3306, database=name, extras=connection.extra_dejson, **login)
+    hook: Any = connection.get_hook()
+    if not hasattr(hook, "placeholder"):  # Every hook for an SQL database says how it marks a query's parameters.
+        raise Refusal(f"The connection {conn_id} is of the type {connection.conn_type}, which is no SQL database")
+    server = f"{host}:{port}" if port else host
+    address = f"{connection.conn_type}://{server}/{name or ''}"
+    return OtherDatabase(address, hook.get_conn, hook.placeholder)

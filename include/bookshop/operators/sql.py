@@ -1,0 +1,65 @@
+"""The load from another database."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from airflow.sdk import (
+    Context,
+)
+
+from bookshop.hooks.databases import source_database
+from bookshop.operators.incremental import BookshopIncrementalOperator
+from bookshop_ingest.common.options import Options
+from bookshop_ingest.ledger.entries import Feed
+from bookshop_ingest.sources.databases.selection import Selection
+
+if TYPE_CHECKING:
+    from bookshop_ingest.load.run import FeedRun
+
+
+class BookshopSqlToWarehouseOperator(BookshopIncrementalOperator):
+    """Merge a table or a query of another database into a table. Later runs read only what has changed.
+
+    It also takes `since`, `lookback` and the others that `BookshopIncrementalOperator` explains, and those that all
+    loads share, which `BookshopLoadOperator` explains.
+
+    :param conn_id: any of Airflow's SQL connections
+    :param source: a table or a view there, such as "shop.items" (templated)
+    :param query: a select, in place of `source` (templated)
+    :param table: the table's name, or a `.sql` file that creates it, such as one in `dags/sql` (templated)
+    """
+
+    template_fields: Sequence[str] = ("source", "query", "since", "until", "table")
+    template_fields_renderers: ClassVar[dict[str, str]] = {"table": "sql", "query": "sql"}
+
+    def __init__(self, *, conn_id: str, source: str | None = None, query: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.conn_id = conn_id
+        self.source = source
+        self.query = query
+        self._unrendered = source and str(source), query and str(query)
+
+    @property
+    def reads(self) -> str:
+        """What an alert calls the task, if it is mapped and has no `map_index_template`."""
+        return self._selection.name + (f" from {self.since}" if self.since else "")
+
+    def execute(self, context: Context) -> int:
+        from bookshop_ingest.feeds.databases import DatabaseFeed
+
+        with self._running(context) as run:
+            DatabaseFeed(run, source_database(self.conn_id), self._selection, self._range).load()
+        return run.receipt.accepted
+
+    @property
+    def _selection(self) -> Selection:
+        return Selection(self.source, self.query)
+
+    def _feed(self, options: Options) -> tuple[Feed, str]:
+        unrendered = Selection(*self._unrendered)
+        return Feed(self.conn_id, f"{self.conn_id}:{unrendered.name}"), f"{self.conn_id}:{self._selection.name}"
+
+    def _source_url(self, run: FeedRun) -> str:
+        return self._selection.url_at(source_database(self.conn_id).address)

@@ -1,0 +1,51 @@
+"""Where tables' `.sql` files are found, and which tables a load writes."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from airflow.sdk import (
+    DAG,
+    conf,
+    get_current_context,
+)
+
+from bookshop_ingest.common.options import Options
+from bookshop_ingest.postgres import ddl
+from bookshop_ingest.postgres.identifiers import history_name
+
+
+def sql_folders(dag: DAG | None = None) -> list[Path]:
+    """Where a table's `.sql` file is sought, for this DAG or else for that of the running task.
+
+    On Astronomer, DAGs run from a bundle in a temporary folder. Airflow puts that on Python's path, so a `sql` folder
+    is sought beside the DAG and in each folder above it, up to the first that is on the path.
+    """
+    with suppress(RuntimeError, KeyError):  # Outside a task there is no context.
+        dag = dag or get_current_context()["dag"]
+    if not dag:
+        return _project_sql_folders()
+    dag_folder = Path(dag.folder)
+    upwards = [dag_folder, *dag_folder.parents]
+    python_path = set(map(Path, sys.path))
+    depth = next((number for number, folder in enumerate(upwards) if folder in python_path), 0)
+    beside_or_above = [folder / "sql" for folder in upwards[: depth + 1]]
+    search_path = map(Path, dag.template_searchpath or ())
+    return list(dict.fromkeys([dag_folder, *search_path, *beside_or_above, *_project_sql_folders()]))
+
+
+def _project_sql_folders() -> list[Path]:
+    return [Path(conf.get("core", "dags_folder"), "sql"), Path(__file__).parents[2] / "dags/sql"]
+
+
+def written_tables(target: str | ddl.DdlFile, options: Options, folders: Sequence[Path]) -> list[str]:
+    """The names of a load's table, its child tables and its history, as far as they are known before it runs."""
+    children = (ddl.resolve_table(each, folders) for each in (options.children or {}).values())
+    names = list(map(ddl.table_name, [target, *children]))
+    if options.history:
+        names.append(history_name(names[0]))
+    # A name with a brace in it is a template that has not been rendered yet.
+    return [name for name in names if "{" not in name]
