@@ -9,7 +9,6 @@ from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from difflib import get_close_matches
 from functools import cache
-from types import SimpleNamespace
 from typing import Any
 
 from airflow.sdk import DAG, Asset, BaseOperator, TaskGroup
@@ -96,7 +95,7 @@ def load_task(name: str, entry: Entry) -> BookshopLoadOperator:
     _refuse_unknown(entry, operator, feed_options)
     arguments = {option: value for option, value in entry.items() if option not in feed_options}
     load: BookshopLoadOperator = operator(task_id=f"load_{name}", **arguments)
-    Options.of(load)  # This refuses a bad option now, and not when the task runs.
+    load.given_options()  # This refuses a bad option now, and not when the task runs.
     load.add_outlets(Asset(table) for table in load.written_tables())
     if awaited := entry.get("wait_for"):
         wait = BookshopFileSensor(
@@ -119,13 +118,13 @@ def tables_of(name: str, entry: Entry, dag: DAG) -> list[str]:
     """The tables that a feed writes, without adding its tasks to the DAG at hand."""
     with _naming_feed_in_errors(name):
         target = ddl.resolve_table(entry.get("table", ""), folders := sql_folders(dag))
-        return written_tables(target, Options.of(SimpleNamespace(**entry)), folders)
+        return written_tables(target, Options.given_in(entry), folders)
 
 
 def create_tables(entry: Entry) -> None:
     """Make those of a feed's tables that are missing, for a reader that may come before its first load."""
     hook = BookshopWarehouseHook(entry.get("warehouse_conn_id", WAREHOUSE_CONN_ID))
-    hook.create_missing_tables(entry["table"], Options.of(SimpleNamespace(**entry)))
+    hook.create_missing_tables(entry["table"], Options.given_in(entry))
 
 
 @contextmanager

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import argparse
 import io
-import json
 import os
-import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from bookshop_ingest.common.errors import LoadError
 from bookshop_local import packages
 from bookshop_local.errors import CommandError
+from bookshop_local.option_flags import add_flags, json_object
 from bookshop_local.project import API_CONN_ID, ERP_CONN_ID, PROGRAM, WAREHOUSE_CONN_ID, Project
 from bookshop_marts import graph
 
@@ -125,112 +123,22 @@ def _parser() -> argparse.ArgumentParser:
                 default=ERP_CONN_ID,
                 help="that database's connection in .env.local (default: the stand-in)",
             )
-        command.add_argument("--api", type=_json_object, default={}, metavar="JSON", help="settings for the endpoint")
+        command.add_argument("--api", type=json_object, default={}, metavar="JSON", help="settings for the endpoint")
         command.add_argument(
             "--api-conn", default=API_CONN_ID, help="an API connection in .env.local (default: %(default)s)"
         )
         command.add_argument(
-            "--table",
-            help="a name such as raw.orders" + ", or a .sql file" * (command is load),
-        )
-        command.add_argument("--encoding", help="the code page, such as cp1252, of a file that is not Unicode")
-        command.add_argument("--sheet", help="a workbook's sheet, or a pattern for several")
-        command.add_argument(
-            "--header",
-            type=lambda text: text.split(","),
-            metavar="A,B",
-            help="the names of the columns, if the file has no header",
-        )
-        command.add_argument(
-            "--ignore-row",
-            dest="ignore_rows",
-            action="append",
-            metavar="PATTERN",
-            help="pass over the rows whose first cell matches",
-        )
-        command.add_argument("--separator", help="what parts the cells, of any length")
-        command.add_argument("--quote", help="the character that quotes a cell, if it is not the double quote")
-        command.add_argument("--escape", help="the character that makes the next quote or separator plain text")
-        command.add_argument("--short-rows", action="store_true", help="rows may leave out their empty last cells")
-        command.add_argument("--widths", type=_widths, metavar="A=13,B=4", help="columns of fixed widths")
-        command.add_argument(
-            "--control-row",
-            type=lambda text: text.split(","),
-            metavar="TRL,{rows},{amount}",
-            help="a first or last row that must agree with the count of the rows and the sums of columns",
-        )
-        command.add_argument(
-            "--totals", action=argparse.BooleanOptionalAction, help="pass over rows that are sums, or load them"
-        )
-        command.add_argument("--pgp-conn-id", help="a connection in .env.local with the keys for an encrypted file")
-        command.add_argument(
-            "--quoting", action=argparse.BooleanOptionalAction, help="--no-quoting if quotes are plain text"
-        )
-        command.add_argument(
-            "--reader", type=_import_function, metavar="MODULE:NAME", help="a function from a binary file to dicts"
-        )
-        command.add_argument("--member", help="a zip's file, or a pattern for several")
-        command.add_argument(
             "--pattern", default="*", help="takes values from the file's name, as in sales_{month}.csv"
         )
-        command.add_argument(
-            "--decimal", choices=[".", ","], metavar=". or ,", help="the decimal mark, if the file leaves it in doubt"
-        )
-        command.add_argument("--date-order", choices=["dmy", "mdy", "ymd"], help="if the file leaves it in doubt")
-        command.add_argument(
-            "--null-value",
-            dest="null_values",
-            action="append",
-            metavar="TEXT",
-            help="a marker for no value, such as n/a",
-        )
-    load.add_argument(
-        "--column",
-        dest="columns",
-        action=_MapColumn,
-        metavar="NAME=COLUMN",
-        help="map a header to a column; NAME= drops it",
-    )
-    load.add_argument(
-        "--children", type=_json_object, metavar="JSON", help='lists and their tables: {"lines": "T.sql"}'
-    )
-    load.add_argument("--deleted-path", help="a JMESPath that is true for a record that is a deletion")
+        command.add_argument("--pgp-conn-id", help="a connection in .env.local with the keys for an encrypted file")
+    describe.add_argument("--table", help="a name such as raw.orders")
+    load.add_argument("--table", help="a name such as raw.orders, or a .sql file")
     load.add_argument("--since", help="where to start reading an endpoint (default: its watermark)")
     load.add_argument("--start", help="where a full read of an endpoint begins (default: at its beginning)")
-    load.add_argument("--timezone", help="the zone of times that state none (default: UTC)")
-    load.add_argument("--version-column", help="the column whose highest value wins (default: updated_at)")
-    load.add_argument(
-        "--max-rejected",
-        type=float,
-        metavar="N",
-        help="rows that may be rejected: a count, or a share below 1 (default: 0)",
-    )
-    load.add_argument("--history", action="store_true", help="keep each state of each row in TABLE_history")
-    load.add_argument("--snapshot", action="store_true", help="delete the table's rows that the file lacks")
-    load.add_argument(
-        "--max-deleted",
-        type=float,
-        metavar="SHARE",
-        help="how much a snapshot or a correction may delete (default: 0.25)",
-    )
-    load.add_argument(
-        "--replace-by",
-        type=lambda text: [name.strip() for name in text.split(",")],
-        metavar="COLUMN,…",
-        help="replace the stored rows that have the file's values in these columns, such as its day",
-    )
-    load.add_argument("--order-by", choices=["date", "arrival"], help="what makes a file the newer (default: date)")
-    load.add_argument("--allow-empty", action="store_true", help="take a file of zero bytes as having no rows")
-    load.add_argument(
-        "--on-change",
-        choices=["append", "replace"],
-        help="what new content under a loaded name is, in a table with no key",
-    )
-    load.add_argument("--on-repeat", choices=["skip", "load"], help="what to do with known content under a new name")
-    load.add_argument("--reload", action="store_true", help="load the file even if it is loaded already")
     load.add_argument("--dry-run", action="store_true", help="report what would happen, and write nothing")
     load.add_argument("--json", action="store_true", help="print the receipt as JSON")
-    load.add_argument("--min-rows", type=float, metavar="N", help="refuse fewer rows: a count, or a share of the usual")
+    add_flags(load, "load")
+    add_flags(describe, "describe")
     for command in (rejects, undo, accept):
         command.add_argument("load_id", type=int, metavar="LOAD_ID")
     for command in (undo, erase):
@@ -244,42 +152,3 @@ def _parser() -> argparse.ArgumentParser:
             "--conn", default=WAREHOUSE_CONN_ID, help="a warehouse connection in .env.local (default: %(default)s)"
         )
     return parser
-
-
-def _json_object(text: str) -> object:
-    with suppress(ValueError):
-        if isinstance(parsed := json.loads(text), dict):
-            return parsed
-    raise argparse.ArgumentTypeError('write it as a JSON object, as in \'{"name": "value"}\'')
-
-
-def _widths(text: str) -> dict[str, int]:
-    try:
-        return {name.strip(): int(size) for name, size in (each.rsplit("=", 1) for each in text.split(","))}
-    except ValueError:
-        raise argparse.ArgumentTypeError("write it as in isbn=13,qty=4") from None
-
-
-def _import_function(name: str) -> object:
-    """Import a function by its `module:name`, from the current folder or from Python's path."""
-    sys.path.append(os.getcwd())
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise argparse.ArgumentTypeError(f"cannot import {name}: {error}") from None
-
-
-class _MapColumn(argparse.Action):
-    """Collects each `--column NAME=COLUMN` into one dictionary."""
-
-    def __call__(
-        self,
-        parser: argparse.ArgumentParser,
-        namespace: argparse.Namespace,
-        values: object,
-        option_string: str | None = None,
-    ) -> None:
-        name, equals, column = str(values).rpartition("=")
-        if not equals:
-            parser.error("--column takes NAME=COLUMN, or NAME= to drop one")
-        namespace.columns = (namespace.columns or {}) | {name: column or None}

@@ -50,7 +50,7 @@ def open_client(project: Project, arguments: Namespace, warehouse: Callable[[], 
                 from bookshop import BookshopApiHook
 
                 api = BookshopApiHook(arguments.api_conn, api=arguments.api).api
-        timezone = Options.of(arguments).timezone
+        timezone = Options.given_in(vars(arguments)).timezone
         client = Client(replace(api, timezone=timezone, read_again=None, vault=lambda: WarehouseVault(warehouse())))
         with client.http:
             yield client

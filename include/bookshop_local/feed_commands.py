@@ -9,20 +9,19 @@ import tempfile
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import fields
 from datetime import UTC, datetime
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from bookshop_ingest.common.errors import LoadError
-from bookshop_ingest.common.options import Options
 from bookshop_ingest.common.receipt import Receipt
 from bookshop_ingest.postgres import ddl
 from bookshop_ingest.postgres.database import Warehouse
 from bookshop_ingest.tables.table_files import prepare_table
 from bookshop_local.connections import feed_connections, with_airflow
 from bookshop_local.errors import CommandError
+from bookshop_local.option_flags import options_of
 from bookshop_local.postgres import Postgres
 from bookshop_local.project import WAREHOUSE_CONN_ID, Project
 
@@ -61,7 +60,7 @@ def load_feed(project: Project, arguments: Namespace) -> Receipt:
             with feed_connections(project, load.warehouse_conn_id, None if arguments.file else load.conn_id):
                 receipt: Receipt = load.load_now(dry_run=arguments.dry_run, **local_file)
         except AirflowException as error:
-            raise CommandError(f"{'Would be refused: ' * arguments.dry_run}{error}") from None
+            raise CommandError(f"Would be refused: {error}" if arguments.dry_run else str(error)) from None
     return receipt
 
 
@@ -167,13 +166,14 @@ class _Variables:
 
 
 def _options_from_flags(arguments: Namespace) -> dict[str, Any]:
-    names = [*(each.name for each in fields(Options)), "table", "since", "start", "pgp_conn_id"]
-    given = {name: getattr(arguments, name, None) for name in names}
-    given |= {"api": arguments.api or None, "pattern": None if arguments.pattern == "*" else arguments.pattern}
-    given["warehouse_conn_id"] = None if arguments.conn == WAREHOUSE_CONN_ID else arguments.conn
-    # Only --totals and --quoting have a --no- form. For any other flag, False means that it was not given.
-    return {
-        name: value
-        for name, value in given.items()
-        if value is not None and (value is not False or name in ("totals", "quoting"))
-    }
+    """The operator's arguments for which a flag was given."""
+    names = [*(option.name for option in options_of("load")), "table", "since", "start", "pgp_conn_id"]
+    given = {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}
+    # These three flags have defaults of their own, which must not override the feed's.
+    if arguments.api:
+        given["api"] = arguments.api
+    if arguments.pattern != "*":
+        given["pattern"] = arguments.pattern
+    if arguments.conn != WAREHOUSE_CONN_ID:
+        given["warehouse_conn_id"] = arguments.conn
+    return given

@@ -27,6 +27,7 @@ from bookshop_ingest.sources.databases.selection import Selection
 from bookshop_ingest.sources.files.stores import LocalFiles
 from bookshop_local.connections import open_client, open_database, open_warehouse, read_pgp_keys, refuse_stand_in_source
 from bookshop_local.errors import CommandError
+from bookshop_local.option_flags import options_of, with_flag_hints
 from bookshop_local.project import PROGRAM, WAREHOUSE_CONN_ID, Project
 
 
@@ -56,11 +57,12 @@ def _load_by_flags(project: Project, arguments: Namespace) -> Receipt:
                 return _load_endpoint(project, arguments, destination)
             return load_file(destination, "", LocalFiles(), str(arguments.file), pattern=arguments.pattern)
         except LoadError as error:
-            hint = f"\nFor all the rejects seen, run: {_rejects_command(arguments, error.load_id)}"
-            has_rejects = "max_rejected" in error.headline and error.load_id and not arguments.dry_run
-            raise CommandError(
-                f"{'Would be refused: ' * arguments.dry_run}{_with_flag_hints(error)}{hint if has_rejects else ''}"
-            ) from None
+            message = with_flag_hints(str(error))
+            if arguments.dry_run:
+                message = f"Would be refused: {message}"
+            elif "max_rejected" in error.headline and error.load_id:
+                message += f"\nFor all the rejects seen, run: {_rejects_command(arguments, error.load_id)}"
+            raise CommandError(message) from None
 
 
 def _print_receipt(receipt: Receipt, arguments: Namespace) -> None:
@@ -80,7 +82,8 @@ def _print_receipt(receipt: Receipt, arguments: Namespace) -> None:
 
 
 def _options(project: Project, arguments: Namespace) -> Options:
-    return replace(Options.of(arguments), pgp_keys=read_pgp_keys(project, arguments.pgp_conn_id))
+    options = Options.of(arguments, options_of(arguments.command))
+    return replace(options, pgp_keys=read_pgp_keys(project, arguments.pgp_conn_id))
 
 
 def _load_endpoint(project: Project, arguments: Namespace, destination: Destination) -> Receipt:
@@ -116,7 +119,7 @@ def describe_source(project: Project, arguments: Namespace) -> None:
             with open_client(project, arguments, warehouse) as client:
                 print(describe_endpoint(client, arguments.endpoint, options, arguments.table))
     except LoadError as error:
-        raise CommandError(_with_flag_hints(error)) from None
+        raise CommandError(with_flag_hints(str(error))) from None
 
 
 def rejects(project: Project, arguments: Namespace) -> None:
@@ -134,48 +137,6 @@ def rejects(project: Project, arguments: Namespace) -> None:
             output.writelines(blocks)
     if not is_piped:
         print(f"Wrote {path}")
-
-
-def _with_flag_hints(error: LoadError) -> str:
-    """The error's text, followed by the command-line flag for each option that it names."""
-    spellings = {
-        "columns=": "--column 'Their name=column' (or 'Their name=' to drop it)",
-        "null_values=": "--null-value TEXT",
-        "ignore_rows=": "--ignore-row PATTERN",
-        "header=": "--header NAME,NAME",
-        "quoting=": "--quoting or --no-quoting",
-        "totals=": "--totals or --no-totals",
-        "widths=": "--widths NAME=13,NAME=4",
-        "control_row=": "--control-row 'TRL,{rows}'",
-        "api=": "--api JSON",
-        "reader=": "--reader MODULE:NAME",
-        **{
-            f"{name}=": f"--{name.replace('_', '-')}"
-            for name in (
-                "max_rejected",
-                "max_deleted",
-                "decimal",
-                "date_order",
-                "encoding",
-                "sheet",
-                "member",
-                "pattern",
-                "replace_by",
-                "order_by",
-                "allow_empty",
-                "on_change",
-                "on_repeat",
-                "start",
-                "separator",
-                "quote",
-                "escape",
-                "short_rows",
-                "pgp_conn_id",
-            )
-        },
-    }
-    flags = [f"{option} is {flag}" for option, flag in spellings.items() if option in str(error)]
-    return f"{error}\nOn the command line, {'; '.join(flags)}." if flags else str(error)
 
 
 def _rejects_command(arguments: Namespace, load_id: int | None) -> str:
