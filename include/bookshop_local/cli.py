@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal that lacks a character is no reason to fail.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)  # Each stops what we started, as Ctrl-C does.
+        signal.signal(number, signal.default_int_handler)  # Each signal then stops our processes, as Ctrl-C does.
     try:
         _run(arguments, rest)
     except (CommandError, LoadError, OSError, graph.BrokenProject) as error:

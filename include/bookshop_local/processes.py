@@ -69,7 +69,7 @@ def stop(processes: Iterable[Process], first_signal: int = signal.SIGTERM, patie
         for process in processes:
             with suppress(subprocess.TimeoutExpired):
                 process.popen.wait(max(deadline - time.monotonic(), 0))
-    finally:  # Also on a second Ctrl-C.
+    finally:  # This must run even if a second Ctrl-C cuts the wait short.
         for member in [*families, *(member for process in processes for member in process.family())]:
             with suppress(psutil.NoSuchProcess):
                 member.kill()

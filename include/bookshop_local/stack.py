@@ -58,7 +58,7 @@ def local_settings(project: Project, postgres: Postgres, ports: Ports | None = N
 
 @contextmanager
 def running(project: Project, folder: Path, *, preferred_port: int = 0, now: datetime | None = None) -> Iterator[Stack]:
-    from bookshop_local.standin import services  # Slow to import, and `load` needs none of it.
+    from bookshop_local.standin import services  # These are slow to import, and `load` needs none of them.
 
     with Postgres(folder / "postgres", preferred_port) as postgres, services.running(now=now) as standins:
         yield Stack(folder, postgres, standins, local_settings(project, postgres, standins.ports))

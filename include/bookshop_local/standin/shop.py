@@ -102,7 +102,9 @@ def _orders_placed_on(day: date) -> list[_Order]:
 def _lines(order: dict[str, Any], *, is_gift: bool) -> list[dict[str, Any]]:
     """What the customer is billed for: the book, and any extras."""
     book = {"kind": "book", "quantity": order["quantity"], "unit_price": order["unit_price"]}
-    return [book, *[{"kind": "gift wrap", "quantity": 1, "unit_price": Decimal("2.50")}] * is_gift]
+    if is_gift:
+        return [book, {"kind": "gift wrap", "quantity": 1, "unit_price": Decimal("2.50")}]
+    return [book]
 
 
 def _history(now: datetime) -> Iterator[_Order]:

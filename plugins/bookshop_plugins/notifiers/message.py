@@ -77,7 +77,7 @@ def _headline(dag_id: str, run_id: str, outcome: Outcome) -> str:
     if not outcome.succeeded:
         return f":red_circle: {subject} failed{' and will retry' if outcome.will_retry else ''} (run {_code(run_id)})"
     if outcome.rejected:
-        rows = f"{outcome.rejected:,} rejected row{'s' * (outcome.rejected > 1)}"
+        rows = "1 rejected row" if outcome.rejected == 1 else f"{outcome.rejected:,} rejected rows"
         verb = "loaded" if outcome.others_failed else "succeeded"
         return f":warning: {subject} {verb} with {rows} (run {_code(run_id)})"
     return f":white_check_mark: {subject} succeeded (run {_code(run_id)})"
@@ -97,7 +97,7 @@ def _failure_lines(outcome: Outcome) -> Iterator[str]:
     elif not outcome.succeeded and outcome.reason:
         yield f"*Reason:* {_code(outcome.reason)}"
     if outcome.blocked:
-        yield f"*Blocked:* {outcome.blocked:,} task{'s' * (outcome.blocked > 1)}"
+        yield "*Blocked:* 1 task" if outcome.blocked == 1 else f"*Blocked:* {outcome.blocked:,} tasks"
     if not outcome.is_complete:
         yield "The details could not be had; open the run."
 

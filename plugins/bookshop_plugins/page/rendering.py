@@ -26,7 +26,7 @@ def _ago(moment: datetime) -> str:
     seconds = (datetime.now(UTC) - moment).total_seconds()
     for unit, length in (("day", 86_400), ("hour", 3_600), ("minute", 60)):
         if count := int(max(seconds, 0) // length):
-            return f"{count} {unit}{'s' * (count > 1)} ago"
+            return f"1 {unit} ago" if count == 1 else f"{count} {unit}s ago"
     return "just now"
 
 
