@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
-from bookshop_ingest.common.errors import LoadError, Refusal
+from bookshop_ingest import LoadError, Refusal
 
 
 @contextmanager

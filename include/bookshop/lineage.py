@@ -18,11 +18,10 @@ from openlineage.client.facet_v2 import input_statistics_input_dataset as input_
 from openlineage.client.facet_v2 import output_statistics_output_dataset as output_statistics
 from openlineage.client.facet_v2 import schema_dataset
 
-from bookshop_ingest.postgres.identifiers import spellings
+from bookshop_ingest import spellings
 
 if TYPE_CHECKING:
-    from bookshop_ingest.contract.table import Table
-    from bookshop_ingest.load.run import FeedRun
+    from bookshop_ingest import FeedRun, Table
 
 
 def of_load(source_url: str, hook: Any, run: FeedRun) -> OperatorLineage[Any, Any]:

@@ -13,9 +13,7 @@ from airflow.sdk import (
     get_current_context,
 )
 
-from bookshop_ingest.common.options import Options
-from bookshop_ingest.postgres import ddl
-from bookshop_ingest.postgres.identifiers import history_name
+from bookshop_ingest import DdlFile, Options, history_name, resolve_table, table_name
 
 
 def sql_folders(dag: DAG | None = None) -> list[Path]:
@@ -41,10 +39,10 @@ def _project_sql_folders() -> list[Path]:
     return [Path(conf.get("core", "dags_folder"), "sql"), Path(__file__).parents[2] / "dags/sql"]
 
 
-def written_tables(target: str | ddl.DdlFile, options: Options, folders: Sequence[Path]) -> list[str]:
+def written_tables(target: str | DdlFile, options: Options, folders: Sequence[Path]) -> list[str]:
     """The names of a load's table, its child tables and its history, as far as they are known before it runs."""
-    children = (ddl.resolve_table(each, folders) for each in (options.children or {}).values())
-    names = list(map(ddl.table_name, [target, *children]))
+    children = (resolve_table(each, folders) for each in (options.children or {}).values())
+    names = list(map(table_name, [target, *children]))
     if options.history:
         names.append(history_name(names[0]))
     # A name with a brace in it is a template that has not been rendered yet.

@@ -11,7 +11,7 @@ from airflow.sdk import (
     get_current_context,
 )
 
-from bookshop_ingest.ledger.entries import Task
+from bookshop_ingest import Task
 
 
 def triggering_user(context: Context | None = None) -> str | None:

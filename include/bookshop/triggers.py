@@ -12,8 +12,7 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 from bookshop.constants import WAREHOUSE_CONN_ID
 from bookshop.hooks.api import BookshopApiHook
 from bookshop.hooks.storage import BookshopStorageHook
-from bookshop_ingest.common.errors import Outage, Refusal
-from bookshop_ingest.sources.api.export_watcher import poll_until_ended
+from bookshop_ingest import Outage, Refusal, poll_until_ended
 
 
 def file_has_arrived(conn_id: str, key: str) -> bool:

@@ -26,9 +26,7 @@ from bookshop import (
     written_tables,
 )
 from bookshop.routes import Route, set_route
-from bookshop_ingest.common.errors import Refusal
-from bookshop_ingest.common.options import Options
-from bookshop_ingest.postgres import ddl
+from bookshop_ingest import Options, Refusal, resolve_table
 
 Entry = Mapping[str, Any]
 
@@ -117,7 +115,7 @@ def load_task(name: str, entry: Entry) -> BookshopLoadOperator:
 def tables_of(name: str, entry: Entry, dag: DAG) -> list[str]:
     """The tables that a feed writes, without adding its tasks to the DAG at hand."""
     with _naming_feed_in_errors(name):
-        target = ddl.resolve_table(entry.get("table", ""), folders := sql_folders(dag))
+        target = resolve_table(entry.get("table", ""), folders := sql_folders(dag))
         return written_tables(target, Options.given_in(entry), folders)
 
 

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from bookshop_ingest.common.errors import LoadError
+from bookshop_ingest import LoadError
 from bookshop_local import packages
 from bookshop_local.errors import CommandError
 from bookshop_local.option_flags import add_flags, json_object

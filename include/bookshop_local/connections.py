@@ -17,9 +17,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from bookshop_ingest.common.options import Options, PgpKeys
-from bookshop_ingest.postgres.database import Warehouse, libpq_parameters
-from bookshop_ingest.sources.api.settings import Api, ApiSettings
+from bookshop_ingest import Api, ApiSettings, Options, PgpKeys, Warehouse, libpq_parameters
 from bookshop_local import stack
 from bookshop_local.errors import CommandError
 from bookshop_local.ports import POSTGRES_PORT
@@ -27,15 +25,13 @@ from bookshop_local.postgres import Postgres
 from bookshop_local.project import API_CONN_ID, ERP_CONN_ID, WAREHOUSE_CONN_ID, Project
 
 if TYPE_CHECKING:
-    from bookshop_ingest.sources.api.client import Client
-    from bookshop_ingest.sources.databases.reading import Database
+    from bookshop_ingest import Client, Database
 
 
 @contextmanager
 def open_client(project: Project, arguments: Namespace, warehouse: Callable[[], Warehouse]) -> Iterator[Client]:
     """A client for the user's own API or, without one, for the stand-in shop, which is started for the purpose."""
-    from bookshop_ingest.feeds.token_vault import WarehouseVault
-    from bookshop_ingest.sources.api.client import Client
+    from bookshop_ingest import Client, WarehouseVault
     from bookshop_local.standin.api import TOKEN, ShopApi
     from bookshop_local.standin.web import Server, serving
 

@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from bookshop_ingest.common.receipt import COUNTS
+from bookshop_ingest import COUNTS
 from bookshop_local import stack as local
 from bookshop_local.airflow_cluster import AirflowCluster
 from bookshop_local.errors import CommandError

@@ -14,11 +14,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from bookshop_ingest.common.errors import LoadError
-from bookshop_ingest.common.receipt import Receipt
-from bookshop_ingest.postgres import ddl
-from bookshop_ingest.postgres.database import Warehouse
-from bookshop_ingest.tables.table_files import prepare_table
+from bookshop_ingest import LoadError, Receipt, Warehouse, is_file_name, prepare_table, resolve_table
 from bookshop_local.connections import feed_connections, with_airflow
 from bookshop_local.errors import CommandError
 from bookshop_local.option_flags import options_of
@@ -100,7 +96,7 @@ def _create_tables(warehouse: Warehouse, folder: Path) -> None:
             before = list(waiting)
             for name in before:
                 with suppress(LoadError):  # The check of the file's feed will say what is wrong.
-                    prepare_table(connection, ddl.resolve_table(name, [folder]), [])
+                    prepare_table(connection, resolve_table(name, [folder]), [])
                     waiting.remove(name)
 
 
@@ -108,7 +104,7 @@ def _fault_in(feed: Feed, warehouse: Warehouse) -> str | None:
     name, entry = feed
     try:
         load = _rendered_task(feed, only_table=True)
-        if ddl.is_file_name(entry["table"]):
+        if is_file_name(entry["table"]):
             load.check(warehouse)
         else:
             print(f"{name}: no file makes {entry['table']}, so its options were checked without it")

@@ -10,21 +10,24 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from bookshop_ingest.common.errors import LoadError
-from bookshop_ingest.common.options import Options
-from bookshop_ingest.common.receipt import Receipt
-from bookshop_ingest.common.span import Range
-from bookshop_ingest.drafting.database import describe_selection
-from bookshop_ingest.drafting.file import describe
-from bookshop_ingest.feeds.files import load_file
-from bookshop_ingest.ledger.entries import Feed
-from bookshop_ingest.ledger.reject_report import rejects_csv
-from bookshop_ingest.load.run import Destination, FeedRun
-from bookshop_ingest.postgres import ddl
-from bookshop_ingest.postgres.database import translated_errors
-from bookshop_ingest.sources.api.settings import parse_moment, source_name
-from bookshop_ingest.sources.databases.selection import Selection
-from bookshop_ingest.sources.files.stores import LocalFiles
+from bookshop_ingest import (
+    Destination,
+    Feed,
+    FeedRun,
+    LoadError,
+    LocalFiles,
+    Options,
+    Range,
+    Receipt,
+    Selection,
+    describe,
+    describe_selection,
+    load_file,
+    parse_moment,
+    resolve_table,
+    source_name,
+)
+from bookshop_ingest.inspection import rejects_csv, translated_errors
 from bookshop_local.connections import open_client, open_database, open_warehouse, read_pgp_keys, refuse_stand_in_source
 from bookshop_local.errors import CommandError
 from bookshop_local.option_flags import options_of, with_flag_hints
@@ -49,7 +52,7 @@ def _load_by_flags(project: Project, arguments: Namespace) -> Receipt:
     if arguments.endpoint:
         refuse_stand_in_source(project, arguments.api_conn, arguments.conn)
     folders = [Path.cwd(), project.root / "dags/sql"]
-    options, target = _options(project, arguments), ddl.resolve_table(arguments.table, folders)
+    options, target = _options(project, arguments), resolve_table(arguments.table, folders)
     with open_warehouse(project, arguments.conn) as warehouse:
         try:
             destination = Destination(warehouse, target, options, is_dry_run=arguments.dry_run, folders=folders)
@@ -87,7 +90,7 @@ def _options(project: Project, arguments: Namespace) -> Options:
 
 
 def _load_endpoint(project: Project, arguments: Namespace, destination: Destination) -> Receipt:
-    from bookshop_ingest.feeds.api import ApiFeed
+    from bookshop_ingest import ApiFeed
 
     feed = Feed(arguments.api_conn, source_name(arguments.api_conn, arguments.endpoint))
     with open_client(project, arguments, lambda: destination.warehouse) as client:
@@ -112,7 +115,7 @@ def describe_source(project: Project, arguments: Namespace) -> None:
             file = LocalFiles().file(str(arguments.file))
             print(describe(file, options, arguments.table, arguments.pattern, pgp_conn_id=arguments.pgp_conn_id))
             return
-        from bookshop_ingest.drafting.endpoint import describe_endpoint
+        from bookshop_ingest import describe_endpoint
 
         with ExitStack() as started:
             warehouse = cache(lambda: started.enter_context(open_warehouse(project, arguments.conn)))

@@ -14,8 +14,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from bookshop_ingest.common.option_types import Option, Scope, Shape
-from bookshop_ingest.common.options import Options
+from bookshop_ingest import Option, Options, Scope, Shape
 
 # These arguments of a load say what it reads, so they are not in `Options`. Errors name them all the same.
 _SOURCE_FLAGS = {"api": "--api JSON", "pattern": "--pattern", "start": "--start", "pgp_conn_id": "--pgp-conn-id"}

@@ -9,12 +9,9 @@ from collections.abc import Callable
 from datetime import UTC
 from functools import partial
 
-from bookshop_ingest.ledger import schema
-from bookshop_ingest.ledger.status import MOST_COUNTED, of_feeds
-from bookshop_ingest.postgres.database import translated_errors
-from bookshop_ingest.repairs import accept as accepting
-from bookshop_ingest.repairs import erase as erasing
-from bookshop_ingest.repairs import undo as undoing
+import bookshop_ingest as engine
+from bookshop_ingest import upgrade as upgrade_ledger
+from bookshop_ingest.inspection import MOST_COUNTED, of_feeds, translated_errors
 from bookshop_local.connections import open_warehouse, require_personal, with_airflow
 from bookshop_local.errors import CommandError
 from bookshop_local.project import Project
@@ -26,7 +23,7 @@ def status(project: Project, arguments: Namespace) -> None:
         warehouse.connect() as connection,
         translated_errors("The ledger"),
     ):
-        schema.upgrade(connection)
+        upgrade_ledger(connection)
         feeds = of_feeds(connection)
     rows = [("Table", "Feed", "State", "Last delivery (UTC)", "Last load", "Open rejects")]
     for feed in feeds:
@@ -45,7 +42,7 @@ def status(project: Project, arguments: Namespace) -> None:
 def undo(project: Project, arguments: Namespace) -> None:
     with open_warehouse(project, arguments.conn) as warehouse:
         _confirm_and_run(
-            partial(undoing.undo, warehouse, arguments.load_id, partial(_is_stored, project), by=_user()),
+            partial(engine.undo, warehouse, arguments.load_id, partial(_is_stored, project), by=_user()),
             "Undo",
             arguments,
         )
@@ -57,8 +54,8 @@ def erase(project: Project, arguments: Namespace) -> None:
     if not has_value:
         raise CommandError("Write what to erase as COLUMN=VALUE, as in email=someone@example.com")
     with open_warehouse(project, arguments.conn) as warehouse:
-        _confirm_and_run(partial(erasing.erase, warehouse, arguments.table, column.strip(), value), "Erase", arguments)
-    print("Erased." if arguments.yes else f"Erased. {erasing.OUT_OF_REACH}")
+        _confirm_and_run(partial(engine.erase, warehouse, arguments.table, column.strip(), value), "Erase", arguments)
+    print("Erased." if arguments.yes else f"Erased. {engine.OUT_OF_REACH}")
 
 
 def _confirm_and_run(attempt: Callable[..., str], question: str, arguments: Namespace) -> None:
@@ -74,9 +71,7 @@ def _confirm_and_run(attempt: Callable[..., str], question: str, arguments: Name
 
 def accept(project: Project, arguments: Namespace) -> None:
     with open_warehouse(project, arguments.conn) as warehouse:
-        print(
-            accepting.accept(warehouse, arguments.load_id, skip=arguments.skip, restored=arguments.restored, by=_user())
-        )
+        print(engine.accept(warehouse, arguments.load_id, skip=arguments.skip, restored=arguments.restored, by=_user()))
 
 
 def _user() -> str:

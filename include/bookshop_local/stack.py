@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import psycopg
 
-from bookshop_ingest.postgres.database import libpq_parameters
+from bookshop_ingest import libpq_parameters
 from bookshop_local.ports import Ports
 from bookshop_local.postgres import Postgres
 from bookshop_local.project import ERP_CONN_ID, WAREHOUSE_CONN_ID, Project
@@ -58,7 +58,7 @@ def local_settings(project: Project, postgres: Postgres, ports: Ports | None = N
 
 @contextmanager
 def running(project: Project, folder: Path, *, preferred_port: int = 0, now: datetime | None = None) -> Iterator[Stack]:
-    from bookshop_local.standin import services  # These are slow to import, and `load` needs none of them.
+    from bookshop_local.standin import services  # The stand-ins are slow to import, and `load` needs none.
 
     with Postgres(folder / "postgres", preferred_port) as postgres, services.running(now=now) as standins:
         yield Stack(folder, postgres, standins, local_settings(project, postgres, standins.ports))

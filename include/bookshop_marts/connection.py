@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from bookshop_ingest.postgres.database import libpq_environment
+from bookshop_ingest import libpq_environment
 
 _PROFILE_FIELDS = ("host", "port", "user", "password", "dbname")
 # dbt demands a port, and a password even where a certificate is the login.

@@ -14,7 +14,7 @@ from cosmos import ProfileConfig
 from cosmos.profiles import PostgresUserPasswordProfileMapping
 
 from bookshop import WAREHOUSE_CONN_ID, BookshopWarehouseHook
-from bookshop_ingest.postgres.database import locked_transaction
+from bookshop_ingest import locked_transaction
 from bookshop_marts.connection import PROFILE_DEFAULTS, environment_variables
 from bookshop_marts.target import DEVELOPER_SETTING, target_for
 

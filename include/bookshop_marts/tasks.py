@@ -19,7 +19,7 @@ from cosmos.operators.local import DbtBuildLocalOperator
 from bookshop import BookshopLoadOperator, HasRowsOperator
 from bookshop.routes import route_of, set_route
 from bookshop_feed_tasks import Entry, create_tables, tables_of
-from bookshop_ingest.postgres.identifiers import spellings
+from bookshop_ingest import spellings
 from bookshop_marts import graph
 from bookshop_marts.profile import warehouse_profile
 

@@ -13,9 +13,10 @@ from airflow.sdk.exceptions import AirflowException
 from sqlalchemy import and_, select
 
 from bookshop import EXPORT_STATE_KEY, WAREHOUSE_CONN_ID, BookshopApiHook
-from bookshop_ingest.common.errors import Outage, Refusal
-from bookshop_ingest.sources.api import exports
-from bookshop_ingest.sources.api.exports import Ticket
+from bookshop_ingest import Outage, Refusal, Ticket
+from bookshop_ingest import Status as JobStatus
+from bookshop_ingest import cancel as cancel_job
+from bookshop_ingest import look_up as look_up_job
 from bookshop_plugins.airflow_internals import TaskInstance, TaskStateStore, create_session, state_store_key
 from bookshop_plugins.error_text import error_line
 
@@ -53,9 +54,9 @@ class AbandonedExports:
             warehouse = ticket.warehouse_conn_id or WAREHOUSE_CONN_ID
             client = BookshopApiHook(ticket.conn_id, api=ticket.api, warehouse_conn_id=warehouse).client
             with client.http:
-                job = exports.look_up(client, ticket.job(client), attempts=2)
-                if job.status is exports.Status.PENDING:
-                    exports.cancel(client, job.id)
+                job = look_up_job(client, ticket.job(client), attempts=2)
+                if job.status is JobStatus.PENDING:
+                    cancel_job(client, job.id)
         except Outage:
             return  # The next pass tries again.
         except (Refusal, AirflowException) as error:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
-from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest import Refusal
 
 BACKFILL_DAG_ID = "bookshop_backfill"
 DEFAULT_DAYS = {"start": "2026-01-01", "end": "2026-01-31"}

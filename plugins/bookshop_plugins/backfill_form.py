@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest import Refusal
 from bookshop_plugins.backfill import BACKFILL_DAG_ID, checked_days
 
 _TRIGGER_PATH = f"/api/v2/dags/{BACKFILL_DAG_ID}/dagRuns"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bookshop_ingest.common.masking import mask_secrets
+from bookshop_ingest import mask_secrets
 from bookshop_plugins import airflow_internals as internals
 
 LONGEST = 500

@@ -11,9 +11,7 @@ from airflow.sdk import BaseOperatorLink, conf
 from airflow.sdk.exceptions import AirflowNotFoundException
 
 import bookshop
-from bookshop_ingest.common.errors import Refusal
-from bookshop_ingest.postgres import ddl
-from bookshop_ingest.postgres.identifiers import spellings
+from bookshop_ingest import Refusal, is_file_name, parse_ddl, spellings
 from bookshop_plugins import task_records
 from bookshop_plugins.urls import airflow_path, framed, view_path
 
@@ -99,9 +97,9 @@ def _declared_table(operator: Any) -> str | None:
         table = operator.params["table"] if "table" in operator.params else None  # noqa: SIM401
         return table if isinstance(table, str) else None
     table = _literal_argument(operator, "_linked_table") or _literal_argument(operator, "table")
-    if not table or ddl.is_file_name(table):
+    if not table or is_file_name(table):
         return None
     # For a task that is not mapped, Airflow has stored the text of the table's .sql file in place of its name.
     with suppress(Refusal):
-        return ddl.parse_ddl("", table).table if "(" in table and "create" in table.lower() else table
+        return parse_ddl("", table).table if "(" in table and "create" in table.lower() else table
     return None

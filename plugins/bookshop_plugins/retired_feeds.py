@@ -9,9 +9,9 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 from sqlalchemy import exists, func, select
 
 from bookshop import WAREHOUSE_CONN_ID, BookshopWarehouseHook
-from bookshop_ingest.ledger import retirement, schema
-from bookshop_ingest.ledger.entries import Task
-from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest import Connection, Task
+from bookshop_ingest.inspection import last_tasks, migrations, stored_version
+from bookshop_ingest.inspection import note as note_gone_tasks
 from bookshop_plugins import airflow_internals as internals
 
 # For each warehouse's connection id, the state of the DAGs when its ledger was last updated.
@@ -21,7 +21,7 @@ _dags_at_last_update: dict[str, list[Any]] = {}
 def update_ledger(connection: Connection, conn_id: str) -> None:
     """Note which feeds have lost their tasks, unless no DAG has changed since that was last done."""
     if _dags_at_last_update.get(conn_id) != (dags := _state_of_dags()):
-        retirement.note(connection, _which_are_gone(retirement.last_tasks(connection)))
+        note_gone_tasks(connection, _which_are_gone(last_tasks(connection)))
         _dags_at_last_update[conn_id] = dags
 
 
@@ -35,7 +35,7 @@ def update_default_ledger() -> None:
         return
     with warehouse.connect() as connection:
         # A ledger of another version is left alone, since an older Bookshop may still be using it.
-        if schema.stored_version(connection) == len(schema.migrations()):
+        if stored_version(connection) == len(migrations()):
             update_ledger(connection, WAREHOUSE_CONN_ID)
     _dags_at_last_update[WAREHOUSE_CONN_ID] = dags
 

@@ -19,10 +19,7 @@ from bookshop import (
     BookshopSqlToWarehouseOperator,
     BookshopWarehouseHook,
 )
-from bookshop_ingest.common.errors import Refusal
-from bookshop_ingest.common.option_types import Option, Scope, Shape
-from bookshop_ingest.common.options import Options
-from bookshop_ingest.load.run import Destination
+from bookshop_ingest import Destination, Option, Options, Refusal, Scope, Shape
 from bookshop_local import cli, feed_commands, file_commands, option_flags
 from tests.support.context import run
 

@@ -20,18 +20,25 @@ from bookshop.constants import API_CONN_ID, WAREHOUSE_CONN_ID
 from bookshop.errors import task_errors
 from bookshop.hooks.warehouse import BookshopWarehouseHook
 from bookshop.tables import sql_folders
-from bookshop_ingest.common.options import Options
-from bookshop_ingest.ledger.entries import Feed
-from bookshop_ingest.postgres import ddl
-from bookshop_ingest.sources.api import exports
-from bookshop_ingest.sources.api.client import Client
-from bookshop_ingest.sources.api.export_watcher import ExportWatcher
-from bookshop_ingest.sources.api.settings import Api, ApiSettings, base_url, parse_moment
+from bookshop_ingest import (
+    Api,
+    ApiSettings,
+    Client,
+    ExportWatcher,
+    Feed,
+    Options,
+    base_url,
+    parse_moment,
+    resolve_table,
+)
+from bookshop_ingest import cancel as cancel_job
+from bookshop_ingest import start as start_job
+from bookshop_ingest import wait as wait_for_job
 
 if TYPE_CHECKING:
     import httpx
 
-    from bookshop_ingest.sources.api.tokens import Vault
+    from bookshop_ingest import WarehouseVault
 
 _WATCHERS: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[object, ExportWatcher]] = WeakKeyDictionary()
 
@@ -93,8 +100,8 @@ class BookshopApiHook(BaseHook):
     def _read_api_blocking(self) -> Api:
         return self._api_from(self.get_connection(self.conn_id))
 
-    def _vault(self) -> Vault:
-        from bookshop_ingest.feeds.token_vault import WarehouseVault
+    def _vault(self) -> WarehouseVault:
+        from bookshop_ingest import WarehouseVault
 
         return WarehouseVault(BookshopWarehouseHook(self.warehouse_conn_id).warehouse)
 
@@ -115,7 +122,7 @@ class BookshopApiHook(BaseHook):
     @task_errors()
     def fetch(self, endpoint: str, since: str | date | None = None) -> list[dict[str, Any]]:
         """Read the records of every page into a list. Numbers with a fraction are `Decimal`."""
-        from bookshop_ingest.sources.api.fetch import fetch
+        from bookshop_ingest import fetch
 
         return fetch(self.client, endpoint, parse_moment(since, "since"))
 
@@ -129,10 +136,9 @@ class BookshopApiHook(BaseHook):
         **options: Any,
     ) -> int:
         """Merge records into a table, and return how many were accepted."""
-        from bookshop_ingest.feeds.api import load_records
-        from bookshop_ingest.load.run import FeedRun
+        from bookshop_ingest import FeedRun, load_records
 
-        target = ddl.resolve_table(table, sql_folders())
+        target = resolve_table(table, sql_folders())
         destination = BookshopWarehouseHook(warehouse_conn_id or self.warehouse_conn_id).destination(
             target, Options(**options)
         )
@@ -143,7 +149,7 @@ class BookshopApiHook(BaseHook):
 
     @task_errors()
     def start_export(self, endpoint: str, since: str | date | None = None) -> str:
-        return exports.start(self.client, endpoint, parse_moment(since, "since"), None, key=str(uuid.uuid4()))
+        return start_job(self.client, endpoint, parse_moment(since, "since"), None, key=str(uuid.uuid4()))
 
     async def async_export_status(self, job_id: str) -> str:
         """Return pending, ready, failed or cancelled, and set `export_reason` to the API's explanation."""
@@ -158,17 +164,17 @@ class BookshopApiHook(BaseHook):
 
     @task_errors()
     def wait_for_export(self, job_id: str, *, poll_interval: float = 30, timeout: float = 6 * 3600) -> None:
-        exports.wait(self.client, job_id, poll_interval=poll_interval, deadline=time.time() + timeout)
+        wait_for_job(self.client, job_id, poll_interval=poll_interval, deadline=time.time() + timeout)
 
     @task_errors()
     def cancel_export(self, job_id: str) -> None:
         # This uses a new client, since the task's own refuses all requests once the task has been killed.
         client = Client(self.api)
         with client.http:
-            exports.cancel(client, job_id)
+            cancel_job(client, job_id)
 
     @task_errors()
     def fetch_export(self, job_id: str) -> list[dict[str, Any]]:
-        from bookshop_ingest.feeds.exports import fetch_export
+        from bookshop_ingest import fetch_export
 
         return fetch_export(self.client, job_id)

@@ -9,16 +9,15 @@ from airflow.sdk import (
 )
 
 from bookshop.hooks.warehouse import BookshopWarehouseHook
-from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest import Refusal
 
 if TYPE_CHECKING:
-    from bookshop_ingest.sources.databases.reading import Database
+    from bookshop_ingest import Database
 
 
 def source_database(conn_id: str) -> Database:
     """The reader for the database behind one of Airflow's SQL connections."""
-    from bookshop_ingest.sources.databases.mysql import MySQL
-    from bookshop_ingest.sources.databases.others import OtherDatabase
+    from bookshop_ingest import MySQL, OtherDatabase
 
     connection = BaseHook.get_connection(conn_id)
     host, port, name = connection.host or "localhost", connection.port, connection.schema

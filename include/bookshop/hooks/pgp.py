@@ -6,7 +6,7 @@ from airflow.sdk import (
     BaseHook,
 )
 
-from bookshop_ingest.common.options import PgpKeys
+from bookshop_ingest import PgpKeys
 
 
 class BookshopPgpHook(BaseHook):

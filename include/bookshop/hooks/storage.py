@@ -16,11 +16,10 @@ from airflow.sdk import (
 from bookshop.constants import STORAGE_CONN_ID
 from bookshop.errors import task_errors
 from bookshop.hooks.extras import extra_as_bool
-from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest import Refusal
 
 if TYPE_CHECKING:
-    from bookshop_ingest.sources.files.servers import Server
-    from bookshop_ingest.sources.files.stores import Store
+    from bookshop_ingest import Server, Store
 
 _URL_SCHEMES_BY_CONN_TYPE = {"sftp": ("sftp",), "ssh": ("sftp",), "ftp": ("ftp", "ftps"), "ftps": ("ftp", "ftps")}
 
@@ -72,7 +71,7 @@ class BookshopStorageHook(BaseHook):
             with self._sftp_server() if "sftp" in own_schemes else self._ftp_server() as server:
                 yield server, server.key_in(key)
             return
-        from bookshop_ingest.sources.files.s3 import Bucket
+        from bookshop_ingest import Bucket
 
         if scheme == "s3" and has_scheme:
             name, _, key = rest.partition("/")
@@ -93,20 +92,20 @@ class BookshopStorageHook(BaseHook):
     @classmethod
     def is_stored(cls, conn_id: str, url: str, etag: str) -> bool:
         """Whether a file that was loaded is still there, unchanged."""
-        from bookshop_ingest.feeds.files import is_stored
+        from bookshop_ingest import is_stored
 
         with cls(conn_id).open(url) as (store, _):
             return is_stored(store, url, etag)
 
     def has_file(self, pattern: str) -> bool:
         """Whether the store has a complete file whose key or URL matches a shell pattern."""
-        from bookshop_ingest.sources.files.stores import has_match
+        from bookshop_ingest import has_match
 
         with self.open(pattern) as (store, key):
             return has_match(store, key)
 
     def _ftp_server(self) -> Server:
-        from bookshop_ingest.sources.files.ftp import FtpAccount, FtpServer
+        from bookshop_ingest import FtpAccount, FtpServer
 
         connection, extras = self._connection, self._connection.extra_dejson
         account = FtpAccount(
@@ -123,7 +122,7 @@ class BookshopStorageHook(BaseHook):
     def _sftp_server(self) -> Server:
         from airflow.providers.sftp.hooks.sftp import SFTPHook
 
-        from bookshop_ingest.sources.files.sftp import SftpServer
+        from bookshop_ingest import SftpServer
 
         # Airflow retries the task, and a wrong password that is tried again and again can lock the account.
         hook = SFTPHook(self.conn_id, conn_retry_attempts=1)

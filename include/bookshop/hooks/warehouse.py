@@ -18,13 +18,10 @@ from bookshop.hooks.pgp import pgp_keys
 from bookshop.hooks.storage import BookshopStorageHook
 from bookshop.tables import sql_folders
 from bookshop.task_context import ledger_task, triggering_user
-from bookshop_ingest.common.options import Options
-from bookshop_ingest.postgres import ddl
-from bookshop_ingest.postgres.database import Warehouse, libpq_parameters
+from bookshop_ingest import DdlFile, Options, Warehouse, libpq_parameters, resolve_table
 
 if TYPE_CHECKING:
-    from bookshop_ingest.load.run import Destination
-    from bookshop_ingest.sources.databases.postgresql import PostgreSQL
+    from bookshop_ingest import Destination, PostgreSQL
 
 
 class BookshopWarehouseHook(PostgresHook):
@@ -52,7 +49,7 @@ class BookshopWarehouseHook(PostgresHook):
 
     def as_source(self) -> PostgreSQL:
         """A reader for this database, for when it is the source of a load or of an export."""
-        from bookshop_ingest.sources.databases.postgresql import PostgreSQL
+        from bookshop_ingest import PostgreSQL
 
         connection = self.connection
         address = f"postgres://{connection.host or 'localhost'}:{connection.port or 5432}/{connection.schema or ''}"
@@ -63,34 +60,34 @@ class BookshopWarehouseHook(PostgresHook):
         return {"user": user, "password": token, "port": port}
 
     def destination(
-        self, target: str | ddl.DdlFile, options: Options, context: Context | None = None, dag: DAG | None = None
+        self, target: str | DdlFile, options: Options, context: Context | None = None, dag: DAG | None = None
     ) -> Destination:
-        from bookshop_ingest.load.run import Destination
+        from bookshop_ingest import Destination
 
         return Destination(self.warehouse, target, options, ledger_task(context), folders=sql_folders(dag))
 
     @task_errors()
     def create_table(self, table_file: str) -> None:
         """Run a table's `.sql` file as a load would: only if it has changed, or the table is missing."""
-        from bookshop_ingest.tables.table_files import prepare_table
+        from bookshop_ingest import prepare_table
 
         notes: list[str] = []
         with self.warehouse.connect() as connection:
-            prepare_table(connection, ddl.resolve_table(table_file, sql_folders()), notes)
+            prepare_table(connection, resolve_table(table_file, sql_folders()), notes)
         for note in notes:
             self.log.info("%s", note)
 
     @task_errors()
     def create_missing_tables(self, table: str, options: Options) -> None:
         """Make what a load with these options would write to, and change nothing that is there."""
-        from bookshop_ingest.feeds.creating import create_missing_tables
+        from bookshop_ingest import create_missing_tables
 
-        create_missing_tables(self.destination(ddl.resolve_table(table, sql_folders()), options))
+        create_missing_tables(self.destination(resolve_table(table, sql_folders()), options))
 
     @task_errors()
     def undo(self, load_id: int, *, dry_run: bool = False) -> str:
         """Take back one load, and return what was done."""
-        from bookshop_ingest.repairs.undo import undo
+        from bookshop_ingest import undo
 
         task = ledger_task()
         return undo(
@@ -104,7 +101,7 @@ class BookshopWarehouseHook(PostgresHook):
         :param skip: instead of letting the delivery through, set it aside or give up its rejected rows
         :param restored: the table has changed because it was restored, so the deliveries that it lacks should reload
         """
-        from bookshop_ingest.repairs.accept import accept
+        from bookshop_ingest import accept
 
         task = ledger_task()
         return accept(
@@ -114,7 +111,7 @@ class BookshopWarehouseHook(PostgresHook):
     @task_errors()
     def erase(self, table: str, column: str, value: str, *, dry_run: bool = False) -> str:
         """Permanently erase the rows that have this value, wherever Bookshop keeps them, and return what was done."""
-        from bookshop_ingest.repairs.erase import erase
+        from bookshop_ingest import erase
 
         return erase(self.warehouse, table, column, str(value), is_dry_run=dry_run, task=ledger_task())
 
@@ -131,9 +128,9 @@ class BookshopWarehouseHook(PostgresHook):
         **options: Any,
     ) -> int:
         """Load one file unless it is loaded already, and return how many rows were accepted."""
-        from bookshop_ingest.feeds.files import load_file
+        from bookshop_ingest import load_file
 
-        target = ddl.resolve_table(table, sql_folders())
+        target = resolve_table(table, sql_folders())
         destination = self.destination(
             target, Options(batch_rows=batch_rows, pgp_keys=pgp_keys(pgp_conn_id), **options)
         )

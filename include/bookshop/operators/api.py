@@ -16,15 +16,10 @@ from bookshop.constants import API_CONN_ID
 from bookshop.errors import task_errors
 from bookshop.hooks.api import BookshopApiHook
 from bookshop.operators.incremental import BookshopIncrementalOperator, as_duration
-from bookshop_ingest.common.options import Options
-from bookshop_ingest.ledger.entries import Feed
-from bookshop_ingest.postgres.database import Warehouse
-from bookshop_ingest.sources.api.settings import ApiSettings, check_endpoint, parse_moment, source_name
+from bookshop_ingest import ApiSettings, Feed, Options, Warehouse, check_endpoint, parse_moment, source_name
 
 if TYPE_CHECKING:
-    from bookshop_ingest.common.receipt import Receipt
-    from bookshop_ingest.feeds.api import ApiFeed, Records
-    from bookshop_ingest.load.run import FeedRun
+    from bookshop_ingest import ApiFeed, FeedRun, Receipt, Records
 
 
 class BookshopApiToWarehouseOperator(BookshopIncrementalOperator):
@@ -101,7 +96,7 @@ class BookshopApiToWarehouseOperator(BookshopIncrementalOperator):
         return f"{self.hook.api.base_url.rstrip('/')}/{self.endpoint.lstrip('/')}"
 
     def _api_feed(self, run: FeedRun) -> ApiFeed:
-        from bookshop_ingest.feeds.api import ApiFeed
+        from bookshop_ingest import ApiFeed
 
         start = (
             as_duration(self.start, "start") if isinstance(self.start, timedelta) else parse_moment(self.start, "start")

@@ -14,9 +14,7 @@ from airflow.sdk import (
 from bookshop.constants import WAREHOUSE_CONN_ID
 from bookshop.errors import task_errors
 from bookshop.operators.table import BookshopTableOperator
-from bookshop_ingest.common.errors import Refusal
-from bookshop_ingest.postgres import ddl, table_checks
-from bookshop_ingest.sources.api.settings import parse_moment
+from bookshop_ingest import FirstRow, Refusal, count_day, has_rows, parse_moment, table_name
 
 
 class BookshopCheckOperator(BookshopTableOperator):
@@ -37,7 +35,7 @@ class BookshopCheckOperator(BookshopTableOperator):
         """Tell OpenLineage the table and what the check found."""
         from bookshop import lineage
 
-        return lineage.of_check(self._sql_hook(), ddl.table_name(self._target), **self._findings)
+        return lineage.of_check(self._sql_hook(), table_name(self._target), **self._findings)
 
     def _sql_hook(self) -> Any:
         return BaseHook.get_connection(self._sql_conn_id).get_hook()
@@ -49,10 +47,10 @@ class BookshopCheckOperator(BookshopTableOperator):
     def _details_for_links(self) -> dict[str, Any]:
         return {"warehouse_conn_id": self._sql_conn_id}
 
-    def _prepare_query(self, context: Context) -> tuple[table_checks.FirstRow, str]:
+    def _prepare_query(self, context: Context) -> tuple[FirstRow, str]:
         """Push the target for the task's links, and return a function that runs a query, and the table's name."""
         self._push_target_for_links(context)
-        return self._sql_hook().get_first, ddl.table_name(self._target)
+        return self._sql_hook().get_first, table_name(self._target)
 
 
 class HasRowsOperator(BookshopCheckOperator):
@@ -66,7 +64,7 @@ class HasRowsOperator(BookshopCheckOperator):
     def execute(self, context: Context) -> None:
         with task_errors():
             first_row, name = self._prepare_query(context)
-            self._findings["has_rows"] = table_checks.has_rows(first_row, name)
+            self._findings["has_rows"] = has_rows(first_row, name)
             if not self._findings["has_rows"]:
                 raise Refusal(f"{name} has no rows; see the receipt of its load")
         self.log.info("%s has rows", name)
@@ -94,7 +92,7 @@ class CountRowsOperator(BookshopCheckOperator):
             if (moment := parse_moment(self.day, "day")) is None:
                 raise Refusal("day= is empty; for a run with no logical date, use {{ dag_run.run_after | ds }}")
             first_row, name = self._prepare_query(context)
-            count = table_checks.count_day(first_row, name, self.date_column, moment.date())
+            count = count_day(first_row, name, self.date_column, moment.date())
         self._findings["rows"] = count
         self.log.info("%s has %d rows for %s", name, count, moment.date())
         return count

@@ -18,10 +18,11 @@ from bookshop.constants import EXPORT_STATE_KEY
 from bookshop.operators.api import BookshopApiToWarehouseOperator
 from bookshop.operators.incremental import as_duration
 from bookshop.triggers import BookshopExportTrigger
-from bookshop_ingest.sources.api import exports
+from bookshop_ingest import Ticket
+from bookshop_ingest import abandon as abandon_job
 
 if TYPE_CHECKING:
-    from bookshop_ingest.feeds.exports import ExportFeed
+    from bookshop_ingest import ExportFeed
 
 
 class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
@@ -68,7 +69,7 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
 
     def execute_complete(self, context: Context, event: dict[str, Any], ticket: dict[str, Any] | None = None) -> int:
         with self._exporting(context, event["job_id"]) as export:
-            export.load(export.resume(event, exports.Ticket.from_json(ticket) if ticket else None))
+            export.load(export.resume(event, Ticket.from_json(ticket) if ticket else None))
         return export.run.receipt.accepted
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
@@ -77,12 +78,12 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
         except TaskDeferralTimeout:
             # A deferral that times out never reaches execute_complete, and Airflow cancels nothing.
             if stored := _stored_ticket(context):
-                exports.abandon(self.hook.api, stored.job_id)
+                abandon_job(self.hook.api, stored.job_id)
             raise
 
     def on_kill(self) -> None:
         if self._export:
-            exports.abandon(self.hook.api, self._export.job_id)
+            abandon_job(self.hook.api, self._export.job_id)
         super().on_kill()
 
     @property
@@ -94,7 +95,7 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
 
     @contextmanager
     def _exporting(self, context: Context, job_id: str | None = None) -> Iterator[ExportFeed]:
-        from bookshop_ingest.feeds.exports import ExportFeed
+        from bookshop_ingest import ExportFeed
 
         with self._running(context) as run:
             self._export = ExportFeed(self._api_feed(run), job_id)
@@ -102,12 +103,12 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
                 self._push_target_for_links(context)
             yield self._export
 
-    def _start_or_resume_job(self, context: Context, export: ExportFeed) -> exports.Ticket:
-        from bookshop_ingest.feeds.exports import ExportOrder
+    def _start_or_resume_job(self, context: Context, export: ExportFeed) -> Ticket:
+        from bookshop_ingest import ExportOrder
 
         store = (context or {}).get("task_state_store")
 
-        def save(ticket: exports.Ticket) -> None:
+        def save(ticket: Ticket) -> None:
             if store is not None:
                 store.set(EXPORT_STATE_KEY, ticket.to_json())
 
@@ -123,7 +124,7 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
         self._push_target_for_links(context)  # The target now has the job's id, so the console's link can lead to it.
         return ticket
 
-    def _defer(self, ticket: exports.Ticket) -> None:
+    def _defer(self, ticket: Ticket) -> None:
         deadline = ticket.deadline
         if self.execution_timeout:  # Airflow does not enforce it on a deferred task.
             deadline = min(deadline, time.time() + self.execution_timeout.total_seconds())
@@ -143,7 +144,7 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
         )
 
 
-def _stored_ticket(context: Context | None) -> exports.Ticket | None:
+def _stored_ticket(context: Context | None) -> Ticket | None:
     store = (context or {}).get("task_state_store")
     stored = None if store is None else store.get(EXPORT_STATE_KEY)
-    return exports.Ticket.from_json(stored) if isinstance(stored, dict) else None
+    return Ticket.from_json(stored) if isinstance(stored, dict) else None

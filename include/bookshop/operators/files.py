@@ -17,12 +17,10 @@ from bookshop.hooks.pgp import pgp_keys
 from bookshop.hooks.storage import BookshopStorageHook
 from bookshop.operators.load import BookshopLoadOperator
 from bookshop.operators.options import documents_options, takes_options
-from bookshop_ingest.common.option_types import Scope
-from bookshop_ingest.common.options import Options
-from bookshop_ingest.ledger.entries import Feed
+from bookshop_ingest import Feed, Options, Scope
 
 if TYPE_CHECKING:
-    from bookshop_ingest.common.receipt import Receipt
+    from bookshop_ingest import Receipt
 
 
 @documents_options
@@ -69,7 +67,7 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
         return self.prefix if self.pattern == "*" else f"{self.prefix} {self.pattern}"
 
     def execute(self, context: Context) -> int:
-        from bookshop_ingest.feeds.files import load_prefix
+        from bookshop_ingest import load_prefix
 
         with self._running(context) as run, BookshopStorageHook(self.conn_id).open(self.prefix) as (store, prefix):
             load_prefix(run, store, prefix, pattern=self.pattern, skip=self.skip)
@@ -80,8 +78,7 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
 
         :param file: a local file to load, in place of those under the prefix
         """
-        from bookshop_ingest.feeds.files import load_file
-        from bookshop_ingest.sources.files.stores import LocalFiles
+        from bookshop_ingest import LocalFiles, load_file
 
         if file is None:
             return super().load_now(dry_run=dry_run)

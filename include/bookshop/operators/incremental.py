@@ -7,10 +7,7 @@ from datetime import date, timedelta
 from typing import Any, ClassVar
 
 from bookshop.operators.load import BookshopLoadOperator
-from bookshop_ingest.common.errors import Refusal
-from bookshop_ingest.common.span import Range
-from bookshop_ingest.postgres.database import Warehouse
-from bookshop_ingest.sources.api.settings import parse_moment
+from bookshop_ingest import Range, Refusal, Warehouse, parse_moment
 
 
 class BookshopIncrementalOperator(BookshopLoadOperator):

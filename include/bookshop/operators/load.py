@@ -19,15 +19,10 @@ from bookshop.operators.options import documents_options, options_taken_by, take
 from bookshop.operators.table import BookshopTableOperator
 from bookshop.tables import sql_folders, written_tables
 from bookshop.task_context import push_xcom
-from bookshop_ingest.common.errors import LoadError
-from bookshop_ingest.common.option_types import Scope
-from bookshop_ingest.common.options import Options
-from bookshop_ingest.ledger.entries import Feed
-from bookshop_ingest.postgres.database import Warehouse
+from bookshop_ingest import Feed, LoadError, Options, Scope, Warehouse
 
 if TYPE_CHECKING:
-    from bookshop_ingest.common.receipt import Receipt
-    from bookshop_ingest.load.run import Destination, FeedRun
+    from bookshop_ingest import Destination, FeedRun, Receipt
 
 
 @documents_options
@@ -91,8 +86,7 @@ class BookshopLoadOperator(BookshopTableOperator):
 
         :param warehouse: an empty warehouse to try the table in
         """
-        from bookshop_ingest.feeds.checking import check_feed
-        from bookshop_ingest.load.run import Destination
+        from bookshop_ingest import Destination, check_feed
 
         folders = sql_folders(self.get_dag())
         destination = Destination(warehouse, self._target, self.given_options(), is_dry_run=True, folders=folders)
@@ -120,7 +114,7 @@ class BookshopLoadOperator(BookshopTableOperator):
     @contextmanager
     def _running(self, context: Context) -> Iterator[FeedRun]:
         """Open a run of the feed, and report what it has loaded when it ends, even if it fails partway."""
-        from bookshop_ingest.load.run import FeedRun
+        from bookshop_ingest import FeedRun
 
         with task_errors():
             self._push_target_for_links(context)

@@ -8,8 +8,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar
 
-from bookshop_ingest.common.option_types import Option, Scope
-from bookshop_ingest.common.options import Options
+from bookshop_ingest import Option, Options, Scope
 
 Constructor = Callable[..., None]
 Class = TypeVar("Class", bound=type)

@@ -11,12 +11,10 @@ from airflow.sdk import (
 
 from bookshop.hooks.databases import source_database
 from bookshop.operators.incremental import BookshopIncrementalOperator
-from bookshop_ingest.common.options import Options
-from bookshop_ingest.ledger.entries import Feed
-from bookshop_ingest.sources.databases.selection import Selection
+from bookshop_ingest import Feed, Options, Selection
 
 if TYPE_CHECKING:
-    from bookshop_ingest.load.run import FeedRun
+    from bookshop_ingest import FeedRun
 
 
 class BookshopSqlToWarehouseOperator(BookshopIncrementalOperator):
@@ -47,7 +45,7 @@ class BookshopSqlToWarehouseOperator(BookshopIncrementalOperator):
         return self._selection.name + (f" from {self.since}" if self.since else "")
 
     def execute(self, context: Context) -> int:
-        from bookshop_ingest.feeds.databases import DatabaseFeed
+        from bookshop_ingest import DatabaseFeed
 
         with self._running(context) as run:
             DatabaseFeed(run, source_database(self.conn_id), self._selection, self._range).load()

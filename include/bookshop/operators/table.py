@@ -14,8 +14,7 @@ from airflow.sdk import (
 from bookshop.constants import TARGET_XCOM
 from bookshop.tables import sql_folders
 from bookshop.task_context import push_xcom
-from bookshop_ingest.common.errors import Refusal
-from bookshop_ingest.postgres import ddl
+from bookshop_ingest import DdlFile, Refusal, is_file_name, parse_ddl, read_ddl_file, resolve_table, table_name
 
 if TYPE_CHECKING:
     import jinja2
@@ -36,24 +35,22 @@ class BookshopTableOperator(BaseOperator):
     def __init__(self, *, table: str, _linked_table: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.table = table
-        self._table_file = table if ddl.is_file_name(table) else None
+        self._table_file = table if is_file_name(table) else None
 
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
         """Store a mapped task's table name as `_linked_table`, for its links. The API server may lack the file."""
         mapped = super().partial(**kwargs)
-        if ddl.is_file_name(table := mapped.kwargs.get("table", "")):
+        if is_file_name(table := mapped.kwargs.get("table", "")):
             with suppress(Refusal):  # The task itself will say what is wrong.
-                mapped.kwargs["_linked_table"] = ddl.table_name(
-                    ddl.resolve_table(table, sql_folders(mapped.kwargs["dag"]))
-                )
+                mapped.kwargs["_linked_table"] = table_name(resolve_table(table, sql_folders(mapped.kwargs["dag"])))
         return mapped
 
     def resolve_template_files(self) -> None:
         """Replace `table` with its file's text. No other field is read as a file, and `dags/sql` is searched too."""
         if self._table_file and self.table == self._table_file and self._is_literal_in_dag(self._table_file):
             with suppress(Refusal):  # One task should fail for a missing file, not the whole DAG.
-                self.table = ddl.read_ddl_file(self._table_file, sql_folders(self.get_dag()))
+                self.table = read_ddl_file(self._table_file, sql_folders(self.get_dag()))
 
     def render_template(
         self,
@@ -87,17 +84,17 @@ class BookshopTableOperator(BaseOperator):
         raise NotImplementedError
 
     @property
-    def _target(self) -> str | ddl.DdlFile:
+    def _target(self) -> str | DdlFile:
         """The table's name or its file, once the task's templates have been rendered."""
         if not (self._table_file and self._is_literal_in_dag(self._table_file)):
             return self.table
         if self.table == self._table_file:
-            return ddl.resolve_table(self._table_file, sql_folders(self.get_dag()))
-        return ddl.parse_ddl(self._table_file, self.table)
+            return resolve_table(self._table_file, sql_folders(self.get_dag()))
+        return parse_ddl(self._table_file, self.table)
 
     def _push_target_for_links(self, context: Context) -> None:
         """Push the XCom that the task's links read. It is pushed early, so that they work while the task runs."""
-        target = {"table": ddl.table_name(self._target), **self._details_for_links()}
+        target = {"table": table_name(self._target), **self._details_for_links()}
         instance: Any = (context or {}).get("ti")
         if getattr(instance, "map_index", None) not in (None, -1):
             target["label"] = getattr(instance, "rendered_map_index", None) or getattr(self, "reads", None)

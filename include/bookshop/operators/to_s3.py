@@ -15,8 +15,7 @@ from bookshop.hooks.storage import BookshopStorageHook
 from bookshop.hooks.warehouse import BookshopWarehouseHook
 from bookshop.operators.table import BookshopTableOperator
 from bookshop.task_context import ledger_task
-from bookshop_ingest.common.errors import Refusal
-from bookshop_ingest.postgres import ddl
+from bookshop_ingest import Refusal, table_name
 
 
 class BookshopWarehouseToS3Operator(BookshopTableOperator):
@@ -42,14 +41,13 @@ class BookshopWarehouseToS3Operator(BookshopTableOperator):
         self._folder_url: str | None = None
 
     def execute(self, context: Context) -> str:
-        from bookshop_ingest.exporting.parquet import export_table, folder_for
-        from bookshop_ingest.sources.files.s3 import Bucket
+        from bookshop_ingest import Bucket, export_table, folder_for
 
         with task_errors(), BookshopStorageHook(self.conn_id).open(self.prefix) as (bucket, prefix):
             if not isinstance(bucket, Bucket):
                 raise Refusal(f"The connection {self.conn_id} is not for S3; give conn_id= one of type aws")
             self._push_target_for_links(context)
-            hook, table = BookshopWarehouseHook(self.warehouse_conn_id), ddl.table_name(self._target)
+            hook, table = BookshopWarehouseHook(self.warehouse_conn_id), table_name(self._target)
             folder = folder_for(prefix, ledger_task(context))
             export = export_table(hook.as_source(), table, bucket, folder)
         self._folder_url = bucket.url(prefix)
@@ -60,7 +58,7 @@ class BookshopWarehouseToS3Operator(BookshopTableOperator):
         """Tell OpenLineage the table that was read and the prefix that was written to."""
         from bookshop import lineage
 
-        hook, table = BookshopWarehouseHook(self.warehouse_conn_id), ddl.table_name(self._target)
+        hook, table = BookshopWarehouseHook(self.warehouse_conn_id), table_name(self._target)
         return lineage.of_export(hook, table, self._folder_url) if self._folder_url else None
 
     def _details_for_links(self) -> dict[str, Any]:

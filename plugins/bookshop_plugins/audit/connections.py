@@ -10,9 +10,7 @@ from airflow.sdk import BaseHook, Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
 
 from bookshop import BookshopWarehouseHook
-from bookshop_ingest.common.errors import Outage
-from bookshop_ingest.postgres.database import Warehouse
-from bookshop_ingest.sources.api.settings import Api, ApiSettings, base_url
+from bookshop_ingest import Api, ApiSettings, Outage, Warehouse, base_url
 
 LINEAGE_CONN_ID = "bookshop_lineage_default"
 FRESH_SECONDS = 60

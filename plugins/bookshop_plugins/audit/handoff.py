@@ -12,7 +12,7 @@ import threading
 import time
 from collections import deque
 
-from bookshop_ingest.ledger import schema
+from bookshop_ingest import upgrade as upgrade_ledger
 from bookshop_plugins.audit import store
 from bookshop_plugins.audit.connections import Connections
 from bookshop_plugins.audit.events import Event
@@ -69,7 +69,7 @@ class Handoff:
             self._finish_storing(failing=False)
             return
         with destinations.warehouse.connect() as connection:
-            schema.upgrade(connection)
+            upgrade_ledger(connection)
             while self._wait_for_events(_LINGER_SECONDS):
                 events = self._take_events()
                 try:

@@ -7,8 +7,7 @@ import time
 
 import httpx
 
-from bookshop_ingest.common.errors import Outage
-from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest import Connection, Outage
 from bookshop_plugins.audit import store
 
 log = logging.getLogger(__name__)

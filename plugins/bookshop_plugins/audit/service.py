@@ -14,9 +14,8 @@ from datetime import UTC, datetime, timedelta
 import httpx
 from fastapi import FastAPI
 
-from bookshop_ingest.ledger import schema
-from bookshop_ingest.postgres.connection import Connection
-from bookshop_ingest.sources.api.failures import ssl_context
+from bookshop_ingest import Connection, ssl_context
+from bookshop_ingest import upgrade as upgrade_ledger
 from bookshop_plugins.audit import handoff, relay, store, sweep
 from bookshop_plugins.audit.connections import LINEAGE_CONN_ID, Connections, Destinations
 from bookshop_plugins.background import repeating
@@ -58,7 +57,7 @@ class AuditService:
     def _work(self, destinations: Destinations) -> None:
         http = httpx.Client(headers=destinations.lineage.credentials, verify=ssl_context())
         with http, destinations.warehouse.connect() as connection:
-            schema.upgrade(connection)
+            upgrade_ledger(connection)
             while not self._is_stopping and store.take_lease(connection, self._lease_holder):
                 if time.monotonic() - self._swept_at > _SWEEP_SECONDS:
                     self._sweep(connection)

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from psycopg.types.json import Jsonb
 
-from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest import Connection
 from bookshop_plugins.audit.events import Event
 
 KEPT = timedelta(days=30)

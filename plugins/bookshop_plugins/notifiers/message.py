@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from bookshop import WAREHOUSE_CONN_ID
-from bookshop_ingest.common.receipt import describe_counts
+from bookshop_ingest import describe_counts
 from bookshop_plugins.notifiers.outcomes import Outcome, TaskRef
 from bookshop_plugins.urls import airflow_url, framed, run_path, task_path, view_path
 

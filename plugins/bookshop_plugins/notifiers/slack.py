@@ -113,9 +113,8 @@ class BookshopSlackNotifier(BaseNotifier):
             tasks = [each.task for each in decision.recovered if each.channel == told and each.task]
             try:
                 post(told.conn_id, told.name, compose_recovery(dag_id, run_id, tasks))
-            except (
-                Exception
-            ):  # That channel's webhook may be gone for good, and the other failures must still be remembered.
+            except Exception:
+                # That channel's webhook may be gone for good, and the other failures must still be remembered.
                 self.log.exception("%s could not be told of a recovery", told.name)
         if reported is not None and reported != list(decision.to_remember):
             repeats.remember(variable, decision.to_remember)

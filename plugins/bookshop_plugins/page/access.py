@@ -12,9 +12,8 @@ from fastapi import Depends
 from psycopg.errors import QueryCanceled
 
 from bookshop import WAREHOUSE_CONN_ID, BookshopWarehouseHook
-from bookshop_ingest.common.errors import LoadError, Outage
-from bookshop_ingest.ledger import schema
-from bookshop_ingest.postgres.database import translated_errors
+from bookshop_ingest import LoadError, Outage
+from bookshop_ingest.inspection import translated_errors, upgrade_if_present
 from bookshop_plugins import retired_feeds
 from bookshop_plugins.airflow_internals import DagAccessEntity, DagDetails, get_auth_manager, get_user
 from bookshop_plugins.page.queries import Ledger
@@ -68,7 +67,7 @@ class Visit:
         try:
             warehouse = hook.warehouse.with_parameters(connect_timeout=_CONNECT_SECONDS, tcp_user_timeout=10_000)
             with warehouse.connect() as connection, translated_errors("Reading the ledger"):
-                if not schema.upgrade_if_present(connection):
+                if not upgrade_if_present(connection):
                     text = "The warehouse is empty. Run a DAG, and its loads will appear here."
                     raise Notice(200, "Nothing has been loaded yet", text) if is_warehouse else self._no_warehouse()
                 retired_feeds.update_ledger(connection, self.conn_id)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from bookshop_ingest.ledger.status import FeedStatus, of_feeds
+from bookshop_ingest.inspection import FeedStatus, of_feeds
 from bookshop_plugins import task_records
 from bookshop_plugins.page.queries import Ledger
 

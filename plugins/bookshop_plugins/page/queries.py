@@ -7,10 +7,8 @@ from typing import Any, TypeAlias
 
 from psycopg.rows import dict_row
 
-from bookshop_ingest.common.limits import ROWS_PER_PART
-from bookshop_ingest.ledger.problems import IS_OPEN, SUBJECT
-from bookshop_ingest.ledger.status import MOST_COUNTED
-from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest import Connection
+from bookshop_ingest.inspection import IS_OPEN, MOST_COUNTED, ROWS_PER_PART, SUBJECT
 
 Row: TypeAlias = dict[str, Any]
 

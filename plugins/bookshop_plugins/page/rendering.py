@@ -12,10 +12,8 @@ import jinja2
 from fastapi.responses import HTMLResponse
 
 from bookshop import WAREHOUSE_CONN_ID
-from bookshop_ingest.common.receipt import COUNTS
-from bookshop_ingest.ledger.expiry import KEPT_DAYS, UNDO_DAYS
-from bookshop_ingest.ledger.loads import CHART_DAYS
-from bookshop_ingest.ledger.status import MOST_COUNTED
+from bookshop_ingest import COUNTS
+from bookshop_ingest.inspection import CHART_DAYS, KEPT_DAYS, MOST_COUNTED, UNDO_DAYS
 from bookshop_plugins import urls
 from bookshop_plugins.page.queries import LONGEST_ROW, LONGEST_VALUE, OUTCOME_FILTERS, PAGE_SIZE
 from bookshop_plugins.page.search import ROWS_READ_WHOLE

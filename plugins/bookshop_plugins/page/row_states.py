@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 from psycopg import DataError, errors
 
-from bookshop_ingest.contract.table import Table
-from bookshop_ingest.postgres.identifiers import quote
-from bookshop_ingest.postgres.states import VALID_FROM, VALID_TO
+from bookshop_ingest import Table
+from bookshop_ingest.inspection import VALID_FROM, VALID_TO, quote
 from bookshop_plugins.page.queries import Ledger, Row
 from bookshop_plugins.page.sample import cells_as_text, escape_percents
 

@@ -7,10 +7,8 @@ from typing import Literal
 
 from psycopg import DataError, errors
 
-from bookshop_ingest.common.errors import Refusal
-from bookshop_ingest.contract.table import LOAD_ID, Table
-from bookshop_ingest.postgres.catalogue import read_table
-from bookshop_ingest.postgres.identifiers import quote
+from bookshop_ingest import Refusal, Table
+from bookshop_ingest.inspection import LOAD_ID, quote, read_table
 from bookshop_plugins.page.queries import LONGEST_VALUE, Ledger, Row
 
 _ROWS_OF_EACH_KIND = 3

@@ -12,10 +12,8 @@ from fastapi.responses import Response, StreamingResponse
 from pydantic import BeforeValidator
 from starlette.background import BackgroundTask
 
-from bookshop_ingest.common.errors import Refusal
-from bookshop_ingest.common.limits import MIB
-from bookshop_ingest.ledger.reject_report import rejects_csv
-from bookshop_ingest.postgres.catalogue import read_table
+from bookshop_ingest import Refusal
+from bookshop_ingest.inspection import MIB, read_table, rejects_csv
 from bookshop_plugins import task_records
 from bookshop_plugins.airflow_internals import get_user
 from bookshop_plugins.page.access import CurrentVisit, Notice, Visit
