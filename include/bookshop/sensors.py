@@ -6,10 +6,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-from airflow.sdk import (
-    BaseSensorOperator,
-    Context,
-)
+from airflow.sdk import BaseSensorOperator, Context
 from airflow.sdk.exceptions import AirflowFailException
 
 from bookshop.constants import STORAGE_CONN_ID

@@ -7,11 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from airflow.sdk import (
-    DAG,
-    conf,
-    get_current_context,
-)
+from airflow.sdk import DAG, conf, get_current_context
 
 from bookshop_ingest import DdlFile, Options, history_name, resolve_table, table_name
 

@@ -6,10 +6,7 @@ from contextlib import suppress
 from dataclasses import fields
 from typing import Any
 
-from airflow.sdk import (
-    Context,
-    get_current_context,
-)
+from airflow.sdk import Context, get_current_context
 
 from bookshop_ingest import Task
 

@@ -11,10 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from airflow.sdk import (
-    BaseHook,
-    Connection,
-)
+from airflow.sdk import BaseHook, Connection
 
 from bookshop.constants import API_CONN_ID, WAREHOUSE_CONN_ID
 from bookshop.errors import task_errors

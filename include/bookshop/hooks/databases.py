@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import (
-    BaseHook,
-)
+from airflow.sdk import BaseHook
 
 from bookshop.hooks.warehouse import BookshopWarehouseHook
 from bookshop_ingest import Refusal

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from airflow.sdk import (
-    BaseHook,
-)
+from airflow.sdk import BaseHook
 
 from bookshop_ingest import PgpKeys
 

@@ -8,10 +8,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import (
-    BaseHook,
-    Connection,
-)
+from airflow.sdk import BaseHook, Connection
 
 from bookshop.constants import STORAGE_CONN_ID
 from bookshop.errors import task_errors

@@ -6,10 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from airflow.providers.postgres.hooks.postgres import PostgresHook
-from airflow.sdk import (
-    DAG,
-    Context,
-)
+from airflow.sdk import DAG, Context
 
 from bookshop.constants import STORAGE_CONN_ID, WAREHOUSE_CONN_ID
 from bookshop.errors import task_errors

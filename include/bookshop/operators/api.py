@@ -8,9 +8,7 @@ from datetime import date, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import (
-    Context,
-)
+from airflow.sdk import Context
 
 from bookshop.constants import API_CONN_ID
 from bookshop.errors import task_errors

@@ -6,10 +6,7 @@ from collections.abc import Sequence
 from datetime import date
 from typing import Any
 
-from airflow.sdk import (
-    BaseHook,
-    Context,
-)
+from airflow.sdk import BaseHook, Context
 
 from bookshop.constants import WAREHOUSE_CONN_ID
 from bookshop.errors import task_errors

@@ -8,10 +8,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import (
-    Context,
-    conf,
-)
+from airflow.sdk import Context, conf
 from airflow.sdk.exceptions import TaskDeferralTimeout
 
 from bookshop.constants import EXPORT_STATE_KEY

@@ -7,9 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import (
-    Context,
-)
+from airflow.sdk import Context
 
 from bookshop.constants import STORAGE_CONN_ID
 from bookshop.errors import task_errors

@@ -7,10 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from airflow.sdk import (
-    Asset,
-    Context,
-)
+from airflow.sdk import Asset, Context
 
 from bookshop.constants import RECEIPT_XCOM, WAREHOUSE_CONN_ID
 from bookshop.errors import task_errors
@@ -37,12 +34,7 @@ class BookshopLoadOperator(BookshopTableOperator):
     timezone: str  # `takes_options` sets it, as it does every option. This line is for the type checker.
 
     @takes_options(Scope.ALL)
-    def __init__(
-        self,
-        *,
-        warehouse_conn_id: str = WAREHOUSE_CONN_ID,
-        **kwargs: Any,
-    ) -> None:
+    def __init__(self, *, warehouse_conn_id: str = WAREHOUSE_CONN_ID, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.warehouse_conn_id = warehouse_conn_id
         self._run: FeedRun | None = None

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from airflow.sdk import (
-    Context,
-)
+from airflow.sdk import Context
 
 from bookshop.hooks.databases import source_database
 from bookshop.operators.incremental import BookshopIncrementalOperator

@@ -6,10 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from airflow.sdk import (
-    BaseOperator,
-    Context,
-)
+from airflow.sdk import BaseOperator, Context
 
 from bookshop.constants import TARGET_XCOM
 from bookshop.tables import sql_folders

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from airflow.sdk import (
-    Context,
-)
+from airflow.sdk import Context
 
 from bookshop.constants import STORAGE_CONN_ID, WAREHOUSE_CONN_ID
 from bookshop.errors import task_errors

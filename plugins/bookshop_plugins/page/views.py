@@ -114,7 +114,7 @@ def task(visit: CurrentVisit, dag_id: Text, run_id: Text, task_id: Text, map_ind
     with visit.ledger() as ledger:
         if runs := ledger.task_runs(dag_id, run_id, task_id, index):
             return _run_view(ledger, visit, runs[0], runs[1:], 0)
-        # Version 1 of the ledger recorded a task's loads, but no runs.
+        # An undo or an erasure has a row among the loads, but belongs to no run of a feed.
         if loads := ledger.loads([dag_id], run_id=run_id, task_id=task_id, map_index=index):
             return _load_view(ledger, visit, loads[0], None, 0)
     text = "This task is not a load, has not started, or failed before it reached the ledger. Its log says which."
