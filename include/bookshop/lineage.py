@@ -21,21 +21,22 @@ from openlineage.client.facet_v2 import schema_dataset
 from bookshop_ingest import spellings
 
 if TYPE_CHECKING:
-    from bookshop_ingest import FeedRun, Table
+    from bookshop_ingest import RunReport, Table
 
 
-def of_load(source_url: str, hook: Any, run: FeedRun) -> OperatorLineage[Any, Any]:
+def of_load(source_url: str, hook: Any, report: RunReport) -> OperatorLineage[Any, Any]:
     """A load's lineage: its source, and its table and child tables with the rows written to each.
 
     :param source_url: the URL of the feed's prefix, endpoint or table
     """
-    receipt = run.receipt
+    assert report.tables
+    receipt = report.receipt
     source = InputDataset(
         *_source_name(source_url),
         inputFacets={"inputStatistics": input_statistics.InputStatisticsInputDatasetFacet(rowCount=receipt.read)},
     )
-    tables = [_output(hook, run.table, receipt.inserted + receipt.updated)]
-    for child in run.children:
+    tables = [_output(hook, report.tables.table, receipt.inserted + receipt.updated)]
+    for child in report.tables.children:
         tables.append(_output(hook, child.table, receipt.children.get(child.name, {}).get("inserted", 0)))
     return OperatorLineage(inputs=[source], outputs=tables)
 

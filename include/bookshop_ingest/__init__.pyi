@@ -2,7 +2,12 @@
 # `X as X` is how a stub says that it exports a name.
 
 # Errors
-from .common.errors import LoadError as LoadError, Outage as Outage, Refusal as Refusal
+from .common.errors import (
+    LoadError as LoadError,
+    Outage as Outage,
+    Refusal as Refusal,
+    TooManyRejects as TooManyRejects,
+)
 from .common.masking import mask_secrets as mask_secrets
 
 # A load's options, and its result
@@ -18,7 +23,7 @@ from .postgres.database import (
     libpq_parameters as libpq_parameters,
     locked_transaction as locked_transaction,
 )
-from .ledger.schema import upgrade as upgrade
+from .ledger.schema import upgrade_ledger as upgrade_ledger
 
 # Tables: their files, their names and checks on their rows
 from .contract.table import Table as Table
@@ -39,10 +44,12 @@ from .feeds.creating import create_missing_tables as create_missing_tables
 # One run of a feed
 from .common.span import Range as Range
 from .ledger.entries import Feed as Feed, Task as Task
-from .load.run import Destination as Destination, FeedRun as FeedRun
+from .load.destination import Destination as Destination
+from .load.report import RunReport as RunReport
+from .load.run import FeedRun as FeedRun, open_run as open_run
 
 # Files, and the stores that hold them
-from .feeds.files import is_stored as is_stored, load_file as load_file, load_prefix as load_prefix
+from .feeds.files import load_file as load_file, load_prefix as load_prefix
 from .sources.files.ftp import FtpAccount as FtpAccount, FtpServer as FtpServer
 from .sources.files.s3 import Bucket as Bucket
 from .sources.files.servers import Server as Server
@@ -68,13 +75,13 @@ from .sources.api.settings import (
 from .feeds.exports import ExportFeed as ExportFeed, ExportOrder as ExportOrder, fetch_export as fetch_export
 from .sources.api.export_watcher import ExportWatcher as ExportWatcher, poll_until_ended as poll_until_ended
 from .sources.api.exports import (
-    Status as Status,
+    JobStatus as JobStatus,
     Ticket as Ticket,
-    abandon as abandon,
-    cancel as cancel,
-    look_up as look_up,
-    start as start,
-    wait as wait,
+    abandon_job as abandon_job,
+    cancel_job as cancel_job,
+    look_up_job as look_up_job,
+    start_job as start_job,
+    wait_for_job as wait_for_job,
 )
 
 # Other databases

@@ -5,7 +5,7 @@ from bookshop_ingest.ledger.status import MOST_COUNTED as MOST_COUNTED, FeedStat
 from bookshop_ingest.ledger.reject_report import rejects_csv as rejects_csv
 
 # Which feeds have lost their tasks
-from bookshop_ingest.ledger.retirement import last_tasks as last_tasks, note as note
+from bookshop_ingest.ledger.retirement import last_tasks as last_tasks, note_gone_tasks as note_gone_tasks
 
 # The ledger's version
 from bookshop_ingest.ledger.schema import (

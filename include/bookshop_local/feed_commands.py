@@ -96,7 +96,7 @@ def _create_tables(warehouse: Warehouse, folder: Path) -> None:
             before = list(waiting)
             for name in before:
                 with suppress(LoadError):  # The check of the file's feed will say what is wrong.
-                    prepare_table(connection, resolve_table(name, [folder]), [])
+                    prepare_table(connection, resolve_table(name, [folder]))
                     waiting.remove(name)
 
 

@@ -13,16 +13,17 @@ from pathlib import Path
 from bookshop_ingest import (
     Destination,
     Feed,
-    FeedRun,
     LoadError,
     LocalFiles,
     Options,
     Range,
     Receipt,
     Selection,
+    TooManyRejects,
     describe,
     describe_selection,
     load_file,
+    open_run,
     parse_moment,
     resolve_table,
     source_name,
@@ -63,7 +64,7 @@ def _load_by_flags(project: Project, arguments: Namespace) -> Receipt:
             message = with_flag_hints(str(error))
             if arguments.dry_run:
                 message = f"Would be refused: {message}"
-            elif "max_rejected" in error.headline and error.load_id:
+            elif isinstance(error, TooManyRejects) and error.load_id:
                 message += f"\nFor all the rejects seen, run: {_rejects_command(arguments, error.load_id)}"
             raise CommandError(message) from None
 
@@ -97,10 +98,10 @@ def _load_endpoint(project: Project, arguments: Namespace, destination: Destinat
         # An OAuth token is saved in the ledger, and a dry run's transaction may hold the ledger's lock. So the first
         # token is fetched before that transaction begins.
         client.auth.headers()
-        with FeedRun(destination, feed).recorded() as run:
-            asked = Range(parse_moment(arguments.since, "--since"), start=parse_moment(arguments.start, "--start"))
-            ApiFeed(run, client, arguments.endpoint, asked).load()
-    return run.receipt
+        asked = Range(parse_moment(arguments.since, "--since"), start=parse_moment(arguments.start, "--start"))
+        with open_run(destination, feed, asked=asked) as run:
+            ApiFeed(run, client, arguments.endpoint).load()
+    return run.report.receipt
 
 
 def describe_source(project: Project, arguments: Namespace) -> None:

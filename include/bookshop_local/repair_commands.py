@@ -10,9 +10,9 @@ from datetime import UTC
 from functools import partial
 
 import bookshop_ingest as engine
-from bookshop_ingest import upgrade as upgrade_ledger
+from bookshop_ingest import upgrade_ledger
 from bookshop_ingest.inspection import MOST_COUNTED, of_feeds, translated_errors
-from bookshop_local.connections import open_warehouse, require_personal, with_airflow
+from bookshop_local.connections import open_warehouse
 from bookshop_local.errors import CommandError
 from bookshop_local.project import Project
 
@@ -42,7 +42,7 @@ def status(project: Project, arguments: Namespace) -> None:
 def undo(project: Project, arguments: Namespace) -> None:
     with open_warehouse(project, arguments.conn) as warehouse:
         _confirm_and_run(
-            partial(engine.undo, warehouse, arguments.load_id, partial(_is_stored, project), by=_user()),
+            partial(engine.undo, warehouse, arguments.load_id, by=_user()),
             "Undo",
             arguments,
         )
@@ -76,12 +76,3 @@ def accept(project: Project, arguments: Namespace) -> None:
 
 def _user() -> str:
     return f"{getpass.getuser()}, on the command line"
-
-
-def _is_stored(project: Project, conn_id: str, url: str, etag: str) -> bool:
-    """Whether a file is still in its store with this ETag. Asking needs the user's own connection to the store."""
-    require_personal(project, conn_id)
-    with with_airflow():
-        from bookshop import BookshopStorageHook
-
-        return BookshopStorageHook.is_stored(conn_id, url, etag)

@@ -13,10 +13,7 @@ from airflow.sdk.exceptions import AirflowException
 from sqlalchemy import and_, select
 
 from bookshop import EXPORT_STATE_KEY, WAREHOUSE_CONN_ID, BookshopApiHook
-from bookshop_ingest import Outage, Refusal, Ticket
-from bookshop_ingest import Status as JobStatus
-from bookshop_ingest import cancel as cancel_job
-from bookshop_ingest import look_up as look_up_job
+from bookshop_ingest import JobStatus, Outage, Refusal, Ticket, cancel_job, look_up_job
 from bookshop_plugins.airflow_internals import TaskInstance, TaskStateStore, create_session, state_store_key
 from bookshop_plugins.error_text import error_line
 

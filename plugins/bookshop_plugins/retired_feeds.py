@@ -10,8 +10,7 @@ from sqlalchemy import exists, func, select
 
 from bookshop import WAREHOUSE_CONN_ID, BookshopWarehouseHook
 from bookshop_ingest import Connection, Task
-from bookshop_ingest.inspection import last_tasks, migrations, stored_version
-from bookshop_ingest.inspection import note as note_gone_tasks
+from bookshop_ingest.inspection import last_tasks, migrations, note_gone_tasks, stored_version
 from bookshop_plugins import airflow_internals as internals
 
 # For each warehouse's connection id, the state of the DAGs when its ledger was last updated.

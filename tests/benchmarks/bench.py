@@ -79,7 +79,7 @@ class Bench:
         self.db = Database(stack.warehouse)
         self.put = stack.standins.storage.put
         with self.db.connect(autocommit=True) as connection:
-            schema.upgrade(connection)
+            schema.upgrade_ledger(connection)
         url = "postgresql://{user}:{password}@{host}:{port}/{dbname}".format(**stack.warehouse)
         api_url = f"http://127.0.0.1:{stack.standins.ports.web}/api/"
         self.environment = project.environment(personal=False) | {
@@ -128,7 +128,7 @@ class Bench:
         """It has no history in the ledger, whatever earlier runs have loaded."""
         self.db.run("drop schema if exists bench, bookshop_meta cascade")
         with self.db.connect(autocommit=True) as connection:
-            schema.upgrade(connection)
+            schema.upgrade_ledger(connection)
             connection.execute(f"create schema bench; create table {TABLE} ({columns})")
 
     def settle(self):

@@ -8,7 +8,7 @@ from bookshop_ingest.common.span import Range
 from bookshop_ingest.feeds.api import ApiFeed
 from bookshop_ingest.feeds.exports import ExportFeed, ExportOrder
 from bookshop_ingest.ledger.entries import Feed
-from bookshop_ingest.load.run import FeedRun
+from bookshop_ingest.load.run import open_run
 from bookshop_ingest.sources.api import client
 from bookshop_ingest.sources.api.settings import Api, ApiSettings
 from bookshop_ingest.sources.files.s3 import Bucket
@@ -28,12 +28,12 @@ def load(kind, parameters, s3_port, prefix, api_url):
         if kind in ("pages", "export"):
             shop = client.Client(Api(api_url, ApiSettings(until_param="until"), token=TOKEN))
             asked = Range(lookback=timedelta(seconds=1))
-            with FeedRun(destination, Feed("shop", "items")).recorded() as run:
+            with open_run(destination, Feed("shop", "items"), asked=asked) as run:
                 if kind == "pages":
-                    ApiFeed(run, shop, "items?limit=200", asked).load()
+                    ApiFeed(run, shop, "items?limit=200").load()
                 else:
                     export, order = (
-                        ExportFeed(ApiFeed(run, shop, "items", asked)),
+                        ExportFeed(ApiFeed(run, shop, "items")),
                         ExportOrder(timedelta(hours=1), "shop", {}, "warehouse", 0),
                     )
                     export.load(export.claim(order, None, lambda ticket: None).span)

@@ -117,7 +117,7 @@ class ApiNights(Nights):
     def undo_a_load(self, which, statements):
         self.run()
         loads = self.db.rows("load_id", f"bookshop_meta.live_loads where table_name = 'public.{self.table}'")
-        if loads and self.undo(pick(which, loads[::-1])[0], lambda *_: True, statements):
+        if loads and self.undo(pick(which, loads[::-1])[0], statements):
             # The next read brings the records again, but knows of no deletion beyond what it lists.
             self.run()
 

@@ -115,16 +115,16 @@ class Nights(RuleBasedStateMachine):
                 self.db.accept(refusal.load_id, restored=True)
         self.run()
 
-    def undo(self, load_id, is_stored, statements):
+    def undo(self, load_id, statements):
         """Returns whether it was done. An undo that is killed or refused changes nothing."""
         before = self.db.run(f"select t::text from {self.table} t order by 1")
         with killed_after(statements):
-            self.db.undo(load_id, is_stored)
+            self.db.undo(load_id)
             self.tally["undos"] += 1
             return True
         assert self.db.run(f"select t::text from {self.table} t order by 1") == before
         try:
-            self.db.undo(load_id, is_stored)
+            self.db.undo(load_id)
         except Refusal as refusal:
             self.tally["undos refused"] += 1
             self.check_refusal_of_undo(str(refusal))
@@ -133,5 +133,9 @@ class Nights(RuleBasedStateMachine):
         return True
 
     def check_refusal_of_undo(self, text):
+        if "may have given way" in text:
+            rival = re.search(r"later load (\d+)", text)[1]
+            assert self.db.one(f"select gave_way from bookshop_meta.loads where load_id = {rival}"), text
+            return
         assert re.search("edited by hand", text), text
         assert self.may_have_changed, text

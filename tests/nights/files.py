@@ -2,12 +2,10 @@
 
 import gzip
 import hashlib
-import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
-from itertools import takewhile
 
 from hypothesis import strategies as st
 from hypothesis.stateful import precondition, rule
@@ -50,9 +48,6 @@ class Store:
 
     def files(self, prefix):
         return {key: file for key, file in self.stored.items() if key.startswith(prefix)}
-
-    def holds(self, conn_id, name, etag):
-        return any((file.name, file.etag) == (name, etag) for file in self.stored.values())
 
 
 class FileNights(Nights):
@@ -288,22 +283,22 @@ class FileNights(Nights):
             select min(load_id) from bookshop_meta.live_loads
             where table_name = 'public.{self.table}' and delivery_id is not null group by delivery_id order by 1 desc
         """)
-        if first_loads and self.undo(load_id := pick(which, first_loads)[0], self.store.holds, statements):
+        if first_loads and self.undo(load_id := pick(which, first_loads)[0], statements):
             self.out.add(undone := self.delivery_of(load_id))
-            # An edit that no newer data has ended still outranks the deliveries that had given way to the undone one.
-            older = list(takewhile(lambda each: each is not undone, model.in_order(self.taken, self.seen)))
-            for edit in self.edits:
-                rivals = [each for each in self.standing(self.taken) if model.rows_for(edit, each, self.fits)]
-                is_in_force = all(each in edit.after or each in older for each in rivals)
-                if is_in_force and undone in edit.after and model.rows_for(edit, undone, self.fits):
-                    edit.after = [*edit.after, *older]
+            model.leave_edited_rows_whole(undone, self.edits, self.fits)
+            self.check_after_an_undo()
             if not self.db.rows("id", self.table):
                 self.may_have_changed = True
             self.run()
 
+    def check_after_an_undo(self):
+        """The table is right at once. Only a snapshot that the undone one had passed over may still have to load."""
+        if self.kind != "snapshot":
+            self.check()
+
     def check_refusal_of_undo(self, text):
-        if gone := re.search(r"load (\d+), of .* is gone", text):
-            assert self.delivery_of(gone[1]) not in self.store.deliveries.values(), text
+        if "whole rows" in text:
+            assert len({tuple(columns) for columns in self.feeds.values()}) > 1, text
         else:
             super().check_refusal_of_undo(text)
 

@@ -1,6 +1,5 @@
 """The same nights, for a table that keeps its rows' states."""
 
-import re
 from datetime import date, timedelta
 from itertools import pairwise
 
@@ -54,10 +53,6 @@ class HistoryNights(FileNights):
         if self.is_exact:
             self.tally["exact"] += 1
             assert states == model.states(self.standing(self.taken), self.fits, are_snapshots=self.kind == "snapshot")
-
-    def check_refusal_of_undo(self, text):
-        if not re.search("may have confirmed states", text):
-            super().check_refusal_of_undo(text)
 
     @rule(feed=PICK, values=VALUES, day=DAYS, pack=PACKINGS)
     def send(self, feed, values, day, pack):

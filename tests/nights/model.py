@@ -25,12 +25,14 @@ class Edit:
 
     :param after: the deliveries that had come by then
     :param outranked_by: those that came later and, though they are earlier in the order, were newer data for the row
+    :param kept: the row's values that an undo has had to leave
     """
 
     row: dict
     column: str | None
     after: list[Delivery]
     outranked_by: list[Delivery] = field(default_factory=list)
+    kept: dict = field(default_factory=dict)
 
 
 def in_order(deliveries, all_seen):
@@ -97,7 +99,9 @@ def merged(deliveries, fits, edits=(), *, are_snapshots=False):
         for edit in [each for each in waiting if not any(had_data_for(each, d) for d in deliveries[position:])]:
             waiting.remove(edit)
             if edit.column:
-                table.setdefault(edit.row["id"], dict(edit.row))[edit.column] = edit.row[edit.column]
+                table.setdefault(edit.row["id"], dict(edit.row)).update(
+                    edit.kept | {edit.column: edit.row[edit.column]}
+                )
             else:
                 table.pop(edit.row["id"], None)
             for newer in (each for each in deliveries[:position] if each in edit.outranked_by):
@@ -129,3 +133,10 @@ def states(deliveries, fits, *, are_snapshots):
 
 def valid_from(delivery):
     return datetime.combine(delivery.dated, time(), UTC) if delivery.dated else delivery.arrived_at
+
+
+def leave_edited_rows_whole(undone, edits, fits):
+    """An undo takes back only whole rows, so one that a person has edited keeps the undone delivery's other values."""
+    for edit in (each for each in edits if each.column and undone in each.after):
+        for row in rows_for(edit, undone, fits):
+            edit.kept |= {name: edit.row[name] for name in row if name in edit.row}

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import pkgutil
 import re
 import shlex
 from pathlib import Path
@@ -171,3 +172,11 @@ def test_set_aside_events_can_be_sent_again(db):
         store.settle(connection, [stored["event_id"]], "set_aside")
         connection.execute(NAMED["resend"])
         assert store.due(connection, 9) == [stored]
+
+
+def test_each_function_on_the_architectures_path_exists(project):
+    names = re.findall(
+        r"^\| (?:\d\. )?`([a-z_]+\.[\w.]+)` \|", (project.root / "docs/architecture.md").read_text(), re.M
+    )
+    assert len(names) == 10
+    assert all(callable(pkgutil.resolve_name(f"bookshop_ingest.{name}")) for name in names)

@@ -10,7 +10,7 @@ from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.feeds.files import load_prefix
 from bookshop_ingest.ledger.entries import Feed
 from bookshop_ingest.ledger.status import of_feeds
-from bookshop_ingest.load.run import FeedRun
+from bookshop_ingest.load.run import open_run
 from bookshop_local.standin.collection import Collection
 from tests.support.bucket import Folder
 from tests.support.database import Database
@@ -66,7 +66,7 @@ def test_a_feed_is_healthy_only_while_its_last_task_has_succeeded(airflow, stack
 
     # A run of the same feed from the command line must not hide what becomes of its task.
     feed = Feed("bookshop_storage_default", "tests/awaited/")
-    with FeedRun(local.destination("awaited"), feed).recorded() as run:
+    with open_run(local.destination("awaited"), feed) as run:
         load_prefix(run, Folder(stack).bucket, feed.location)
     airflow.finish(airflow.trigger("awaited", file="never.csv"), "failed")
     row = feed_row(show(), "awaited")

@@ -9,7 +9,7 @@ import pytest
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.feeds.files import load_prefix
 from bookshop_ingest.ledger.entries import Feed
-from bookshop_ingest.load.run import FeedRun
+from bookshop_ingest.load.run import open_run
 from bookshop_ingest.sources.files.s3 import Bucket
 from bookshop_local.standin.storage import BUCKET
 
@@ -74,6 +74,6 @@ class Folder:
 def load_from(destination, store, prefix, written=None, pattern="*", skip=()):
     """:param written: the prefix as a DAG would write it, if it is a template"""
     feed = Feed("storage", written or prefix, pattern, destination.options.selector)
-    with FeedRun(destination, feed).recorded() as run:
+    with open_run(destination, feed) as run:
         load_prefix(run, store, prefix, pattern=pattern, skip=skip)
-    return run.receipt
+    return run.report.receipt

@@ -10,7 +10,8 @@ from bookshop_ingest.common.receipt import COUNTS
 from bookshop_ingest.feeds.api import load_records
 from bookshop_ingest.feeds.files import load_file
 from bookshop_ingest.ledger.entries import Feed, Task
-from bookshop_ingest.load.run import Destination, FeedRun
+from bookshop_ingest.load.destination import Destination
+from bookshop_ingest.load.run import open_run
 from bookshop_ingest.postgres.database import Warehouse
 from bookshop_ingest.repairs.accept import accept
 from bookshop_ingest.repairs.erase import erase
@@ -76,12 +77,12 @@ class Database:
         return load_file(self.destination(table, **options), "", LocalFiles(), str(path), pattern=pattern)
 
     def load_records(self, records, table="t", **options):
-        with FeedRun(self.destination(table, **options), Feed("shop", "records")).recorded() as run:
+        with open_run(self.destination(table, **options), Feed("shop", "records")) as run:
             load_records(run, records)
-        return run.receipt
+        return run.report.receipt
 
-    def undo(self, load_id, is_stored=lambda *_: True, *, dry_run=False):
-        return undo(Warehouse(self.parameters), load_id, is_stored, is_dry_run=dry_run)
+    def undo(self, load_id, *, dry_run=False):
+        return undo(Warehouse(self.parameters), load_id, is_dry_run=dry_run)
 
     def erase(self, column, value, table="t", *, dry_run=False):
         return erase(Warehouse(self.parameters), table, column, value, is_dry_run=dry_run)

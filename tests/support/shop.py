@@ -4,7 +4,8 @@ from datetime import UTC, datetime, timedelta
 from bookshop_ingest.common.span import Range
 from bookshop_ingest.feeds.api import ApiFeed
 from bookshop_ingest.ledger.entries import Feed
-from bookshop_ingest.load.run import FeedRun
+from bookshop_ingest.load.report import RunReport
+from bookshop_ingest.load.run import open_run
 from bookshop_ingest.sources.api.client import Client
 from bookshop_ingest.sources.api.fetch import fetch
 from bookshop_ingest.sources.api.settings import Api, ApiSettings, parse_moment, source_name
@@ -53,9 +54,10 @@ class Shop:
         asked = Range(parse_moment(since, "since"), parse_moment(until, "until"), **ranged)
         client = self.client(timezone=options.get("timezone", "UTC"), **api or {})
         feed = Feed("shop", source_name("shop", written or endpoint))
-        with client.http, FeedRun(db.destination(**options), feed, source_name("shop", endpoint)).recorded() as run:
-            ApiFeed(run, client, endpoint, asked, records).load()
-        return run.receipt
+        report = RunReport(source_name("shop", endpoint))
+        with client.http, open_run(db.destination(**options), feed, report, asked=asked) as run:
+            ApiFeed(run, client, endpoint, records).load()
+        return report.receipt
 
 
 @contextmanager

@@ -35,11 +35,11 @@ def put_aside(connection):
 
 def ensure_ledger(connection):
     if _one(connection, "select to_regnamespace('bookshop_meta') is not null"):
-        schema.upgrade(connection)
+        schema.upgrade_ledger(connection)
     elif _one(connection, "select to_regnamespace('spare_ledger') is not null"):
         connection.execute("alter schema spare_ledger rename to bookshop_meta")
     else:
-        schema.upgrade(connection)
+        schema.upgrade_ledger(connection)
         _as_migrated.add(_one(connection, _DEFINITION))
 
 

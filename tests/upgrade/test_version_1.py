@@ -48,7 +48,7 @@ def contents(db):
 def test_no_load_reject_or_event_is_lost(db):
     before = {table: db.rows(columns, f"bookshop_meta.{table}") for table, columns in KEPT.items()}
     with db.connect(autocommit=True) as connection:
-        schema.upgrade(connection)
+        schema.upgrade_ledger(connection)
         assert [event["task_id"] for event in store.due(connection, 9)] == ["task_3"]
         assert b"merged/1.csv,4,id,x,is not a number" in b"".join(rejects_csv(connection, 1))
     assert {table: db.rows(columns, f"bookshop_meta.{table}") for table, columns in KEPT.items()} == before
@@ -82,14 +82,9 @@ def test_its_files_can_be_moved_copied_corrected_and_reloaded(db, s3):
     assert load(db, s3, "snapshot").inserted == 1
 
 
-def test_a_sheet_that_cannot_be_told_is_refused_until_a_reload(db, s3):
-    for reload in (False, True):
-        for sheet in ("Sheet1", "Sheet2"):
-            if reload:
-                load(db, s3, "two_sheets", folder="workbook/", sheet=sheet, reload=True)
-            else:
-                with pytest.raises(Refusal, match=r"did not record which.*reload=True"):
-                    load(db, s3, "two_sheets", folder="workbook/", sheet=sheet)
+def test_a_reload_brings_the_sheet_that_it_had_passed_over(db, s3):
+    for sheet in ("Sheet1", "Sheet2"):
+        load(db, s3, "two_sheets", folder="workbook/", sheet=sheet, reload=True)
     assert load(db, s3, "two_sheets", folder="workbook/", sheet="Sheet1").load_ids == ()
     assert db.rows("name", "two_sheets") == [("a",), ("b",)]
 

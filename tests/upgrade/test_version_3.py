@@ -44,7 +44,7 @@ def load(db, s3, table, **options):
 def test_no_load_run_reject_or_kept_row_is_lost(db):
     before = {table: db.rows(columns, f"bookshop_meta.{table}") for table, columns in KEPT.items()}
     with db.connect(autocommit=True) as connection:
-        schema.upgrade(connection)
+        schema.upgrade_ledger(connection)
     assert all(before.values())
     assert {table: db.rows(columns, f"bookshop_meta.{table}") for table, columns in KEPT.items()} == before
 

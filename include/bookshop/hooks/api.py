@@ -25,12 +25,12 @@ from bookshop_ingest import (
     Feed,
     Options,
     base_url,
+    cancel_job,
     parse_moment,
     resolve_table,
+    start_job,
+    wait_for_job,
 )
-from bookshop_ingest import cancel as cancel_job
-from bookshop_ingest import start as start_job
-from bookshop_ingest import wait as wait_for_job
 
 if TYPE_CHECKING:
     import httpx
@@ -133,16 +133,16 @@ class BookshopApiHook(BaseHook):
         **options: Any,
     ) -> int:
         """Merge records into a table, and return how many were accepted."""
-        from bookshop_ingest import FeedRun, load_records
+        from bookshop_ingest import load_records, open_run
 
         target = resolve_table(table, sql_folders())
         destination = BookshopWarehouseHook(warehouse_conn_id or self.warehouse_conn_id).destination(
             target, Options(**options)
         )
-        with FeedRun(destination, Feed(self.conn_id, f"{self.conn_id}:records"), is_whole=False).recorded() as run:
+        with open_run(destination, Feed(self.conn_id, f"{self.conn_id}:records"), is_one_off=True) as run:
             load_records(run, rows)
-        self.log.info("%s", run.receipt)
-        return run.receipt.accepted
+        self.log.info("%s", run.report.receipt)
+        return run.report.receipt.accepted
 
     @task_errors()
     def start_export(self, endpoint: str, since: str | date | None = None) -> str:

@@ -86,14 +86,6 @@ class BookshopStorageHook(BaseHook):
         """The connection's own bucket."""
         return self._bucket()
 
-    @classmethod
-    def is_stored(cls, conn_id: str, url: str, etag: str) -> bool:
-        """Whether a file that was loaded is still there, unchanged."""
-        from bookshop_ingest import is_stored
-
-        with cls(conn_id).open(url) as (store, _):
-            return is_stored(store, url, etag)
-
     def has_file(self, pattern: str) -> bool:
         """Whether the store has a complete file whose key or URL matches a shell pattern."""
         from bookshop_ingest import has_match

@@ -68,9 +68,8 @@ class BookshopWarehouseHook(PostgresHook):
         """Run a table's `.sql` file as a load would: only if it has changed, or the table is missing."""
         from bookshop_ingest import prepare_table
 
-        notes: list[str] = []
         with self.warehouse.connect() as connection:
-            prepare_table(connection, resolve_table(table_file, sql_folders()), notes)
+            _, notes = prepare_table(connection, resolve_table(table_file, sql_folders()))
         for note in notes:
             self.log.info("%s", note)
 
@@ -87,9 +86,7 @@ class BookshopWarehouseHook(PostgresHook):
         from bookshop_ingest import undo
 
         task = ledger_task()
-        return undo(
-            self.warehouse, load_id, BookshopStorageHook.is_stored, is_dry_run=dry_run, task=task, by=triggering_user()
-        )
+        return undo(self.warehouse, load_id, is_dry_run=dry_run, task=task, by=triggering_user())
 
     @task_errors()
     def accept(self, load_id: int, *, skip: bool = False, restored: bool = False, dry_run: bool = False) -> str:

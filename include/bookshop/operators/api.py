@@ -14,10 +14,10 @@ from bookshop.constants import API_CONN_ID
 from bookshop.errors import task_errors
 from bookshop.hooks.api import BookshopApiHook
 from bookshop.operators.incremental import BookshopIncrementalOperator, as_duration
-from bookshop_ingest import ApiSettings, Feed, Options, Warehouse, check_endpoint, parse_moment, source_name
+from bookshop_ingest import ApiSettings, Feed, Options, Range, Warehouse, check_endpoint, parse_moment, source_name
 
 if TYPE_CHECKING:
-    from bookshop_ingest import ApiFeed, FeedRun, Receipt, Records
+    from bookshop_ingest import ApiFeed, FeedRun, Receipt, Records, RunReport
 
 
 class BookshopApiToWarehouseOperator(BookshopIncrementalOperator):
@@ -68,7 +68,7 @@ class BookshopApiToWarehouseOperator(BookshopIncrementalOperator):
     def execute(self, context: Context) -> int:
         with self._running(context) as run:
             self._api_feed(run).load()
-        return run.receipt.accepted
+        return run.report.receipt.accepted
 
     def check(self, warehouse: Warehouse) -> None:
         check_endpoint(self.endpoint)
@@ -90,16 +90,20 @@ class BookshopApiToWarehouseOperator(BookshopIncrementalOperator):
         own = {"api_conn_id": self.conn_id, "console_url": (self.api or {}).get("console_url")}
         return super()._details_for_links() | own | {"endpoint": self.endpoint.partition("?")[0]}
 
-    def _source_url(self, run: FeedRun) -> str:
+    def _source_url(self, report: RunReport) -> str:
         return f"{self.hook.api.base_url.rstrip('/')}/{self.endpoint.lstrip('/')}"
+
+    @property
+    def _range(self) -> Range:
+        start = (
+            as_duration(self.start, "start") if isinstance(self.start, timedelta) else parse_moment(self.start, "start")
+        )
+        return replace(super()._range, start=start)
 
     def _api_feed(self, run: FeedRun) -> ApiFeed:
         from bookshop_ingest import ApiFeed
 
-        start = (
-            as_duration(self.start, "start") if isinstance(self.start, timedelta) else parse_moment(self.start, "start")
-        )
-        return ApiFeed(run, self.hook.client, self.endpoint, replace(self._range, start=start), self.records)
+        return ApiFeed(run, self.hook.client, self.endpoint, self.records)
 
     def on_kill(self) -> None:
         super().on_kill()

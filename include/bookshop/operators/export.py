@@ -15,8 +15,7 @@ from bookshop.constants import EXPORT_STATE_KEY
 from bookshop.operators.api import BookshopApiToWarehouseOperator
 from bookshop.operators.incremental import as_duration
 from bookshop.triggers import BookshopExportTrigger
-from bookshop_ingest import Ticket
-from bookshop_ingest import abandon as abandon_job
+from bookshop_ingest import Ticket, abandon_job
 
 if TYPE_CHECKING:
     from bookshop_ingest import ExportFeed
@@ -56,18 +55,19 @@ class BookshopExportToWarehouseOperator(BookshopApiToWarehouseOperator):
     def execute(self, context: Context) -> int:
         with self._exporting(context) as export:
             ticket = self._start_or_resume_job(context, export)
-            export.run.is_deferred = self.deferrable
-            if not self.deferrable:
+            if self.deferrable:
+                export.run.report.leave_open()
+            else:
                 export.wait(ticket, self._poll_seconds)
                 export.load(ticket.span)
         if self.deferrable:
             self._defer(ticket)
-        return export.run.receipt.accepted
+        return export.run.report.receipt.accepted
 
     def execute_complete(self, context: Context, event: dict[str, Any], ticket: dict[str, Any] | None = None) -> int:
         with self._exporting(context, event["job_id"]) as export:
             export.load(export.resume(event, Ticket.from_json(ticket) if ticket else None))
-        return export.run.receipt.accepted
+        return export.run.report.receipt.accepted
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         try:

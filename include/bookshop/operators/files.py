@@ -69,7 +69,7 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
 
         with self._running(context) as run, BookshopStorageHook(self.conn_id).open(self.prefix) as (store, prefix):
             load_prefix(run, store, prefix, pattern=self.pattern, skip=self.skip)
-        return run.receipt.accepted
+        return run.report.receipt.accepted
 
     def load_now(self, *, dry_run: bool = False, file: Path | None = None) -> Receipt:
         """Run outside Airflow, once the templates have been rendered.

@@ -49,10 +49,6 @@ class BookshopIncrementalOperator(BookshopLoadOperator):
         every = None if self.full_read_every is None else as_duration(self.full_read_every, "full_read_every")
         return Range(since, until, as_duration(self.lookback, "lookback"), full_read_every=every)
 
-    @property
-    def _is_routine(self) -> bool:
-        return not (parse_moment(self.since, "since") or parse_moment(self.until, "until"))
-
 
 def as_duration(value: timedelta | float, name: str) -> timedelta:
     """Read the argument called `name`, which may be a `timedelta` or a number of seconds."""

@@ -16,10 +16,10 @@ from bookshop.operators.options import documents_options, options_taken_by, take
 from bookshop.operators.table import BookshopTableOperator
 from bookshop.tables import sql_folders, written_tables
 from bookshop.task_context import push_xcom
-from bookshop_ingest import Feed, LoadError, Options, Scope, Warehouse
+from bookshop_ingest import Feed, LoadError, Options, Range, Scope, Warehouse
 
 if TYPE_CHECKING:
-    from bookshop_ingest import Destination, FeedRun, Receipt
+    from bookshop_ingest import Destination, FeedRun, Receipt, RunReport
 
 
 @documents_options
@@ -37,29 +37,33 @@ class BookshopLoadOperator(BookshopTableOperator):
     def __init__(self, *, warehouse_conn_id: str = WAREHOUSE_CONN_ID, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.warehouse_conn_id = warehouse_conn_id
-        self._run: FeedRun | None = None
+        # These are set once the task runs.
+        self._report: RunReport | None = None
+        self._warehouse: Warehouse | None = None
         self._is_dry_run = False
 
     def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
         """Tell OpenLineage the source, and each table with its columns and the number of rows written."""
         from bookshop import lineage
 
-        if not (self._run and hasattr(self._run, "table")):
+        if not (self._report and self._report.tables):
             return None
-        return lineage.of_load(self._source_url(self._run), BookshopWarehouseHook(self.warehouse_conn_id), self._run)
+        return lineage.of_load(
+            self._source_url(self._report), BookshopWarehouseHook(self.warehouse_conn_id), self._report
+        )
 
-    def _source_url(self, run: FeedRun) -> str:
-        return run.source
+    def _source_url(self, report: RunReport) -> str:
+        return report.source
 
     @property
     def refusals(self) -> Mapping[str, str]:
         """The headline of each of this try's refusals, for alerts. The key is a digest of its delivery or range."""
-        return self._run.refusals if self._run else {}
+        return self._report.refusals if self._report else {}
 
     @property
-    def _is_routine(self) -> bool:
-        """Whether the task reads everything that is new. A backfill, which reads a given range, does not."""
-        return True
+    def _range(self) -> Range:
+        """The versions that the task asks of its source."""
+        return Range()
 
     def _details_for_links(self) -> dict[str, Any]:
         return {"warehouse_conn_id": self.warehouse_conn_id}
@@ -88,8 +92,8 @@ class BookshopLoadOperator(BookshopTableOperator):
         """Run outside Airflow, once the templates have been rendered."""
         self._is_dry_run = dry_run
         self.execute({})
-        assert self._run
-        return self._run.receipt
+        assert self._report
+        return self._report.receipt
 
     def _destination(self, options: Options, context: Context) -> Destination:
         hook = BookshopWarehouseHook(self.warehouse_conn_id)
@@ -106,31 +110,33 @@ class BookshopLoadOperator(BookshopTableOperator):
     @contextmanager
     def _running(self, context: Context) -> Iterator[FeedRun]:
         """Open a run of the feed, and report what it has loaded when it ends, even if it fails partway."""
-        from bookshop_ingest import FeedRun
+        from bookshop_ingest import RunReport, open_run
 
         with task_errors():
             self._push_target_for_links(context)
             options = self._options()
             destination = self._destination(options, context)
-            run = self._run = FeedRun(destination, *self._feed(options), is_whole=self._is_routine)
+            feed, source = self._feed(options)
+            report = RunReport(source)
+            self._report, self._warehouse = report, destination.warehouse
             try:
-                with run.recorded():
+                with open_run(destination, feed, report, asked=self._range) as run:
                     yield run
             except LoadError:
-                if run.receipts:
-                    self._report(context, run)
+                if report.receipts:
+                    self._publish(context, report)
                 raise
-            if not run.is_deferred:
-                self._report(context, run)
+            if not report.is_left_open:
+                self._publish(context, report)
 
-    def _report(self, context: Context, run: FeedRun) -> None:
-        self.log.info("%s", run.receipt_for_log)
-        receipt = run.receipt
+    def _publish(self, context: Context, report: RunReport) -> None:
+        self.log.info("%s", report.receipt_for_log)
+        receipt = report.receipt
         push_xcom(context, RECEIPT_XCOM, receipt.as_dict())
         for outlet in self.outlets:
             if isinstance(outlet, Asset) and "outlet_events" in (context or {}):
                 context["outlet_events"][outlet].extra.update(receipt.as_dict())
 
     def on_kill(self) -> None:
-        if self._run:
-            self._run.warehouse.cancel()
+        if self._warehouse:
+            self._warehouse.cancel()

@@ -12,7 +12,7 @@ from bookshop.operators.incremental import BookshopIncrementalOperator
 from bookshop_ingest import Feed, Options, Selection
 
 if TYPE_CHECKING:
-    from bookshop_ingest import FeedRun
+    from bookshop_ingest import RunReport
 
 
 class BookshopSqlToWarehouseOperator(BookshopIncrementalOperator):
@@ -46,8 +46,8 @@ class BookshopSqlToWarehouseOperator(BookshopIncrementalOperator):
         from bookshop_ingest import DatabaseFeed
 
         with self._running(context) as run:
-            DatabaseFeed(run, source_database(self.conn_id), self._selection, self._range).load()
-        return run.receipt.accepted
+            DatabaseFeed(run, source_database(self.conn_id), self._selection).load()
+        return run.report.receipt.accepted
 
     @property
     def _selection(self) -> Selection:
@@ -57,5 +57,5 @@ class BookshopSqlToWarehouseOperator(BookshopIncrementalOperator):
         unrendered = Selection(*self._unrendered)
         return Feed(self.conn_id, f"{self.conn_id}:{unrendered.name}"), f"{self.conn_id}:{self._selection.name}"
 
-    def _source_url(self, run: FeedRun) -> str:
+    def _source_url(self, report: RunReport) -> str:
         return self._selection.url_at(source_database(self.conn_id).address)

@@ -21,6 +21,22 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 
 @dataclass(frozen=True, kw_only=True)
+class ListUpdates:
+    """How a format's record may replace only some groups of a list, by giving an object in place of the list.
+
+    :param field: the record's field for the list, which is also the object's field for its items
+    :param groups: the object's field that names the groups to replace
+    :param group: the field in which an item names its group
+    :param from_first_item: a field of the record that repeats that of the list's first item
+    """
+
+    field: str
+    groups: str
+    group: str
+    from_first_item: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class FormatRules:
     """What a batch's format means by its cells. The defaults are those of a sheet or a CSV.
 
@@ -31,7 +47,7 @@ class FormatRules:
     :param later_wins: of two different rows with one key and version, the later is right, not a reject
     :param absent_is_unchanged: a field that a record lacks keeps its stored value, where otherwise it is NULL
     :param has_fixed_fields: the format itself names the fields, so none can be a mistyped column
-    :param updates_markets: its `prices` may be those of some markets alone, as in ONIX
+    :param list_updates: None unless a record may update only a part of one of its lists
     :param separator: what parts the cells, in delimited text
     :param time_unit: `s` or `ms`, if a number in a column of times counts those since 1970
     """
@@ -42,7 +58,7 @@ class FormatRules:
     later_wins: bool = False
     absent_is_unchanged: bool = False
     has_fixed_fields: bool = False
-    updates_markets: bool = False
+    list_updates: ListUpdates | None = None
     separator: str | None = None
     time_unit: str | None = None
 
@@ -184,7 +200,7 @@ class Batch:
                 "literal": [name for name, flags in literal.items() if flags[index]],
                 "absent": [name for name, flags in absent.items() if flags[index]],
                 "whole": whole,
-                "deleted": ["*"] * bool(self.deleted is not None and self.deleted[index]),
+                "deleted": ["*"] if self.deleted is not None and self.deleted[index] else [],
             }
         return raws
 
@@ -233,6 +249,13 @@ class ReadContext:
 
     def is_wanted(self, name: str) -> bool:
         return bool(self.names) and self.score([name]) > 0
+
+    def take_names_from(self, other: ReadContext) -> None:
+        """Look for the names of another table from now on."""
+        self.names, self.type_for, self.column_for = other.names, other.type_for, other.column_for
+
+    def resume_conventions(self, conventions: Mapping[str, str]) -> None:
+        self.conventions = conventions
 
     def note(self, text: str) -> None:
         if text not in self.notes:

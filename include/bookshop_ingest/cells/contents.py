@@ -28,12 +28,10 @@ class Content:
     """The parts of a delivery that a feed reads.
 
     :param packed_digest: of the file as it is stored, which is all that Bookshop 1 recorded
-    :param has_other_sheets: a sheet that was not chosen fits the table too, if that was looked into
     """
 
     parts: Sequence[Part]
     packed_digest: str = ""
-    has_other_sheets: bool = False
 
     @property
     def digest(self) -> str:

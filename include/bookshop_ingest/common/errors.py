@@ -5,7 +5,9 @@
     * NoTable: a file, or a part of one, holds nothing that could be loaded
       * EmptyFile
     * NotFound
+    * TooManyRejects
     * Doubt: it may be right all the same, which a person can say with `accept`
+      * TableChanged
   * Outage: something was down or busy, so a retry may help
     * DiskFull
     * TableReset
@@ -14,7 +16,7 @@
 from __future__ import annotations
 
 import errno
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
 from types import MappingProxyType
@@ -83,14 +85,39 @@ class Doubt(Refusal):
 
     def name_load(self, load_id: int) -> None:
         super().name_load(load_id)
-        if self.guard is Guard.TABLE_CHANGED:
-            self.headline += (
-                f". If it was changed on purpose, `accept {load_id}` goes on from here. "
-                f"If it was restored, `accept {load_id} --restored` loads again what is missing"
-            )
-        else:
-            self.headline += f". If it is right, `accept {load_id}` lets it past"
+        self.headline += f". {self._how_to_accept(load_id)}"
         self.args = ("\n".join([self.headline, *self.details]),)
+
+    def _how_to_accept(self, load_id: int) -> str:
+        return f"If it is right, `accept {load_id}` lets it past"
+
+
+class TableChanged(Doubt):
+    """A table is not as its last load left it.
+
+    :param findings: a code for each thing that the check has found, by which an answer is tied to this refusal
+    """
+
+    def __init__(self, headline: str, findings: Sequence[str]) -> None:
+        super().__init__(Guard.TABLE_CHANGED, headline)
+        self.findings = findings
+
+    def _how_to_accept(self, load_id: int) -> str:
+        return (
+            f"If it was changed on purpose, `accept {load_id}` goes on from here. "
+            f"If it was restored, `accept {load_id} --restored` loads again what is missing"
+        )
+
+
+class TooManyRejects(Refusal):
+    """More rows were rejected than `max_rejected` allows.
+
+    :param has_stopped: the source was not read to its end, so it may have more of them
+    """
+
+    def __init__(self, headline: str, *details: str, has_stopped: bool) -> None:
+        super().__init__(headline, *details)
+        self.has_stopped = has_stopped
 
 
 class NoTable(Refusal):

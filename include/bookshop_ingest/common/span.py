@@ -25,6 +25,10 @@ class Range:
         if self.since and self.until and self.since >= self.until:
             raise Refusal("since= must come before until=, which is exclusive")
 
+    @property
+    def is_bounded(self) -> bool:
+        return bool(self.since or self.until)
+
     def beginning(self, now: datetime) -> datetime | None:
         return (now - self.start).replace(microsecond=0) if isinstance(self.start, timedelta) else self.start
 
@@ -37,7 +41,7 @@ class Span:
     :param resumed_at: the watermark, if `since` came from it
     :param is_routine: the user gave no bounds, so the read may move the watermark
     :param expected_hashes: those of the keys of the last read's newest records, of which one must come back
-    :param is_doubted: none did, which is why everything is read
+    :param distrusts_filter: none did, which is why everything is read
     """
 
     since: datetime | int | None
@@ -46,8 +50,20 @@ class Span:
     resumed_at: datetime | int | None = None
     is_routine: bool = False
     expected_hashes: tuple[int, ...] = ()
-    is_doubted: bool = False
+    distrusts_filter: bool = False
 
     @property
     def is_full_read(self) -> bool:
         return self.is_routine and self.resumed_at is None
+
+
+@dataclass
+class KnownPaging:
+    """What reads have shown of an API's page numbering. It is stored with the watermark, to save later reads requests.
+
+    :param first_page: the number of the first page, 0 or 1
+    :param page_size: how many items a full page holds, going by the latest page that was followed by another
+    """
+
+    first_page: int | None = None
+    page_size: int | None = None

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from bookshop_ingest.cells.batches import present, text_bytes, without
 from bookshop_ingest.cells.column_types import INTEGER_TYPES, TIME_TYPES
-from bookshop_ingest.contract.table import Column
+from bookshop_ingest.contract.table import Column, Table
 
 _Words = NDArray[np.uint64]
 
@@ -31,7 +31,19 @@ _FAMILIES = {
 }
 
 
-def subject_of(columns: Sequence[Column]) -> str | None:
+def key_label(table: Table) -> str | None:
+    """The label under which the ledger keeps hashes of this table's keys, or None if they cannot be hashed."""
+    hashed = _described([table.columns[name] for name in table.key])
+    return hashed and f"key: {hashed}"
+
+
+def period_label(table: Table, period: Sequence[str]) -> str | None:
+    """The label under which the ledger keeps hashes of these periods, or None if they cannot be hashed."""
+    hashed = _described([table.columns[name] for name in period])
+    return hashed and f"period: {hashed}"
+
+
+def _described(columns: Sequence[Column]) -> str | None:
     """A name for what is hashed, or None if PostgreSQL may take values for equal that have different hashes."""
     if not columns or any(column.type.name not in _FAMILIES or column.loose_collation for column in columns):
         return None

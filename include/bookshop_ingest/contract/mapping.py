@@ -46,7 +46,8 @@ class ColumnPlan:
     @property
     def flags(self) -> list[str]:
         """The stage's columns of booleans."""
-        return [*self.lacking_flags.values(), *[GONE] * self.has_deletions, *self.list_flags.values()]
+        deletions = [GONE] if self.has_deletions else []
+        return [*self.lacking_flags.values(), *deletions, *self.list_flags.values()]
 
 
 def version_column(table: Table, options: Options) -> Column | None:
@@ -80,7 +81,7 @@ class Mapper:
         self._lacking_in_a_part: set[str] = set()
         self._has_records = self._has_deletions = False
         self.unknown: dict[str, None] = {}
-        own = {LOAD_ID, *[DELETED_AT] * table.marks_deletions}
+        own = {LOAD_ID, DELETED_AT} if table.marks_deletions else {LOAD_ID}
         self.writable = {
             name: column for name, column in table.columns.items() if not (column.generated or name in own)
         }

@@ -9,14 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from bookshop_ingest.cells.batches import Source
-from bookshop_ingest.common.errors import Refusal, shown
+from bookshop_ingest.common.errors import TooManyRejects, shown
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.common.pipeline import Spool
 from bookshop_ingest.contract.erased import Erased
 
 _SHOWN = 5
-# How a load's note starts if there may be more rejects than it found.
-STOPPED_NOTE = "Reading stopped"
 
 
 @dataclass(frozen=True)
@@ -70,6 +68,10 @@ class Rejects(Spool[Sequence[Reject]]):
             self.causes.update((reject.column, reject.reason) for reject in rejects)
             self.first = heapq.nsmallest(_SHOWN, [*self.first, *rejects], key=lambda reject: reject.row)
 
+    def start_again(self, leaves_out: Erased | None) -> None:
+        self.clear()
+        self.leaves_out = leaves_out
+
     def clear(self) -> None:
         super().clear()
         self.causes.clear()
@@ -79,11 +81,12 @@ class Rejects(Spool[Sequence[Reject]]):
         """Refuse the load if it has more rejects than `max_rejected` allows."""
         if self.count > options.rejects_allowed(read):
             first, read_so_far = self.first[0], "rows read before it stopped" if has_stopped else "rows read"
-            raise Refusal(
+            raise TooManyRejects(
                 f"{source.name}: {self.count:,} of {read:,} {read_so_far} were rejected, past max_rejected="
                 f"{options.max_rejected:g} (first, {source.row_name(first.row)}: {first.column or 'it'} "
                 f"{first.reason}); correct the source, or raise max_rejected=",
                 *(reject.describe(source) for reject in self.first),
+                has_stopped=has_stopped,
             )
 
     def summary(self) -> list[dict[str, Any]]:

@@ -17,7 +17,7 @@ from bookshop_ingest.cells.batches import Batch, Cells, FormatRules, Mask, Rows,
 from bookshop_ingest.cells.column_types import NUMBER_TYPES, TEXT_TYPES
 from bookshop_ingest.common.errors import Refusal, shown
 from bookshop_ingest.contract.mapping import GONE, ColumnPlan, Mapper, version_column
-from bookshop_ingest.contract.rejects import STOPPED_NOTE, Reject, Rejects
+from bookshop_ingest.contract.rejects import Reject, Rejects
 from bookshop_ingest.contract.table import Column
 from bookshop_ingest.contract.values.columns import Converters
 from bookshop_ingest.contract.values.conventions import Reread
@@ -77,7 +77,7 @@ class RowChecker:
         # The columns that every row so far has had.
         self.steady: set[str] | None = None
         self.versions = VersionWatch(mapper.table, plan, self.options.timezone, self.source)
-        self._converters, self._lists = converters, lists
+        self.converters, self._lists = converters, lists
         self._keeps_rejected_keys = keeps_rejected_keys
         self._part: int | None = None
         self._constants: dict[str, pa.Scalar] = {}
@@ -89,14 +89,14 @@ class RowChecker:
         """
         for batch in batches:
             accepted = self.check(batch)
-            self._converters.refuse_ambiguous_columns(at_end=False)
+            self.converters.refuse_ambiguous_columns(at_end=False)
             if not to_the_end and self.rejects.count >= _REJECTS_WORTH_FINDING:
                 self._stop_if_doomed()
             if len(accepted.rows):
                 yield accepted
         if empty_period := self.period_in_name():
             yield empty_period
-        self._converters.refuse_ambiguous_columns(at_end=True)
+        self.converters.refuse_ambiguous_columns(at_end=True)
         for each in self._lists:
             each.finish()
 
@@ -106,7 +106,7 @@ class RowChecker:
         # A share depends on all the rows. Counting them is far quicker than gathering their rejects.
         is_share = 0 < self.options.max_rejected < 1
         if not is_share or self.rejects.count > self.options.rejects_allowed(self._all_rows):
-            self.context.note(f"{STOPPED_NOTE} after {self.read:,} rows, as the load could no longer succeed")
+            self.context.note(f"Reading stopped after {self.read:,} rows, as the load could no longer succeed")
             self.rejects.refuse_excess(self.source, self.read, self.options, has_stopped=True)
 
     @cached_property
@@ -123,13 +123,18 @@ class RowChecker:
         """Convert one batch, add its bad rows to the rejects, and return the others."""
         rejects = [
             Reject(
-                row.row, None, None, row.reason, row.cells, _FOOTER_HINT * (row.has_one_cell and batch.rules.has_header)
+                row.row,
+                None,
+                None,
+                row.reason,
+                row.cells,
+                _FOOTER_HINT if row.has_one_cell and batch.rules.has_header else "",
             )
             for row in batch.broken
         ]
         self.read += len(rejects)
         self.has_unreadable_key |= bool(rejects)
-        self._converters.rules = batch.rules
+        self.converters.rules = batch.rules
         assigned, unknown = self.mapper.assign(batch.columns, self.source.part_name(batch.part))
         self._follow_plan(batch, assigned)
         if not len(batch.rows):
@@ -184,7 +189,7 @@ class RowChecker:
         rows, values = np.zeros(1, np.int64), {flag: pa.array([False]) for flag in self.plan.flags}
         for column in self.plan.columns:
             text = named[column.name] if column.name in self.plan.period else None
-            values[column.name] = self._converters.convert(column, Cells(pa.array([text], pa.string())), rows).values
+            values[column.name] = self.converters.convert(column, Cells(pa.array([text], pa.string())), rows).values
         return CheckedRows(rows, values)
 
     def _check_lists(
@@ -290,11 +295,11 @@ class RowChecker:
 
     def _column(self, column: Column, batch: Batch, name: str | None) -> Converted:
         cells = batch.columns[name] if name else Cells(pa.nulls(len(batch.rows), pa.string()))
-        cells = self._converters.tidy(cells, column.name, column.type.name)
+        cells = self.converters.tidy(cells, column.name, column.type.name)
         named = batch.named_values.get(column.name)
         if named:
             cells = replace(cells, text=pc.coalesce(cells.text, named.text))
-        converted = self._converters.convert(column, cells, batch.rows)
+        converted = self.converters.convert(column, cells, batch.rows)
         if named:
             self._refuse_other_values(column, batch, converted, named)
         if not batch.rules.trims_text and list(self.plan.key) == [column.name] and column.type.name in TEXT_TYPES:
@@ -339,7 +344,7 @@ class RowChecker:
 
     def _extra(self, column: Column, batch: Batch, unknown: list[str]) -> Converted:
         """Gather the fields that fit no column into one JSON object for each row."""
-        fields = {name: self._converters.tidy(batch.columns[name], column.name) for name in unknown}
+        fields = {name: self.converters.tidy(batch.columns[name], column.name) for name in unknown}
         objects = as_object(fields) if fields else pa.nulls(len(batch.rows), pa.string())
         objects = without_escaped_nul(objects, self.context, column.name)
         nothing = column.constant or ("{}" if column.not_null else None)

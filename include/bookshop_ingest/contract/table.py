@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 EXTRA, LOAD_ID, DELETED_AT, POSITION = "_extra", "_load_id", "_deleted_at", "_position"
+# Beside its columns, a load records each field of `_extra` that it had, under a name that starts like this.
+EXTRA_FIELD = f"{EXTRA}."
 
 
 @dataclass(frozen=True)

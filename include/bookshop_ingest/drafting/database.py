@@ -27,7 +27,9 @@ _BATCHES_SAMPLED = 5
 
 def describe_selection(database: Database, conn_id: str, selection: Selection, table: str | None) -> str:
     if columns := database.catalogue(selection):
-        draft = Draft(0, {each.name: Guess(each.sql + " not null" * each.is_required) for each in columns})
+        draft = Draft(
+            0, {each.name: Guess(f"{each.sql} not null" if each.is_required else each.sql) for each in columns}
+        )
         key, origin = [identifier(draft.names[each.name]) for each in columns if each.is_in_key], "its catalogue"
     else:
         with closing(database.read(selection, Bounds())) as batches:

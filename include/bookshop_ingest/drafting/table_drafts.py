@@ -74,7 +74,7 @@ class Draft:
             (
                 identifier(self.names[header]),
                 guess.sql,
-                guess.remark or version * (self.names[header] == DEFAULT_VERSION),
+                guess.remark or (version if self.names[header] == DEFAULT_VERSION else ""),
             )
             for header, guess in self.columns.items()
         ]
@@ -115,7 +115,7 @@ def table_file(
     parts = [(f"{name:<{width}} {kind}", remark) for name, kind, remark in lines]
     parts += [(f"primary key ({', '.join(key)})", "")] if key else []
     body = [
-        f"    {text}{',' * (number < len(parts))}{f'  {_comment(remark)}' if remark else ''}"
+        f"    {text}{',' if number < len(parts) else ''}{f'  {_comment(remark)}' if remark else ''}"
         for number, (text, remark) in enumerate(parts, 1)
     ]
     schemas = [f"create schema if not exists {identifier(name)};" for name in table[:-1]]

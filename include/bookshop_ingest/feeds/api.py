@@ -22,18 +22,19 @@ from bookshop_ingest.cells.records import chunks, dig, to_batches
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.common.limits import MIB
 from bookshop_ingest.common.pipeline import Replay
-from bookshop_ingest.common.span import Range, Span
-from bookshop_ingest.contract.mapping import is_versioned_by_time
-from bookshop_ingest.feeds.versioned import VersionedFeed, finish, within
-from bookshop_ingest.feeds.watermark import Watermarks
-from bookshop_ingest.load.attempt import Load
-from bookshop_ingest.load.reads import Read, load_read
+from bookshop_ingest.common.span import Span
+from bookshop_ingest.contract.mapping import Mapper, is_versioned_by_time
+from bookshop_ingest.feeds.versioned import VersionedFeed, finish, load_read, within
+from bookshop_ingest.load.incoming.read import Read
+from bookshop_ingest.load.loader import failure_recorded
+from bookshop_ingest.load.reading import Reader
 from bookshop_ingest.load.run import FeedRun
+from bookshop_ingest.load.watermarks import Watermarks
 from bookshop_ingest.sources.api.client import Client
 from bookshop_ingest.sources.api.fetch import RecordsClient
 from bookshop_ingest.sources.api.paging import pager_for
 from bookshop_ingest.sources.api.queries import OVERLAP, Endpoint
-from bookshop_ingest.sources.api.settings import ApiSettings, source_names
+from bookshop_ingest.sources.api.settings import ApiSettings, source_name
 from bookshop_ingest.sources.api.windows import RangeReader, Window
 
 log = logging.getLogger(__name__)
@@ -50,11 +51,11 @@ class ApiFeed(VersionedFeed):
     :param records: gives the records in place of the endpoint's pages
     """
 
-    def __init__(self, run: FeedRun, client: Client, path: str, asked: Range, records: Records | None = None) -> None:
+    def __init__(self, run: FeedRun, client: Client, path: str, records: Records | None = None) -> None:
         self.client, self.path, self._records = client, path, records
         self.settings, self.endpoint = client.api.settings, Endpoint(client.api, path)
-        sources, are_integers = source_names(run.feed.conn_id, path), self.settings.time_format == "integer"
-        super().__init__(run, asked, Watermarks(run, sources, self.endpoint.owner, are_integers, asked.lookback))
+        source, are_integers = source_name(run.feed.conn_id, path), self.settings.time_format == "integer"
+        super().__init__(run, Watermarks(run, source, self.endpoint.owner, are_integers))
 
     def refuse_misfit(self) -> None:
         super().refuse_misfit()
@@ -68,18 +69,20 @@ class ApiFeed(VersionedFeed):
             )
 
     def load_span(self, span: Span) -> None:
-        run, records, load = self.run, self._records, Load(self.run, self.run.source, started_at=span.started)
-        with load.failure_recorded(), self.reading(span) as read:
+        run, records, reader = self.run, self._records, Reader(self.run, self.run.source, started_at=span.started)
+        with failure_recorded(run, reader), self.reading(span) as read:
             if span.until and not (records or self.watermarks.can_be_kept or self.endpoint.takes_until):
                 raise Refusal(
                     f"until= cannot be applied to {run.source}; set until_param, or give the table a version column"
                 )
             log.info("Reading %s from %s to %s", run.source, span.since or "the start", span.until or "now")
-            with closing(self._pages(load, span, records)) as pages:
-                _load_pages(load, pages, record_rules(self.settings), read, span, are_replies=not records)
+            with closing(self._pages(reader, span, records)) as pages:
+                _load_pages(run, reader, pages, record_rules(self.settings), read, span, are_replies=not records)
 
-    def _pages(self, load: Load, span: Span, records: Records | None) -> Generator[list[Any], None, None]:
-        pager = replace(pager_for(self.client, self.settings, _key_reader(load)), known_paging=self.known_paging)
+    def _pages(self, reader: Reader, span: Span, records: Records | None) -> Generator[list[Any], None, None]:
+        pager = replace(
+            pager_for(self.client, self.settings, _key_reader(reader.mapper)), known_paging=self.known_paging
+        )
         for window in self._windows(span):
             if records:
                 own = records(RecordsClient(self.client), window.start, window.end or span.started)
@@ -104,9 +107,9 @@ class ApiFeed(VersionedFeed):
 def load_records(run: FeedRun, records: Iterable[Any]) -> None:
     """Load records that the caller already has."""
     read = Read(started=datetime.now(UTC), is_full=True, deletes=bool(run.options.snapshot))
-    load = Load(run, run.source, started_at=read.started)
-    with load.failure_recorded():
-        _load_pages(load, _in_pages(records, run.source), LIVE_RECORDS, read)
+    reader = Reader(run, run.source, started_at=read.started)
+    with failure_recorded(run, reader):
+        _load_pages(run, reader, _in_pages(records, run.source), LIVE_RECORDS, read)
     finish(run)
 
 
@@ -122,7 +125,8 @@ def record_rules(settings: ApiSettings) -> FormatRules:
 
 
 def _load_pages(
-    load: Load,
+    run: FeedRun,
+    reader: Reader,
     pages: Iterable[list[Any]],
     rules: FormatRules,
     read: Read,
@@ -143,20 +147,24 @@ def _load_pages(
 
     def arriving() -> Iterator[Batch]:
         count = 0
-        for records in _regrouped(numbered(), load.run.options.batch_rows):
-            load.run.warehouse.stop_if_cancelled()
+        for records in _regrouped(numbered(), run.options.batch_rows):
+            run.warehouse.stop_if_cancelled()
             rows = np.arange(count + 1, count + len(records) + 1)
-            yield from to_batches(records, rows, source=load.source_name, names=load.context.names, rules=rules)
+            yield from to_batches(records, rows, source=reader.name, names=reader.context.names, rules=rules)
             count += len(records)
 
     with Replay(arriving()) as batches:
         source = Source(
-            load.source_name, lambda context: batches.from_the_start(), page_starts=page_starts if are_replies else ()
+            reader.name, lambda context: batches.from_the_start(), page_starts=page_starts if are_replies else ()
         )
         source = within(source, span) if span else source
-        with load.run.disconnected():
-            load.check_ahead(source, keeps_rejected_keys=read.deletes or (read.is_full and bool(span)))
-        load_read(load, source, read)
+        with run.disconnected():
+            reader.check_ahead(
+                source,
+                run.lock.last_seen.facts.erased,
+                keeps_rejected_keys=read.deletes or (read.is_full and bool(span)),
+            )
+        load_read(run, reader, source, read)
 
 
 def _regrouped(pages: Iterable[list[Any]], size: int) -> Iterator[list[Any]]:
@@ -173,9 +181,9 @@ def _regrouped(pages: Iterable[list[Any]], size: int) -> Iterator[list[Any]]:
         yield records
 
 
-def _key_reader(load: Load) -> Callable[[Any], Any]:
+def _key_reader(mapper: Mapper) -> Callable[[Any], Any]:
     """A function that gives the fields of a record that go to the table's key."""
-    key, mapper = load.run.table.key, load.mapper
+    key = mapper.table.key
     lifted = [path for path, column in mapper.renames.items() if column in key and "." in path]
 
     @lru_cache

@@ -7,7 +7,8 @@ from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.contract.mapping import Mapper, keyless, refuse_text_version, version_column
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.ledger.entries import Feed
-from bookshop_ingest.load.run import Destination, FeedRun
+from bookshop_ingest.load.destination import Destination
+from bookshop_ingest.load.run import open_run
 
 
 def check_feed(destination: Destination, *, needs_key: bool) -> None:
@@ -16,9 +17,9 @@ def check_feed(destination: Destination, *, needs_key: bool) -> None:
     :param needs_key: it reads an API or a database, whose reads overlap
     """
     options = destination.options
-    with FeedRun(destination, Feed("", "the feed")).recorded() as run:
+    with open_run(destination, Feed("", "the feed")) as run:
         mapper = Mapper(run.table, options)
-        for child in run.children:
+        for child in run.tables.children:
             names_in(child.path, "children")
             Mapper(child.table, options.of_child(child.path))
         if options.deleted_path:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bookshop_ingest.load.run import Destination
+from bookshop_ingest.load.destination import Destination
 from bookshop_ingest.postgres.database import locked_transaction, translated_errors
 from bookshop_ingest.tables import table_check
 from bookshop_ingest.tables.row_history import RowHistory
@@ -12,7 +12,7 @@ from bookshop_ingest.tables.table_files import prepare_table
 def create_missing_tables(destination: Destination) -> None:
     """Create a feed's tables and their history. Any change to an existing table is left to the feed's next run."""
     with destination.warehouse.connect() as connection:
-        table, *_ = [prepare_table(connection, each, [], may_alter=False) for each in destination.targets]
+        table, *_ = [prepare_table(connection, each, may_alter=False)[0] for each in destination.targets]
         if not destination.options.history:
             return
         with translated_errors(table.name), locked_transaction(connection, table.name):

@@ -12,13 +12,13 @@ from zoneinfo import ZoneInfo
 from bookshop_ingest.cells.batches import Source
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.common.pipeline import Replay, read_ahead
-from bookshop_ingest.common.span import Range, Span
+from bookshop_ingest.common.span import Span
 from bookshop_ingest.contract.mapping import version_column
-from bookshop_ingest.feeds.versioned import VersionedFeed, within
-from bookshop_ingest.feeds.watermark import Watermarks
-from bookshop_ingest.load.attempt import Load
-from bookshop_ingest.load.reads import load_read
+from bookshop_ingest.feeds.versioned import VersionedFeed, load_read, within
+from bookshop_ingest.load.loader import failure_recorded
+from bookshop_ingest.load.reading import Reader
 from bookshop_ingest.load.run import FeedRun
+from bookshop_ingest.load.watermarks import Watermarks
 from bookshop_ingest.sources.databases.reading import Bounds, Database
 from bookshop_ingest.sources.databases.selection import Selection
 
@@ -34,32 +34,32 @@ class DatabaseFeed(VersionedFeed):
     edits, and then says nothing of which rows changed last.
     """
 
-    def __init__(self, run: FeedRun, database: Database, selection: Selection, asked: Range) -> None:
+    def __init__(self, run: FeedRun, database: Database, selection: Selection) -> None:
         owner = hashlib.sha256(database.address.encode()).hexdigest()[:16]
-        super().__init__(run, asked, Watermarks(run, [run.source], owner, False, asked.lookback))
+        super().__init__(run, Watermarks(run, run.source, owner, are_integers=False))
         self._database, self._selection = database, selection
 
     def refuse_misfit(self) -> None:
         super().refuse_misfit()
-        if not (self.run.is_whole or self.watermarks.can_be_kept):
+        if not (self.run.is_routine or self.watermarks.can_be_kept):
             raise Refusal(f"since= and until= need a time in {self.run.table.name}; name it with version_column=")
 
     def load_span(self, span: Span) -> None:
-        run, load = self.run, Load(self.run, self.run.source, started_at=span.started)
-        with load.failure_recorded(), self.reading(span) as read:
+        run, reader = self.run, Reader(self.run, self.run.source, started_at=span.started)
+        with failure_recorded(run, reader), self.reading(span) as read:
             log.info("Reading %s from %s to %s", run.source, span.since or "the start", span.until or "now")
-            arriving = read_ahead([self._database.read(self._selection, self._bounds(load, span))], wait=False)
+            arriving = read_ahead([self._database.read(self._selection, self._bounds(reader, span))], wait=False)
             with closing(arriving), Replay(arriving) as batches:
                 source = within(Source(run.source, lambda context: batches.from_the_start()), span)
                 if isinstance(span.since, datetime) and not span.is_routine:
                     # The query's bounds are a little wider than the span, so rows from before it may come too.
                     source = replace(source, unwanted=[*source.unwanted, (_LONG_AGO, span.since)])
-                load_read(load, source, replace(read, hides_old_records=False))
+                load_read(run, reader, source, replace(read, hides_old_records=False))
 
-    def _bounds(self, load: Load, span: Span) -> Bounds:
+    def _bounds(self, reader: Reader, span: Span) -> Bounds:
         version = version_column(self.run.table, self.run.options)
         if not (version and self.watermarks.can_be_kept):
             return Bounds()
         assert not isinstance(span.since, int)
         zone = ZoneInfo(self.run.options.timezone)
-        return Bounds(span.since, span.until, lambda name: load.mapper.column_for(name) == version.name, zone)
+        return Bounds(span.since, span.until, lambda name: reader.mapper.column_for(name) == version.name, zone)

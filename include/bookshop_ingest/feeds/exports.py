@@ -17,10 +17,10 @@ from bookshop_ingest.common.errors import EmptyFile, LoadError, Outage, Refusal,
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.common.span import Span
 from bookshop_ingest.feeds.api import ApiFeed, record_rules
-from bookshop_ingest.feeds.versioned import finish, within
-from bookshop_ingest.feeds.watermark import FilterDoubted
-from bookshop_ingest.load.attempt import Load
-from bookshop_ingest.load.reads import load_read
+from bookshop_ingest.feeds.versioned import finish, load_read, within
+from bookshop_ingest.load.loader import failure_recorded
+from bookshop_ingest.load.reading import Reader
+from bookshop_ingest.load.watermarks import FilterDoubted
 from bookshop_ingest.sources.api import exports
 from bookshop_ingest.sources.api.client import Client
 from bookshop_ingest.sources.api.exports import Ticket
@@ -57,7 +57,7 @@ class ExportFeed:
 
     def claim(self, order: ExportOrder, stored: Ticket | None, save: Callable[[Ticket], None]) -> Ticket:
         """Return the ticket of an earlier try's job if that is still of use, and otherwise start a new job."""
-        with Load(self.run, self.run.source).failure_recorded():
+        with failure_recorded(self.run, Reader(self.run, self.run.source)):
             span, asked = self.feed.plan(), self.feed.asked
             # The request says whether everything is wanted, so that a job which exports only the changes since a
             # watermark is not reused after the table has lost that watermark.
@@ -84,7 +84,7 @@ class ExportFeed:
 
     def wait(self, ticket: Ticket, poll_seconds: float) -> None:
         with self._waiting(), self.run.disconnected():
-            exports.wait(self.client, str(self.job_id), poll_interval=poll_seconds, deadline=ticket.deadline)
+            exports.wait_for_job(self.client, str(self.job_id), poll_interval=poll_seconds, deadline=ticket.deadline)
 
     def resume(self, event: dict[str, Any], ticket: Ticket | None) -> Span:
         """Raise unless the trigger's event says that the job is ready, and return the span that the job covers."""
@@ -92,22 +92,24 @@ class ExportFeed:
         with self._waiting():
             if event["status"] == exports.REFUSED:
                 raise Refusal(reason)
-            exports.Job(event["job_id"], exports.Status(event["status"]), reason).raise_unless_ready()
+            exports.Job(event["job_id"], exports.JobStatus(event["status"]), reason).raise_unless_ready()
         # Only the ticket knows when the job began, and so how far the watermark may move.
         return ticket.span if ticket else replace(self.feed.plan(), is_routine=False)
 
     def load(self, span: Span) -> None:
         run, api = self.run, self.client.api
-        load = Load(run, run.source, started_at=span.started)
+        reader = Reader(run, run.source, started_at=span.started)
         rules = record_rules(api.settings)
-        with load.failure_recorded(), ExitStack() as downloaded:
+        with failure_recorded(run, reader), ExitStack() as downloaded:
             with run.disconnected():
-                result = _downloaded_result(self.client, str(self.job_id), run.source, load.context, run.options, rules)
+                result = _downloaded_result(
+                    self.client, str(self.job_id), run.source, reader.context, run.options, rules
+                )
                 source = downloaded.enter_context(result)
-            load.context.note(f"Export {self.job_id}")
+            reader.context.note(f"Export {self.job_id}")
             try:
                 with self.feed.reading(span) as read:
-                    load_read(load, within(source, span), read)
+                    load_read(run, reader, within(source, span), read)
             except FilterDoubted:
                 raise Outage(
                     f"The export of {run.source} lacks the last read's newest records, so its filter is not trusted; "
@@ -118,10 +120,10 @@ class ExportFeed:
     @contextmanager
     def _waiting(self) -> Iterator[None]:
         try:
-            with Load(self.run, self.run.source).failure_recorded():
+            with failure_recorded(self.run, Reader(self.run, self.run.source)):
                 yield
         except LoadError:
-            exports.abandon(self.client.api, self.job_id)
+            exports.abandon_job(self.client.api, self.job_id)
             raise
 
 

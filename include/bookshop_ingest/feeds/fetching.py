@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from functools import cached_property, partial
@@ -114,17 +114,17 @@ class Fetcher(AbstractContextManager["Fetcher"]):
             return self._last.content if self._last and self._last.name == name else None
         return None
 
-    def readable_content(self, name: str, *, with_other_sheets: bool = False) -> Content | None:
+    def readable_content(self, name: str) -> Content | None:
         """The file's content, or None if it cannot be read. Its load will meet the fault again, and record it."""
         with suppress(Refusal, DiskFull):
-            fetched = self._fetch(name)
-            return replace(fetched.content, has_other_sheets=with_other_sheets and fetched.files[0].has_other_sheets())
+            return self.content(name)
         return None
 
-    def with_source_aside(self, name: str, use: Callable[[Source], str | None]) -> str | None:
+    @contextmanager
+    def source_aside(self, name: str) -> Iterator[Source]:
         with Fetcher(self._scope, self._context, self._options) as other:
             other.listed_file(name, self._files[name])
-            return use(other.source(name))
+            yield other.source(name)
 
     def _fetch(self, name: str) -> Fetched:
         if self._last is None or self._last.name != name:

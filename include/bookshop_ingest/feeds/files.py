@@ -1,4 +1,4 @@
-"""Feeds of files: list the store, plan against the table's history, and carry out the plan."""
+"""Feeds of files: list the store, plan against the log of deliveries, and carry out the plan."""
 
 from __future__ import annotations
 
@@ -18,20 +18,22 @@ from bookshop_ingest.contract.mapping import Mapper
 from bookshop_ingest.feeds.downloads import MOST_FILES
 from bookshop_ingest.feeds.fetching import Fetcher
 from bookshop_ingest.feeds.listing import Folder, Scope, group_in_folders
+from bookshop_ingest.feeds.plan_runner import PlanRunner, StepResult
+from bookshop_ingest.feeds.retrying import retry_rejects
+from bookshop_ingest.feeds.silence import note_arrival
 from bookshop_ingest.ledger import feeds
 from bookshop_ingest.ledger.deliveries import Deliveries
 from bookshop_ingest.ledger.entries import Feed
-from bookshop_ingest.ledger.loads import Origin
 from bookshop_ingest.ledger.rejects import LoadWithRejects
-from bookshop_ingest.load.attempt import Load
-from bookshop_ingest.load.files import PlanRunner
-from bookshop_ingest.load.retrying import retry_rejects
-from bookshop_ingest.load.run import Destination, FeedRun
-from bookshop_ingest.load.silence import note_arrival
+from bookshop_ingest.load.destination import Destination
+from bookshop_ingest.load.reading import Reader
+from bookshop_ingest.load.recording import record_failure_afterwards
+from bookshop_ingest.load.report import RunReport
+from bookshop_ingest.load.run import FeedRun, open_run
+from bookshop_ingest.load.table_lock import LockedTable
 from bookshop_ingest.planning.facts import Delivery, DeliveryLog, LastSeenAtPath, ListedFile, Listing
 from bookshop_ingest.planning.identity import Matcher
-from bookshop_ingest.planning.planner import ALREADY_LOADED, Action, RunPlan, Step, plan
-from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest.planning.planner import Action, RunPlan, Skip, Step, plan
 from bookshop_ingest.postgres.database import translated_errors
 from bookshop_ingest.sources.files.patterns import Pattern
 from bookshop_ingest.sources.files.stores import Store, StoredFile
@@ -49,17 +51,16 @@ _PASSED_OVER_BYTES_READ = 256 * MIB
 
 def load_prefix(run: FeedRun, store: Store, prefix: str, *, pattern: str = "*", skip: Sequence[str] = ()) -> None:
     """Load the files under a prefix that the table does not have yet."""
-    run.source = store.url(prefix)
     skipped = {skip} if isinstance(skip, str) else set(skip)
-    scope = Scope(run.source, Pattern(pattern), store.url(""), skipped, (run.feed.location, run.feed.pattern))
-    run.looks_at = scope.looks_at
+    scope = Scope(store.url(prefix), Pattern(pattern), store.url(""), skipped, (run.feed.location, run.feed.pattern))
+    run.report.note_listing(scope.base, scope.looks_at)
     stored = {file.name: file for file in store.files(prefix).values()}
     matching = [file for name, file in stored.items() if scope.matches(name) and not scope.is_skipped(name)]
     files = [file for file in matching if scope.is_data(file.name)]
     if len(files) < len(matching):
-        run.notes.append(f"Markers and temporary files passed over: {len(matching) - len(files):,}")
+        run.report.note(f"Markers and temporary files passed over: {len(matching) - len(files):,}")
     if not files:
-        run.notes.append(f"No file under {run.source} matches {pattern}")
+        run.report.note(f"No file under {run.source} matches {pattern}")
     _FileFeed(run, store, scope, stored, is_listed=True).load(files)
 
 
@@ -70,9 +71,9 @@ def load_file(destination: Destination, conn_id: str, store: Store, key: str, *,
     file = store.file(key)
     folder = _DATED_FOLDERS_AND_NAME.sub("", file.name, count=1)
     feed = Feed(conn_id, folder, selector=destination.options.selector)
-    with FeedRun(destination, feed, file.name, is_whole=False).recorded() as run:
+    with open_run(destination, feed, RunReport(file.name), is_one_off=True) as run:
         _FileFeed(run, store, lone_scope(file, pattern, folder), {file.name: file}, is_listed=False).load([file])
-    return run.receipt
+    return run.report.receipt
 
 
 def lone_scope(file: StoredFile, pattern: str, folder: str = "") -> Scope:
@@ -107,7 +108,7 @@ class _FileFeed:
     def __post_init__(self) -> None:
         self._mapper = Mapper(self.run.table, self.run.options)
         self._fetcher = Fetcher(self.scope, self._mapper.context(), self.run.options)
-        self._revision_when_listed = self.run.state.revision
+        self._revision_when_listed = self.run.lock.revision_as_left
 
     def load(self, files: Sequence[StoredFile]) -> None:
         with self._fetcher:
@@ -128,17 +129,17 @@ class _FileFeed:
         runner: PlanRunner | None = None
         while runner is None or runner.waiting or runner.is_outdated:
             steps: list[Step] = []
-            with self._failure_recorded(steps), self.run.locked() as connection:
+            with self._failure_recorded(steps), self.run.lock.held() as locked:
                 if runner is None or runner.is_outdated:
-                    made = self._plan(connection)
-                    runner = PlanRunner(connection, self.run, made, self._fetcher, self._covers, self._taken)
+                    made = self._plan(locked)
+                    runner = PlanRunner(self.run, locked, made, self._fetcher, self._covers, self._taken)
                     self._fetcher.expect(
                         step.listed_file.name
                         for step in runner.waiting
                         if step.listed_file and step.action is Action.LOAD
                     )
                 steps += _next_few(runner.waiting)
-                results = runner.take(steps)
+                results = runner.take(locked, steps)
             self._taken |= runner.held_back
             self._report(results)
         if not self._problems:
@@ -162,11 +163,12 @@ class _FileFeed:
 
     def _awaits_markers(self, folders: Sequence[Folder]) -> bool:
         """Whether folders must wait for their `_SUCCESS`, which they must once the feed has had one."""
-        if not self.run.known.has_markers and any(folder.has_marker for folder in folders):
+        has_had_markers = self.run.entry.known_feed.has_markers
+        if not has_had_markers and any(folder.has_marker for folder in folders):
             with self.run.warehouse.connect() as connection:
-                feeds.note_markers(connection, self.run.known.feed_id)
+                feeds.note_markers(connection, self.run.feed_id)
             return True
-        return self.run.known.has_markers
+        return has_had_markers
 
     def _covers(self, name: str) -> bool:
         return self.scope.covers(name) if self.is_listed else name.startswith(self.run.feed.location)
@@ -183,7 +185,7 @@ class _FileFeed:
 
     def _is_missed(self, delivery: Delivery) -> bool:
         """Whether this feed is the one to load a delivery again, and so must fail if its file is gone."""
-        is_own = delivery.feed_id == self.run.known.feed_id or self.scope.covers(delivery.name)
+        is_own = delivery.feed_id == self.run.feed_id or self.scope.covers(delivery.name)
         is_wanted = delivery.selector in (None, self.run.options.selector) and not self.scope.is_skipped(delivery.name)
         return self.is_listed and is_own and is_wanted
 
@@ -192,44 +194,44 @@ class _FileFeed:
             return seen.etag == etag
         if self.store.key(name) is None:
             return True  # It lies in another store, so it cannot be seen to have gone.
-        return not self._would_list(name) and is_stored(self.store, name, etag)
+        return not self._would_list(name) and _is_stored(self.store, name, etag)
 
     # Planning.
 
-    def _plan(self, connection: Connection) -> RunPlan:
+    def _plan(self, locked: LockedTable) -> RunPlan:
         """Put to the store the questions that planning has, and record the moves that it finds."""
         run, selector = self.run, self.run.options.selector
-        ledger = Deliveries(connection, run.table_id)
-        history = replace(
-            ledger.delivery_log(selector), states_after=run.history.record.after_delivery if run.history else None
+        ledger = Deliveries(locked.connection, locked.table_id)
+        delivery_log = replace(
+            ledger.delivery_log(selector),
+            states_after=locked.row_history.record.after_delivery if locked.row_history else None,
         )
-        self._drop_outdated_files(history)
+        if locked.state.revision != self._revision_when_listed:
+            self._drop_outdated_files(delivery_log)
         listing = Listing(
             list(self._listed_files.values()),
             would_list=self._would_list,
             is_missed=self._is_missed,
-            child_tables=run.children_emptied_after,
+            child_tables=locked.facts.children_emptied_after,
         )
-        self._read(Matcher(listing, history, selector).names_to_read(), history)
+        self._read(Matcher(listing, delivery_log, selector).names_to_read())
         listing = replace(listing, contents={name: content for name, content in self._contents.items() if content})
-        sought = Matcher(listing, history, selector).names_to_look_for(
+        sought = Matcher(listing, delivery_log, selector).names_to_look_for(
             with_last_loaded=run.options.reload and bool(run.options.snapshot)
         )
         listing = replace(listing, vacated={name for name, etag in sought.items() if not self._still_holds(name, etag)})
 
-        made = plan(listing, history, run.options)
+        made = plan(listing, delivery_log, run.options)
         ledger.save_paths(made.known_paths)
         if made.given_up:
             ledger.set_due([each.delivery_id or 0 for each in made.given_up], None)
-            run.notes.append(f"Files whose rows are lost, and which do not load again: {len(made.given_up):,}")
+            run.report.note(f"Files whose rows are lost, and which do not load again: {len(made.given_up):,}")
         return made
 
-    def _drop_outdated_files(self, history: DeliveryLog) -> None:
+    def _drop_outdated_files(self, delivery_log: DeliveryLog) -> None:
         """Drop the files under whose names another run has loaded newer content since this one listed them."""
-        if self.run.state.revision == self._revision_when_listed:
-            return
-        for last_seen in history.known_paths:
-            listed_file, held = self._listed_files.get(last_seen.name), history.deliveries[last_seen.delivery_id]
+        for last_seen in delivery_log.known_paths:
+            listed_file, held = self._listed_files.get(last_seen.name), delivery_log.deliveries[last_seen.delivery_id]
             if (
                 listed_file
                 and listed_file.etag != last_seen.etag
@@ -238,15 +240,11 @@ class _FileFeed:
             ):
                 del self._listed_files[listed_file.name]
 
-    def _read(self, names: Sequence[str], history: DeliveryLog) -> None:
+    def _read(self, names: Sequence[str]) -> None:
         names = [name for name in names if name not in self._contents]
-        # Bookshop 1 did not record which sheet it loaded, which matters only if several fit.
-        asks_for_sheets = self.run.options.sheet is not None and any(
-            each.selector is None for each in history.deliveries.values()
-        )
         self._fetcher.expect(names)
         for name in names:
-            self._contents[name] = self._fetcher.readable_content(name, with_other_sheets=asks_for_sheets)
+            self._contents[name] = self._fetcher.readable_content(name)
 
     def _pass_over(self, runner: PlanRunner) -> None:
         """Record the new snapshots that a newer one has made needless, so that they keep their places."""
@@ -262,11 +260,11 @@ class _FileFeed:
             if size <= _PASSED_OVER_BYTES_READ
         ]
         contents = {step.name: self._fetcher.readable_content(step.name) for step in read}
-        with self.run.locked() as connection:
-            ledger = Deliveries(connection, self.run.table_id)
+        with self.run.lock.held() as locked:
+            ledger = Deliveries(locked.connection, locked.table_id)
             # If another run has come between, it has seen the same files.
             for step, delivery_id in () if runner.is_outdated else zip(new, ledger.reserve_ids(len(new)), strict=True):
-                delivery = replace(step.delivery, delivery_id=delivery_id, feed_id=self.run.known.feed_id)
+                delivery = replace(step.delivery, delivery_id=delivery_id, feed_id=self.run.feed_id)
                 ledger.save(delivery, contents.get(step.name), has_loaded=False)
                 ledger.save_paths(
                     [LastSeenAtPath(step.name, self.run.options.selector, delivery.etag or "", delivery_id)]
@@ -274,45 +272,45 @@ class _FileFeed:
 
     # Reporting.
 
-    def _report(self, results: Sequence[tuple[Step, Receipt | LoadError | None]]) -> None:
+    def _report(self, results: Sequence[StepResult]) -> None:
         """Take note of the results of steps that have been committed, and raise an error that ends the run."""
-        for step, result in results:
-            if isinstance(result, Receipt):
-                self.run.receipts.append(result)
-            elif result:
-                self._problems.append(result)
-                self._refused.add(step.name)
+        for result in results:
+            if result.receipt:
+                self.run.report.add(result.receipt)
+            if result.error:
+                self._problems.append(result.error)
+                self._refused.add(result.step.name)
             # A new plan would have it again only if it was refused, waits, or is being reloaded.
-            if not isinstance(result, Receipt) or self.run.options.reload:
-                self._taken.add(step.name)
-            if result and len(self._listed_files) > 1:
-                log.info("%s", result)
-            if isinstance(result, LoadError) and not result.spares_other_files:
-                raise result
+            if not result.receipt or self.run.options.reload:
+                self._taken.add(result.step.name)
+            if len(self._listed_files) > 1 and (outcome := result.receipt or result.error):
+                log.info("%s", outcome)
+            if result.error and not result.error.spares_other_files:
+                raise result.error
 
     @contextmanager
     def _failure_recorded(self, steps: Sequence[Step]) -> Iterator[None]:
         """Record a failure of the transaction itself, which rolls back all its loads."""
         try:
-            with translated_errors(self.run.table_name):
+            with translated_errors(self.run.tables.name):
                 yield
         except LoadError as error:
             if steps:
-                with Load(self.run, steps[0].name) as load:
-                    load.record_failure_afterwards(error, Origin())
+                with Reader(self.run, steps[0].name) as reader:
+                    record_failure_afterwards(self.run, reader, error)
             raise
 
     def _note_skipped(self, made: RunPlan) -> None:
-        self.run.notes += [step.reason for step in made.steps if step.action is Action.WAIT][-10:]
-        loaded_now = {receipt.source for receipt in self.run.receipts}
-        skipped = Counter(
-            step.reason for step in made.steps if step.action is Action.SKIP and step.name not in loaded_now
-        )
-        for reason, count in skipped.items():
-            if reason != ALREADY_LOADED:
-                self.run.notes.append(reason if ";" in reason else f"{reason}: {count:,}")
-            elif not self.run.receipts:  # It is only worth saying as the reason why nothing has loaded.
-                self.run.notes.append(f"{reason}: {count:,}" if self.is_listed else "Already loaded")
+        report = self.run.report
+        report.note(*[step.reason for step in made.steps if step.action is Action.WAIT][-10:])
+        loaded_now = {receipt.source for receipt in report.receipts}
+        skipped = [step for step in made.steps if step.action is Action.SKIP and step.name not in loaded_now]
+        report.note(*(step.reason for step in skipped if step.reason))
+        for skip, count in Counter(step.skip for step in skipped if step.skip and not step.reason).items():
+            if skip is not Skip.ALREADY_LOADED:
+                report.note(f"{skip.value}: {count:,}")
+            elif not report.receipts:  # It is only worth saying as the reason why nothing has loaded.
+                report.note(f"{skip.value}: {count:,}" if self.is_listed else "Already loaded")
 
 
 def _next_few(steps: Iterable[Step]) -> list[Step]:
@@ -329,15 +327,17 @@ def _as_one(problems: Sequence[LoadError]) -> LoadError:
     """One error for all of a run's problems. A full disk leads, since a retry may get past it."""
     first, *others = sorted(problems, key=lambda problem: isinstance(problem, Refusal))
     more = f" ({len(others)} more refused)" if others else ""
-    advice = ["A refused file fails this task until it is replaced, removed, listed in skip=, or set aside"]
-    advice += [f"`accept {first.load_id} --skip` sets the first one aside"] * bool(first.load_id)
-    kind = Refusal if isinstance(first, Refusal) else Outage
-    error = kind(first.headline + more, *first.details, *map(str, others[:20]), *advice * (kind is Refusal))
+    details = [*first.details, *map(str, others[:20])]
+    if isinstance(first, Refusal):
+        details.append("A refused file fails this task until it is replaced, removed, listed in skip=, or set aside")
+        if first.load_id:
+            details.append(f"`accept {first.load_id} --skip` sets the first one aside")
+    error = (Refusal if isinstance(first, Refusal) else Outage)(first.headline + more, *details)
     error.load_id = first.load_id
     return error
 
 
-def is_stored(store: Store, name: str, etag: str) -> bool:
+def _is_stored(store: Store, name: str, etag: str) -> bool:
     """Whether a file is there with this ETag, or a snapshot's folder at all."""
     try:
         found = store.files(store.key(name) or name).values()

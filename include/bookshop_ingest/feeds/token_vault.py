@@ -30,7 +30,7 @@ class WarehouseVault:
         cipher = Fernet(base64.urlsafe_b64encode(hmac.digest(pasted.encode(), b"bookshop token key", "sha256")))
         # It has a connection of its own, since a spent token must be replaced even if the load is rolled back.
         with self.warehouse.with_parameters().connect() as connection, translated_errors("Keeping the API's token"):
-            schema.upgrade(connection)
+            schema.upgrade_ledger(connection)
             with locked_transaction(connection, f"token {token_id}"):
                 sealed = tokens.read_for_update(connection, token_id)
                 renewed = renew(msgspec.json.decode(cipher.decrypt(sealed), type=Tokens) if sealed else None)

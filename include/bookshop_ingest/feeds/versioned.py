@@ -9,15 +9,17 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from bookshop_ingest.cells.batches import Source
-from bookshop_ingest.common.errors import TableReset
-from bookshop_ingest.common.span import Range, Span
+from bookshop_ingest.common.errors import Refusal, TableReset
+from bookshop_ingest.common.span import KnownPaging, Span
 from bookshop_ingest.contract.mapping import keyless
-from bookshop_ingest.feeds.watermark import FilterBroken, FilterDoubted, Watermarks
-from bookshop_ingest.load.reads import Read
-from bookshop_ingest.load.retrying import retry_rejects
+from bookshop_ingest.feeds.retrying import retry_rejects
+from bookshop_ingest.feeds.silence import note_changes
+from bookshop_ingest.ledger import loads
+from bookshop_ingest.load.incoming.read import IncomingRead, Read
+from bookshop_ingest.load.loader import load
+from bookshop_ingest.load.reading import Reader
 from bookshop_ingest.load.run import FeedRun
-from bookshop_ingest.load.silence import note_changes
-from bookshop_ingest.sources.api.paging.pager import KnownPaging
+from bookshop_ingest.load.watermarks import FilterBroken, FilterDoubted, RoutineRead, Watermarks
 from bookshop_ingest.sources.api.queries import OVERLAP
 
 _FAR_FUTURE = datetime(9999, 1, 1, tzinfo=UTC)
@@ -27,11 +29,9 @@ _JITTER = timedelta(hours=6)
 class VersionedFeed(ABC):
     """A feed that is read by ranges of versions."""
 
-    def __init__(self, run: FeedRun, asked: Range, watermarks: Watermarks) -> None:
-        self.run, self.asked, self.watermarks = run, asked, watermarks
+    def __init__(self, run: FeedRun, watermarks: Watermarks) -> None:
+        self.run, self.asked, self.watermarks = run, run.asked, watermarks
         self.known_paging = KnownPaging()
-        run.is_whole = not (asked.since or asked.until)
-        run.bounds = None if run.is_whole else (asked.since, asked.until)
 
     @abstractmethod
     def load_span(self, span: Span) -> None:
@@ -45,7 +45,7 @@ class VersionedFeed(ABC):
         with suppress(TableReset, FilterDoubted):
             return self.load_span(self.plan())
         # The table lost rows during that read, or the filter failed, so this one takes everything.
-        with self.run.locked():
+        with self.run.lock.held():
             span = self.plan()
         return self.load_span(span)
 
@@ -53,19 +53,19 @@ class VersionedFeed(ABC):
         """The range that the next read is to ask for."""
         run, asked, started = self.run, self.asked, datetime.now(UTC)
         self.refuse_misfit()
-        if asked.since or asked.until:
+        if asked.is_bounded:
             return Span(asked.since or asked.beginning(started), asked.until, started)
         everything, stored = Span(asked.beginning(started), None, started, is_routine=True), self.watermarks.to_resume()
         self.known_paging = KnownPaging()
         if stored is None:
             return everything
         last = stored.bookmark
-        if last.is_doubted:
-            run.notes.append(
+        if last.needs_full_read:
+            run.report.note(
                 "None of the last read's newest records came back, so the source's filter is not trusted: "
                 "everything is read, and nothing is deleted"
             )
-            return replace(everything, expected_hashes=last.recent_hashes, is_doubted=True)
+            return replace(everything, expected_hashes=last.recent_hashes, distrusts_filter=True)
         every = asked.full_read_every
         # A run may start a little earlier in the day than the last full read did.
         if every is not None and (
@@ -79,24 +79,23 @@ class VersionedFeed(ABC):
     @contextmanager
     def reading(self, span: Span) -> Iterator[Read]:
         """Describe the read of a span. A doubt about the source's filter is stored apart, as its load rolls back."""
-        watermarks, known_paging = self.watermarks, self.known_paging
+        watermarks = self.watermarks
         if not span.is_routine:
             yield Read(started=span.started, is_bounded=True)
             return
-        self.run.bounds = (span.since if isinstance(span.since, datetime) else None, None)
+        self.run.report.note_bounds((span.since if isinstance(span.since, datetime) else None, None))
         with self.run.warehouse.connect() as connection:
             stored = watermarks.stored(connection) if span.is_full_read else None
         try:
             yield Read(
                 started=span.started,
                 is_full=span.is_full_read,
-                deletes=bool(self.run.options.snapshot) and span.is_full_read and not span.is_doubted,
+                deletes=bool(self.run.options.snapshot) and span.is_full_read and not span.distrusts_filter,
                 seen_before=watermarks.with_lookback(stored.version) if stored else None,
-                names=watermarks.sources,
-                advance=lambda connection, seen: watermarks.advance(connection, span, known_paging, seen),
+                routine=RoutineRead(watermarks, span, self.known_paging),
             )
         except (FilterDoubted, FilterBroken) as error:
-            self.watermarks.set_doubt(is_doubted=isinstance(error, FilterDoubted))
+            self.watermarks.set_needs_full_read(needs_full_read=isinstance(error, FilterDoubted))
             raise
 
     def refuse_misfit(self) -> None:
@@ -105,10 +104,20 @@ class VersionedFeed(ABC):
             raise keyless(self.run.table, self.run.source)
 
 
+def load_read(run: FeedRun, reader: Reader, source: Source, read: Read) -> None:
+    """Load the records in a transaction of their own, and add the receipt to the run's."""
+    if run.options.period:
+        raise Refusal("replace_by= is for files, each of which has all of a period; records merge on their key")
+    with run.lock.held() as locked:
+        [load_id] = loads.reserve_ids(locked.connection)
+        receipt = load(IncomingRead(run=run, locked=locked, reader=reader, load_id=load_id, source=source, read=read))
+    run.report.add(receipt)
+
+
 def finish(run: FeedRun) -> None:
     """After a load of records, retry the open rejects and check that the feed has not fallen silent."""
     endpoint = run.source.partition("?")[0]
-    retry_rejects(run, lambda rejecting: run.is_whole and rejecting.source.partition("?")[0] == endpoint)
+    retry_rejects(run, lambda rejecting: run.is_routine and rejecting.source.partition("?")[0] == endpoint)
     note_changes(run)
 
 

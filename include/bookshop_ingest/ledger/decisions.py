@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -23,12 +23,12 @@ class Decision(StrEnum):
 class Acceptance:
     """A person's leave for a delivery to pass one guard.
 
-    :param extent: how many rows the refusal had in question, or None if Bookshop 2 did not record that
+    :param extent: how many rows the refusal had in question
     """
 
     load_id: int
     guard: str
-    extent: int | None
+    extent: int
 
 
 def acceptances(connection: Connection, table_id: int) -> dict[int | str, list[Acceptance]]:
@@ -40,7 +40,7 @@ def acceptances(connection: Connection, table_id: int) -> dict[int | str, list[A
     for delivery_id, source, *acceptance in connection.queue(f"""
         select delivery_id, source, load_id, guard, extent from bookshop_meta.loads
         where table_id = {table_id} and guard is not null and verdict in ('accepted', 'used up')
-          and (delivery_id is not null or (verdict = 'accepted' and extent is not null))
+          and (delivery_id is not null or verdict = 'accepted')
     """).rows:
         found[delivery_id or source].append(Acceptance(*acceptance))
     return found
@@ -51,6 +51,15 @@ def decide(connection: Connection, load_ids: Collection[int], decision: Decision
         connection.queue(
             f"update bookshop_meta.loads set verdict = '{decision}' where load_id = any({id_array(load_ids)})"
         )
+
+
+def let_back_in(connection: Connection, delivery_id: int) -> bool:
+    """Take back the decision that keeps a delivery out, and return whether there was one."""
+    return bool(
+        connection.queue(f"""
+            update bookshop_meta.loads set verdict = null where delivery_id = {delivery_id} and verdict = 'set aside'
+        """).count
+    )
 
 
 def sign(connection: Connection, load_id: int, by: str | None) -> None:
@@ -73,7 +82,10 @@ class NamedLoad:
     outcome: str
     delivery_id: int | None
     guard: str | None
-    error: str | None
+    findings: Sequence[str] | None
+    mode: str | None
+    voided: bool
+    undone_by: int | None
     has_open_rejects: bool
     newer_snapshot: int | None
     later_load: int | None
@@ -81,7 +93,8 @@ class NamedLoad:
 
 def named_load(connection: Connection, load_id: int) -> NamedLoad | None:
     query = """
-        select load_id, table_id, tables.name as table_name, source, outcome, delivery_id, guard, error,
+        select load_id, table_id, tables.name as table_name, source, outcome, delivery_id, guard, findings,
+               mode, voided, undone_by,
                exists (select from bookshop_meta.open_rejects where load_id = loads.load_id) as has_open_rejects,
                newer_snapshot, later_load
         from bookshop_meta.loads join bookshop_meta.tables using (table_id), lateral (

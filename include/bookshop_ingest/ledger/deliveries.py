@@ -23,7 +23,8 @@ _DELIVERIES = """
     fates as (
         select delivery_id, array_agg(load_id order by load_id) filter (where has_loaded and not voided) as load_ids,
                (array_agg(children order by load_id desc) filter (where has_loaded and not voided))[1] as children,
-               bool_or(has_loaded) as was_loaded, bool_or(verdict = 'set aside') as is_set_aside
+               bool_or(has_loaded) as was_loaded, bool_or(verdict = 'set aside') as is_set_aside,
+               max(load_id) filter (where undone_by is not null) as undone_load_id
         from own_loads group by delivery_id
     ),
     replaced (delivery_id) as (
@@ -32,7 +33,7 @@ _DELIVERIES = """
     )
     select delivery_id, name, arrived_at, declared_date, selector, etag, digest, bare_digest, feed_id, follows,
            follows_a_copy, due, coalesce(load_ids, '{}') as load_ids, was_loaded is true as was_loaded,
-           is_set_aside is true as is_set_aside, replaced.delivery_id is not null as is_replaced,
+           is_set_aside is true as is_set_aside, replaced.delivery_id is not null as is_replaced, undone_load_id,
            array(select jsonb_object_keys(children)) as child_tables,
            case when selector <> %(selector)s or name like '%%/' then array(
                select array[name, digest] from bookshop_meta.parts
@@ -81,7 +82,16 @@ class Deliveries:
 
     def save(self, delivery: Delivery, content: Content | None, *, has_loaded: bool) -> None:
         """Add a delivery or, if it is known, what its load has shown of it."""
-        derived = {"parts", "load_ids", "child_tables", "was_loaded", "due", "is_set_aside", "is_replaced"}
+        derived = {
+            "parts",
+            "load_ids",
+            "child_tables",
+            "was_loaded",
+            "due",
+            "is_set_aside",
+            "is_replaced",
+            "undone_load_id",
+        }
         row = {name: value for name, value in vars(delivery).items() if name not in derived} | {
             "table_id": self.table_id,
             "digest": content and content.digest,

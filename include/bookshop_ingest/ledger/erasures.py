@@ -10,7 +10,7 @@ from psycopg import sql
 
 from bookshop_ingest.contract.erased import Erased, SaltedHashes
 from bookshop_ingest.contract.table import Table
-from bookshop_ingest.ledger import kept_rows, loads
+from bookshop_ingest.ledger import expiry, kept_rows, loads
 from bookshop_ingest.ledger.rows import inserting
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.reverting import BUNDLE, PLACE
@@ -45,16 +45,15 @@ def record(connection: Connection, **erasure: object) -> None:
     connection.queue(inserting("erasures", [erasure]))
 
 
-def rows_taken_from(table_id: int, load_id: int) -> str:
-    """SQL for how many of a load's rows have been erased."""
+def rows_taken_from(connection: Connection, table_id: int, load_id: int) -> int:
+    """How many of a load's rows have been erased."""
     taken = f"coalesce(sum((rows_by_load ->> '{load_id}')::bigint), 0)"
-    return f"(select {taken} from bookshop_meta.erasures where table_id = {table_id})"
+    return int(connection.queue(f"select {taken} from bookshop_meta.erasures where table_id = {table_id}").rows[0][0])
 
 
 def kept(table: Table, table_id: int, child: str | None = None) -> str:
-    """A query for all the rows that are kept for undo, as they were before their loads and after."""
-    ids = f"array({loads.ids_of_table(table_id)})"
-    return " union all ".join(kept_rows.query(table, ids, side=side, child=child) for side in ("rows", "afters"))
+    """A query for all of a table's rows that are kept for undo."""
+    return kept_rows.query(table, f"array({loads.ids_of_table(table_id)})", child=child)
 
 
 def blank_kept_rows(connection: Connection, chosen: str) -> int:
@@ -62,16 +61,12 @@ def blank_kept_rows(connection: Connection, chosen: str) -> int:
 
     :param chosen: a query for some of `kept`
     """
-
-    def without(side: str) -> str:
-        return f"""{side} = (
-            select json_agg(case when place <> all(places) then content end order by place)
-            from json_array_elements({side}) with ordinality as one (content, place)
-        )"""
-
     [(count,)] = connection.queue(f"""
         with blanked as (
-            update bookshop_meta.kept_rows set {without("rows")}, {without("afters")}
+            update bookshop_meta.kept_rows set rows = (
+                select json_agg(case when place <> all(places) then content end order by place)
+                from json_array_elements(rows) with ordinality as one (content, place)
+            )
             from (select {BUNDLE}, array_agg(distinct {PLACE}) as places from ({chosen}) t group by 1) as chosen
             where id = {BUNDLE} returning cardinality(places)
         )
@@ -85,13 +80,7 @@ def delete_rejects(connection: Connection, table_id: int, conditions: Sequence[s
 
     :param conditions: SQL on the reject `r`, of which any will do
     """
-    # An error that was stored before version 4 of the ledger may have values after its first line.
-    of_feeds = f"feed_id in (select feed_id from bookshop_meta.feeds where table_id = {table_id})"
-    for name, is_own in (("loads", f"table_id = {table_id}"), ("feed_runs", of_feeds)):
-        connection.queue(f"""
-            update bookshop_meta.{name} set error = split_part(error, E'\\n', 1)
-            where strpos(error, E'\\n') > 0 and {is_own}
-        """)
+    expiry.cut_details_of_errors(connection, table_id)
     return connection.queue(f"""
         delete from bookshop_meta.rejects r
         where load_id = any(array({loads.ids_of_table(table_id)} and has_rejects)) and ({" or ".join(conditions)})

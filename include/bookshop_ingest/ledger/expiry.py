@@ -23,24 +23,29 @@ def prune(connection: Connection) -> None:
         kept as (
             delete from bookshop_meta.kept_rows where id in (
                 select id from bookshop_meta.kept_rows
-                where kept_at < now() - interval '{UNDO_DAYS} days' and not exists (
-                    -- What an undo has changed says which rows the later files have yet to mend.
-                    select from bookshop_meta.loads join bookshop_meta.deliveries using (table_id)
-                    where load_id = kept_rows.load_id and mode = 'undo' and due = 'undo'
-                )
+                where kept_at < now() - interval '{UNDO_DAYS} days'
                 for update skip locked
             )
         )
         delete from bookshop_meta.rejects where load_id = any(array(select load_id from expired))
         """
     )
-    # An error that was stored before version 4 of the ledger may have values after its first line.
+    cut_details_of_errors(connection)
+
+
+def cut_details_of_errors(connection: Connection, table_id: int | None = None) -> None:
+    """Cut errors down to their first line: all those of one table, or else the expired ones of every table.
+
+    Only errors from before version 4 of the ledger have further lines, which may hold cell values.
+    """
     for table, time in (("loads", "finished_at"), ("feed_runs", "started_at")):
-        connection.execute(
-            f"""
-            update bookshop_meta.{table} set error = split_part(error, E'\\n', 1) where ctid = any(array(
-                select ctid from bookshop_meta.{table}
-                where strpos(error, E'\\n') > 0 and {time} < now() - interval '{KEPT_DAYS} days' for update skip locked
-            ))
-        """.encode()
-        )
+        if table_id is None:
+            chosen = f"{time} < now() - interval '{KEPT_DAYS} days' for update skip locked"
+        elif table == "loads":
+            chosen = f"table_id = {table_id}"
+        else:
+            chosen = f"feed_id in (select feed_id from bookshop_meta.feeds where table_id = {table_id})"
+        connection.queue(f"""
+            update bookshop_meta.{table} set error = split_part(error, E'\\n', 1)
+            where ctid = any(array(select ctid from bookshop_meta.{table} where strpos(error, E'\\n') > 0 and {chosen}))
+        """)

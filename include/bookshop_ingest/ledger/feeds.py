@@ -209,12 +209,3 @@ def note_arrival(
         [arrived_at, sets_limit or bool(every), every, feed_id],
     )
     return last, first_run
-
-
-def conn_ids(connection: Connection, table_id: int) -> dict[int, str]:
-    """The connection of each of a table's feeds, by its id."""
-    return dict(
-        connection.execute(
-            "select feed_id, conn_id from bookshop_meta.feeds where table_id = %s", [table_id]
-        ).fetchall()
-    )

@@ -1,8 +1,6 @@
-"""Rows as they were before a load, and as it left them, which an undo needs."""
+"""Rows as they were before a load updated or deleted them, which an undo needs."""
 
 from __future__ import annotations
-
-from collections.abc import Collection
 
 from psycopg import sql
 
@@ -10,7 +8,7 @@ from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.identifiers import quote
-from bookshop_ingest.postgres.reverting import BUNDLE, IS_WHOLE_ROW, KEPT_BY, PLACE, WRITER, KeptRows
+from bookshop_ingest.postgres.reverting import BUNDLE, KEPT_BY, PLACE, WAS_DELETED, WRITER, KeptRows
 from bookshop_ingest.postgres.stage import id_array
 
 # So many rows of the largest size still fit into one value.
@@ -20,24 +18,21 @@ _ROWS_TOGETHER = 50
 def keeping(load_id: int, rows: str, *, are_deleted: bool, child: str | None = None) -> str:
     """The statement that keeps rows for an undo of this load. Given the load's id, this function is a `KeepForUndo`."""
     return f"""
-        insert into bookshop_meta.kept_rows (load_id, child, are_deleted, rows, writers, afters)
-        select {load_id}, {sql.quote(child)}, {are_deleted}, json_agg(before), array_agg(writer), json_agg(after)
+        insert into bookshop_meta.kept_rows (load_id, child, are_deleted, rows, writers)
+        select {load_id}, {sql.quote(child)}, {are_deleted}, json_agg(before), array_agg(writer)
         from (
-            select *, row_number() over () / {_ROWS_TOGETHER} as bundle from ({rows}) as chosen (before, writer, after)
+            select *, row_number() over () / {_ROWS_TOGETHER} as bundle from ({rows}) as chosen (before, writer)
         ) as numbered
         group by bundle
     """
 
 
-def query(
-    table: Table, load_ids: str, *, side: str = "rows", are_deleted: bool | None = None, child: str | None = None
-) -> str:
+def query(table: Table, load_ids: str, *, are_deleted: bool | None = None, child: str | None = None) -> str:
     """A query for kept rows in the table's own types. A column that they did not have is null.
 
     An erased row has left a JSON null, and is passed over.
 
     :param load_ids: SQL for an array
-    :param side: `rows` for how they were before their load, or `afters`
     """
     values = [
         f"(r.{quote(name)} #>> '{{}}')::{column.type.sql} as {quote(name)}" if column.is_json else f"r.{quote(name)}"
@@ -45,8 +40,8 @@ def query(
     ]
     return f"""
         select {", ".join(values)}, k.load_id as {KEPT_BY}, k.writers[one.position] as {WRITER},
-               k.are_deleted as {IS_WHOLE_ROW}, k.id as {BUNDLE}, one.position as {PLACE}
-        from bookshop_meta.kept_rows k, json_array_elements(k.{side}) with ordinality as one (content, position),
+               k.are_deleted as {WAS_DELETED}, k.id as {BUNDLE}, one.position as {PLACE}
+        from bookshop_meta.kept_rows k, json_array_elements(k.rows) with ordinality as one (content, position),
              json_populate_record(
                  null::{table.name}, case json_typeof(one.content) when 'object' then one.content end
              ) r
@@ -60,7 +55,6 @@ def of_load(
     load_id: int,
     *,
     are_deleted: bool,
-    side: str = "rows",
     child: str | None = None,
 ) -> KeptRows:
     """The rows that one load has kept. Refuses if the table has since lost one of their columns."""
@@ -81,30 +75,14 @@ def of_load(
         for each in map(table.columns.__getitem__, names)
         if not each.generated or (is_inserted and each.is_identity)
     ]
-    return KeptRows(query(table, id_array([load_id]), side=side, are_deleted=are_deleted, child=child), columns)
+    return KeptRows(query(table, id_array([load_id]), are_deleted=are_deleted, child=child), columns)
 
 
-def counts(connection: Connection, load_ids: Collection[int]) -> dict[int, int]:
-    """How many of its own table's rows each of these loads still has here."""
-    chosen = _chosen(id_array(load_ids), None, None)
-    return dict(
-        connection.queue(
-            f"select load_id, sum(json_array_length(rows)) from bookshop_meta.kept_rows k where {chosen} group by 1"
-        ).rows
-    )
-
-
-def changed_by_undos(table: Table, table_id: int, after: int) -> str:
-    """A query for the rows that undos have changed since a load, unless they took back only later ones."""
-    since = f"bookshop_meta.loads where table_id = {table_id} and load_id > {after}"
-    undos = f"""
-        select load_id from {since} and mode = 'undo'
-        except (
-            select undone_by from {since}
-            except select undone_by from bookshop_meta.loads where table_id = {table_id} and load_id < {after}
-        )
-    """
-    return query(table, f"array({undos})")
+def count(connection: Connection, load_id: int) -> int:
+    """How many of its own table's rows a load still has here."""
+    chosen = _chosen(id_array([load_id]), None, None)
+    query = f"select coalesce(sum(json_array_length(rows)), 0) from bookshop_meta.kept_rows k where {chosen}"
+    return int(connection.queue(query).rows[0][0])
 
 
 def _chosen(load_ids: str, are_deleted: bool | None, child: str | None) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
@@ -14,7 +14,7 @@ from psycopg.rows import kwargs_row
 from psycopg.types.json import Jsonb
 
 from bookshop_ingest.cells.batches import ControlTotal
-from bookshop_ingest.common.errors import Doubt, LoadError, Refusal
+from bookshop_ingest.common.errors import Doubt, LoadError, Refusal, TableChanged, TooManyRejects
 from bookshop_ingest.common.receipt import COUNTS, Receipt
 from bookshop_ingest.ledger.entries import Task
 from bookshop_ingest.ledger.rows import inserting
@@ -58,6 +58,12 @@ class Origin:
     valid_from: datetime | None = None
     is_sized: bool = False
 
+    @property
+    def watermark_as_text(self) -> str | None:
+        if not (self.watermark and self.bookmark):
+            return None
+        return self.watermark.astimezone(UTC).isoformat() if self.bookmark.number is None else str(self.bookmark.number)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
@@ -68,6 +74,10 @@ class Outcome:
     replace_by: Sequence[str] | None = None
     columns: Sequence[str] | None = None
     is_partial: bool = False
+    gave_way: bool = False
+    is_dated_by_version: bool = False
+    stopped_early: bool = False
+    findings: Sequence[str] | None = None
     ends_with_line_end: bool | None = None
     ends_with_total: bool | None = None
     reading: Mapping[str, Any] | None = None
@@ -87,6 +97,8 @@ class Outcome:
             error=error.headline.replace("\0", ""),
             guard=error.guard if isinstance(error, Doubt) else None,
             extent=error.extent if isinstance(error, Doubt) else None,
+            findings=error.findings if isinstance(error, TableChanged) else None,
+            stopped_early=isinstance(error, TooManyRejects) and error.has_stopped,
         )
 
 
@@ -95,7 +107,7 @@ class LoadContext:
     """Where a load belongs. Each field is a column of `loads`, and so is each of the task's.
 
     :param settings: a hash of the table and the options, which changes whenever a reject might now load
-    :param comes_again: its feed's next run would see the same source
+    :param is_routine_run: it is no backfill and no load by hand, so its feed's next run would see the same source
     :param since: with `until`, the versions that a read asked for
     """
 
@@ -105,7 +117,7 @@ class LoadContext:
     feed_id: int | None = None
     feed_run_id: int | None = None
     settings: str | None = None
-    comes_again: bool = False
+    is_routine_run: bool = False
     since: datetime | None = None
     until: datetime | None = None
 
@@ -192,6 +204,8 @@ class PastLoad:
     columns: Sequence[str] | None
     children: Mapping[str, Mapping[str, int]] | None
     is_partial: bool
+    gave_way: bool
+    is_dated_by_version: bool
     read: int
     inserted: int
     updated: int
@@ -201,7 +215,7 @@ class PastLoad:
     deleted: int
     retry_of: int | None
     settings: str | None
-    comes_again: bool
+    is_routine_run: bool
     voided: bool
     undone_by: int | None
     witness: RowHashSample | None
@@ -210,6 +224,11 @@ class PastLoad:
     @property
     def has_written(self) -> bool:
         return bool(self.inserted or self.updated or self.deleted)
+
+    @property
+    def counts_from(self) -> datetime:
+        """When its changes count from in the table's history, unless their versions say."""
+        return self.valid_from or self.started_at
 
     @property
     def names(self) -> frozenset[str]:
@@ -261,11 +280,16 @@ def ids_of_table(table_id: int) -> str:
 
 
 def loader_xids_sql(table_id: int) -> str:
-    """A query for the transactions in which loads and undos have written to a table, the one in hand too."""
+    """Selects the transactions of our own loads and undos, the one in hand too, to tell them from edits by hand."""
     return f"""
         select unnest(writers) from bookshop_meta.loads where table_id = {table_id}
         union select xmin::text from bookshop_meta.tables where table_id = {table_id}
     """
+
+
+def xids_up_to_sql(table_id: int, load_id: int) -> str:
+    """Selects the transactions of one load and of the table's loads before it."""
+    return f"select unnest(writers) from bookshop_meta.loads where table_id = {table_id} and load_id <= {load_id}"
 
 
 def void(connection: Connection, table_id: int, load_ids: Collection[int] | None, undone_by: int | None = None) -> None:
@@ -322,28 +346,20 @@ def last_ended_with_line_end(connection: Connection, table_id: int) -> bool:
     """).rows == [(True,)]
 
 
-def same_refusal(
-    connection: Connection, receipt: Receipt, context: LoadContext, origin: Origin, outcome: Outcome
+def holder_of_same_rejects(
+    connection: Connection, source: str, context: LoadContext, origin: Origin, outcome: Outcome
 ) -> int | None:
-    """The load that holds the rejects of an open refusal just like this one, if there is one."""
+    """The load that holds the rejects of an open refusal of the same file under the same settings, if there is one."""
     found = connection.execute(
         """
         select holder.load_id from bookshop_meta.loads as refusal
         join bookshop_meta.loads as holder on holder.load_id = coalesce(refusal.rejects_load_id, refusal.load_id)
         where refusal.outcome = 'refused' and refusal.ended_by is null and holder.has_rejects
-          and (refusal.feed_id, refusal.source, refusal.etag, refusal.reject_causes) = (%s, %s, %s, %s)
-          -- A guard's refusal names its own load.
-          and replace(refusal.error, 'accept ' || refusal.load_id, 'accept ' || %s) = %s
+          and (refusal.feed_id, refusal.source, refusal.etag, refusal.settings, refusal.reject_causes)
+              = (%s, %s, %s, %s, %s)
         limit 1
         """,
-        [
-            context.feed_id,
-            receipt.source,
-            origin.etag,
-            Jsonb(outcome.reject_causes),
-            receipt.load_ids[0],
-            outcome.error,
-        ],
+        [context.feed_id, source, origin.etag, context.settings, Jsonb(outcome.reject_causes)],
     ).fetchone()
     return found[0] if found else None
 

@@ -12,7 +12,7 @@ from bookshop_ingest.postgres.connection import Connection
 
 IS_OPEN = "outcome in ('refused', 'failed') and ended_by is null"
 # Loads of one feed that agree in this are tries at the same thing. A routine read's range is not its user's choice.
-SUBJECT = "source, case when not comes_again then tstzrange(since, until) else '(,)' end"
+SUBJECT = "source, case when not is_routine_run then tstzrange(since, until) else '(,)' end"
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,13 @@ class Problem:
     load_id: int
     source: str
     guard: str | None
-    comes_again: bool
+    is_routine_run: bool
     since: datetime | None
     until: datetime | None
 
     @property
     def is_of_a_range(self) -> bool:
-        return not self.comes_again and bool(self.since or self.until)
+        return not self.is_routine_run and bool(self.since or self.until)
 
     def lies_within(self, since: datetime | None, until: datetime | None) -> bool:
         starts_within = since is None or (self.since is not None and since <= self.since)

@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from bookshop_ingest.common.errors import Refusal
-from bookshop_ingest.contract.rejects import STOPPED_NOTE
 from bookshop_ingest.ledger import schema
 from bookshop_ingest.postgres.connection import Connection
 
@@ -27,7 +26,8 @@ def rejects_csv(connection: Connection, load_id: int) -> Iterator[bytes]:
         schema.upgrade_if_present(connection)
         and connection.execute(
             """
-            select holder.load_id, holder.source, holder.rejected > 0 and not holder.has_rejects, holder.notes
+            select holder.load_id, holder.source, holder.rejected > 0 and not holder.has_rejects,
+                   case when holder.stopped_early then holder.read end
             from bookshop_meta.loads as asked
             join bookshop_meta.loads as holder on holder.load_id = coalesce(asked.rejects_load_id, asked.load_id)
             where asked.load_id = %s
@@ -37,7 +37,7 @@ def rejects_csv(connection: Connection, load_id: int) -> Iterator[bytes]:
     )
     if not found:
         raise Refusal(f"The ledger has no load {load_id}; take the id from a receipt or the Bookshop page")
-    holder_id, source, were_pruned, notes = found
+    holder_id, source, were_pruned, stopped_after = found
     if were_pruned:
         raise Refusal(f"The rejects of load {load_id} were pruned for their age; load the file again to see them")
 
@@ -50,9 +50,9 @@ def rejects_csv(connection: Connection, load_id: int) -> Iterator[bytes]:
         )
         while rejects := cursor.fetchmany(2_000):
             yield _lines([(*reject, json.dumps(raw, ensure_ascii=False)) for *reject, raw in rejects])
-    for note in notes:
-        if note.startswith(STOPPED_NOTE):
-            yield _lines([(source, None, None, None, f"{note}. Later rows were not checked.", None)])
+    if stopped_after:
+        note = f"Reading stopped after {stopped_after:,} rows, as the load could no longer succeed"
+        yield _lines([(source, None, None, None, f"{note}. Later rows were not checked.", None)])
 
 
 def _lines(rows: Sequence[Sequence[Any]]) -> bytes:

@@ -11,7 +11,7 @@ from psycopg.rows import class_row
 from bookshop_ingest.cells.batches import RawRow
 from bookshop_ingest.common.limits import ROWS_PER_PART
 from bookshop_ingest.contract.rejects import Reject, Rejects
-from bookshop_ingest.contract.table import LOAD_ID
+from bookshop_ingest.contract.table import LOAD_ID, Table
 from bookshop_ingest.ledger import loads
 from bookshop_ingest.ledger.rows import inserting
 from bookshop_ingest.postgres.connection import Connection
@@ -19,6 +19,8 @@ from bookshop_ingest.postgres.identifiers import quote
 from bookshop_ingest.postgres.stage import Stage, id_array
 
 _ROWS_AT_ONCE = 5_000
+# Beside `is_untouched`, these are the conditions that `take_for_retry` takes.
+ALL, NONE = "true", "false"
 
 
 def store(connection: Connection, load_id: int, rejects: Rejects, parts: Sequence[str]) -> None:
@@ -144,12 +146,20 @@ def loads_with_rejects(connection: Connection, table_id: int) -> list[LoadWithRe
     return list(connection.cursor(row_factory=class_row(LoadWithRejects)).execute(query, [table_id]))
 
 
-def is_untouched(rows: Stage, table_id: int, rejecting: LoadWithRejects) -> str:
+def is_untouched(
+    connection: Connection,
+    target: Table,
+    table_id: int,
+    rejecting: LoadWithRejects,
+    key: Sequence[str],
+    period: Sequence[str],
+) -> str:
     """SQL for whether nothing has touched what the reject `r` would write to, since it was rejected.
 
-    :param rows: the table itself, with the key and the period that its rejects have
+    :param key: with `period`, the columns by which its load knew its rows
     """
-    table = rows.table.name
+    table = target.name
+    rows = Stage(connection=connection, table=target, name=table, columns=(), load_id=None, key=key, period=period)
     if rows.key:
         stored = f"from {table} t where {rows.has_identity(rows.key, 'r.identity', 't')}"
         # The kept row is read into today's columns, so that a wider type or a new column is no change.

@@ -37,7 +37,7 @@ class TableState:
     reset_at: int
     unknown_before: datetime | None
     last_load_id: int | None
-    foreign_ids: Sequence[int] | None
+    foreign_ids: Sequence[int]
     present: RowHashSample | None
     absent: RowHashSample | None
 
@@ -56,7 +56,7 @@ def touch(connection: Connection, table_id: int) -> Queued:
 
 @dataclass(frozen=True)
 class RestoreCheck:
-    """Reads and renews the evidence for one table."""
+    """Reads and renews what the ledger keeps of one table, by which a restore of it shows."""
 
     connection: Connection
     table: Table
@@ -75,6 +75,10 @@ class RestoreCheck:
 
     def touch(self) -> Queued:
         return touch(self.connection, self.table_id)
+
+    def next_revision(self) -> int:
+        """Note that the table's loads may have changed, and return the revision by which other runs will see that."""
+        return int(self.touch().rows[0][0])
 
     def take_written(self, places: Sequence[str] | None, hashed: Sequence[Column], *, is_conclusive: bool) -> None:
         """Remember a few rows that the transaction in hand has written.

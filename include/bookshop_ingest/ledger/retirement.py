@@ -22,7 +22,7 @@ def last_tasks(connection: Connection) -> dict[int, Task]:
     return {feed_run_id: Task(*task) for feed_run_id, *task in connection.execute(query.encode())}
 
 
-def note(connection: Connection, is_gone_by_run: Mapping[int, bool]) -> None:
+def note_gone_tasks(connection: Connection, is_gone_by_run: Mapping[int, bool]) -> None:
     """Record for each of these runs whether Airflow still has its task."""
     connection.execute(
         """

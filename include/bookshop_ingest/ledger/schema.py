@@ -33,7 +33,7 @@ def stored_version(connection: Connection) -> int:
     return int(version)
 
 
-def upgrade(connection: Connection) -> None:
+def upgrade_ledger(connection: Connection) -> None:
     if stored_version(connection) == len(migrations()):
         return
     with locked_transaction(connection, "migrations"):
@@ -50,7 +50,7 @@ def upgrade_if_present(connection: Connection) -> bool:
     """Upgrade the ledger if there is one, and return whether there is. A reader must not create it."""
     version = stored_version(connection)
     if 0 < version < len(migrations()):
-        upgrade(connection)
+        upgrade_ledger(connection)
     return bool(version)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -14,12 +14,12 @@ from bookshop_ingest.postgres.connection import Connection
 
 @dataclass(frozen=True, kw_only=True)
 class Bookmark:
-    """What one read leaves for the next, beside its watermark. Version 1 kept none of it.
+    """What one read leaves for the next, beside its watermark.
 
     :param number: the watermark, if versions are integers
     :param lowest: the lowest version that it read
     :param recent_hashes: those of the keys of the last records within the lookback, of which one must come back
-    :param is_doubted: none of them did, so everything is to be read
+    :param needs_full_read: none of them did, so everything is to be read
     :param filter_missed: this read found them only by reading everything
     :param first_page: the number of the API's first page
     :param page_size: how many records one of its numbered pages holds
@@ -28,7 +28,7 @@ class Bookmark:
     number: int | None = None
     lowest: datetime | int | None = None
     recent_hashes: tuple[int, ...] = ()
-    is_doubted: bool = False
+    needs_full_read: bool = False
     filter_missed: bool = False
     full_read_at: datetime | None = None
     first_page: int | None = None
@@ -52,24 +52,24 @@ class StoredWatermark:
         return self.moment if self.bookmark.number is None else self.bookmark.number
 
 
-def last(connection: Connection, table_id: int, sources: Sequence[str], owner: str) -> StoredWatermark | None:
-    """The latest watermark for an endpoint, under any of its names. A load's `etag` says whose watermark it is."""
+def last(connection: Connection, table_id: int, source: str, owner: str) -> StoredWatermark | None:
+    """The latest watermark for an endpoint. A load's `etag` says whose watermark it is."""
     found = connection.execute(
         """
-        select last.* from bookshop_meta.tables as known, unnest(%(sources)s::text[]) as name (source), lateral (
+        select last.* from bookshop_meta.tables as known, lateral (
             select load_id, watermark, coalesce(bookmark, '{}'), coalesce(children, '{}')
-            from bookshop_meta.live_loads as loads
-            where table_name = known.name and loads.source = name.source and load_id > known.reset_at
-              and table_id = known.table_id and watermark is not null and coalesce(etag = %(owner)s, true)
+            from bookshop_meta.live_loads
+            where table_name = known.name and source = %(source)s and load_id > known.reset_at
+              and table_id = known.table_id and watermark is not null and etag = %(owner)s
             order by load_id desc limit 1
         ) as last
-        where known.table_id = %(table)s order by load_id desc limit 1
+        where known.table_id = %(table)s
         """,
-        {"table": table_id, "sources": list(sources), "owner": owner},
+        {"table": table_id, "source": source, "owner": owner},
     ).fetchone()
     return StoredWatermark(found[0], found[1], msgspec.convert(found[2], Bookmark), found[3]) if found else None
 
 
-def set_doubt(connection: Connection, load_id: int, *, is_doubted: bool) -> None:
+def set_needs_full_read(connection: Connection, load_id: int, *, needs_full_read: bool) -> None:
     query = "update bookshop_meta.loads set bookmark = bookmark || %s where load_id = %s"
-    connection.execute(query, [Jsonb({"is_doubted": is_doubted}), load_id])
+    connection.execute(query, [Jsonb({"needs_full_read": needs_full_read}), load_id])

@@ -1,1 +1,1 @@
-"""Carrying out a plan: a feed's run, each load in it, and what people do about a load afterwards."""
+"""One run of a feed, and each of its loads. `loader.load` is the place to start reading."""

@@ -15,7 +15,7 @@ class Guards:
 
     def is_lifted(self, guard: Guard, extent: int = 0) -> bool:
         """Whether a person has accepted this guard's refusal, for at least as many rows as are now in question."""
-        return any(each.guard == guard and (each.extent is None or extent <= each.extent) for each in self.acceptances)
+        return any(each.guard == guard and extent <= each.extent for each in self.acceptances)
 
     def raise_unless_lifted(self, refusal: Refusal | None) -> None:
         if refusal and not (isinstance(refusal, Doubt) and self.is_lifted(refusal.guard, refusal.extent)):

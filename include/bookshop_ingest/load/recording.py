@@ -1,138 +1,200 @@
-"""What a load that has written its rows leaves in the ledger for later ones: evidence, its trace and its rejects."""
+"""The last step of a load: the checks that need the whole of it, and its row in the ledger."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from datetime import datetime
+from dataclasses import asdict, replace
 
-from bookshop_ingest.contract.mapping import keyless
-from bookshop_ingest.contract.table import LOAD_ID, Column
-from bookshop_ingest.ledger import feeds, rejects
+from bookshop_ingest.cells.contents import digest_of
+from bookshop_ingest.common.errors import LoadError, Outage, Refusal
+from bookshop_ingest.common.receipt import Receipt
+from bookshop_ingest.ledger import loads, rejects
 from bookshop_ingest.ledger.loads import ModeName, Origin, Outcome
 from bookshop_ingest.ledger.rejects import LoadWithRejects
-from bookshop_ingest.ledger.restore_check import RestoreCheck
-from bookshop_ingest.load.modes import Changes, Mode
-from bookshop_ingest.load.replacing import ReplacePeriods, Snapshot
+from bookshop_ingest.load.history import follow_in_history
+from bookshop_ingest.load.incoming.base import Incoming
+from bookshop_ingest.load.modes.base import AlreadyThere, Applied, Changes
+from bookshop_ingest.load.reading import Reader
 from bookshop_ingest.load.run import FeedRun
-from bookshop_ingest.load.writer import Writer
-from bookshop_ingest.postgres.writing import WriteResult, total
+from bookshop_ingest.load.run_entry import as_far_as_possible
+from bookshop_ingest.load.signs import leave_signs
+from bookshop_ingest.load.sizes import check_size
+from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest.postgres.writing import total
 
 
-def count_children(run: FeedRun, writer: Writer | None) -> dict[str, dict[str, int]]:
+def record(incoming: Incoming, applied: Applied | None) -> Receipt:
+    """Make the last checks, which may still refuse the load, and add it to the ledger."""
+    locked, reader = incoming.locked, incoming.reader
+    origin = incoming.origin()
+    if origin.is_sized:
+        check_size(locked.facts.habits, reader, incoming.guards)
+    if applied:
+        _check_names(incoming, applied)
+    receipt = _balanced_receipt(incoming, applied)
+
+    outcome = _store_for_later_loads(incoming, applied, origin) if applied else Outcome(outcome="success")
+    loads.record(locked.connection, receipt, incoming.run.load_context(reader.started_at), origin, outcome)
+    if not incoming.only_fills_children:
+        loads.record_control_totals(locked.connection, incoming.load_id, reader.context.control_totals)
+    incoming.after_loading(applied)
+    if origin.is_sized:
+        locked.note_size(reader.rows_read, reader.context.ends_with_total)
+    return replace(receipt, watermark=origin.watermark_as_text)
+
+
+def record_skip(incoming: Incoming, skip: AlreadyThere) -> Receipt:
+    """Add a load that wrote nothing to the ledger."""
+    run, reader = incoming.run, incoming.reader
+    origin = incoming.after_skipping(skip)
+    reader.context.note(skip.note)
+    receipt = _receipt(run, reader, incoming.load_id)
+    loads.record(
+        incoming.locked.connection, receipt, run.load_context(reader.started_at), origin, Outcome(outcome="skipped")
+    )
+    return receipt
+
+
+def record_failure(
+    connection: Connection, run: FeedRun, reader: Reader, load_id: int, error: LoadError, origin: Origin
+) -> None:
+    """Add a refused or failed load to the ledger. Its rejects are stored once, however often it is refused."""
+    if not run.destination.is_dry_run:  # A dry run's id is rolled back, so no one could answer by it.
+        error.name_load(load_id)
+    receipt = replace(_receipt(run, reader, load_id), read=reader.rows_read)
+    context, outcome = run.load_context(reader.started_at), Outcome.of(error)
+    # After an outage, the retry will find the rejects again.
+    if isinstance(error, Refusal):
+        subject = [reader.name, origin.etag or "", "" if run.is_routine else str(run.report.bounds)]
+        run.report.note_refusal(digest_of(subject), error.headline)
+        receipt = replace(receipt, rejected=reader.rejects.count)
+        outcome = replace(outcome, reject_causes=reader.rejects.summary())
+    if reader.checker and receipt.rejected:
+        holder = loads.holder_of_same_rejects(connection, reader.name, context, origin, outcome)
+        outcome = replace(outcome, rejects_load_id=holder, has_rejects=not holder)
+        if not holder:
+            rejects.store(connection, load_id, reader.rejects, reader.checker.source.parts)
+    loads.record(connection, receipt, context, origin, outcome)
+    loads.record_control_totals(connection, load_id, reader.context.control_totals)
+
+
+def record_failure_afterwards(run: FeedRun, reader: Reader, error: LoadError) -> None:
+    """Record a failure in a new transaction, as the load's own has been rolled back."""
+    with as_far_as_possible(), run.warehouse.connect() as connection, connection.transaction():
+        record_failure(connection, run, reader, loads.reserve_ids(connection)[0], error, Origin())
+
+
+def _check_names(incoming: Incoming, applied: Applied) -> None:
+    """Refuse a field that seems to have been renamed, and note the names that the source or the table lacks."""
+    checker, feed = applied.staged.checker, incoming.locked.feed
+    if checker.steady is not None and not checker.rules.has_fixed_fields:
+        checker.mapper.refuse_renamed(incoming.reader.name, feed.steady_columns or (), feed.other_names)
+    checker.mapper.add_notes(checker.context)
+    for child in applied.staged.child_rows:
+        child.add_notes()
+
+
+def _receipt(run: FeedRun, reader: Reader, load_id: int) -> Receipt:
+    """A receipt that has no counts yet."""
+    return Receipt(
+        table=run.tables.name,
+        source=reader.name,
+        load_ids=(load_id,),
+        encoding=reader.context.encoding,
+        notes=tuple(reader.context.notes),
+        seconds=reader.seconds,
+    )
+
+
+def _balanced_receipt(incoming: Incoming, applied: Applied | None) -> Receipt:
+    """The load's receipt. Raises unless PostgreSQL's counts add up to the reader's."""
+    reader, changes = incoming.reader, applied.changes if applied else Changes()
+    unchanged = changes.unchanged
+    if incoming.only_fills_children:  # The source has loaded before, so the ledger has its rejects already.
+        unchanged += reader.rejects.count + reader.rejects.erased
+        reader.rejects.clear()
+    if reader.rejects.erased:
+        reader.context.note(f"Rows of what has been erased, left out: {reader.rejects.erased:,}")
+    receipt = replace(
+        _receipt(incoming.run, reader, incoming.load_id),
+        read=reader.rows_read,
+        inserted=changes.inserted,
+        updated=changes.updated,
+        unchanged=unchanged,
+        superseded=changes.superseded + reader.rejects.erased,
+        rejected=reader.rejects.count,
+        deleted=changes.deleted,
+        children=_count_children(incoming, applied),
+    )
+    if not receipt.balances:
+        raise Outage(
+            f"{reader.name}: the rows that {receipt.table} took do not add up to those read; "
+            "look for a trigger that drops rows, or another writer",
+            str(receipt),
+        )
+    return receipt
+
+
+def _count_children(incoming: Incoming, applied: Applied | None) -> dict[str, dict[str, int]]:
     """For each child table, the rows inserted and deleted and, if any were, those updated."""
-    counts = {child.name: {"inserted": 0, "deleted": 0} for child in run.children}
-    for name, children in writer.children.items() if writer else ():
+    counts = {child.name: {"inserted": 0, "deleted": 0} for child in incoming.locked.tables.children}
+    for name, children in applied.staged.children.items() if applied else ():
         counts[name] = {"inserted": total(children.inserted), "deleted": total(children.deleted)}
         if updated := total(children.updated):
             counts[name]["updated"] = updated
     return counts
 
 
-def leave_evidence(run: FeedRun, writer: Writer, mode: Mode, changes: Changes, origin: Origin) -> Outcome:
-    """Store what later runs need to know of this load, and return the outcome for its row in the ledger."""
-    connection, checker, plan = writer.connection, writer.checker, writer.plan
-    _note_rows(run, writer, mode, changes)
-    is_whole_file = mode.name is ModeName.SNAPSHOT and origin.delivery_id
-    if not is_whole_file:  # An older file never loads beneath such a snapshot, so no load would ask for its trace.
-        writer.tracer.save(connection, run.table_id, writer.load_id)
-    if writer.cache:
-        has_lost_rows = changes.superseded > checker.rejects.erased or writer.tracer.has_forgotten_rows
-        has_all_rows = changes.are_whole and not has_lost_rows
-        own_rows = changes.inserted + changes.updated + changes.deleted * writer.table.marks_deletions
-        writer.cache.save(writer.column_names, changes.overwritten if has_all_rows else None, own_rows)
-    if checker.rejects.count:
-        _store_rejects(run, writer, mode, origin)
-    known = run.known.having_seen(checker.mapper.filled, checker.steady, checker.mapper.unknown)
-    if checker.read and known != run.known:
-        feeds.remember(connection, known)
-        run.known = known
-    run.is_empty &= not changes.inserted
-    return Outcome(
+def _store_for_later_loads(incoming: Incoming, applied: Applied, origin: Origin) -> Outcome:
+    """Store the load's signs, trace, rejects and states, and return the outcome for its row in the ledger."""
+    locked, staged, changes = incoming.locked, applied.staged, applied.changes
+    checker = staged.checker
+    leave_signs(locked, applied)
+    staged.tracer.save(locked.connection, locked.table_id, incoming.load_id)
+    if staged.cache:
+        has_all_rows = changes.are_whole and not (changes.superseded or staged.tracer.has_forgotten_rows)
+        marked = changes.deleted if locked.table.marks_deletions else 0
+        own_rows = changes.inserted + changes.updated + marked
+        staged.cache.save(staged.column_names, changes.overwritten() if has_all_rows else None, own_rows)
+    is_dated_by_version = follow_in_history(incoming, applied, origin)
+    if checker.read:
+        locked.remember_feed(locked.feed.having_seen(checker.mapper.filled, checker.steady, checker.mapper.unknown))
+    if changes.inserted:
+        locked.note_inserted_rows()
+
+    is_by_periods = applied.mode.name is ModeName.REPLACE_BY and not incoming.only_fills_children
+    outcome = Outcome(
         outcome="success",
-        mode=mode.name,
-        replace_by=plan.period if isinstance(mode, ReplacePeriods) and not mode.is_mending else None,
-        columns=writer.column_names,
+        mode=applied.mode.name,
+        replace_by=checker.plan.period if is_by_periods else None,
+        columns=staged.column_names,
         is_partial=checker.rules.absent_is_unchanged,
-        ends_with_line_end=writer.context.ends_with_line_end,
-        ends_with_total=writer.context.ends_with_total,
+        gave_way=changes.gave_way or applied.mode.order.has_rivals_for(staged.own_names, staged.raised_flags),
+        is_dated_by_version=is_dated_by_version,
+        ends_with_line_end=checker.context.ends_with_line_end,
+        ends_with_total=checker.context.ends_with_total,
     )
+    if not checker.rejects.count:
+        return outcome
+    _store_rejects(incoming, applied, origin)
+    reading = {"rules": asdict(checker.converters.rules), "conventions": checker.converters.settled}
+    return replace(outcome, reading=reading, reject_causes=checker.rejects.summary(), has_rejects=True)
 
 
-def keep_states(run: FeedRun, writer: Writer, mode: Mode, changes: Changes, moment: datetime) -> None:
-    """Write the load's changes to the table's history, if it has one.
-
-    :param moment: when the load's changes count from, unless their versions say
-    """
-    if not (run.history and run.keeps_history) or changes.are_none:
-        return
-    if not writer.plan.key:
-        raise keyless(run.table, writer.source.name, need="its rows have no place in the table's history")
-    by_version = bool(writer.plan.version) and not isinstance(mode, Snapshot)
-    run.history.follow_load(
-        writer.connection,
-        run.table,
-        run.options,
-        moment,
-        changes.written_rows,
-        by_version=by_version,
-        has_deleted=bool(changes.deleted),
-    )
-
-
-def _note_rows(run: FeedRun, writer: Writer, mode: Mode, changes: Changes) -> None:
-    """Remember a few of the rows that the load wrote, by which the next run checks that the table is as it was left."""
-    plan, own = writer.plan, run.evidence(writer.connection)
-    # A key that is new to a table which never loses one cannot have been in any dump of it.
-    has_new_keys = bool(changes.inserted) and mode.name is ModeName.MERGE and not plan.has_deletions
-    hashed = [writer.table.columns[name] for name in plan.key] if has_new_keys else writer.columns
-    # Rows that replace others may be just the same as those.
-    is_conclusive = has_new_keys or not (plan.key or changes.deleted)
-    if changes.inserted and not changes.new_rows:
-        own.take_written(None, _unless_stamped(own, hashed), is_conclusive=is_conclusive)
-    else:
-        writes = [changes.new_rows, changes.changed_rows, *changes.removals]
-        _note_writes(own, writes, hashed, is_conclusive=is_conclusive)
-    for evidence, children in zip(run.child_evidence(writer.connection), writer.children.values(), strict=False):
-        of_new_parents = children.inserted[-1:]
-        writes = [*of_new_parents, *children.inserted, *children.updated, *children.deleted]
-        _note_writes(
-            evidence, writes, children.stage.columns, is_conclusive=has_new_keys and bool(total(of_new_parents))
-        )
-
-
-def _note_writes(
-    evidence: RestoreCheck, writes: Sequence[WriteResult | None], hashed: Sequence[Column], *, is_conclusive: bool
-) -> None:
-    """Remember the rows of the first of these statements that wrote any or, if none did, those that were deleted.
-
-    :param writes: the best evidence first
-    """
-    if places := next((each.places for each in writes if each and each.places), None):
-        evidence.take_written(places, _unless_stamped(evidence, hashed), is_conclusive=is_conclusive)
-    elif hashes := [one for each in writes if each for one in each.hashes]:
-        evidence.take_deleted(hashes)
-
-
-def _unless_stamped(evidence: RestoreCheck, hashed: Sequence[Column]) -> Sequence[Column]:
-    """The columns to hash, which are none if the table has `_load_id` to find its rows by."""
-    return [] if LOAD_ID in evidence.table.columns else hashed
-
-
-def _store_rejects(run: FeedRun, writer: Writer, mode: Mode, origin: Origin) -> None:
-    connection, load_id, stage = writer.connection, writer.load_id, writer.as_staged()
-    rejects.store(connection, load_id, writer.checker.rejects, writer.source.parts)
-    if stage.key:
-        if not writer.checker.rules.later_wins:  # A reject whose key has loaded from another row is a repeated key.
-            rejects.close_by_key(writer.with_all_keys(stage), [load_id])
-        rejects.close_repeated(connection, mode.older_loads_with_rejects(writer), load_id)
-        rejects.note_stored_rows(stage)
-    run.loads_with_rejects.append(
+def _store_rejects(incoming: Incoming, applied: Applied, origin: Origin) -> None:
+    locked, load_id, staged = incoming.locked, incoming.load_id, applied.staged
+    rejects.store(locked.connection, load_id, staged.checker.rejects, staged.checker.source.parts)
+    if staged.stage.key:
+        if not staged.checker.rules.later_wins:  # A reject whose key has loaded from another row is a repeated key.
+            rejects.close_by_key(staged.with_all_keys(), [load_id])
+        rejects.close_repeated(locked.connection, applied.mode.older_loads_with_rejects(staged), load_id)
+        rejects.note_stored_rows(staged.stage)
+    locked.note_rejects(
         LoadWithRejects(
             load_id=load_id,
             first_id=origin.retry_of or load_id,
-            source=writer.source.name,
-            feed_id=run.known.feed_id,
+            source=staged.name,
+            feed_id=incoming.run.feed_id,
             delivery_id=origin.delivery_id,
-            columns=writer.column_names,
+            columns=staged.column_names,
         )
     )

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 
 import numpy as np
 
 from bookshop_ingest.cells.batches import Rows
+from bookshop_ingest.cells.contents import Part
 from bookshop_ingest.common.hash_set import Hashes
+from bookshop_ingest.common.limits import ROWS_PER_PART
 from bookshop_ingest.common.pipeline import Spool
-from bookshop_ingest.contract.hashes import row_hashes
+from bookshop_ingest.contract.hashes import key_label, period_label, row_hashes
 from bookshop_ingest.contract.mapping import ColumnPlan
 from bookshop_ingest.contract.rows import CheckedRows
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.ledger import traces
-from bookshop_ingest.load.order import key_subject, period_subject
+from bookshop_ingest.planning.resends import LoadedParts, RowSummary
 from bookshop_ingest.postgres.connection import Connection
 
 _HASHES_TOGETHER = 250_000
@@ -35,18 +37,39 @@ def in_chunks(batches: Iterable[Hashes]) -> Iterator[Hashes]:
         yield np.concatenate(waiting)
 
 
+class PartSummaries:
+    """A summary of the rows of each part of a file, by which it can be compared with the parts that were appended.
+
+    :param left_out: the positions of the parts that are not read
+    """
+
+    def __init__(self, parts: Sequence[Part], left_out: Collection[int], appended: LoadedParts) -> None:
+        self._parts, self._appended = parts, appended
+        self.by_position = {position: RowSummary() for position in range(len(parts)) if position not in left_out}
+
+    def add(self, plan: ColumnPlan, accepted: CheckedRows) -> None:
+        position = int(accepted.rows[0]) // ROWS_PER_PART
+        hashes = row_hashes(plan.columns, accepted.values, self._parts[position].label)
+        self.by_position[position].add(hashes, self._appended)
+
+    def forget_digests(self) -> None:
+        """Keep only the samples. A file with rejects has rows whose values are not known, so no digest covers it."""
+        for summary in self.by_position.values():
+            summary.forget_digest()
+
+
 class Tracer(ExitStack):
     """Hashes the keys and the periods of a load's rows as they pass, and saves them as its trace.
 
-    :param on_rows: is shown each batch too
+    :param summaries: are shown each batch too
     """
 
-    def __init__(self, table: Table, plan: ColumnPlan, on_rows: Callable[[CheckedRows], None]) -> None:
+    def __init__(self, table: Table, plan: ColumnPlan, summaries: PartSummaries | None) -> None:
         super().__init__()
-        self._on_rows, self._has_key = on_rows, bool(plan.key)
+        self._summaries, self._plan = summaries, plan
         self._key, self._period = ([table.columns[name] for name in names] for names in (plan.key, plan.period))
-        self._key_subject = key_subject(table) if plan.key else None
-        self._period_subject = period_subject(table, plan.period)
+        self._key_label = key_label(table) if plan.key else None
+        self._period_label = period_label(table, plan.period)
         self._keys = self.enter_context(Spool[tuple[Rows, Hashes]]())
         self._periods = self.enter_context(Spool[Hashes]())
         self._rejected_later: list[int] = []
@@ -54,14 +77,15 @@ class Tracer(ExitStack):
 
     def observe(self, accepted: CheckedRows) -> dict[str, Hashes]:
         """Hash a batch's keys and periods, and return the hashes by their labels."""
-        self._on_rows(accepted)
+        if self._summaries:
+            self._summaries.add(self._plan, accepted)
         hashes = {}
-        if self._key_subject:
-            hashes[self._key_subject] = keys = row_hashes(self._key, accepted.values)
+        if self._key_label:
+            hashes[self._key_label] = keys = row_hashes(self._key, accepted.values)
             self._keys.append((accepted.rows, keys))
             self._count += len(keys)
-        if self._period_subject:
-            hashes[self._period_subject] = periods = row_hashes(self._period, accepted.values)
+        if self._period_label:
+            hashes[self._period_label] = periods = row_hashes(self._period, accepted.values)
             self._periods.append(np.unique(periods))
         return hashes
 
@@ -79,8 +103,8 @@ class Tracer(ExitStack):
 
         If no two hashes are alike, PostgreSQL is spared a pass over the stage.
         """
-        if not self._key_subject:
-            return self._has_key
+        if not self._key_label:
+            return bool(self._plan.key)
         # They are compared a share at a time, which keeps memory flat.
         shares = self._count // _HASHES_COMPARED + 1
         for share in range(shares):
@@ -99,9 +123,9 @@ class Tracer(ExitStack):
         )
 
     def save(self, connection: Connection, table_id: int, load_id: int) -> None:
-        if self._key_subject and self._count <= traces.MOST_HASHES:
-            traces.save(connection, table_id, load_id, self._key_subject, self.key_hashes())
-        if self._period_subject and len(self._periods):
+        if self._key_label and self._count <= traces.MOST_HASHES:
+            traces.save(connection, table_id, load_id, self._key_label, self.key_hashes())
+        if self._period_label and len(self._periods):
             traces.save(
-                connection, table_id, load_id, self._period_subject, [np.unique(np.concatenate(list(self._periods)))]
+                connection, table_id, load_id, self._period_label, [np.unique(np.concatenate(list(self._periods)))]
             )

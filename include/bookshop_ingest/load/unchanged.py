@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -17,21 +16,20 @@ from bookshop_ingest.cells.batches import Mask
 from bookshop_ingest.common.hash_set import Hashes, HashSet
 from bookshop_ingest.common.limits import MIB
 from bookshop_ingest.common.pipeline import Spool
-from bookshop_ingest.contract.hashes import row_hashes
+from bookshop_ingest.contract.hashes import key_label, row_hashes
 from bookshop_ingest.contract.mapping import ColumnPlan
 from bookshop_ingest.contract.rows import CheckedRows
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.contract.values.conventions import Reread
 from bookshop_ingest.ledger import row_cache
-from bookshop_ingest.load.order import key_subject
+from bookshop_ingest.load.table_lock import LockedTable
 from bookshop_ingest.load.tracing import in_chunks
-from bookshop_ingest.postgres import scans, wire
+from bookshop_ingest.postgres import comparing, scans, wire
 from bookshop_ingest.postgres.catalogue import estimated_rows, has_changeable_checks
-from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.copying import copy_rows
 from bookshop_ingest.postgres.identifiers import quote
 from bookshop_ingest.postgres.scans import Checksum
-from bookshop_ingest.postgres.stage import ROW, Stage, create_stage
+from bookshop_ingest.postgres.stage import Stage, create_stage
 
 # A smaller file loads sooner than a cache could be consulted.
 SMALLEST_FILE = MIB // 4
@@ -46,18 +44,19 @@ class CacheMisled(Reread):
 def suits(table: Table, plan: ColumnPlan) -> bool:
     """Whether a row that is written is sure to be stored just as it was checked."""
     is_plain = all(wire.is_native(column.type.name) for column in plan.columns) and not (plan.flags or plan.period)
-    return is_plain and bool(plan.key and key_subject(table)) and not (table.has_triggers or table.has_row_security)
+    return is_plain and bool(plan.key and key_label(table)) and not (table.has_triggers or table.has_row_security)
 
 
 class RowCache(ExitStack):
     """One load's use of its table's cache, and what it leaves there for the next."""
 
     def __init__(
-        self, connection: Connection, table: Table, table_id: int, plan: ColumnPlan, *, may_consult: bool
+        self, locked: LockedTable, plan: ColumnPlan, stop_if_cancelled: Callable[[], None], *, may_consult: bool
     ) -> None:
         super().__init__()
-        self._may_consult = may_consult
-        self._connection, self._table, self._table_id = connection, table, table_id
+        table = locked.table
+        self._may_consult, self._stop_if_cancelled = may_consult, stop_if_cancelled
+        self._connection, self._table, self._table_id = locked.connection, table, locked.table_id
         self._values = [column for column in plan.columns if column.name not in plan.key]
         self._subject = " ".join([table.fingerprint, *(quote(column.name) for column in plan.columns)])
         self._identity = [table.columns[name] for name in dict.fromkeys([*plan.key, plan.version]) if name]
@@ -98,7 +97,7 @@ class RowCache(ExitStack):
         )
 
     def confirm(self, columns: Sequence[str], *, may_repeat_a_key: bool) -> None:
-        """Once all has been read, and before any of it is compared with the table.
+        """See that no row was wrongly left out. Call this once all is staged, before any is compared with the table.
 
         :param columns: those that the list turned out to have
         """
@@ -113,28 +112,22 @@ class RowCache(ExitStack):
         """Whether counting proves that the list lacks no row of the table's."""
         if not (self.spared and self._before):
             return False
-        [(others,)] = stage.run(f"""
-            select count(*) from {stage.all_of(stage.name)} s join {stage.table.name} t on {stage.same_key}
-            where {ROW} > 0
-        """).rows
-        return bool(self.spared + others == self._before.rows)
+        return self.spared + comparing.count_stored_keys(stage) == self._before.rows
 
-    def with_all_keys(self, stage: Stage, stop_if_cancelled: Callable[[], None]) -> Stage:
+    def with_all_keys(self, stage: Stage) -> Stage:
         """The stage as it would be without the cache, though with only the keys and the versions."""
         if not self.spared:
             return stage
         names = [column.name for column in self._identity]
         if not self._stage_of_left_out:
             self._stage_of_left_out = create_stage(self._connection, "left out", self._identity, [])
-            copy_rows(self._connection, self._stage_of_left_out, names, self._encoded_keys(), stop_if_cancelled)
-        listed = ", ".join(map(quote, names))
-        both = f"(select {listed} from {stage.name} union all select {listed} from {self._stage_of_left_out})"
-        return replace(stage, name=both, columns=self._identity, most_rows=None)
+            copy_rows(self._connection, self._stage_of_left_out, names, self._encoded_keys(), self._stop_if_cancelled)
+        return stage.with_keys_of(self._stage_of_left_out, self._identity)
 
-    def save(self, columns: Sequence[str], overwritten: Callable[[], Checksum] | None, own_rows: int) -> None:
+    def save(self, columns: Sequence[str], overwritten: Checksum | None, own_rows: int) -> None:
         """The table's new checksum is reckoned and not read, so that an edit during the load makes the cache void.
 
-        :param overwritten: gives the checksum of the rows that the load has updated or deleted, as they were.
+        :param overwritten: the checksum of the rows that the load has updated or deleted, as they were.
             It is None if some of the list's rows are not in the table.
         """
         row_cache.drop(self._connection, self._table_id)
@@ -142,7 +135,7 @@ class RowCache(ExitStack):
             return
         if not has_changeable_checks(self._connection, self._table):
             place = self._connection, self._table_id, self._subject, columns
-            row_cache.add(*place, in_chunks(self._hashes), untouched=self._before - overwritten(), own_rows=own_rows)
+            row_cache.add(*place, in_chunks(self._hashes), untouched=self._before - overwritten, own_rows=own_rows)
 
     def _is_most_of(self, stored_rows: int) -> bool:
         """A few changes to a large table are not worth a scan of it."""

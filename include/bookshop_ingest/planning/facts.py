@@ -50,7 +50,6 @@ class Due(StrEnum):
     """Why a delivery that has loaded must load again."""
 
     LOST = "lost"  # A restore has taken its rows, or an older file's reload has overwritten them.
-    UNDO = "undo"  # An undo has put back rows that it had confirmed, or had lost to.
     CHILDREN = "children"  # A child table lacks its rows.
 
 
@@ -68,6 +67,7 @@ class Delivery:
     :param child_tables: those that the last of these filled
     :param was_loaded: it has been in the table, even if it is not now
     :param is_set_aside: a person has undone it or set it aside
+    :param undone_load_id: the last of its loads that was undone
     :param is_replaced: a correction has taken its place
     """
 
@@ -88,6 +88,7 @@ class Delivery:
     was_loaded: bool = False
     due: Due | None = None
     is_set_aside: bool = False
+    undone_load_id: int | None = None
     is_replaced: bool = False
 
     @property

@@ -14,8 +14,6 @@ from bookshop_ingest.planning.identity import Match, Matcher
 from bookshop_ingest.planning.names import series_of
 from bookshop_ingest.planning.order import in_order, is_ahead, own_date
 
-ALREADY_LOADED = "Files already loaded"
-OLDER_SNAPSHOT = "Older snapshots passed over"
 BY_ARRIVAL = 'to go by upload time alone, pass order_by="arrival"'
 
 
@@ -26,14 +24,23 @@ class Action(Enum):
     REFUSE = auto()
 
 
+class Skip(Enum):
+    """Why a file is skipped, as the run's notes put it before the count of such files."""
+
+    ALREADY_LOADED = "Files already loaded"
+    SET_ASIDE = "Files that were set aside or undone"
+    OLDER_SNAPSHOT = "Older snapshots passed over"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Step:
     """What to do with one delivery.
 
     :param listed_file: None if it is refused for being missing
-    :param reason: why it does not load
+    :param skip: why it is skipped, if it is
+    :param reason: a sentence on why this one file does not load, if it deserves one
     :param rank: its position in the order of all the table's deliveries
-    :param mends: if it loads again only to mend some rows, which those are
+    :param only_fills_children: it loads again only because a child table lacks its rows
     :param is_late_for_its_date: a delivery that came before it has a later date
     :param earlier_versions: what its name held before, the newest first
     :param other_readings: the deliveries that other choices of sheets or members have made of its file
@@ -44,9 +51,10 @@ class Step:
     action: Action
     listed_file: ListedFile | None
     delivery: Delivery
+    skip: Skip | None = None
     reason: str = ""
     rank: int = 0
-    mends: Due | None = None
+    only_fills_children: bool = False
     is_late_for_its_date: bool = False
     earlier_versions: Sequence[Delivery] = ()
     other_readings: Sequence[Delivery] = ()
@@ -168,14 +176,17 @@ class _Planner:
 
     def _step(self, listed_file: ListedFile, delivery: Delivery) -> Step:
         """Decide on one file by itself, before the rules for snapshots are applied."""
-        skip = Step(action=Action.SKIP, listed_file=listed_file, delivery=delivery, reason=ALREADY_LOADED)
+        skip = Step(action=Action.SKIP, listed_file=listed_file, delivery=delivery, skip=Skip.ALREADY_LOADED)
         if delivery.is_set_aside:
-            return replace(skip, reason="Files that were set aside or undone")
-        content, due = self.listing.contents.get(listed_file.name), self._due(delivery)
+            reason = ""
+            if self.options.reload and delivery.undone_load_id:
+                reason = (
+                    f"{listed_file.name} was undone, and stays out even of a reload; "
+                    f"`accept {delivery.undone_load_id}` lets it load again"
+                )
+            return replace(skip, skip=Skip.SET_ASIDE, reason=reason)
+        due = self._due(delivery)
         is_wanted = not delivery.is_replaced and (due or self.options.reload or not delivery.load_ids)
-        if not is_wanted and delivery.selector is None and content and content.has_other_sheets:
-            problem = "has several sheets that fit, and Bookshop 1.1 did not record which one it loaded"
-            return _refused(skip, f"{problem}; run once with reload=True, or list the file in skip=")
         if not is_wanted:
             return skip
 
@@ -187,7 +198,7 @@ class _Planner:
             action=Action.LOAD,
             listed_file=listed_file,
             delivery=delivery,
-            mends=due if delivery.load_ids and due is not Due.LOST and not self.options.reload else None,
+            only_fills_children=bool(delivery.load_ids) and due is Due.CHILDREN and not self.options.reload,
             earlier_versions=self._earlier_versions(delivery),
             other_readings=[
                 self.delivery_log.deliveries[last_seen.delivery_id]
@@ -248,17 +259,21 @@ class _Planner:
         ]
         newest = candidates[-1] if candidates and candidates[-1].rank >= current else None
         if newest and newest.action is Action.SKIP and newest.rank > current:
-            newest = replace(newest, action=Action.LOAD, reason="")
+            newest = replace(newest, action=Action.LOAD, skip=None)
         if newest and self.options.snapshot is True and len(candidates) > 1:
             newest = replace(
                 newest, predecessor=None if candidates[-2].delivery.delivery_id else candidates[-2].listed_file
             )
 
         def passed_over(step: Step) -> Step:
-            reason = OLDER_SNAPSHOT
+            reason = ""
             if step.is_late_for_its_date and not step.delivery.delivery_id:
                 reason = f"{step.delivery.name} is new, but a snapshot of a later date has come before it; {BY_ARRIVAL}"
-            return step if step.delivery.is_withdrawn else replace(step, action=Action.SKIP, reason=reason)
+            return (
+                step
+                if step.delivery.is_withdrawn
+                else replace(step, action=Action.SKIP, skip=Skip.OLDER_SNAPSHOT, reason=reason)
+            )
 
         others = [step for step in steps if not newest or step.rank != newest.rank]
         missing = [step for step in others if not step.listed_file and self.options.reload]
@@ -272,11 +287,12 @@ class _Planner:
             if delivery.is_withdrawn or (step.rank == current and step.listed_file):
                 planned.append(step)
             elif not step.listed_file:
-                planned += [step] * (step is steps[-1] and step.rank >= current)
+                if step is steps[-1] and step.rank >= current:
+                    planned.append(step)
             elif step.rank > current:
-                planned.append(replace(step, action=Action.LOAD, reason="") if step.action is Action.SKIP else step)
+                planned.append(replace(step, action=Action.LOAD, skip=None) if step.action is Action.SKIP else step)
             elif delivery.was_loaded or (delivery.delivery_id or states_after + 1) <= states_after:
-                planned.append(replace(step, action=Action.SKIP, reason=OLDER_SNAPSHOT))
+                planned.append(replace(step, action=Action.SKIP, skip=Skip.OLDER_SNAPSHOT))
             else:
                 remedy = "list it in skip=, or set it aside"
                 planned.append(_refused(step, f"is older than states that the table's history has; {remedy}"))

@@ -93,10 +93,9 @@ def after_appending(
     own_ids = {each.delivery_id for each in (delivery, *corrects, *step.other_readings)}
     for position, summary in rows.items():
         part = content.parts[position]
-        digests = [
-            part.digest,
-            *[content.packed_digest] * (len(content.parts) == 1 and part.digest == part.bare_digest),
-        ]
+        digests = [part.digest]
+        if len(content.parts) == 1 and part.digest == part.bare_digest:
+            digests.append(content.packed_digest)
         alike = [
             (likeness, twin)
             for likeness in loaded.like(digests, summary)
@@ -122,10 +121,11 @@ def _likely_resend(name: str, likeness: Likeness, twin: Delivery) -> Doubt:
     if_resent = 'on_repeat="skip" if such files are resends' if likeness.is_proven else ""
     if twin.load_ids and not if_resent:
         if_resent = f"first run `undo {twin.load_ids[0]}` if it corrects that file"
+    otherwise = f", or {if_resent}" if if_resent else ""
     return Doubt(
         Guard.REPEAT,
         f"{name} {likeness_in_words} {twin.name}, so it may be a resend that would double them; pass replace_by= if "
-        f'each file has all of a period, on_repeat="load" if such files are new{f", or {if_resent}" * bool(if_resent)}',
+        f'each file has all of a period, on_repeat="load" if such files are new{otherwise}',
     )
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from bookshop_ingest.cells.contents import Part
 from bookshop_ingest.common.hash_set import Hashes
 
 _SAMPLE_SIZE = 32
@@ -39,6 +40,13 @@ class LoadedPart:
     sample: Sequence[int] = ()
     was_left_out: bool = False
 
+    @classmethod
+    def of(cls, delivery_id: int, part: Part, rows: RowSummary | None, *, was_left_out: bool) -> LoadedPart:
+        """A part as the ledger is to have it. Only one that was appended has a summary of its rows."""
+        if rows is None:
+            return cls(delivery_id, part.name, part.digest, was_left_out=was_left_out)
+        return cls(delivery_id, part.name, part.digest, rows.row_digest, rows.sample.tolist(), was_left_out)
+
 
 @dataclass
 class RowSummary:
@@ -57,6 +65,9 @@ class RowSummary:
         self.shared = np.union1d(self.shared, loaded.sampled_among(hashes))
         if self.row_digest is not None:
             self.row_digest = int(np.append(hashes, self.row_digest).sum())
+
+    def forget_digest(self) -> None:
+        self.row_digest = None
 
 
 @dataclass(frozen=True)

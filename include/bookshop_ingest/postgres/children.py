@@ -83,7 +83,7 @@ class Children:
         """Keep all the children of these parents for an undo, which gives each parent its whole list back."""
         table = self.stage.table
         rows = f"""
-            select {as_json(table, "t")}, t.xmin::text, null::json
+            select {as_json(table, "t")}, t.xmin::text
             from {table.name} t join ({parents}) p on {self.is_child_of("p")}
         """
         self.stage.run(keep(rows, are_deleted=True, child=table.name))

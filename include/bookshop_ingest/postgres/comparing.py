@@ -9,9 +9,10 @@ from datetime import datetime
 from psycopg import sql
 
 from bookshop_ingest.contract.table import LOAD_ID
+from bookshop_ingest.postgres.faults import checks_of, failing_rows
 from bookshop_ingest.postgres.identifiers import quote
 from bookshop_ingest.postgres.scans import Checksum, checksum_of
-from bookshop_ingest.postgres.stage import ROW, Stage, as_one_value, equal_in, id_array, names_of
+from bookshop_ingest.postgres.stage import ROW, Stage, any_flag, as_one_value, equal_in, id_array, names_of
 
 
 def is_missing(stage: Stage) -> str:
@@ -57,13 +58,13 @@ def among_versions(stage: Stage, latest: datetime | None) -> str:
     return f"t.{version} >= (select min({version}) from {stage.name} where {ROW} > 0){bound}"
 
 
-def is_in_staged_period(stage: Stage, chosen: str = "true", names: Sequence[str] = ()) -> str:
-    """SQL for whether the stored row `t` is in the period of one of the `chosen` staged rows.
+def is_in_staged_period(stage: Stage, names: Sequence[str] = ()) -> str:
+    """SQL for whether the stored row `t` is in the period of a staged row.
 
     :param names: only these of the period's columns
     """
     names = names or stage.period
-    return f"({names_of(names, 't')}) in (select {names_of(names, 's')} from {stage.name} s where {chosen})"
+    return f"({names_of(names, 't')}) in (select {names_of(names, 's')} from {stage.name} s)"
 
 
 def is_written_by(stage: Stage, load_ids: Collection[int]) -> str:
@@ -71,13 +72,39 @@ def is_written_by(stage: Stage, load_ids: Collection[int]) -> str:
     return f"(t.{LOAD_ID} = any({id_array(load_ids)}) is true)" if stage.stamp and load_ids else "false"
 
 
-def empty_period_column(stage: Stage, condition: str) -> str | None:
+def is_surely_not_written_by(stage: Stage, load_ids: Collection[int]) -> str:
+    """SQL for whether the stored row `t` is known to come from none of these loads, which takes `_load_id`."""
+    return f"not {is_written_by(stage, load_ids)}" if stage.stamp else "false"
+
+
+def is_moved_out(stage: Stage, period_flags: Sequence[str], key_flags: Sequence[str]) -> str:
+    """SQL for whether a good staged row moves the stored row `t` into a period that a newer load has replaced."""
+    is_no_older = f"s.{quote(stage.version)} >= t.{quote(stage.version)}" if stage.version else "true"
+    is_good = f"{ROW} not in (select {ROW} from ({failing_rows(stage)}) as bad)" if checks_of(stage) else "true"
+    return f"""exists (
+        select from {stage.name} s
+        where {stage.same_key} and {ROW} > 0 and not ({equal_in(stage.period, "t", "s")}) and {is_no_older}
+          and {any_flag(period_flags)} and not {any_flag(key_flags)} and {is_good}
+    )"""
+
+
+def count_stored_keys(stage: Stage) -> int:
+    """How many of the staged rows have a key that the table has too."""
+    [(count,)] = stage.run(f"""
+        select count(*) from {stage.sized(stage.name)} s join {stage.table.name} t on {stage.same_key} where {ROW} > 0
+    """).rows
+    return int(count)
+
+
+def empty_period_column(stage: Stage, own_loads: Sequence[int]) -> str | None:
     """A column of the period that is empty in some stored rows, whose other columns put them in a staged period."""
     found = {}
     for name in (name for name in stage.period if not stage.table.columns[name].not_null):
         others = [each for each in stage.period if each != name]
         within = is_in_staged_period(stage, names=others) if others else f"exists (table {stage.name})"
-        rows = f"{stage.table.name} t where t.{quote(name)} is null and {within} and {condition}"
+        rows = (
+            f"{stage.table.name} t where t.{quote(name)} is null and {within} and not {is_written_by(stage, own_loads)}"
+        )
         found[name] = stage.run(f"select exists (select from {rows})")
     return next((name for name, query in found.items() if query.rows[0][0]), None)
 

@@ -70,7 +70,11 @@ class Faults:
         stage, key = self._stage, names_of(self._stage.key, "s")
         key_and_version = names_of(dict.fromkeys(filter(None, [*stage.key, stage.version])), "s")
         by_version = f"s.{quote(stage.version)} desc, " if stage.version else ""
-        page = f", width_bucket({ROW}, {id_array(page_starts)})" if page_starts else f", {ROW}" * later_wins
+        page = ""
+        if page_starts:
+            page = f", width_bucket({ROW}, {id_array(page_starts)})"
+        elif later_wins:
+            page = f", {ROW}"
         [(removed, faults)] = stage.run(f"""
             with repeated as materialized (
                 select {key_and_version}, {ROW},
@@ -85,7 +89,7 @@ class Faults:
             ),
             ranked as (
                 select {ROW}, _bookshop_earlier as earlier, _bookshop_differs as differs, row_number() over (
-                    partition by {key} order by {by_version}_bookshop_differs, {ROW} {"desc" * later_wins}
+                    partition by {key} order by {by_version}_bookshop_differs, {ROW} {"desc" if later_wins else "asc"}
                 ) as place
                 from compared s
             ),

@@ -7,33 +7,43 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
+from enum import StrEnum
 
 from psycopg import sql
 
 from bookshop_ingest.contract.table import DELETED_AT, LOAD_ID, Column
-from bookshop_ingest.postgres import writing
+from bookshop_ingest.postgres import comparing, writing
 from bookshop_ingest.postgres.children import Children
 from bookshop_ingest.postgres.identifiers import quote
 from bookshop_ingest.postgres.scans import Checksum, checksum_of
-from bookshop_ingest.postgres.stage import ROW, Stage, as_json, assignments, differs, empty_table, id_array
+from bookshop_ingest.postgres.stage import ROW, Stage, any_flag, as_json, assignments, differs, empty_table, id_array
 from bookshop_ingest.postgres.writing import KeepForUndo, WriteResult, summary_of
 
-# What becomes of a staged row that differs from the table: new, changed, gone, stale or in doubt.
+# The stage's flag for the rows whose stored version may not fall, even in a reload.
+KEEPS_VERSION = "_bookshop_keeps_version"
 _CHANGE = "_bookshop_change"
+
+
+class Fate(StrEnum):
+    """What becomes of a staged row that differs from the table."""
+
+    NEW = "new"
+    CHANGED = "changed"
+    GONE = "gone"
+    STALE = "stale"
+    IN_DOUBT = "in doubt"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Precedence:
     """What decides between a staged row and a different one in the table. By default, the higher or equal version wins.
 
-    The conditions are SQL on the staged row `s`.
-
     :param by_version: False if versions do not count
-    :param may_fall: whether the row may lower the stored version
+    :param allow_older_version: a row may lower the stored version, unless it has the flag `KEEPS_VERSION`
     :param unversioned: the columns about which the stored version says nothing, as what set it does not have them
-    :param overtaken: whether a newer delivery has had all of the row
-    :param partly_overtaken: for each condition, the only columns in which a newer delivery has had the row
-    :param perhaps_overtaken: whether a newer delivery has had parts of the row, and nothing tells which
+    :param overtaken: the stage's flags for the rows that a newer delivery has had in all their columns
+    :param partly_overtaken: for each flag, the only columns in which a newer delivery has had the row
+    :param perhaps_overtaken: the flags for the rows that a newer delivery has had parts of, where nothing tells which
     :param newer_loads: loads whose keys are not known, and whose stored rows win
     :param newer_may_have_confirmed: those may also have had stored rows that do not name them
     :param newer_may_have_deleted: those may have deleted rows that the table lacks
@@ -42,11 +52,11 @@ class Precedence:
     """
 
     by_version: bool = True
-    may_fall: str = "false"
+    allow_older_version: bool = False
     unversioned: Collection[str] = ()
-    overtaken: str = "false"
+    overtaken: Sequence[str] = ()
     partly_overtaken: Mapping[str, Collection[str]] = field(default_factory=dict)
-    perhaps_overtaken: str = "false"
+    perhaps_overtaken: Sequence[str] = ()
     newer_loads: Sequence[int] = ()
     newer_may_have_confirmed: bool = False
     newer_may_have_deleted: bool = False
@@ -63,7 +73,7 @@ class MergeStatements:
         self._stage, self._children, self._precedence, self._keep = stage, children, precedence, keep
         self._version = quote(stage.version) if stage.version and precedence.by_version else None
         is_stored = f"exists (select from {stage.table.name} t where {stage.same_key})"
-        stored_parents = f"(select * from {stage.all_of(stage.name)} s where {is_stored})"
+        stored_parents = f"(select * from {stage.sized(stage.name)} s where {is_stored})"
         self._differing = [child.differing(stored_parents) for child in children]
         more = f"{_CHANGE} text, _bookshop_before json, _bookshop_writer text"
         self._changes = empty_table(stage.connection, "changes", f"like {stage.name}, {more}")
@@ -74,7 +84,7 @@ class MergeStatements:
             """)
 
     @property
-    def found(self) -> Counter[str]:
+    def fates(self) -> Counter[str]:
         """How many staged rows differ from the table, by what becomes of them."""
         return Counter(dict(self._found.rows))
 
@@ -87,8 +97,8 @@ class MergeStatements:
         """Queue the writes, and return the statements that insert, update and delete."""
         stage, keep = self._stage, self._keep
         deleted = self._delete_gone() if stage.has_deletions else None
-        kept = f", _bookshop_before, _bookshop_writer, {as_json(stage.table, 't')} as after" if keep else ""
-        rows_to_keep = "select _bookshop_before, _bookshop_writer, after from updated"
+        kept = ", _bookshop_before, _bookshop_writer" if keep else ""
+        rows_to_keep = "select _bookshop_before, _bookshop_writer from updated"
         # They are one statement, so that an updated row may refer to an inserted one.
         statement = stage.run(f"""
             with updated as ({self._updating()} returning t.ctid as place{kept}),
@@ -97,13 +107,13 @@ class MergeStatements:
             select * from ({summary_of("updated")}) as first, ({summary_of("inserted")}) as second
         """)
         for child, differing in zip(self._children, self._differing, strict=True):
-            if keep and self.found["changed"]:
+            if keep and self.fates[Fate.CHANGED]:
                 child.keep_all_of(self._rows("changed"), keep)
             parents = f"{self._rows('changed')} and {ROW} in (table {differing})"
             own_rows, of_new_parents = (
                 f"s.{ROW} in (select {ROW} from ({rows}) as parents)" for rows in (parents, self._rows("new"))
             )
-            if self.found["changed"]:
+            if self.fates[Fate.CHANGED]:
                 child.replace(parents, own_rows)
             child.insert(of_new_parents)
         return WriteResult(statement, 3), WriteResult(statement, 0), deleted
@@ -132,7 +142,7 @@ class MergeStatements:
         )
 
     def _rows(self, change: str) -> str:
-        return f"select * from {self._stage.all_of(self._changes)} s where {_CHANGE} = '{change}'"
+        return f"select * from {self._stage.sized(self._changes)} s where {_CHANGE} = '{change}'"
 
     def _changed_rows(self) -> str:
         """A query for the staged rows that differ from the table, each with what becomes of it."""
@@ -151,56 +161,66 @@ class MergeStatements:
         wanted = " or ".join(differences)
         if stage.has_deletions:
             wanted = f"case when {stage.is_gone} then not {is_new} and {stage.is_live} else {wanted} end"
-        verdicts = " ".join(f"when {when} then '{then}'" for when, then in self._verdicts(is_new))
+        verdicts = " ".join(f"when {when} then '{then}'" for when, then in self._rules(is_new))
         return f"""
             select s.*, case {verdicts} end, {before}, t.xmin::text
-            from {stage.all_of(stage.name)} s left join {stage.table.name} t on {stage.same_key} {" ".join(joins)}
+            from {stage.sized(stage.name)} s left join {stage.table.name} t on {stage.same_key} {" ".join(joins)}
             where {wanted}
         """
 
-    def _verdicts(self, is_new: str) -> list[tuple[str, str]]:
-        """Pairs of a condition and what becomes of a row that meets it. The first pair that fits a row decides."""
+    def _rules(self, is_new: str) -> list[tuple[str, Fate]]:
+        """Pairs of a condition and the fate of a row that meets it. The first pair that fits a row decides."""
         stage, precedence, version = self._stage, self._precedence, self._version
-        in_newer = " or ".join([precedence.overtaken, precedence.perhaps_overtaken, *precedence.partly_overtaken])
+        in_newer = any_flag([*precedence.overtaken, *precedence.perhaps_overtaken, *precedence.partly_overtaken])
         is_absent = f"({is_new} or not {stage.is_live})"
-        verdicts = [(f"{is_absent} or {stage.is_gone}", "stale")] * precedence.adds_no_rows
+        rules = []
+        if precedence.adds_no_rows:
+            rules.append((f"{is_absent} or {stage.is_gone}", Fate.STALE))
         for lowest, latest in precedence.deleted_between:
-            bounds = [
-                f"s.{version} {sign} {sql.quote(bound)}" for sign, bound in ((">=", lowest), ("<=", latest)) if bound
-            ]
-            verdicts.append((" and ".join([is_absent, *bounds * bool(version)]), "stale"))
+            was_deleted = [is_absent]
+            if version and lowest:
+                was_deleted.append(f"s.{version} >= {sql.quote(lowest)}")
+            if version and latest:
+                was_deleted.append(f"s.{version} <= {sql.quote(latest)}")
+            rules.append((" and ".join(was_deleted), Fate.STALE))
         # The table lacks the row though a newer delivery had it, so that delivery or a person has deleted it.
-        verdicts += [
-            (f"{is_new} and ({in_newer})", "stale"),
-            (is_new, "in doubt" if precedence.newer_may_have_deleted else "new"),
-        ]
+        rules.append((f"{is_new} and {in_newer}", Fate.STALE))
+        rules.append((is_new, Fate.IN_DOUBT if precedence.newer_may_have_deleted else Fate.NEW))
         if version:
-            verdicts += [
-                (f"s.{version} > t.{version} and {stage.is_gone}", "gone"),
-                (f"s.{version} > t.{version}", "changed"),
-            ]
-        verdicts.append((f"{precedence.overtaken} or (({in_newer}) and ({is_absent} or {stage.is_gone}))", "stale"))
+            rules.append((f"s.{version} > t.{version} and {stage.is_gone}", Fate.GONE))
+            rules.append((f"s.{version} > t.{version}", Fate.CHANGED))
+        rules.append(
+            (f"{any_flag(precedence.overtaken)} or ({in_newer} and ({is_absent} or {stage.is_gone}))", Fate.STALE)
+        )
         if version:
-            has_newer_version = [flag for flag, names in precedence.partly_overtaken.items() if stage.version in names]
-            has_own_columns = " or ".join([str(bool(precedence.unversioned)), *has_newer_version])
-            is_older = f"s.{version} < t.{version} and not {precedence.may_fall}"
-            verdicts.append((f"{is_older} and ({stage.is_gone} or not ({has_own_columns}))", "stale"))
+            # A row with an older version is still written in the columns that the stored version is not about.
+            with_the_version = [flag for flag, names in precedence.partly_overtaken.items() if stage.version in names]
+            has_own_columns = "true" if precedence.unversioned else any_flag(with_the_version)
+            rules.append((f"{self._loses_by_version} and ({stage.is_gone} or not {has_own_columns})", Fate.STALE))
         if precedence.newer_loads and stage.stamp:
-            verdicts.append((f"t.{LOAD_ID} = any({id_array(precedence.newer_loads)})", "stale"))
-        verdicts.append((f"{precedence.newer_may_have_confirmed} or {precedence.perhaps_overtaken}", "in doubt"))
-        return [*verdicts, (stage.is_gone, "gone"), ("true", "changed")]
+            rules.append((f"t.{LOAD_ID} = any({id_array(precedence.newer_loads)})", Fate.STALE))
+        rules.append(
+            (f"{precedence.newer_may_have_confirmed} or {any_flag(precedence.perhaps_overtaken)}", Fate.IN_DOUBT)
+        )
+        return [*rules, (stage.is_gone, Fate.GONE), ("true", Fate.CHANGED)]
+
+    @property
+    def _loses_by_version(self) -> str:
+        """SQL for whether the staged row has a lower version than the stored one, and may not lower that."""
+        is_older = f"s.{self._version} < t.{self._version}"
+        return f"{is_older} and s.{KEEPS_VERSION}" if self._precedence.allow_older_version else is_older
 
     def _updated(self, column: Column) -> str:
         """The value that a column gets if its row is written."""
         precedence, version = self._precedence, self._version
         is_newer = f"(s.{version} > t.{version}) is true" if version else "false"
         keeps_its_value = [
-            f"({flag} and not {precedence.overtaken} and not {is_newer})"
+            f"(s.{flag} and not {any_flag(precedence.overtaken)} and not {is_newer})"
             for flag, names in precedence.partly_overtaken.items()
             if column.name in names
         ]
         if version and precedence.unversioned and column.name not in precedence.unversioned:
-            keeps_its_value.append(f"s.{version} < t.{version} and not {precedence.may_fall}")
+            keeps_its_value.append(self._loses_by_version)
         merged = self._stage.merged(column)
         if not keeps_its_value:
             return merged
@@ -213,7 +233,7 @@ class MergeStatements:
         # A row that has nothing but its key can still differ in its children.
         values = values or {quote(stage.key[0]): f"t.{quote(stage.key[0])}"}
         return f"""
-            update {stage.table.name} t set {assignments(values)} from {stage.all_of(self._changes)} s
+            update {stage.table.name} t set {assignments(values)} from {stage.sized(self._changes)} s
             where {stage.same_key} and {_CHANGE} = 'changed'
         """
 
@@ -238,9 +258,17 @@ def remove_rows(
     """Delete the rows `t` that the source no longer has, with their children, or mark them if the table does that."""
     if stage.table.marks_deletions:
         return writing.mark_deleted(stage, condition, keep, using, **marks or {})
-    parents = f"select t.* from {stage.table.name} t {f', {using}' * bool(using)} where {condition}"
+    joined = f", {using}" if using else ""
+    parents = f"select t.* from {stage.table.name} t {joined} where {condition}"
     for child in children:
         if keep:
             child.keep_all_of(parents, keep)
         child.delete_all_of(parents)
     return writing.delete(stage, stage.table, condition, keep, using)
+
+
+def remove_missing(
+    stage: Stage, children: Sequence[Children], keep: KeepForUndo | None, within: str = "true"
+) -> WriteResult:
+    """Remove those of some stored rows `t` whose keys the stage lacks."""
+    return remove_rows(stage, children, f"{comparing.is_missing(stage)} and {within}", keep)

@@ -1,14 +1,12 @@
-"""Taking one load's changes out of a table, value by value, as `git revert` does with lines.
+"""Taking one load's rows out of a table, each as a whole.
 
-`t` is the table, `b` a row before the load, `a` the same row after it, and `h` what has happened to it since.
+In the SQL here, `t` is a stored row, `b` the same row before the load, and `w` a key that the load has written.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-
-from psycopg import sql
 
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.contract.children import ChildTable
@@ -17,20 +15,22 @@ from bookshop_ingest.postgres.catalogue import cascading_keys
 from bookshop_ingest.postgres.children import Children
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.identifiers import quote
+from bookshop_ingest.postgres.numbered_keys import HAD_BY, temporary_table
 from bookshop_ingest.postgres.scans import row_hash
-from bookshop_ingest.postgres.stage import Stage, as_json, assignments, differs, equal_in, id_array, names_of
+from bookshop_ingest.postgres.stage import Stage, any_of, as_json, assignments, equal_in, id_array, names_of
 from bookshop_ingest.postgres.writing import KeepForUndo
 
-KEPT_BY, WRITER = "_bookshop_kept_by", "_bookshop_writer"
-# Where in the ledger it lies.
+# A query for kept rows has these columns beside the table's: the load that kept the row, the transaction that had
+# written it, and whether the load deleted it. For an undo, that last one says whether it put the row back.
+KEPT_BY, WRITER, WAS_DELETED = "_bookshop_kept_by", "_bookshop_writer", "_bookshop_was_deleted"
+# These say where in the ledger a kept row lies.
 BUNDLE, PLACE = "_bookshop_bundle", "_bookshop_place"
-# Whether a kept row was deleted by its load, or put back by its undo.
-IS_WHOLE_ROW = "_bookshop_is_whole_row"
+_FATE = "_bookshop_fate"
 
 
 @dataclass(frozen=True)
 class KeptRows:
-    """A query for rows that the ledger has kept, in the table's own types, each with `KEPT_BY` and `WRITER`.
+    """A query for rows that the ledger has kept, in the table's own types.
 
     :param columns: those that the rows had, and that can be written
     """
@@ -39,48 +39,60 @@ class KeptRows:
     columns: Sequence[Column]
 
 
-@dataclass(frozen=True)
-class LaterLoad:
-    """A standing load that came after the one being undone.
-
-    :param columns: those that it had a say in, with the names of the child tables that it filled
-    """
-
-    load_id: int
-    columns: Collection[str]
-    period: Sequence[str] = ()
-
-
 @dataclass(frozen=True, kw_only=True)
-class Reversal:
-    """All that is known of one load's changes, and of what came after it.
+class LoadToRevert:
+    """One load, with the rows that the ledger has kept from it and from the loads after it.
 
-    :param columns: those that it had a say in
-    :param since: the rows as all later loads and undos found them
-    :param put_back_before: the rows that an earlier undo of the same load has dealt with
-    :param later: the later loads that still stand
-    :param loader_xids_sql: a query for the transactions of all loads and undos, or None if a restore has replaced those
+    :param updated: the rows that it updated or marked as deleted, as they were before
+    :param kept_since: a query for the rows as all later loads and undos found them
+    :param reverted_before: a query for the rows that earlier undos have dealt with, if the load was undone before
+    :param loader_xids_sql: selects the transactions of our own loads, to tell them from edits by hand.
+        It is None after a restore, which has rewritten every row.
     :param children: each child table, with the children that the load's parents had before it
     """
 
     load_id: int
-    columns: Collection[str]
-    is_keyed: bool
-    before: KeptRows
-    after: KeptRows
+    updated: KeptRows
     deleted: KeptRows
-    since: KeptRows
-    put_back_before: KeptRows
-    later: Sequence[LaterLoad]
+    kept_since: str
+    reverted_before: str
     loader_xids_sql: str | None
     children: Sequence[tuple[ChildTable, KeptRows]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class HadSince:
+    """What the later loads that still stand have had of a load's keys. Each text names a table of keys, with `HAD_BY`.
+
+    :param in_all_columns: the keys that a load with all of its columns has written or confirmed
+    :param in_some_columns: those that a load with only some of its columns has had
+    :param in_other_columns: those that a load with none of its columns has had
+    :param loads_of_all_columns: the ids of the loads of the first kind, which the rows that they wrote name
+    """
+
+    in_all_columns: str
+    in_some_columns: str
+    in_other_columns: str
+    loads_of_all_columns: Sequence[int]
+
+
+@dataclass(frozen=True)
+class ReplacedSince:
+    """Where later loads have taken the place of whatever the table had, so that no earlier row may return there.
+
+    :param periods: for the columns of each `replace_by`, a table of the periods that were replaced
+    :param is_whole_table: a snapshot has come
+    """
+
+    periods: Mapping[tuple[str, ...], str]
+    is_whole_table: bool
 
 
 @dataclass(frozen=True)
 class Reverted:
     """How many rows an undo has changed, in each way.
 
-    :param staying: the load's rows that stay wholly or in part, as a later load or a person has written them
+    :param staying: the load's rows that a later load has written or confirmed, or that a person has edited
     """
 
     removed: int = 0
@@ -88,225 +100,205 @@ class Reverted:
     put_back: int = 0
     staying: int = 0
 
+    def __add__(self, other: Reverted) -> Reverted:
+        return Reverted(**{name: count + getattr(other, name) for name, count in vars(self).items()})
+
+
+class MixedRows(Exception):
+    """Some rows hold values both of the load and of a later one with other columns."""
+
+    def __init__(self, rows: int, later_load_id: int) -> None:
+        self.rows, self.later_load_id = rows, later_load_id
+
+
+@dataclass(frozen=True)
+class Reverter:
+    """The statements that revert one load.
+
+    :param keep: keeps each row that the undo changes
+    """
+
+    connection: Connection
+    table: Table
+    load: LoadToRevert
+    keep: KeepForUndo
+
     @property
-    def has_changed_rows(self) -> bool:
-        return bool(self.removed or self.restored or self.put_back)
+    def earlier_rows(self) -> str:
+        """A query for the rows that the load updated or deleted, as they were before it."""
+        return f"{self.load.updated.query} union all {self.load.deleted.query}"
 
-
-def revert(connection: Connection, table: Table, reversal: Reversal, keep: KeepForUndo) -> Reverted:
-    """Take one load's changes out of the table.
-
-    :param keep: is given each row that is changed
-    """
-    reverter = _Reverter(connection, table, reversal, keep)
-    return reverter.by_key() if reversal.is_keyed else reverter.by_load_id()
-
-
-def spare_untouched_values(stage: Stage, undone_rows: str, unless: str) -> None:
-    """Give the staged rows the stored values that no undo has changed, which a person may have written.
-
-    :param undone_rows: a query for the rows as the undos found them
-    """
-    table, columns = stage.table.name, dict(enumerate(stage.value_columns))
-    if not columns:
-        return
-    changes = (
-        f"bool_or({IS_WHOLE_ROW} or {differs(column, _value(column, 'b'), _value(column, 't'))}) as _bookshop_{number}"
-        for number, column in columns.items()
-    )
-    values = {
-        quote(column.name): f"case when _bookshop_{number} then {_value(column, 's')} else {_value(column, 't')} end"
-        for number, column in columns.items()
-    }
-    stage.run(f"""
-        update {stage.name} s set {assignments(values)}
-        from {table} t, (
-            select {names_of(stage.key, "t")}, {", ".join(changes)}
-            from ({undone_rows}) b join {table} t on {equal_in(stage.key, "b", "t")} group by {names_of(stage.key, "t")}
-        ) as changed
-        where {stage.same_key} and {equal_in(stage.key, "changed", "t")} and not ({unless})
-    """)
-
-
-class _Reverter:
-    def __init__(self, connection: Connection, table: Table, reversal: Reversal, keep: KeepForUndo) -> None:
-        self._connection, self._table, self._reversal, self._keep = connection, table, reversal, keep
-        self._is_stamped = f"t.{LOAD_ID} = {reversal.load_id}"
-
-    def by_load_id(self) -> Reverted:
-        """Revert a load into a table with no key, which can only have inserted and deleted whole rows."""
-        table, reversal = self._table, self._reversal
-        removed = self._remove(f"{self._is_stamped} and not {self._is_by_hand('t.xmin::text')}")
-        own, theirs = (row_hash(reversal.deleted.columns, alias) for alias in "bt")
-        there_already = [f"{table.name} t", f"({reversal.put_back_before.query}) t"]
-        put_back = self._put_back([f"not exists (select from {rows} where {theirs} = {own})" for rows in there_already])
-        return Reverted(removed, 0, put_back, self._count(f"{table.name} t where {self._is_stamped}"))
-
-    def by_key(self) -> Reverted:
-        """Revert a merge: restore the values that it changed, put back what it deleted, and remove what it inserted."""
-        table, key, reversal = self._table, self._table.key, self._reversal
-        before = self._temporary("before", reversal.before.query)
-        history = self._temporary("history", self._history())
-        after = self._temporary("after", self._rows_after(before))
-        joined = f"""
-            {table.name} t join {after} a on {equal_in(key, "a", "t")}
-            left join {before} b on {equal_in(key, "b", "t")} left join {history} h on {equal_in(key, "h", "t")}
-        """
-        values = self._values_before()
-        is_doomed = f"{self._is_stamped} and a._bookshop_is_new and h._bookshop_is_edited is not true"
-        doomed = self._temporary("doomed", f"select {names_of(key, 't')} from {joined} where {is_doomed}")
-        is_restored = f"a._bookshop_is_known and ({self._is_stamped} and a._bookshop_is_new) is not true"
-        differences = [differs(column, value, _value(column, "b")) for column, value in values.items()]
-        is_as_before = f"{is_restored} and not a._bookshop_is_new and not ({' or '.join(differences)})"
-        staying = self._count(f"{joined} where (({is_doomed}) or ({is_as_before})) is not true")
-        parents = [
-            self._parents_of(child, joined, f"({is_restored}) or ({is_doomed})") for child, _ in reversal.children
-        ]
-
-        restored = self._restore(values, joined, is_restored)
-        unclaimed = [
-            f"not exists (select from {rows} t where {equal_in(key, 'b', 't')})"
-            for rows in (
-                table.name,
-                f"({reversal.put_back_before.query})",
-                f"(select * from {history} where {self._by_later()})",
-            )
-        ]
-        returning = self._temporary("returning", self._rows_to_put_back(unclaimed))
-        put_back = self._put_back([f"exists (select from {returning} t where {equal_in(key, 'b', 't')})"])
-        for (child, kept), own_parents in zip(reversal.children, parents, strict=True):
-            self._restore_children(
-                child, kept, f"table {own_parents} union all select {names_of(key, 't')} from {returning} t"
-            )
-        removed = self._remove(f"exists (select from {doomed} d where {equal_in(key, 'd', 't')})")
-        return Reverted(removed, restored, put_back, staying)
-
-    def _history(self) -> str:
-        """A query for each key, with the later loads that have written it, and whether a person has."""
-        key, reversal = names_of(self._table.key, "t"), self._reversal
-        return f"""
-            select {key}, array_agg(_bookshop_load) as _bookshop_loads, bool_or(_bookshop_edit) as _bookshop_is_edited
-            from (
-                select {key}, unnest(array[{KEPT_BY}, {LOAD_ID}]) as _bookshop_load,
-                       {self._is_by_hand(WRITER)} as _bookshop_edit
-                from ({reversal.since.query}) t
-                union all
-                select {key}, {LOAD_ID}, {self._is_by_hand("t.xmin::text")} from {self._table.name} t
-                where t.{LOAD_ID} >= {reversal.load_id}
-            ) t
-            group by {key}
-        """
-
-    def _rows_after(self, before: str) -> str:
-        """A query for the load's rows as it left them.
-
-        It kept no copy of those that it inserted, so they are taken as the next load found them.
-        """
-        table, reversal, key = self._table, self._reversal, self._table.key
-        columns = names_of([name for name, column in table.columns.items() if not column.generated], "t")
-        return f"""
-            select distinct on ({names_of(key, "t")}) t.*,
-                   not exists (select from {before} b where {equal_in(key, "b", "t")}) as _bookshop_is_new
-            from (
-                select {columns}, 0 as _bookshop_order, true as _bookshop_is_known from ({reversal.after.query}) t
-                union all
-                select {columns}, {KEPT_BY}, not {self._is_by_hand(WRITER)} from ({reversal.since.query}) t
-                where {self._is_stamped}
-                union all
-                select {columns}, null, not {self._is_by_hand("t.xmin::text")} from {table.name} t
-                where {self._is_stamped}
-            ) t
-            order by {names_of(key, "t")}, _bookshop_order nulls last
-        """
-
-    def _values_before(self) -> dict[Column, str]:
-        """For each column, the value from before the load if it is still as the load left it, or else what it has."""
-        table, values = self._table, {}
-        own = {*self._reversal.columns, *[DELETED_AT] * table.marks_deletions} - set(table.key)
-        for column in (column for column in table.columns.values() if column.name in own and not column.generated):
-            now, default = _value(column, "t"), f"({column.default or 'null'})::{column.type.sql}"
-            is_written_since = f"{self._by_later(column.name)} or {differs(column, now, _value(column, 'a'))}"
-            # A row that another feed has filled since cannot go, and can do without the values that have no default.
-            if_new = now if column.is_required or column.has_changing_default else default
-            values[column] = f"""(
-                case when {is_written_since} then {now} when a._bookshop_is_new then {if_new}
-                else {_value(column, "b")} end
-            )"""
-        values[table.columns[LOAD_ID]] = f"(case when {self._is_stamped} then b.{LOAD_ID} else t.{LOAD_ID} end)"
-        return values
-
-    def _by_later(self, column: str | None = None) -> str:
-        """SQL for whether a later load that has this column, or any later load, has written the row."""
-        loads = [
-            each.load_id for each in self._reversal.later if column in (None, DELETED_AT) or column in each.columns
-        ]
-        return f"coalesce(_bookshop_loads && {id_array(loads)}, false)"
-
-    def _restore(self, values: Mapping[Column, str], joined: str, is_restored: str) -> int:
-        table = self._table
-        changes = " or ".join(differs(column, value, _value(column, "t")) for column, value in values.items())
-        new_values = ", ".join(f"{value} as {quote(column.name)}" for column, value in values.items())
-        rows = self._temporary(
-            "restored",
-            f"select {names_of(table.key, 't')}, {new_values} from {joined} where {is_restored} and ({changes})",
+    def written_keys(self) -> str:
+        """Make a table of the keys that the load wrote, less those that an earlier undo has reverted."""
+        key, load = names_of(self.table.key, "t"), self.load
+        is_the_same_row = f"{equal_in(self.table.key, 'b', 't')} and b.{LOAD_ID} is not distinct from t.{LOAD_ID}"
+        return temporary_table(
+            self.connection,
+            f"""
+            select {key} from {self.table.name} t where {self._is_stamped}
+            union select {key} from ({self.earlier_rows}) t
+            union select {key} from ({load.kept_since}) t where {self._is_stamped}
+            except select {key} from ({load.reverted_before}) t where {self._is_stamped} and not {WAS_DELETED}
+            except select {key} from ({load.reverted_before}) t join ({load.deleted.query}) b on {is_the_same_row}
+                   where t.{WAS_DELETED}
+            """,
         )
-        self._keep_rows(f"{table.name} t join {rows} r on {equal_in(table.key, 'r', 't')}")
-        settings = assignments({quote(column.name): _value(column, "r") for column in values})
-        return self._run(f"update {table.name} t set {settings} from {rows} r where {equal_in(table.key, 'r', 't')}")
 
-    def _rows_to_put_back(self, conditions: Sequence[str]) -> str:
-        """The rows that the load deleted, other than those whose period a later load has replaced."""
-        reversal, wanted = self._reversal, list(conditions)
-        for period in {tuple(each.period) for each in reversal.later if each.period}:
-            loads = id_array(each.load_id for each in reversal.later if tuple(each.period) == period)
-            same = equal_in(period, "t", "b")
-            wanted.append(f"not exists (select from {self._table.name} t where {same} and {LOAD_ID} = any({loads}))")
-            wanted.append(
-                f"not exists (select from ({reversal.since.query}) t where {same} and {KEPT_BY} = any({loads}))"
+    def revert_by_key(self, written_keys: str, had: HadSince, replaced: ReplacedSince) -> Reverted:
+        """Give the load's keys the rows that they had before it, or none. Raises `MixedRows` if that cannot be done."""
+        before = temporary_table(self.connection, self.earlier_rows)
+        fates = temporary_table(self.connection, self._fates(written_keys, before, had, replaced))
+        self._raise_if_mixed(fates, had)
+        if homeless := self._count(f"{fates} where {_FATE} = 'homeless'"):
+            raise Refusal(
+                f"Load {self.load.load_id} moved {homeless:,} rows out of periods that a later load has replaced; "
+                "undo the later loads first, or send a corrected file"
             )
-        # The sort has the whole join done first, so that it never scans the rows that are being inserted.
-        return f"select * from ({reversal.deleted.query}) b where {' and '.join(wanted)} order by {KEPT_BY}, {WRITER}"
 
-    def _put_back(self, conditions: Sequence[str]) -> int:
-        table, names = self._table, ", ".join(quote(column.name) for column in self._reversal.deleted.columns)
+        def has_fate(alias: str, *wanted: str) -> str:
+            listed = ", ".join(f"'{each}'" for each in wanted)
+            return (
+                f"exists (select from {fates} w where {equal_in(self.table.key, 'w', alias)} and {_FATE} in ({listed}))"
+            )
+
+        # A row that the load only marked as deleted has kept its children, so the ledger has none for it.
+        is_unmarked = f"t.{DELETED_AT} is null" if self.table.marks_deletions else "true"
+        parents = temporary_table(
+            self.connection,
+            f"""
+            select {names_of(self.table.key, "t")} from {self.table.name} t
+            where {has_fate("t", "restore", "remove")} and {is_unmarked}
+            union all select {names_of(self.table.key, "w")} from {fates} w where {_FATE} = 'put back'
+            """,
+        )
+        restored = self._restore(before, has_fate("t", "restore"))
+        put_back = self._put_back(has_fate("b", "put back"))
+        for child, kept in self.load.children:
+            self._restore_children(child, kept, f"table {parents}")
+        removed = self._remove(has_fate("t", "remove"))
+        return Reverted(removed, restored, put_back, self._count(f"{fates} where {_FATE} = 'stay'"))
+
+    def revert_by_load_id(self, replaced: ReplacedSince) -> Reverted:
+        """Revert a load that had no key, which can only have inserted and deleted whole rows."""
+        removed = self._remove(f"{self._is_stamped} and not {self._is_by_hand('t.xmin::text')}")
+        own, theirs = (row_hash(self.load.deleted.columns, alias) for alias in "bt")
+        conditions = [
+            f"not exists (select from {self.table.name} t where {theirs} = {own})",
+            f"not exists (select from ({self.load.reverted_before}) t where {WAS_DELETED} and {theirs} = {own})",
+            f"not {_is_in_replaced_period(replaced, 'b')}",
+        ]
+        put_back = self._put_back(" and ".join(conditions))
+        return Reverted(removed, 0, put_back, self._count(f"{self.table.name} t where {self._is_stamped}"))
+
+    def count_own_rows(self, *, edited: bool) -> int:
+        """How many of the load's rows, stored or kept since, a person has or has not edited."""
+        rows = f"""
+            select {LOAD_ID}, xmin::text as {WRITER} from {self.table.name}
+            union all select {LOAD_ID}, {WRITER} from ({self.load.kept_since}) t
+        """
+        return self._count(f"({rows}) t where {self._is_stamped} and {self._is_by_hand(WRITER)} = {edited}")
+
+    def has_row_written_by(self, xids_sql: str) -> bool:
+        """Whether any row is still as one of these transactions wrote it, which none is after a rewrite."""
+        return bool(self._count(f"(select from {self.table.name} where xmin::text in ({xids_sql}) limit 1) t"))
+
+    def _fates(self, written_keys: str, before: str, had: HadSince, replaced: ReplacedSince) -> str:
+        """A query for what is to become of each written key, with the later load that its row names, if any."""
+        key, load = self.table.key, self.load
+        later_ids = id_array(had.loads_of_all_columns)
+        written_since = f"""
+            select distinct {names_of(key, "t")} from ({load.kept_since}) t
+            where {KEPT_BY} = any({later_ids}) or {self._is_by_hand(WRITER)}
+        """
+        is_stored, has_earlier_row = f"t.{quote(key[0])} is not null", f"b.{quote(key[0])} is not null"
+        stays = f"""
+            h.{HAD_BY} is not null or since.{quote(key[0])} is not null
+            or t.{LOAD_ID} = any({later_ids}) or {self._is_by_hand("t.xmin::text")}
+        """
+        is_marked = f"t.{DELETED_AT} is not null" if self.table.marks_deletions else "false"
+        is_rightly_gone = f"({_is_in_replaced_period(replaced, 'b')} or {replaced.is_whole_table})"
+        was_moved_out = f"{_is_in_replaced_period(replaced, 'b')} and not {_is_in_replaced_period(replaced, 't')}"
+        return f"""
+            select {names_of(key, "w")}, t.{LOAD_ID} as {HAD_BY}, case
+                when {stays} then 'stay'
+                when {self._is_stamped} then case
+                    when not {has_earlier_row} then 'remove'
+                    when {is_marked} and {is_rightly_gone} then 'stay'
+                    when {was_moved_out} then 'homeless'
+                    else 'restore'
+                end
+                when t.{LOAD_ID} > {load.load_id} then 'mixed'
+                when not {is_stored} and b.{WAS_DELETED} and not {is_rightly_gone} then 'put back'
+            end as {_FATE}
+            from {written_keys} w
+            left join {self.table.name} t on {equal_in(key, "t", "w")}
+            left join {before} b on {equal_in(key, "b", "w")}
+            left join {had.in_all_columns} h on {equal_in(key, "h", "w")}
+            left join ({written_since}) since on {equal_in(key, "since", "w")}
+        """
+
+    def _raise_if_mixed(self, fates: str, had: HadSince) -> None:
+        """A later load of other columns spoils an undo if it wrote the row, or counts on what the undo would change."""
+        same_key = equal_in(self.table.key, "h", "w")
+        [(rows, later_load_id)] = self.connection.queue(f"""
+            select count(*), max(load_id) from (
+                select case
+                    when {_FATE} = 'mixed' then w.{HAD_BY}
+                    when {_FATE} = 'restore' then shared.{HAD_BY}
+                    when {_FATE} in ('remove', 'put back') then coalesce(shared.{HAD_BY}, h.{HAD_BY})
+                end as load_id
+                from {fates} w left join {had.in_other_columns} h on {same_key}
+                left join {had.in_some_columns} shared on {equal_in(self.table.key, "shared", "w")}
+            ) as mixed
+            where load_id is not null
+        """).rows
+        if rows:
+            raise MixedRows(rows, later_load_id)
+
+    def _restore(self, before: str, is_restored: str) -> int:
+        table = self.table
+        names = [quote(column.name) for column in self.load.updated.columns if column.name not in table.key]
         if not names:
             return 0
-        [(count,)] = self._connection.queue(f"""
+        self._keep_rows(is_restored)
+        settings = assignments({name: f"b.{name}" for name in names})
+        same_key = equal_in(table.key, "b", "t")
+        return self._run(f"update {table.name} t set {settings} from {before} b where {same_key} and {is_restored}")
+
+    def _put_back(self, condition: str) -> int:
+        """Insert those of the deleted rows `b` for which the condition holds."""
+        table, names = self.table, ", ".join(quote(column.name) for column in self.load.deleted.columns)
+        if not names:
+            return 0
+        # The sort has the whole join done first, so that it never scans the rows that are being inserted.
+        rows = f"select * from ({self.load.deleted.query}) b where {condition} order by {BUNDLE}, {PLACE}"
+        [(count,)] = self.connection.queue(f"""
             with put_back as (
                 insert into {table.name} as t ({names}) overriding system value
-                select {names} from ({self._rows_to_put_back(conditions)}) b returning {as_json(table, "t")} as row
+                select {names} from ({rows}) b returning {as_json(table, "t")} as row
             ),
-            kept as ({self._keep("select row, null::text, null::json from put_back", are_deleted=True)})
+            kept as ({self.keep("select row, null::text from put_back", are_deleted=True)})
             select count(*) from put_back
         """).rows
         return int(count)
 
     def _remove(self, condition: str) -> int:
-        self._refuse_cascade(self._table, condition)
-        self._keep_rows(f"{self._table.name} t where {condition}")
-        return self._run(f"delete from {self._table.name} t where {condition}")
-
-    def _parents_of(self, child: ChildTable, joined: str, is_reverted: str) -> str:
-        """Make a table of the reverted rows whose children are still the load's, and so are to be restored too."""
-        was_marked = f"a.{DELETED_AT} is not null" if self._table.marks_deletions else "false"
-        chosen = f"({is_reverted}) and not {self._by_later(child.name)} and not ({was_marked})"
-        return self._temporary(
-            f"parents_{child.table.oid}", f"select {names_of(self._table.key, 't')} from {joined} where {chosen}"
-        )
+        self._refuse_cascade(self.table, condition)
+        self._keep_rows(condition)
+        return self._run(f"delete from {self.table.name} t where {condition}")
 
     def _restore_children(self, child: ChildTable, kept: KeptRows, parents: str) -> None:
+        """Give these parents the children that they had before the load."""
         columns = kept.columns or [child.table.columns[name] for name in dict.fromkeys([*child.link, *child.table.key])]
-        name = self._temporary(f"children_{child.table.oid}", kept.query)
-        children = Children(
-            Stage(connection=self._connection, table=child.table, name=name, columns=columns, load_id=None), child.link
-        )
+        name = temporary_table(self.connection, kept.query)
+        stage = Stage(connection=self.connection, table=child.table, name=name, columns=columns, load_id=None)
+        children = Children(stage, child.link)
         is_of_parent = f"exists (select from ({parents}) p where {children.is_child_of('p')})"
         is_as_before = f"exists (select from {name} s where {row_hash(columns, 's')} = {row_hash(columns)})"
-        if self._count(
-            f"{child.table.name} t where {is_of_parent} and {self._is_by_hand('t.xmin::text')} and not {is_as_before}"
-        ):
+        is_edited = f"{is_of_parent} and {self._is_by_hand('t.xmin::text')} and not {is_as_before}"
+        if self._count(f"{child.table.name} t where {is_edited}"):
             raise Refusal(
-                f"Rows of {child.table.name} have been edited by hand since load {self._reversal.load_id}, or that "
+                f"Rows of {child.table.name} have been edited by hand since load {self.load.load_id}, or that "
                 "table was rewritten, and an undo would lose that; send a corrected file, or mend the rows by hand"
             )
         stays = f"exists (select from {name} s where {equal_in(children.key, 's', 't')})" if children.key else "false"
@@ -314,39 +306,43 @@ class _Reverter:
         children.replace(parents, f"exists (select from ({parents}) p where {children.is_child_of('p', 's')})")
 
     def _refuse_cascade(self, table: Table, is_deleted: str) -> None:
-        for other, link in cascading_keys(self._connection, table):
+        for other, link in cascading_keys(self.connection, table):
             refers = " and ".join(f"other.{quote(own)} = t.{quote(theirs)}" for own, theirs in link.items())
-            goes_anyway = f"exists (select from {table.name} t where t.ctid = other.ctid and {is_deleted})"
-            condition = f"{refers} and {is_deleted} and not {goes_anyway if other == table.name else 'false'}"
-            if rows := self._count(f"{other} other, {table.name} t where {condition}"):
+            goes_anyway = "false"
+            if other == table.name:
+                goes_anyway = f"exists (select from {table.name} t where t.ctid = other.ctid and {is_deleted})"
+            if rows := self._count(
+                f"{other} other, {table.name} t where {refers} and {is_deleted} and not {goes_anyway}"
+            ):
                 raise Refusal(
-                    f"Undoing load {self._reversal.load_id} would also delete or change {rows:,} rows of {other}, "
+                    f"Undoing load {self.load.load_id} would also delete or change {rows:,} rows of {other}, "
                     f"which refer to its rows in {table.name}; move or delete those first, or send a corrected file"
                 )
 
+    @property
+    def _is_stamped(self) -> str:
+        return f"t.{LOAD_ID} = {self.load.load_id}"
+
     def _is_by_hand(self, writer: str) -> str:
         """SQL for whether a transaction was a person's, and not that of a load or an undo."""
-        writers = self._reversal.loader_xids_sql
-        return f"coalesce({writer} not in ({writers}), false)" if writers else sql.quote(False)
+        ours = self.load.loader_xids_sql
+        return f"coalesce({writer} not in ({ours}), false)" if ours else "false"
 
-    def _keep_rows(self, rows: str) -> None:
-        self._run(
-            self._keep(f"select {as_json(self._table, 't')}, t.xmin::text, null::json from {rows}", are_deleted=False)
-        )
-
-    def _temporary(self, purpose: str, query: str) -> str:
-        name = f"pg_temp.bookshop_undo_{purpose}"
-        self._connection.queue(f"drop table if exists {name}")
-        self._connection.queue(f"create temporary table {name} on commit drop as {query}")
-        self._connection.queue(f"analyze {name}")
-        return name
+    def _keep_rows(self, condition: str) -> None:
+        rows = f"select {as_json(self.table, 't')}, t.xmin::text from {self.table.name} t where {condition}"
+        self._run(self.keep(rows, are_deleted=False))
 
     def _count(self, rows: str) -> int:
-        return int(self._connection.queue(f"select count(*) from {rows}").rows[0][0])
+        return int(self.connection.queue(f"select count(*) from {rows}").rows[0][0])
 
     def _run(self, statement: str) -> int:
-        return self._connection.queue(statement).count
+        return self.connection.queue(statement).count
 
 
-def _value(column: Column, alias: str) -> str:
-    return f"{alias}.{quote(column.name)}"
+def _is_in_replaced_period(replaced: ReplacedSince, row: str) -> str:
+    """SQL for whether a later load has replaced the period that a row lies in."""
+    conditions = [
+        f"exists (select from {periods} p where {equal_in(columns, 'p', row)})"
+        for columns, periods in replaced.periods.items()
+    ]
+    return any_of(conditions)

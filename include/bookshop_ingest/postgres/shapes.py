@@ -112,9 +112,9 @@ def changes(table: Shape, wanted: Shape, before: Shape | None) -> Iterator[Chang
     :param before: what the file said when it last ran. If that is unknown, columns are only added and widened.
     """
     if wanted.key != table.key and (before.key != wanted.key if before else wanted.key):
-        clauses = [f"drop constraint {quote(table.key_name)}"] * bool(table.key) + [f"add {wanted.key}"] * bool(
-            wanted.key
-        )
+        clauses = [f"drop constraint {quote(table.key_name)}"] if table.key else []
+        if wanted.key:
+            clauses.append(f"add {wanted.key}")
         yield Change(", ".join(clauses), "has another primary key")
     for definition, name in table.constraints.items():
         if before and definition in before.constraints and definition not in wanted.constraints:
@@ -129,7 +129,11 @@ def changes(table: Shape, wanted: Shape, before: Shape | None) -> Iterator[Chang
             )
         else:
             fill = column.fill or (column.default and f"default {column.default}")
-            words = [f"add column {quote(name)} {column.type}{column.collation}", fill, "not null" * column.not_null]
+            words = [
+                f"add column {quote(name)} {column.type}{column.collation}",
+                fill,
+                "not null" if column.not_null else "",
+            ]
             yield Change(" ".join(filter(None, words)))
     for definition in wanted.constraints:
         if before and definition not in {**before.constraints, **table.constraints}:

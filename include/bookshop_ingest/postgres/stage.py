@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from psycopg import sql
 
@@ -83,15 +83,36 @@ class Stage:
     most_rows: int | None = None
     is_small_part: bool = False
 
-    def all_of(self, table: str) -> str:
+    def sized(self, table: str) -> str:
         """SQL for a table with no more rows than the stage, limited so that PostgreSQL knows how few they are."""
         return f"(select * from {table} limit {'all' if self.most_rows is None else self.most_rows})"
 
     def run(self, statement: str) -> Queued:
         return self.connection.queue(statement)
 
-    def remove(self, condition: str) -> Queued:
-        return self.run(f"delete from {self.name} s where {condition}")
+    def remove(self, condition: str) -> tuple[int, int]:
+        """Delete some staged rows `s`. Returns how many went, and how many of those were no placeholders."""
+        [(removed, real)] = self.run(f"""
+            with removed as (delete from {self.name} s where {condition} returning {ROW})
+            select count(*), count(*) filter (where {ROW} > 0) from removed
+        """).rows
+        return removed, real
+
+    def remove_numbered(self, rows: Iterable[int]) -> dict[int, list[str | None]]:
+        """Delete the staged rows that have these numbers, and return the identity of each by its number."""
+        removing = f"delete from {self.name} s where {ROW} = any({id_array(rows)}) returning {ROW}, {self.identity}"
+        return dict(self.run(removing).rows)
+
+    def with_keys_of(self, other: str, columns: Sequence[Column]) -> Stage:
+        """The rows of this stage and of another together, though only in these columns."""
+        listed = ", ".join(quote(column.name) for column in columns)
+        both = f"(select {listed} from {self.name} union all select {listed} from {other})"
+        return replace(self, name=both, columns=columns, most_rows=None)
+
+    @property
+    def is_placeholder(self) -> str:
+        """SQL for whether the staged row holds only the key or the period of a rejected row."""
+        return f"{ROW} <= 0"
 
     @property
     def value_columns(self) -> list[Column]:
@@ -171,6 +192,19 @@ def names_of(names: Iterable[str], alias: str) -> str:
     return ", ".join(f"{alias}.{quote(name)}" for name in names)
 
 
+def any_of(conditions: Iterable[str]) -> str:
+    return f"({' or '.join(conditions) or 'false'})"
+
+
+def all_of(conditions: Iterable[str]) -> str:
+    return f"({' and '.join(conditions) or 'true'})"
+
+
+def any_flag(flags: Iterable[str]) -> str:
+    """SQL for whether the staged row has any of these flags."""
+    return any_of(f"s.{flag}" for flag in flags)
+
+
 def equal_in(names: Iterable[str], one: str, other: str) -> str:
     return " and ".join(f"{one}.{quote(name)} = {other}.{quote(name)}" for name in names)
 
@@ -207,7 +241,7 @@ def as_json(table: Table, alias: str) -> str:
     """SQL for a whole row as one object. A JSON column goes in as text, or its `null` would come back as NULL."""
     if not any(column.is_json for column in table.columns.values()):
         return f"row_to_json({alias}.*)"
-    values = [f"{alias}.{quote(name)}{'::text' * column.is_json}" for name, column in table.columns.items()]
+    values = [f"{alias}.{quote(name)}{'::text' if column.is_json else ''}" for name, column in table.columns.items()]
     return f"(select row_to_json(whole.*) from (select {', '.join(values)}) as whole)"
 
 

@@ -7,12 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
+import msgspec
 from psycopg import sql
 
 from bookshop_ingest.contract.table import DELETED_AT, LOAD_ID, Column, Table
 from bookshop_ingest.postgres.connection import Connection
-from bookshop_ingest.postgres.identifiers import quote
+from bookshop_ingest.postgres.identifiers import quote, spellings
+from bookshop_ingest.postgres.numbered_keys import HAD_BY
+from bookshop_ingest.postgres.reverting import KEPT_BY
 from bookshop_ingest.postgres.stage import as_one_value, empty_table, equal_in, names_of
 
 VALID_FROM, VALID_TO = "_valid_from", "_valid_to"
@@ -68,11 +72,15 @@ class States:
             where {self._differs("t", "h")}
         """
 
-    def deleted_keys(self, since: str) -> str:
-        """A query for the keys that have an open state and no row, with `SINCE`."""
+    def deleted_keys(self, since: str, among: str | None = None) -> str:
+        """A query for the keys that have an open state and no row, with `SINCE`.
+
+        :param among: a query for the only keys that count
+        """
+        is_chosen = f"exists (select from ({among}) b where {self._same_key('b', 'h')})" if among else "true"
         return f"""
             select {names_of(self.table.key, "h")}, {since} as {SINCE} from {self.name} h
-            where {VALID_TO} is null
+            where {VALID_TO} is null and {is_chosen}
               and not exists (select from {self.table.name} t where {self._same_key("t", "h")} and {self.is_live("t")})
         """
 
@@ -109,6 +117,7 @@ class States:
             select {names_of(self.table.key, "c")}, {SINCE}, {UNTIL}, true, b.{quote(self.table.key[0])} is not null
                    {self._values("b")}
             from ({periods}) c left join ({rows}) b on {self._same_key("b", "c")} and {self.is_live("b")}
+            where {SINCE} < {UNTIL}
         """,
             purpose="undone states",
         )
@@ -144,6 +153,55 @@ class States:
             group by {names_of(key, "c")}
         """
 
+    def until(self, periods: str, end: str) -> str:
+        """A query for the same periods, none of which goes on past this SQL for a time."""
+        return f"select {names_of(self.table.key, 'c')}, {SINCE}, least({UNTIL}, {end}) as {UNTIL} from ({periods}) c"
+
+    def until_confirmed(self, periods: str, confirmed: str, moments: Mapping[int, datetime]) -> str:
+        """A query for the same periods, each of which ends when the load that next had its key counts from.
+
+        :param confirmed: a table of keys, with that load's id in `HAD_BY`
+        """
+        with_loads = f"select c.*, {HAD_BY} from ({periods}) c left join {confirmed} n on {self._same_key('n', 'c')}"
+        return self.until(with_loads, moment_of_load(HAD_BY, moments))
+
+    def unless_confirmed(self, periods: str, confirmed: str, rewritten: str) -> str:
+        """A query for the periods, less those whose row the next load to have it has left as it was.
+
+        :param rewritten: a query for the rows that later loads have updated or deleted
+        """
+        return f"""
+            select * from ({periods}) c where not exists (
+                select from {confirmed} n where {self._same_key("n", "c")}
+                  and not exists (select from {self.name} h where {self._same_key("h", "n")} and {LOAD_ID} = {HAD_BY})
+                  and not exists (select from ({rewritten}) b where {self._same_key("b", "n")} and {KEPT_BY} = {HAD_BY})
+            )
+        """
+
+    def written_keys(self, rows: str | None, since: str) -> str:
+        """A query for the keys of these rows `t`, or of all the table's, with `SINCE`."""
+        return (
+            f"select {names_of(self.table.key, 't')}, {since} as {SINCE} from ({rows or f'table {self.table.name}'}) t"
+        )
+
+    def rename_column(self, old: str, new: str) -> None:
+        self.connection.queue(f"alter table {self.name} rename {quote(old)} to {quote(new)}")
+
+    def add_columns(self, columns: Sequence[Column]) -> None:
+        """Add columns, and copy their values into the open states, as adding a column is no change of state."""
+        self.connection.queue(f"alter table {self.name} {', '.join(f'add {definition_of(each)}' for each in columns)}")
+        values = ", ".join(f"{quote(column.name)} = t.{quote(column.name)}" for column in columns)
+        has_values = " or ".join(f"t.{quote(column.name)} is not null" for column in columns)
+        self.connection.queue(f"""
+            update {self.name} h set {values} from {self.table.name} t
+            where {self._same_key("t", "h")} and h.{VALID_TO} is null and ({has_values})
+        """)
+
+    def retype_column(self, name: str, kind: str) -> None:
+        self.connection.execute(
+            f"alter table {self.name} alter {quote(name)} type {kind} using {quote(name)}::{kind}".encode()
+        )
+
     def _changes(self, query: str, purpose: str = "states") -> str:
         """A table of keys, each with a period, whether that may join its neighbours, and its row if it has one."""
         columns = self.table.columns
@@ -174,7 +232,7 @@ class States:
             insert into {self.name} ({names}, {VALID_FROM}, {VALID_TO})
             select {self._names("c")}, {SINCE}, nullif({UNTIL}, 'infinity') from {changes} c where _bookshop_has_row
         """)
-        for boundary in [UNTIL] * has_later_states + [SINCE]:
+        for boundary in [UNTIL, SINCE] if has_later_states else [SINCE]:
             run(f"""
                 with absorbed as (
                     delete from {self.name} later using {changes} c, {self.name} h
@@ -186,15 +244,6 @@ class States:
                 update {self.name} h set {VALID_TO} = absorbed.{VALID_TO} from absorbed
                 where {self._same_key("h", "absorbed")} and h.{VALID_TO} = absorbed.{VALID_FROM}
             """)
-
-    def fill_open_states(self, columns: Sequence[Column]) -> None:
-        """Copy the values of new columns into the open states, as adding a column is no change of state."""
-        values = ", ".join(f"{quote(column.name)} = t.{quote(column.name)}" for column in columns)
-        has_values = " or ".join(f"t.{quote(column.name)} is not null" for column in columns)
-        self.connection.queue(f"""
-            update {self.name} h set {values} from {self.table.name} t
-            where {self._same_key("t", "h")} and h.{VALID_TO} is null and ({has_values})
-        """)
 
     def is_live(self, alias: str) -> str:
         return f"{alias}.{DELETED_AT} is null" if self.table.marks_deletions else "true"
@@ -224,3 +273,33 @@ def column_numbers(connection: Connection, table: Table) -> Mapping[str, int]:
     """The number of each column, by its name. A column keeps its number when it is renamed."""
     query = f"select attname, attnum from pg_attribute where attrelid = {table.oid} and attnum > 0 and not attisdropped"
     return dict(connection.queue(query).rows)
+
+
+def move(connection: Connection, old: str, new: str) -> None:
+    """Give a history's table another name, which may be in another schema."""
+    (schema, name), (old_schema, old_name) = spellings(new)[0], spellings(old)[0]
+    if name != old_name:
+        connection.queue(f"alter table {old} rename to {quote(name)}")
+    connection.queue(f"alter table {quote(old_schema, name)} set schema {quote(schema)}")
+
+
+def moment_sql(moment: datetime) -> str:
+    return f"{sql.quote(moment)}::timestamptz"
+
+
+def moment_of_load(load_id: str, moments: Mapping[int, datetime]) -> str:
+    """SQL for the time that goes with a load's id, which is itself given as SQL. It is null for any other id."""
+    return f"({sql.quote(msgspec.json.encode(moments).decode())}::jsonb ->> {load_id}::text)::timestamptz"
+
+
+def stamped_moment_or(otherwise: str, moments: Mapping[int, datetime]) -> str:
+    """SQL for the time of the load that the row `t` names, or for another time if that load is not among these."""
+    return f"coalesce({moment_of_load(f't.{LOAD_ID}', moments)}, {otherwise})"
+
+
+def version_or(otherwise: str, version: Column, timezone: str) -> str:
+    """SQL for the time in the version column of the row `t`, or for another time if it has none."""
+    value = f"t.{quote(version.name)}"
+    if version.type.name != "timestamptz":
+        value = f"({value}::timestamp at time zone {sql.quote(timezone)})"
+    return f"coalesce({value}, {otherwise})"

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
 from bookshop_ingest.contract.table import DELETED_AT, LOAD_ID, Table
-from bookshop_ingest.postgres.connection import Queued
+from bookshop_ingest.postgres.connection import Connection, Queued
 from bookshop_ingest.postgres.scans import identifying_columns, row_hash
-from bookshop_ingest.postgres.stage import Stage, as_json, assignments
+from bookshop_ingest.postgres.stage import Stage, as_json, assignments, id_array
 
 
 class KeepForUndo(Protocol):
@@ -18,7 +19,7 @@ class KeepForUndo(Protocol):
     def __call__(self, rows: str, *, are_deleted: bool, child: str | None = None) -> str:
         """The statement that keeps rows for an undo.
 
-        :param rows: a query for each row as it was, the transaction that had written it, and the row as it is now
+        :param rows: a query for each row as it was, and the transaction that had written it
         """
 
 
@@ -60,18 +61,24 @@ def write(stage: Stage, statement: str) -> WriteResult:
     return WriteResult(stage.run(f"with written as ({statement} returning t.ctid as place) {summary_of('written')}"))
 
 
-def can_be_undone(table: Table) -> bool:
-    return LOAD_ID in table.columns
+def append(stage: Stage) -> WriteResult:
+    """Insert all the staged rows."""
+    return write(stage, stage.inserting(f"{stage.name} s"))
+
+
+def delete_rows_of(stage: Stage, load_ids: Sequence[int], keep: KeepForUndo | None) -> WriteResult:
+    return delete(stage, stage.table, f"t.{LOAD_ID} = any({id_array(load_ids)})", keep)
 
 
 def delete(stage: Stage, table: Table, condition: str, keep: KeepForUndo | None, using: str = "") -> WriteResult:
     """Delete the rows `t` of a table for which the condition holds."""
     kept = f", {as_json(table, 't')} as before, t.xmin::text as writer" if keep else ""
-    keeping = f", kept as ({keep('select before, writer, null::json from deleted', are_deleted=True)})" if keep else ""
+    keeping = f", kept as ({keep('select before, writer from deleted', are_deleted=True)})" if keep else ""
+    joined = f"using {using}" if using else ""
     return WriteResult(
         stage.run(f"""
             with deleted as (
-                delete from {table.name} t {f"using {using}" * bool(using)} where {condition}
+                delete from {table.name} t {joined} where {condition}
                 returning {row_hash(identifying_columns(table))} as hash{kept}
             ){keeping}
             select count(*), null, array_remove(array[min(hash), max(hash)], null) from deleted
@@ -82,17 +89,26 @@ def delete(stage: Stage, table: Table, condition: str, keep: KeepForUndo | None,
 def mark_deleted(stage: Stage, condition: str, keep: KeepForUndo | None, using: str = "", **more: str) -> WriteResult:
     """Set `_deleted_at` on the rows `t` for which the condition holds, and any more values."""
     table, marks = stage.table, {DELETED_AT: "now()", **stage.stamp, **more}
-    kept = (
-        f", {as_json(table, 'was')} as before, was.xmin::text as writer, {as_json(table, 't')} as after" if keep else ""
-    )
-    keeping = f", kept as ({keep('select before, writer, after from marked', are_deleted=False)})" if keep else ""
+    kept = f", {as_json(table, 'was')} as before, was.xmin::text as writer" if keep else ""
+    keeping = f", kept as ({keep('select before, writer from marked', are_deleted=False)})" if keep else ""
+    joined = f", {using}" if using else ""
     return WriteResult(
         stage.run(f"""
             with marked as (
-                update {table.name} t set {assignments(marks)} from {table.name} was {f", {using}" * bool(using)}
+                update {table.name} t set {assignments(marks)} from {table.name} was {joined}
                 where (was.tableoid, was.ctid) = (t.tableoid, t.ctid) and {condition} and {stage.is_live}
                 returning t.ctid as place{kept}
             ){keeping}
             {summary_of("marked")}
         """)
     )
+
+
+@contextmanager
+def constraints_checked_at_the_end(connection: Connection, table: Table) -> Iterator[None]:
+    """Have deferred constraints object at the end of one load, and not of a transaction that it shares with others."""
+    if table.may_defer_checks:
+        connection.queue("set constraints all deferred")
+    yield
+    if table.may_defer_checks:
+        connection.execute("set constraints all immediate")

@@ -67,7 +67,13 @@ def _set_aside(connection: Connection, named: NamedLoad) -> str:
 
 
 def _let_past(connection: Connection, named: NamedLoad) -> str:
-    """Answer a plain `accept`: lift the guard that refused a load, or have its rejects tried again."""
+    """Answer a plain `accept`: lift the guard that refused a load, retry its rejects, or let an undone file back in."""
+    if named.undone_by and named.delivery_id and decisions.let_back_in(connection, named.delivery_id):
+        return f"The next run loads {named.source} again, if it is still there"
+    if named.undone_by:
+        raise Refusal(
+            f"Load {named.load_id} was undone, but nothing keeps {named.source} out; run its feed, with reload=True"
+        )
     if named.guard:
         if named.delivery_id and named.newer_snapshot:
             raise Refusal(
@@ -98,7 +104,7 @@ def _explain_change(connection: Connection, named: NamedLoad, task: Task, *, res
     _, findings = table_check.examine(held.own, held.child_checks, held.own.state())
     if not findings:
         return f"{named.table_name} passes the check now, so the next run goes on"
-    if not any(f"{each.restore_check.table.name} {each.problem}" in (named.error or "") for each in findings):
+    if not any(each.code in (named.findings or ()) for each in findings):
         raise Refusal(f"{named.table_name} has changed again since load {named.load_id}; run its feed, and answer that")
     past = held.past()
     if any(each.unexpected_ids - {load.load_id for load in past} for each in findings):
@@ -115,7 +121,7 @@ def _explain_change(connection: Connection, named: NamedLoad, task: Task, *, res
         else:
             report.append(_mark_children_to_load_again(held, finding))
     if undone:
-        return "\n".join([*report, *Undoing(held, task).take_out_again(undone)])
+        return "\n".join([*report, Undoing(held, task).take_out_again(undone)])
     held.take_as_it_is()
     return "\n".join(report)
 
@@ -136,15 +142,19 @@ def _mark_lost_loads(finding: Finding, past: Sequence[PastLoad], report: list[st
         )
         raise Refusal(f"{name} {cause}; truncate it, which loads every file again")
 
-    first_lost = next((each.load_id for each in standing if each.load_id > held and each.has_written), None)
-    lost = [each for each in standing if first_lost and each.load_id >= first_lost]
+    missing = [
+        each for each in past if each.load_id > held and each.has_written and (each.undone_by or not each.voided)
+    ]
+    # A load that wrote nothing is lost too, if it confirmed the rows of one that is lost or has been undone.
+    lost = [each for each in standing if missing and each.load_id >= missing[0].load_id]
+    first_lost = next((each.load_id for each in missing if not each.voided), None)
     loads.void(restore_check.connection, restore_check.table_id, [each.load_id for each in lost])
     files = {each.delivery_id for each in lost if each.delivery_id and each.read and not each.retry_of}
     Deliveries(restore_check.connection, restore_check.table_id).set_due(files, Due.LOST)
     report.append(
         f"{name} lacks {len(lost):,} loads. The next run loads {len(files):,} files again, and reads any API in full."
     )
-    if unscheduled := [str(each.load_id) for each in lost if not each.comes_again and each.has_written]:
+    if unscheduled := [str(each.load_id) for each in lost if not each.is_routine_run and each.has_written]:
         report.append(f"No schedule repeats these loads, so run them again yourself: {', '.join(unscheduled[:50])}")
     # An undo that came before the dump has left its mark in it.
     return [each for each in past if (each.undone_by or 0) > held and not (first_lost and each.load_id > first_lost)]

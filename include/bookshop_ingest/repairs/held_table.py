@@ -28,7 +28,7 @@ def about_load(
 ) -> Iterator[tuple[Connection, NamedLoad]]:
     """A transaction for a person's decision about a load, under the lock of its table."""
     with warehouse.connect() as connection, translated_errors(subject):
-        schema.upgrade(connection)
+        schema.upgrade_ledger(connection)
         if not (found := decisions.named_load(connection, load_id)):
             raise Refusal(f"There is no load {load_id}; `status` and the Bookshop page show the ids")
         with connection.transaction(force_rollback=is_dry_run), locked_transaction(connection, found.table_name):

@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, time
 from zoneinfo import ZoneInfo
-
-from psycopg import sql
 
 from bookshop_ingest.cells.column_types import TIME_TYPES
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.contract.mapping import version_column
 from bookshop_ingest.contract.table import LOAD_ID, Table
-from bookshop_ingest.ledger import kept_rows, loads, row_history
+from bookshop_ingest.ledger import loads, row_history
 from bookshop_ingest.ledger.deliveries import Deliveries
-from bookshop_ingest.ledger.loads import ModeName, PastLoad
 from bookshop_ingest.ledger.row_history import HistoryRecord
-from bookshop_ingest.ledger.rows import as_literal
 from bookshop_ingest.planning.facts import Delivery
 from bookshop_ingest.planning.order import is_ahead, own_date
 from bookshop_ingest.postgres import scans, states, views
 from bookshop_ingest.postgres.catalogue import find_table, read_table
 from bookshop_ingest.postgres.connection import Connection
-from bookshop_ingest.postgres.identifiers import history_name, quote, spellings
-from bookshop_ingest.postgres.stage import equal_in, id_array, names_of
-from bookshop_ingest.postgres.states import SINCE, UNTIL, VALID_FROM, VALID_TO, States
+from bookshop_ingest.postgres.identifiers import history_name
+from bookshop_ingest.postgres.states import VALID_FROM, VALID_TO, States
 
 # A row that no known load wrote has been there for as long as anyone can tell.
 _ALWAYS = datetime(1970, 1, 1, tzinfo=UTC)
@@ -40,15 +34,12 @@ def valid_from(delivery: Delivery, options: Options) -> datetime:
     return datetime.combine(day, time(), ZoneInfo(options.timezone))
 
 
-def _version_or(moment: str, table: Table, options: Options, alias: str) -> str:
-    """SQL for when a row became valid: at its version, if that is a time, or else at this moment."""
+def _version_or(moment: str, table: Table, options: Options) -> str:
+    """SQL for when the row `t` became valid: at its version, if that is a time, or else at this moment."""
     version = version_column(table, options)
     if not version or version.type.name not in TIME_TYPES:
         return moment
-    value = f"{alias}.{quote(version.name)}"
-    if version.type.name != "timestamptz":
-        value = f"({value}::timestamp at time zone {sql.quote(options.timezone)})"
-    return f"coalesce({value}, {moment})"
+    return states.version_or(moment, version, options.timezone)
 
 
 class RowHistory:
@@ -107,14 +98,12 @@ class RowHistory:
         :param changed: a query for the staged rows that changed the table, or None if they were copied straight in
         :param by_version: a row's version says when it became valid
         """
-        own, at = self._states(connection, table), f"{sql.quote(moment)}::timestamptz"
-        since = _version_or(at, table, options, "t") if by_version else at
+        own, at = self._states(connection, table), states.moment_sql(moment)
+        since = _version_or(at, table, options) if by_version else at
         if changed is None and own.is_empty():
             own.start(since)
             return
-        own.follow_table(
-            f"select {names_of(table.key, 't')}, {since} as {SINCE} from ({changed or f'table {table.name}'}) t"
-        )
+        own.follow_table(own.written_keys(changed, since))
         if has_deleted:
             own.follow_table(own.deleted_keys(at))
 
@@ -125,60 +114,33 @@ class RowHistory:
             own.follow_table(own.differing_keys("now()"))
         self._save(connection, checksum=str(scans.checksum(connection, table)))
 
-    def take_back(
-        self, connection: Connection, table: Table, load: PastLoad, later: Sequence[PastLoad], undo_id: int
-    ) -> None:
-        """Take a load's states out, after its rows have been. Its periods get the rows that it had found.
-
-        :param later: the later loads that still stand
-        """
-        own, kept = self._states(connection, table), kept_rows.query(table, id_array([load.load_id]))
+    def states_of(self, connection: Connection, table: Table) -> States:
+        """The statements on the history, once its columns match the table's."""
+        own = self._states(connection, table)
         self._follow_columns(own)
-        moments = {each.load_id: each.valid_from or each.started_at for each in (load, *later)}
-        periods = own.periods_written_by(load.load_id, kept, sql.quote(moments[load.load_id]))
-        files = [each for each in later if each.delivery_id and not each.retry_of]
-        # A later snapshot has had every row, so what it left unchanged holds from its own date.
-        if snapshots := [moments[each.load_id] for each in files if each.mode == ModeName.SNAPSHOT]:
-            until = f"least({UNTIL}, {sql.quote(min(snapshots))})"
-            periods = f"select {names_of(table.key, 'c')}, {SINCE}, {until} as {UNTIL} from ({periods}) c"
-        elif confirming := [each for each in files if each.unchanged]:
-            first = min(moments[each.load_id] for each in confirming)
-            if connection.queue(
-                f"select from ({periods}) c where {UNTIL} <> 'infinity' and {UNTIL} > {sql.quote(first)} limit 1"
-            ).count:
-                raise Refusal(
-                    f"The later load {confirming[0].load_id} may have confirmed states in {own.name} that this undo "
-                    "would take out; undo the later loads first, or send a corrected file"
-                )
-        own.follow_table(own.put_back(f"select * from ({periods}) c where {SINCE} < {UNTIL}", kept))
-        # A correction that brought a row back as it was has left no state of its own, but that row is gone again.
-        gone = own.deleted_keys(f"{sql.quote(moments[load.load_id])}::timestamptz")
-        undone = kept_rows.query(table, id_array([undo_id]))
-        own.follow_table(
-            f"select * from ({gone}) c where exists (select from ({undone}) b where {equal_in(table.key, 'b', 'c')})"
-        )
+        return own
 
     def _when_loaded(self, connection: Connection, table: Table, options: Options) -> str:
         """SQL for when the row `t` became valid, from before there was a history."""
-        deliveries, moment = Deliveries(connection, self._table_id).delivery_log("").deliveries, sql.quote(_ALWAYS)
+        deliveries, moment = (
+            Deliveries(connection, self._table_id).delivery_log("").deliveries,
+            states.moment_sql(_ALWAYS),
+        )
         moments = {
             each.load_id: valid_from(deliveries[each.delivery_id], options) if each.delivery_id else each.started_at
             for each in loads.past(connection, self._table_id)
             if each.has_written and not each.voided
         }
         if LOAD_ID in table.columns:
-            moment = f"coalesce(({as_literal(moments)}::jsonb ->> t.{LOAD_ID}::text)::timestamptz, {moment})"
+            moment = states.stamped_moment_or(moment, moments)
         elif moments:
-            moment = sql.quote(max(moments.values()))
-        return moment if options.snapshot and deliveries else _version_or(moment, table, options, "t")
+            moment = states.moment_sql(max(moments.values()))
+        return moment if options.snapshot and deliveries else _version_or(moment, table, options)
 
     def _follow_name(self, connection: Connection, table: Table) -> None:
         old, new = self.record.name, history_name(table.name)
         if old != new and not find_table(connection, new):
-            (schema, name), (old_schema, old_name) = spellings(new)[0], spellings(old)[0]
-            if name != old_name:
-                connection.queue(f"alter table {old} rename to {quote(name)}")
-            connection.queue(f"alter table {quote(old_schema, name)} set schema {quote(schema)}")
+            states.move(connection, old, new)
             self.record = replace(self.record, name=new)
 
     def _follow_columns(self, own: States) -> None:
@@ -190,11 +152,10 @@ class RowHistory:
         old_names = {number: name for name, number in self.record.columns.items() if table.oid == self.record.relation}
         for name, number in states.column_numbers(connection, table).items():
             if name not in stored and (old := old_names.get(number)) in stored:
-                connection.queue(f"alter table {own.name} rename {quote(old)} to {quote(name)}")
+                own.rename_column(old, name)
                 stored[name] = stored.pop(old)
         if new := [column for name, column in table.columns.items() if name not in stored]:
-            connection.queue(f"alter table {own.name} {', '.join(f'add {states.definition_of(each)}' for each in new)}")
-            own.fill_open_states(new)
+            own.add_columns(new)
         retyped = {
             name: each.type.sql
             for name, each in table.columns.items()
@@ -203,9 +164,7 @@ class RowHistory:
         try:
             with views.dropped_meanwhile(connection, own.name, retyped):
                 for name, kind in retyped.items():
-                    connection.execute(
-                        f"alter table {own.name} alter {quote(name)} type {kind} using {quote(name)}::{kind}".encode()
-                    )
+                    own.retype_column(name, kind)
         except views.ForeignView as view:
             raise Refusal(f"{own.name} must change a type that {view} depends on; drop that view for now") from None
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum
 from itertools import accumulate
 
-from bookshop_ingest.common.errors import Doubt, Guard, Refusal
+from bookshop_ingest.common.errors import Refusal, TableChanged
 from bookshop_ingest.contract.children import ChildTable
 from bookshop_ingest.contract.table import LOAD_ID, Table
 from bookshop_ingest.ledger import loads, tables
@@ -17,18 +18,40 @@ from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.scans import TableScan, count_found, scan_table
 
 
+class Sign(Enum):
+    """Why a table is not as it was left, as words that follow its name."""
+
+    UNDONE_LOAD = "has rows from load {load_id}, which was taken back"
+    UNKNOWN_LOAD = "has rows from load {load_id}, which the ledger does not know"
+    LACKS_LAST_LOAD = "has no row of load {load_id}, the last that wrote there"
+    LACKS_LAST_ROWS = "has none of the rows that were last written there"
+    HAS_DELETED_ROWS = "has rows again that were last deleted there"
+    REWRITTEN = f"was rewritten or edited, and has no {LOAD_ID} by which to tell that from a restore"
+    ONLY_EARLIER_LOADS = "has just the rows of its earlier loads"
+
+
 @dataclass(frozen=True)
 class Finding:
     """What a scan has shown of a table, or of one of its children.
 
     :param unexpected_ids: the ids that its rows name, other than those of standing loads
-    :param problem: why it is not as it was left, as words that follow its name
+    :param sign: None if it is as it was left
+    :param load_id: the load that the sign is about, if any
     """
 
     restore_check: RestoreCheck
     scan: TableScan
     unexpected_ids: frozenset[int]
-    problem: str | None
+    sign: Sign | None
+    load_id: int | None
+
+    @property
+    def code(self) -> str:
+        """Is the same whenever the same thing is found."""
+        return f"{self.restore_check.table_id} {self.sign and self.sign.name} {self.load_id}"
+
+    def __str__(self) -> str:
+        return f"{self.restore_check.table.name} {self.sign and self.sign.value.format(load_id=self.load_id)}"
 
 
 def refuse_if_uncheckable(table: Table) -> None:
@@ -45,8 +68,7 @@ def check(own: RestoreCheck, children: Sequence[RestoreCheck], state: TableState
     """Raise a doubt if a table or a child of it has changed, and otherwise return its state. This needs its lock."""
     state, findings = examine(own, children, state)
     if findings:
-        problems = "; ".join(f"{each.restore_check.table.name} {each.problem}" for each in findings)
-        raise Doubt(Guard.TABLE_CHANGED, problems)
+        raise TableChanged("; ".join(map(str, findings)), [each.code for each in findings])
     return state
 
 
@@ -65,11 +87,12 @@ def examine(
             tables.start_over(restore_check)
         elif state.is_empty:
             restore_check.note_emptied()
-        elif (finding := _scan(restore_check, state, own)).problem:
+        elif (finding := _scan(restore_check, state, own)).sign:
             findings.append(finding)
         else:
             restore_check.renew_sign(finding.unexpected_ids)
-            if not (state.is_same_ledger and (state.sign_writers is not None or state.foreign_ids is None)):
+            is_first_look = state.sign_writers is None
+            if is_first_look or not state.is_same_ledger:
                 restore_check.note_unknown_rows()
     own.touch()
     return own.state(), findings
@@ -82,41 +105,38 @@ def _scan(restore_check: RestoreCheck, state: TableState, parent: RestoreCheck) 
     if scan.load_ids:
         loads.keep_ids_above(connection, max(scan.load_ids))
     unexpected_ids = scan.load_ids - {each.load_id for each in past if not each.voided}
-    undone = unexpected_ids & {each.load_id for each in past if each.undone_by}
-    unexplained = undone if state.foreign_ids is None else unexpected_ids - set(state.foreign_ids)
 
-    problem = None
-    if unexplained:
-        fate = "was taken back" if unexplained & {each.load_id for each in past} else "the ledger does not know"
-        problem = f"has rows from load {max(unexplained)}, which {fate}"
+    sign, load_id = None, None
+    if unexplained := unexpected_ids - set(state.foreign_ids):
+        sign = Sign.UNDONE_LOAD if unexplained & {each.load_id for each in past} else Sign.UNKNOWN_LOAD
+        load_id = max(unexplained)
     elif not scan.has_row_by_writers:
-        problem = _sign_of_a_restore(restore_check, state, scan)
-        is_appended = restore_check is parent and not (problem or table.key or LOAD_ID in table.columns)
+        sign, load_id = _sign_of_a_restore(restore_check, state, scan), state.last_load_id
+        is_appended = restore_check is parent and not (sign or table.key or LOAD_ID in table.columns)
         standing = [each for each in past if not each.voided and each.has_written]
         if (
             is_appended
             and standing
             and last_load_held(restore_check, scan, standing) not in (None, standing[-1].load_id)
         ):
-            problem = "has just the rows of its earlier loads"
-    return Finding(restore_check, scan, unexpected_ids, problem)
+            sign = Sign.ONLY_EARLIER_LOADS
+    return Finding(restore_check, scan, unexpected_ids, sign, load_id)
 
 
-def _sign_of_a_restore(restore_check: RestoreCheck, state: TableState, scan: TableScan) -> str | None:
-    """What suggests that the table was restored, as words that follow its name, or None if nothing does."""
+def _sign_of_a_restore(restore_check: RestoreCheck, state: TableState, scan: TableScan) -> Sign | None:
     if state.last_load_id and LOAD_ID in restore_check.table.columns and state.last_load_id not in scan.load_ids:
-        return f"has no row of load {state.last_load_id}, the last that wrote there"
-    witnesses = [each for each in (state.present, state.absent) if each]
+        return Sign.LACKS_LAST_LOAD
+    samples = [each for each in (state.present, state.absent) if each]
     shares = dict(
-        zip(map(id, witnesses), count_found(restore_check.connection, restore_check.table, witnesses), strict=True)
+        zip(map(id, samples), count_found(restore_check.connection, restore_check.table, samples), strict=True)
     )
     if shares.get(id(state.present)) == 0:
-        return "has none of the rows that were last written there"
+        return Sign.LACKS_LAST_ROWS
     if shares.get(id(state.absent)):
-        return "has rows again that were last deleted there"
+        return Sign.HAS_DELETED_ROWS
     # Values can go back to what they were. But a table that was restored along with its ledger agrees with it.
     if state.present and not state.present.is_conclusive and state.is_same_ledger:
-        return f"was rewritten or edited, and has no {LOAD_ID} by which to tell that from a restore"
+        return Sign.REWRITTEN
     return None
 
 

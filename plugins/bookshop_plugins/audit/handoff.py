@@ -12,7 +12,7 @@ import threading
 import time
 from collections import deque
 
-from bookshop_ingest import upgrade as upgrade_ledger
+from bookshop_ingest import upgrade_ledger
 from bookshop_plugins.audit import store
 from bookshop_plugins.audit.connections import Connections
 from bookshop_plugins.audit.events import Event

@@ -14,8 +14,7 @@ from datetime import UTC, datetime, timedelta
 import httpx
 from fastapi import FastAPI
 
-from bookshop_ingest import Connection, ssl_context
-from bookshop_ingest import upgrade as upgrade_ledger
+from bookshop_ingest import Connection, ssl_context, upgrade_ledger
 from bookshop_plugins.audit import handoff, relay, store, sweep
 from bookshop_plugins.audit.connections import LINEAGE_CONN_ID, Connections, Destinations
 from bookshop_plugins.background import repeating

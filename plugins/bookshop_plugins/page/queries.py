@@ -141,7 +141,7 @@ class Ledger:
             select * from bookshop_meta.loads
             where table_name = %(table_name)s and source = %(source)s and feed_id = %(feed_id)s
               and load_id >= %(load_id)s and {VISIBLE} and (
-                comes_again and %(comes_again)s
+                is_routine_run and %(is_routine_run)s
                 or tstzrange(since, until) @> tstzrange(%(since)s::timestamptz, %(until)s::timestamptz)
               )
         """

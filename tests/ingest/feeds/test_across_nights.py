@@ -321,40 +321,28 @@ def test_a_dry_run_that_adds_a_column_never_holds_up_a_reader(db):
     )
 
 
-@pytest.mark.parametrize("edit", ["", "update t set price = 7 where id = 1"])
-def test_a_late_row_applies_once_the_file_that_only_confirmed_the_old_one_is_undone(db, s3, edit):
+def test_a_late_row_applies_once_the_file_that_only_confirmed_the_old_one_is_undone(db, s3):
     db.create(PRICES)
     for day, content in ((1, prices(_1=1, _9=9)), (5, prices(_1=1, _2=5)), (3, prices(_1=3, _3=3))):
         s3.put(f"2025-12-0{day}.csv", content)
         s3.load(db)
-    if edit:
-        db.run(edit)
-    db.undo(db.one("select _load_id from t where id = 2"))
+    newer, late = (db.one(f"select _load_id from t where id = {key}") for key in (2, 3))
+    refused(lambda: db.undo(newer), f"undo {late} first")
+    db.undo(late), db.undo(newer), db.accept(late)
     s3.load(db)
-    assert db.rows("id, price") == [(1, 7 if edit else 3), (3, 3), (9, 9)]
+    assert db.rows("id, price") == [(1, 3), (3, 3), (9, 9)]
 
 
-@pytest.mark.parametrize(
-    ("undone", "price"),
-    [([4], 5), ([5], None), ([5, 4], None), ([4, 5], 2)],
-    ids=[
-        "newer data stays",
-        "the purge returns",
-        "and outranks the late file",
-        "which is newer data once it has ended",
-    ],
-)
-def test_a_purge_holds_against_a_late_file_for_as_long_as_it_answers_newer_data(db, s3, undone, price):
+@pytest.mark.parametrize(("undone", "price"), [(4, 5), (5, None)], ids=["newer data stays", "the purge returns"])
+def test_a_purge_holds_until_newer_data_comes_and_again_once_that_is_undone(db, s3, undone, price):
     db.create(PRICES)
     load_ids = {}
-    for day in (1, 4, 5, 2):
+    for day in (1, 4, 5):
         s3.put(f"2025-12-0{day}.csv", f"id,price\n1{day},0\n" + f"1,{day}\n" * (day > 1))
         [load_ids[day]] = s3.load(db).load_ids
         if day == 4:
             db.run("delete from t where id = 1")
-    for day in undone:
-        db.undo(load_ids[day])
-        s3.load(db)
+    db.undo(load_ids[undone])
     assert dict(db.rows("id, price")).get(1) == price
 
 
@@ -422,7 +410,7 @@ def test_a_restore_is_seen_after_an_undo_that_changed_no_row(db, s3):
     assert db.rows("id") == [(1,)]
 
 
-def test_files_that_merge_again_leave_an_edit_that_an_undo_of_a_later_load_has_put_back(db, s3):
+def test_an_edit_that_an_undo_has_put_back_outlasts_the_next_undo(db, s3):
     db.create(PRICES)
     s3.put("1.csv", prices(_1=1, _2=1))
     s3.put("2.csv", prices(_1=1, _3=3, _4=4))
@@ -435,7 +423,7 @@ def test_files_that_merge_again_leave_an_edit_that_an_undo_of_a_later_load_has_p
     assert db.rows("id, price") == [(1, 1), (3, 7), (4, 4)]
 
 
-def test_a_file_that_merges_again_mends_only_the_values_that_the_undo_changed(db, s3):
+def test_an_undo_leaves_a_row_that_was_confirmed_and_then_edited(db, s3):
     db.create(f"{PRICES}, note text")
     for number, rows in enumerate(["1,1,a\n2,1,a", "1,2,b\n2,2,b", "1,2,b\n3,3,c"]):
         s3.put(f"{number}.csv", f"id,price,note\n{rows}\n")

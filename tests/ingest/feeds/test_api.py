@@ -52,11 +52,6 @@ def test_a_connection_that_is_pointed_at_another_shop_starts_afresh(db, shop, lo
     assert next_since(db, shop) == "2025-12-22T23:00:00Z"
 
 
-def test_a_watermark_that_names_no_server_holds(db, shop, loaded):
-    db.run("update bookshop_meta.loads set etag = null")
-    assert next_since(db, shop) == "2026-01-02T23:00:00Z"
-
-
 def test_a_load_with_bounds_leaves_the_watermark_and_none_moves_it_back(db, shop, loaded):
     shop.items.put(item(500))
     assert shop.load(db, since="2026-01-10").watermark is None

@@ -46,15 +46,16 @@ class TestEachKindOfTable:
         s3.load(db, reload=is_reloaded, **BY_DAY)
         for version in undone:
             db.undo(loads.pop(version))
-            s3.load(db, **BY_DAY)
             assert ids(db) == [*(range(max(loads), max(loads) + 10) if loads else ()), 99]
 
     @pytest.mark.parametrize("wrong", [range(10), [*range(10), 30]], ids=["a resend", "a correction"])
     def test_a_late_file_applies_once_the_newer_one_is_undone(self, db, s3, wrong):
         send(db, s3, "2025-12-01.csv", rows(range(10)))
         newer = send(db, s3, "2025-12-05.csv", rows(wrong))
-        send(db, s3, "2025-12-03.csv", rows(range(1, 11)))
-        db.undo(newer)
+        late = send(db, s3, "2025-12-03.csv", rows(range(1, 11)))
+        with pytest.raises(Refusal, match=f"may have given way.*undo {late} first"):
+            db.undo(newer)
+        db.undo(late), db.undo(newer), db.accept(late)
         s3.load(db, **BY_DAY)
         assert ids(db) == [*range(1, 11), 99]
 

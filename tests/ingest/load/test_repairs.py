@@ -9,6 +9,12 @@ from tests.support.database import counts
 from tests.support.shop import ITEMS, item
 
 RELAX = "alter table t drop constraint t_n_check"
+KEYED = "id integer primary key, n integer, _load_id bigint"
+
+
+def send(db, s3, name, rows, **options):
+    s3.put(name, "id,n\n" + "".join(f"{key},{n}\n" for key, n in rows.items()))
+    return s3.load(db, **options).load_ids[-1]
 
 
 def open_rejects(db):
@@ -82,24 +88,118 @@ class TestUndo:
             s3.put(name, f"id,n\n{rows}\n")
         wrong = s3.load(db).load_ids[1]
         preview = db.undo(wrong, dry_run=True)
-        assert "1 rows removed, 1 given their earlier values, and 0 put back; 1 keep what a later load" in preview
-        assert db.undo(wrong, lambda *_: False) == preview
+        assert "1 rows removed, 1 given their earlier values, and 0 put back; 1 stay, as a later load" in preview
+        assert db.undo(wrong) == preview
         assert db.rows("id, n") == [(1, 1), (2, 3)]
         s3.load(db, reload=True)
         assert db.rows("id, n") == [(1, 1), (2, 3)]
         s3.put("2.csv", "id,n\n4,4\n")
         assert s3.load(db).inserted == 1
 
-    def test_a_later_file_that_confirmed_a_row_merges_it_again_and_must_still_be_there(self, db, s3):
-        db.create("id integer primary key, n integer, _load_id bigint")
-        for name, rows in (("1.csv", "1,1\n2,1"), ("2.csv", "1,9\n2,9"), ("3.csv", "2,9\n3,3")):
-            s3.put(name, f"id,n\n{rows}\n")
-        wrong = s3.load(db).load_ids[1]
-        db.run("update t set n = 77 where id = 3")
-        assert "file is gone" in str(refused(lambda: db.undo(wrong, lambda *_: False)))
-        db.undo(wrong)
+    @pytest.mark.parametrize("is_snapshot", [False, True])
+    def test_a_file_whose_correction_has_loaded_takes_no_right_row_with_it(self, db, s3, is_snapshot):
+        db.create(KEYED)
+        right = dict.fromkeys(range(100), 1)
+        wrong = send(db, s3, "1.csv", right | {7: 9, 8: 9}, snapshot=is_snapshot)
+        send(db, s3, "1.csv", right, snapshot=is_snapshot)
+        s3.empty()
+        assert "0 rows removed" in db.undo(wrong)
+        assert dict(db.rows("id, n")) == right
+
+    @pytest.mark.parametrize("order", [(0, 1), (1, 0)], ids=str)
+    def test_a_list_that_was_wrong_on_two_days_goes_with_the_second_undo(self, db, s3, order):
+        db.create(KEYED)
+        send(db, s3, "2025-12-01.csv", {1: 1, 2: 1})
+        wrong = [send(db, s3, f"2025-12-0{day}.csv", {1: 9, 3: 9}) for day in (2, 3)]
+        db.undo(wrong[order[0]])
+        assert db.rows("id, n") == [(1, 9), (2, 1), (3, 9)]
+        db.undo(wrong[order[1]])
+        assert db.rows("id, n") == [(1, 1), (2, 1)]
+
+    def test_a_snapshots_reject_confirms_nothing(self, db, s3):
+        db.create(KEYED)
+        options = {"snapshot": True, "max_rejected": 1}
+        loads = [send(db, s3, f"{day}.csv", {1: n, 2: day}, **options) for day, n in enumerate([1, 9, "x"])]
+        db.undo(loads[1])
+        assert db.rows("id, n") == [(1, 1), (2, 2)]
+
+    @pytest.mark.parametrize(
+        ("kind", "key"),
+        [
+            ("text", " a b "),
+            ("uuid", "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11"),
+            ("timestamptz", "2026-01-31T10:00:00.25+01:00"),
+            ("date", "2026-01-02"),
+            ("numeric(9, 3)", "1.5"),
+            ("char(4)", "ab"),
+            ("boolean", "yes"),
+        ],
+    )
+    def test_a_confirmed_row_stays_whatever_the_type_of_its_key(self, db, kind, key):
+        db.create(f"id {kind} primary key, n integer, _load_id bigint")
+        first, _ = (db.load_records([{"id": key, "n": 1}]).load_ids[0] for _ in range(2))
+        db.undo(first)
+        assert db.rows("n") == [(1,)]
+
+    def test_it_is_refused_if_a_later_load_may_have_confirmed_rows_and_has_no_trace(self, db, s3):
+        db.create(KEYED)
+        first, second = send(db, s3, "1.csv", {1: 1}), send(db, s3, "2.csv", {1: 1, 2: 2})
+        db.run("delete from bookshop_meta.traces")
+        assert f"no trace to tell which; undo {second} first" in str(refused(lambda: db.undo(first)))
+        db.undo(second), db.undo(first), db.accept(second)
         s3.load(db)
-        assert db.rows("id, n") == [(1, 1), (2, 9), (3, 77)]
+        assert db.rows("id, n") == [(1, 1), (2, 2)]
+
+    def test_it_is_refused_if_another_feed_has_changed_other_columns_of_its_rows(self, db, s3):
+        db.create(f"{KEYED}, stock integer")
+        send(db, s3, "prices/1.csv", {1: 1, 2: 1}, folder="prices/")
+        wrong = send(db, s3, "prices/2.csv", {1: 9, 2: 1}, folder="prices/")
+        for name, rows in (("stock/1.csv", "2,5"), ("stock/2.csv", "1,5")):
+            assert "1 given their earlier values" in db.undo(wrong, dry_run=True)
+            s3.put(name, f"id,stock\n{rows}\n")
+            [stock] = s3.load(db, "stock/").load_ids
+        assert f"undo {stock} first" in str(refused(lambda: db.undo(wrong)))
+        db.undo(stock), db.undo(wrong), db.accept(stock)
+        s3.load(db, "stock/")
+        assert db.rows("id, n, stock") == [(1, 1, 5), (2, 1, 5)]
+
+    def test_a_reload_says_why_an_undone_file_stays_out_and_accept_lets_it_in(self, db, s3):
+        db.create("id integer primary key, day date, _load_id bigint")
+        s3.put("1.csv", "id,day\n1,01/02/2026\n")
+        [misread] = s3.load(db, date_order="mdy").load_ids
+        db.undo(misread)
+        assert f"stays out even of a reload; `accept {misread}`" in str(s3.load(db, date_order="dmy", reload=True))
+        db.accept(misread)
+        s3.load(db, date_order="dmy")
+        assert db.rows("day::text") == [("2026-02-01",)]
+
+    def test_that_of_a_plain_append_does_not_expire(self, db, s3):
+        db.create("id integer, n integer, _load_id bigint")
+        rows = dict.fromkeys(range(10), 1)
+        old = send(db, s3, "sales.csv", rows)
+        db.run("update bookshop_meta.loads set started_at = now() - interval '21 days'")
+        assert f"undo {old}" in str(refused(lambda: send(db, s3, "corrected.csv", rows | {0: 2})))
+        db.undo(old)
+        s3.load(db)
+        assert db.rows("id, n") == sorted((rows | {0: 2}).items())
+
+    def test_what_cannot_be_undone_is_refused_with_its_one_true_cause(self, db, s3):
+        db.create(KEYED)
+        emptied = send(db, s3, "1.csv", {1: 1})
+        db.run("truncate t")
+        undone = send(db, s3, "1.csv", {2: 1})
+        bad = refused(lambda: send(db, s3, "2.csv", {3: "x"})).load_id
+        db.undo(undone), db.erase("n", "5")
+        causes = {
+            emptied: "was emptied or restored",
+            undone: f"undone already, by load {bad + 1}",
+            bad: "was refused",
+            bad + 1: "is itself an undo",
+            bad + 2: "is an erasure",
+        }
+        for load_id, cause in causes.items():
+            with pytest.raises(Refusal, match=cause):
+                db.undo(load_id)
 
     @pytest.mark.parametrize("marks", ["", ", _deleted_at timestamptz"])
     def test_children_deletions_and_the_watermark_go_back(self, db, shop, marks):
@@ -129,7 +229,7 @@ class TestUndo:
         [wrong] = db.load("id,n,note\n1,2,b\n2,2,b\n3,2,b\n4,2,b\n").load_ids
         db.run("update t set note = 'hers' where id = 1; delete from t where id = 2")
         db.undo(wrong)
-        assert db.rows("id, n, note") == [(1, 1, "hers"), (3, 1, "a")]
+        assert db.rows("id, n, note") == [(1, 2, "hers"), (3, 1, "a")]
 
     def test_awkward_columns_come_back_and_a_renamed_one_is_refused(self, db):
         db.create(
@@ -150,14 +250,6 @@ class TestUndo:
         [wrong] = db.load_records([{"id": 1, "lines": [{"n": 1}]}], children={"lines": "lines"}).load_ids
         db.run("insert into lines values (1, 77)")
         assert "by hand" in str(refused(lambda: db.undo(wrong)))
-
-    def test_it_is_refused_beneath_a_hook_that_confirmed_its_rows_which_can_be_undone_first(self, db):
-        db.create("id integer primary key, n integer, _load_id bigint")
-        [first], [second] = db.load("id,n\n1,1\n").load_ids, db.load("id,n\n1,1\n2,2\n").load_ids
-        assert "no scheduled run" in str(refused(lambda: db.undo(first)))
-        db.undo(second)
-        db.undo(first)
-        assert db.rows() == []
 
 
 class TestGuards:

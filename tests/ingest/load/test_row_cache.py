@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.common.hash_set import HashSet
 from bookshop_ingest.load import unchanged
-from bookshop_ingest.load.modes import Merge
+from bookshop_ingest.load.modes.merge import Merge
 from tests.support.database import Database, counts
 
 COLUMNS = "id integer primary key, price numeric check (price < 9), note text default 'none', _load_id bigint"

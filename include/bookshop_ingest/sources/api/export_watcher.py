@@ -123,8 +123,8 @@ async def poll_until_ended(
         except Outage as outage:
             if outage.headline != reason:
                 log.warning("Polling goes on: %s", outage)
-            status, reason = exports.Status.PENDING.value, outage.headline
+            status, reason = exports.JobStatus.PENDING.value, outage.headline
         remaining = (deadline or float("inf")) - time.time()
-        if status != exports.Status.PENDING or remaining <= 0:
+        if status != exports.JobStatus.PENDING or remaining <= 0:
             return status, reason
         await asyncio.sleep(min(interval, remaining))

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 REFUSED = "refused"
 
 
-class Status(StrEnum):
+class JobStatus(StrEnum):
     PENDING = "pending"
     READY = "ready"
     FAILED = "failed"
@@ -41,7 +41,7 @@ class Job:
     """
 
     id: str
-    status: Status
+    status: JobStatus
     reason: str = ""
     download_url: str = ""
 
@@ -50,9 +50,9 @@ class Job:
 
         :param last_problem: why the last poll failed, which is shown if the API gave no reason
         """
-        if self.status is Status.READY:
+        if self.status is JobStatus.READY:
             return
-        ending = "was not ready in time" if self.status is Status.PENDING else f"ended as {self.status}"
+        ending = "was not ready in time" if self.status is JobStatus.PENDING else f"ended as {self.status}"
         # The reason may go in the headline, which alerts show, since it is a status message and not a record's value.
         reason = (self.reason or last_problem or "the API gave no reason").splitlines()[0][:200]
         raise Outage(f"Export {self.id} {ending}: {reason}")
@@ -62,7 +62,7 @@ def job_url(api: Api, job_id: str) -> str:
     return api.url(f"exports/{quote(str(job_id), safe='')}")
 
 
-def start(client: Client, endpoint: str, since: datetime | int | None, until: datetime | None, key: str) -> str:
+def start_job(client: Client, endpoint: str, since: datetime | int | None, until: datetime | None, key: str) -> str:
     """Start a job, and return its id.
 
     :param key: an idempotency key. The same key gives the same job, so a repeated request starts no second one.
@@ -78,40 +78,40 @@ def start(client: Client, endpoint: str, since: datetime | int | None, until: da
     return str(job_id)
 
 
-def look_up(client: Client, job_id: str, *, attempts: int | None = None) -> Job:
+def look_up_job(client: Client, job_id: str, *, attempts: int | None = None) -> Job:
     try:
         return read_job(client, job_id, client.request("GET", job_url(client.api, job_id), attempts=attempts))
     except HttpRefusal as error:
         return failed_if_unknown(job_id, error)
 
 
-def wait(client: Client, job_id: str, *, poll_interval: float, deadline: float) -> None:
+def wait_for_job(client: Client, job_id: str, *, poll_interval: float, deadline: float) -> None:
     """Return when the job is ready. An outage is waited out, until the deadline."""
-    job = Job(job_id, Status.PENDING)
+    job = Job(job_id, JobStatus.PENDING)
     while True:
         problem, pause = "", poll_interval
         try:
-            job = look_up(client, job_id, attempts=1)
+            job = look_up_job(client, job_id, attempts=1)
         except Transient as error:
             problem, pause = error.headline, max(pause, min(error.retry_after, LONGEST_RETRY_AFTER))
-        if job.status is not Status.PENDING or time.time() >= deadline:
+        if job.status is not JobStatus.PENDING or time.time() >= deadline:
             return job.raise_unless_ready(problem)
         client.pause(min(pause, deadline - time.time()))
 
 
-def cancel(client: Client, job_id: str) -> None:
+def cancel_job(client: Client, job_id: str) -> None:
     with ignoring_ended_job():
         # There are fewer attempts than usual, because a task that is being killed has only seconds left.
         client.request("DELETE", job_url(client.api, job_id), attempts=5)
 
 
-def abandon(api: Api, job_id: str | None) -> None:
+def abandon_job(api: Api, job_id: str | None) -> None:
     """Try to cancel a job, and only log a failure. It uses a new client, since the task's may have been cancelled."""
     if job_id:
         client = Client(api)
         try:
             with client.http:
-                cancel(client, job_id)
+                cancel_job(client, job_id)
         except LoadError as error:
             log.warning("Export %s could not be cancelled: %s", job_id, error)
 
@@ -127,26 +127,26 @@ def ignoring_ended_job() -> Iterator[None]:
 
 
 def download(client: Client, job_id: str, file: IO[bytes]) -> None:
-    job = look_up(client, job_id)
+    job = look_up_job(client, job_id)
     job.raise_unless_ready()
     client.download(job.download_url, file)
 
 
 def read_job(client: BaseClient, job_id: str, reply: Reply) -> Job:
     fields = _fields(reply)
-    if fields.get("status") not in list(Status):
-        raise _missing_field_refusal(client, reply, f"status ({', '.join(Status)})")
-    if fields["status"] == Status.READY and not fields.get("download_url"):
+    if fields.get("status") not in list(JobStatus):
+        raise _missing_field_refusal(client, reply, f"status ({', '.join(JobStatus)})")
+    if fields["status"] == JobStatus.READY and not fields.get("download_url"):
         raise _missing_field_refusal(client, reply, "download_url")
     reason = client.masked(str(fields.get("reason") or ""))
-    return Job(job_id, Status(fields["status"]), reason, str(reply.url.join(fields.get("download_url") or "")))
+    return Job(job_id, JobStatus(fields["status"]), reason, str(reply.url.join(fields.get("download_url") or "")))
 
 
 def failed_if_unknown(job_id: str, error: HttpRefusal) -> Job:
     """Treat a job that the API no longer knows as failed. Any other refusal is raised again."""
     if error.status not in (404, 410):
         raise error
-    return Job(job_id, Status.FAILED, "the API no longer knows this job")
+    return Job(job_id, JobStatus.FAILED, "the API no longer knows this job")
 
 
 def _fields(reply: Reply) -> dict[str, Any]:
@@ -195,7 +195,9 @@ class Ticket:
 
         :param whole_endpoint: the endpoint with its query, which the ticket does not store
         """
-        return self.job_id or start(client, whole_endpoint or self.endpoint, self.span.since, self.span.until, self.key)
+        return self.job_id or start_job(
+            client, whole_endpoint or self.endpoint, self.span.since, self.span.until, self.key
+        )
 
 
 def claim(
@@ -217,10 +219,10 @@ def claim(
                 raise
     if stored and stored.job_id:
         if stored.request == wanted.request:
-            status = look_up(client, stored.job_id).status
-            if status is Status.READY or (status is Status.PENDING and time.time() < stored.deadline):
+            status = look_up_job(client, stored.job_id).status
+            if status is JobStatus.READY or (status is JobStatus.PENDING and time.time() < stored.deadline):
                 return stored
-        cancel(client, stored.job_id)
+        cancel_job(client, stored.job_id)
     save(wanted)
     save(started := replace(wanted, job_id=wanted.job(client, endpoint)))
     return started

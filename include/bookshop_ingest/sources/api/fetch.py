@@ -10,9 +10,9 @@ from typing import Any
 
 import httpx
 
+from bookshop_ingest.common.span import KnownPaging
 from bookshop_ingest.sources.api.client import Client
 from bookshop_ingest.sources.api.paging import pager_for
-from bookshop_ingest.sources.api.paging.pager import KnownPaging
 from bookshop_ingest.sources.api.queries import Endpoint
 from bookshop_ingest.sources.api.windows import RangeReader, Window
 

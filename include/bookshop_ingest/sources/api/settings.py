@@ -17,7 +17,7 @@ import httpx
 
 from bookshop_ingest.cells.json_text import decode_json, encode_json
 from bookshop_ingest.common.errors import Refusal, listed
-from bookshop_ingest.common.masking import is_harmless, mask_labelled_secrets, mask_secrets
+from bookshop_ingest.common.masking import is_harmless, mask_secrets
 from bookshop_ingest.sources.api.tokens import Vault
 
 _CHOICES = {
@@ -133,7 +133,7 @@ def _parsed_json(name: str, value: Any) -> Any:
                 return headers
     raise Refusal(
         f'The API setting {name} must be a JSON object, as in {{"name": "value"}}'
-        + " in plain ASCII" * (name == "headers")
+        + (" in plain ASCII" if name == "headers" else "")
     )
 
 
@@ -221,17 +221,8 @@ def check_endpoint(endpoint: str) -> None:
 
 def source_name(conn_id: str, endpoint: str) -> str:
     """An endpoint's name in the ledger. Anything in its query that could be an API key is masked."""
-    return _masked_name(conn_id, endpoint, lambda path: mask_secrets(path.replace(" ", "%20")))
-
-
-def source_names(conn_id: str, endpoint: str) -> list[str]:
-    """The names that an endpoint's watermark may be stored under: today's, and that of version 1 of the ledger."""
-    return [source_name(conn_id, endpoint), _masked_name(conn_id, endpoint, mask_labelled_secrets)]
-
-
-def _masked_name(conn_id: str, endpoint: str, mask: Callable[[str], str]) -> str:
     path = endpoint.lstrip("/")
-    if (masked := mask(path)) != path:
+    if (masked := mask_secrets(path.replace(" ", "%20"))) != path:
         # Endpoints that differ only in a masked value need separate watermarks, so a hash tells them apart.
         return f"{conn_id}:{masked} #{hashlib.sha256(path.encode()).hexdigest()[:8]}"
     return f"{conn_id}:{path}"

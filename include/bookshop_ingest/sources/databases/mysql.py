@@ -141,7 +141,7 @@ def _as_cell(column: str, kind: int) -> str:
     if kind == _TIMESTAMP:
         return f"ifnull(concat({column}, if({column} + 0 > 0, 'Z', '')), '')"
     if kind in _NUMBERS or kind in _KINDS_OF_TIME:
-        return f"ifnull(concat({column}{' + 0' * (kind == _BIT)}), '')"
+        return f"ifnull(concat({column}{' + 0' if kind == _BIT else ''}), '')"
     # PostgreSQL reads bytes as \x and their hex digits. The backslash is char(92), as its literal depends on sql_mode.
     as_bytes = f"concat(char(92 using utf8mb4), 'x', hex({column}))"
     as_text = f"""concat('"', replace(convert({column} using utf8mb4), '"', '""'), '"')"""

@@ -9,14 +9,18 @@ from typing import IO, Any
 import numpy as np
 from lxml import etree
 
-from bookshop_ingest.cells.batches import Batch, Cells, FormatRules, ReadContext
+from bookshop_ingest.cells.batches import Batch, Cells, FormatRules, ListUpdates, ReadContext
 from bookshop_ingest.cells.records import chunks_by_size, to_batches
 from bookshop_ingest.common import limits
 from bookshop_ingest.common.errors import Refusal, row_too_long
 from bookshop_ingest.sources.files.onix_products import FIELDS, NOTIFICATION, PRICES, Element, ProductReader
 
 _RULES = FormatRules(
-    has_header=False, later_wins=True, absent_is_unchanged=True, has_fixed_fields=True, updates_markets=True
+    has_header=False,
+    later_wins=True,
+    absent_is_unchanged=True,
+    has_fixed_fields=True,
+    list_updates=ListUpdates(field=PRICES, groups="markets", group="market", from_first_item="availability"),
 )
 _DELETE = "05"
 _TEST_RECORDS = ("88", "89")

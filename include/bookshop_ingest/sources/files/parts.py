@@ -89,12 +89,6 @@ class FileParts:
             part.values.label(self._context),
         )
 
-    def has_other_sheets(self) -> bool:
-        """Whether more than one of the file's sheets was chosen, or fits the table."""
-        with reader_errors(self.source):
-            sheets = [each for member in self._members(self._file) for each in self._candidates(member, None)]
-            return len(self._fitting(sheets)) > 1 or len(self._chosen) > 1
-
     def _choose(self) -> list[_Candidate]:
         """Choose all the parts that `member=` and `sheet=` match or, without the option, the only one that fits."""
         members = self._members(self._file)

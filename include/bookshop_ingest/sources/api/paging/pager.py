@@ -13,6 +13,7 @@ import numpy as np
 from bookshop_ingest.cells.json_text import encode_json
 from bookshop_ingest.cells.paths import names_in
 from bookshop_ingest.common.errors import Outage, Refusal
+from bookshop_ingest.common.span import KnownPaging
 from bookshop_ingest.sources.api.client import Client
 from bookshop_ingest.sources.api.failures import DENIED, HttpRefusal, Transient, describe
 from bookshop_ingest.sources.api.paging.envelopes import EnvelopeChecker
@@ -53,18 +54,6 @@ class RepeatCounter:
         """Whether records came twice, and without those repeats the read falls short of the API's total."""
         repeats = len(self._hashes) - len(np.unique(self._hashes))
         return bool(repeats) and self._read - repeats < (self._lowest_total or 0)
-
-
-@dataclass
-class KnownPaging:
-    """What reads have shown of an API's page numbering. It is stored with the watermark, to save later reads requests.
-
-    :param first_page: the number of the first page, 0 or 1
-    :param page_size: how many items a full page holds, going by the latest page that was followed by another
-    """
-
-    first_page: int | None = None
-    page_size: int | None = None
 
 
 @dataclass

@@ -184,7 +184,7 @@ def likely_data_path(document: Any) -> str | None:
             path = above + (name if name.isidentifier() else f'"{name}"')
             waiting.append((f"{path}.", value))
             if isinstance(value, list) and value and isinstance(value[0], Mapping):
-                found[path + "[].node" * ("node" in value[0])] = len(value)
+                found[f"{path}[].node" if "node" in value[0] else path] = len(value)
     return max(found, key=found.__getitem__, default=None)
 
 

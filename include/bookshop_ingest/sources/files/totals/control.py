@@ -63,7 +63,7 @@ class ControlRow:
         self._context, self._source = context, source
         self._declared = list(options.control_row or ())
         self._fields = list(map(_Field.of, self._declared))
-        self._marks = [options.decimal] if options.decimal else list(DECIMAL_MARKS)
+        self._marks: list[str] = [options.decimal] if options.decimal else list(DECIMAL_MARKS)
         self._has_widths = bool(options.widths)
         self._found: list[list[str]] = []
 

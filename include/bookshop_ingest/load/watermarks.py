@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
 from bookshop_ingest.cells.column_types import INTEGER_TYPES
 from bookshop_ingest.common.errors import Refusal, TableReset
-from bookshop_ingest.common.span import Span
+from bookshop_ingest.common.span import KnownPaging, Span
 from bookshop_ingest.contract.mapping import is_versioned_by_time, version_column
 from bookshop_ingest.contract.versions import VersionWatch
 from bookshop_ingest.ledger import watermarks
@@ -17,7 +16,6 @@ from bookshop_ingest.ledger.loads import Origin
 from bookshop_ingest.ledger.watermarks import Bookmark, StoredWatermark
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.postgres.connection import Connection
-from bookshop_ingest.sources.api.paging.pager import KnownPaging
 
 _SMALLEST_LOOKBACK = timedelta(seconds=1)
 # An API may round its filter down to a day, in any time zone.
@@ -36,16 +34,15 @@ class FilterBroken(Refusal):
 class Watermarks:
     """One endpoint's watermarks for one table.
 
-    :param sources: what the ledger calls, or has called, the endpoint
+    :param source: what the ledger calls the endpoint
     :param owner: the server and the request that they hold for
     :param are_integers: versions are rising integers, not times
     """
 
     run: FeedRun
-    sources: Sequence[str]
+    source: str
     owner: str
     are_integers: bool
-    lookback: timedelta
 
     @property
     def can_be_kept(self) -> bool:
@@ -61,10 +58,12 @@ class Watermarks:
 
     def stored(self, connection: Connection) -> StoredWatermark | None:
         """The stored watermark. None too if a child table is new or was emptied, as only a full read can fill that."""
-        stored = watermarks.last(connection, self.run.table_id, self.sources, self.owner) if self.can_be_kept else None
+        stored = (
+            watermarks.last(connection, self.run.tables.table_id, self.source, self.owner) if self.can_be_kept else None
+        )
         if not stored or (stored.bookmark.number is not None) != self.are_integers:
             return None
-        children = self.run.children_emptied_after.items()
+        children = self.run.lock.last_seen.facts.children_emptied_after.items()
         return (
             stored if all(name in stored.child_tables and stored.load_id > after for name, after in children) else None
         )
@@ -78,12 +77,12 @@ class Watermarks:
         """Where a read resumes: the lookback before the watermark, as an API may leave out the bound itself."""
         if isinstance(version, int):
             return version - 1
-        return (version - max(self.lookback, _SMALLEST_LOOKBACK)).replace(microsecond=0)
+        return (version - max(self.run.asked.lookback, _SMALLEST_LOOKBACK)).replace(microsecond=0)
 
-    def set_doubt(self, *, is_doubted: bool) -> None:
+    def set_needs_full_read(self, *, needs_full_read: bool) -> None:
         with self.run.warehouse.connect() as connection:
             if stored := self.stored(connection):
-                watermarks.set_doubt(connection, stored.load_id, is_doubted=is_doubted)
+                watermarks.set_needs_full_read(connection, stored.load_id, needs_full_read=needs_full_read)
 
     def advance(
         self, connection: Connection, span: Span, known_paging: KnownPaging, seen: VersionWatch | None
@@ -104,8 +103,8 @@ class Watermarks:
         versions: list[Any] = []
         if seen and seen.highest is not None:
             versions.append(seen.highest if self.are_integers else min(seen.highest, span.started))
-        # What a doubted read found may be another account's, with an earlier watermark.
-        if stored and not (versions and span.is_doubted):
+        # What a read found without the filter may be another account's, with an earlier watermark.
+        if stored and not (versions and span.distrusts_filter):
             versions.append(stored.version)
         if not versions:
             return Origin(etag=self.owner)
@@ -117,7 +116,7 @@ class Watermarks:
             lowest=seen.lowest if seen else None,
             recent_hashes=tuple(recent),
             filter_missed=filter_missed,
-            full_read_at=span.started if span.is_full_read and not span.is_doubted else last.full_read_at,
+            full_read_at=span.started if span.is_full_read and not span.distrusts_filter else last.full_read_at,
             first_page=known_paging.first_page,
             page_size=known_paging.page_size,
         )
@@ -126,17 +125,29 @@ class Watermarks:
     def _check_filter(self, span: Span, seen: VersionWatch | None, last: Bookmark) -> bool:
         """Whether the filter has missed records that reading everything has found."""
         has_come_back = bool(seen and seen.has_expected_key)
-        if span.is_doubted and has_come_back and last.filter_missed:
+        if span.distrusts_filter and has_come_back and last.filter_missed:
             raise FilterBroken(
                 f"On two runs in a row, {self.run.source} left out records that it lists when asked for everything, so "
                 'it reads the time another way than it is sent; set time_format, as to "local" with timezone='
             )
-        if span.expected_hashes and not (span.is_doubted or has_come_back):
+        if span.expected_hashes and not (span.distrusts_filter or has_come_back):
             raise FilterDoubted
         if seen and seen.lowest is not None and span.resumed_at is not None:
             asked: Any = span.since
             if seen.lowest < asked - (0 if self.are_integers else _ROUNDING):
-                self.run.notes.append(
+                self.run.report.note(
                     "The API sent records older than were asked for; check since_param and time_format"
                 )
-        return span.is_doubted and has_come_back
+        return span.distrusts_filter and has_come_back
+
+
+@dataclass(frozen=True)
+class RoutineRead:
+    """A read that moves its feed's watermark."""
+
+    watermarks: Watermarks
+    span: Span
+    known_paging: KnownPaging
+
+    def advance(self, connection: Connection, seen: VersionWatch | None) -> Origin:
+        return self.watermarks.advance(connection, self.span, self.known_paging, seen)

@@ -1,0 +1,79 @@
+"""Merging all that an API or a database lists."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import ClassVar
+
+from bookshop_ingest.ledger.loads import ModeName
+from bookshop_ingest.load.modes.base import Changes, can_tell_what_is_missing
+from bookshop_ingest.load.modes.merge import Merge
+from bookshop_ingest.load.modes.snapshot import check_deletions
+from bookshop_ingest.load.staged import StagedRows
+from bookshop_ingest.postgres import comparing
+from bookshop_ingest.postgres.merging import remove_missing
+from bookshop_ingest.postgres.stage import all_of
+from bookshop_ingest.postgres.writing import WriteResult
+
+
+@dataclass(frozen=True, kw_only=True)
+class FullRead(Merge):
+    """Merges all that the source lists, and notes what the routine reads cannot see.
+
+    :param seen_before: the routine reads should have brought every record below this version
+    """
+
+    needs_rejected_keys: ClassVar[bool] = True
+    seen_before: datetime | int | None = None
+
+    def apply(self, staged: StagedRows) -> Changes:
+        removal = self.deal_with_unlisted(staged)
+        staged.drop_placeholders()
+        changes = self.merge(staged)
+        if changes.merge and staged.stage.version and self.seen_before is not None:
+            missed = changes.merge.count_changes_before(self.seen_before)
+            if missed:
+                staged.note(f"The routine reads had missed {missed:,} rows")
+        return changes.with_removal(removal)
+
+    def deal_with_unlisted(self, staged: StagedRows) -> WriteResult | None:
+        """Note how many stored rows the source no longer lists."""
+        if not self.columns_of_others and (unlisted := comparing.find_missing(staged.stage).rows):
+            staged.note(f"The source no longer lists {unlisted:,} of the table's rows")
+        return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FullReadAsSnapshot(FullRead):
+    """Merges all that the source lists, and deletes the rows that it no longer does.
+
+    :param other_feed: the source of rows that another feed has loaded since this one last replaced the table
+    :param started: a row with a later version came from another read
+    :param hides_old_records: only the rows within the versions that it returned are known to be gone
+    """
+
+    name: ClassVar[ModeName] = ModeName.SNAPSHOT
+    other_feed: str | None = None
+    started: datetime | None = None
+    hides_old_records: bool = True
+
+    def deal_with_unlisted(self, staged: StagedRows) -> WriteResult | None:
+        """Delete the stored rows that the source no longer lists."""
+        if not can_tell_what_is_missing(staged):
+            return None
+        stage, conditions = staged.stage, []
+        if self.hides_old_records:
+            conditions.append(comparing.among_versions(stage, self.started))
+        if self.order.ranks:  # A read that began later may have brought rows that did not exist when this one did.
+            conditions.append(comparing.is_surely_not_written_by(stage, self.order.ranks))
+        missing = comparing.find_missing(stage, all_of(conditions))
+        if missing.rows:
+            note = f"The source no longer lists {missing.rows:,} of the table's rows"
+            if spared := missing.rows - missing.within:
+                note += f", of which {spared:,} lie outside the versions that it returned, and stay"
+            staged.note(note)
+        if not missing.within:
+            return None
+        check_deletions(staged, missing.within, missing.total, self.other_feed)
+        return remove_missing(stage, list(staged.children.values()), staged.keep, all_of(conditions))

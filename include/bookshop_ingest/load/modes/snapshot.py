@@ -1,0 +1,109 @@
+"""Making the table equal to a file that has all the rows there are."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import ClassVar
+
+from bookshop_ingest.common.errors import Doubt, Guard
+from bookshop_ingest.contract.table import Table
+from bookshop_ingest.ledger.loads import ModeName
+from bookshop_ingest.load.modes.base import Changes, NotYet, can_tell_what_is_missing, too_many_deletions
+from bookshop_ingest.load.modes.merge import Merge
+from bookshop_ingest.load.staged import StagedRows
+from bookshop_ingest.postgres import comparing
+from bookshop_ingest.postgres.comparing import Missing
+from bookshop_ingest.postgres.merging import remove_missing
+
+
+@dataclass(frozen=True)
+class StagedKeys:
+    """The keys of another file, in a stage of their own."""
+
+    source_name: str
+    stage_name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot(Merge):
+    """Merges a whole list, and deletes the rows that it lacks.
+
+    :param other_feed: the source of rows that another feed has loaded since this one last replaced the table
+    :param predecessor: the new file before this one, of which it may be only another part
+    :param must_end_with_line_end: the last snapshot did
+    :param settles_at: until then, more parts may be on their way
+    :param lost_parts: how many parts have gone from its folder since that was loaded, if none has come
+    """
+
+    name: ClassVar[ModeName] = ModeName.SNAPSHOT
+    needs_rejected_keys: ClassVar[bool] = True
+    goes_by_versions: ClassVar[bool] = False
+    other_feed: str | None = None
+    predecessor: StagedKeys | None = None
+    must_end_with_line_end: bool = False
+    settles_at: datetime | None = None
+    lost_parts: int = 0
+
+    def can_meet_nothing(self, table: Table, *, is_empty: bool) -> bool:
+        return is_empty and not self.predecessor
+
+    def apply(self, staged: StagedRows) -> Changes:
+        missing = self._find_missing(staged)
+        removal = None
+        if missing:
+            self._check_deletions(staged, missing)
+            removal = remove_missing(staged.with_all_keys(), list(staged.children.values()), staged.keep)
+        staged.drop_placeholders()
+        changes = self.merge(staged).with_removal(removal)
+        return replace(changes, removed=missing.checksum) if missing else changes
+
+    def _find_missing(self, staged: StagedRows) -> Missing | None:
+        """The stored rows that the list lacks, or None if there are none or that cannot be told."""
+        if not can_tell_what_is_missing(staged):
+            return None
+        if self.predecessor:
+            _refuse_if_a_part(staged, self.predecessor)
+        if staged.cache and staged.cache.has_every_stored_key(staged.stage):
+            return None
+        missing = comparing.find_missing(staged.with_all_keys())
+        return missing if missing.rows else None
+
+    def _check_deletions(self, staged: StagedRows, missing: Missing) -> None:
+        if self.settles_at:
+            raise NotYet(f"{staged.name} waits until {self.settles_at:%H:%M:%S} UTC, as more of its parts may come")
+        check_deletions(staged, missing.rows, missing.total, self.other_feed)
+        if self.must_end_with_line_end and staged.checker.context.ends_with_line_end is False:
+            problem = f"{staged.name} would delete {missing.rows:,} rows, and ends within a line, as the last snapshot"
+            remedy = "ask for the file again, or end its last line"
+            staged.ask(
+                Doubt(Guard.MAYBE_CUT, f"{problem} did not, so it may be cut short; {remedy}", extent=missing.rows)
+            )
+        # What is left of a loaded folder may be on its way to being deleted or archived.
+        if self.lost_parts:
+            problem = f"{staged.name} has lost {self.lost_parts:,} of the parts that it was loaded with, which would"
+            remedy = "put them back, or remove the rest"
+            staged.ask(Doubt(Guard.MAYBE_CUT, f"{problem} delete {missing.rows:,} rows; {remedy}", extent=missing.rows))
+
+
+def check_deletions(staged: StagedRows, count: int, total: int, other_feed: str | None) -> None:
+    """Refuse a whole list that would delete too many rows, or any from a table that another feed has filled."""
+    staged.checker.refuse_bad_source()  # That is a likelier cause than those below.
+    loss = f"{staged.name} would delete {count:,} of the {total:,} rows in {staged.table.name}"
+    if other_feed:
+        remedy = "if that is another feed, and not this one before an edit, give each a table of its own"
+        staged.ask(Doubt(Guard.OTHER_FEED, f"{loss}, which also holds rows from {other_feed}; {remedy}", extent=count))
+    elif count > staged.options.deletions_allowed(total):
+        staged.ask(too_many_deletions(loss, staged, count))
+
+
+def _refuse_if_a_part(staged: StagedRows, predecessor: StagedKeys) -> None:
+    """Refuse a snapshot that lacks many keys of the new file before it, as the two may be parts of one."""
+    missing = comparing.find_missing(staged.with_all_keys(), other_stage=predecessor.stage_name)
+    if missing.rows > staged.options.deletions_allowed(missing.total):
+        staged.checker.refuse_bad_source()  # That is the likelier cause.
+        raise Doubt(
+            Guard.MAYBE_A_PART,
+            f"{predecessor.source_name} is new too, and has {missing.rows:,} keys that {staged.name} lacks, so they "
+            'may be parts of one snapshot; if so, pass snapshot="folder", and if not, list the older file in skip=',
+        )
