@@ -1,7 +1,6 @@
 """What partners and people do to a table that files feed."""
 
 import gzip
-import hashlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
@@ -11,11 +10,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import precondition, rule
 
 from bookshop_ingest.common.errors import Refusal
-from bookshop_ingest.sources.files.stores import StoredFile
 from tests.nights import model
 from tests.nights.base import KEYS, PICK, Nights, pick
 from tests.support.bucket import load_from
 from tests.support.files import as_csv, as_zip
+from tests.support.memory_store import Store
 
 START = datetime(2026, 2, 1, tzinfo=UTC)
 PACKINGS = st.sampled_from([bytes, gzip.compress, lambda content: as_zip({"rows.csv": content})])
@@ -23,31 +22,6 @@ VALUES = st.dictionaries(KEYS, st.integers(0, 2), min_size=1, max_size=4)
 DAYS = st.none() | st.integers(1, 6)
 RESTORES = ["truncate {0}", "delete from {0}", "drop table {0}; create table {0} (like dump including all)"]
 SETTINGS = [{"pattern": "*.csv*"}, {"pattern": "*s*"}, {"decimal": ","}, {"batch_rows": 1}]
-
-
-class Store:
-    """A bucket in memory, in which each file remembers its delivery."""
-
-    def __init__(self):
-        self.stored, self.deliveries = {}, {}
-
-    def put(self, key, content, modified, delivery):
-        etag = hashlib.md5(content).hexdigest()
-        self.stored[key] = StoredFile(self.url(key), etag, modified, len(content), lambda: iter([content]))
-        self.deliveries[key] = delivery
-
-    def remove(self, key):
-        del self.stored[key]
-        return self.deliveries.pop(key)
-
-    def url(self, key):
-        return f"s3://bucket/{key}"
-
-    def key(self, name):
-        return name.removeprefix("s3://bucket/")
-
-    def files(self, prefix):
-        return {key: file for key, file in self.stored.items() if key.startswith(prefix)}
 
 
 class FileNights(Nights):
