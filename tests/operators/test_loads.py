@@ -200,7 +200,7 @@ def test_the_log_has_only_the_notes_that_are_new(db, s3, connections):
         s3.put(name, content)
         load = BookshopFilesToWarehouseOperator(task_id="load", prefix=s3.prefix, table="t", columns={"x": None})
         run(load, context := task_context())
-        logged.append(load._run.receipt_for_log.notes)
+        logged.append(load._report.receipt_for_log.notes)
         assert "The source lacks note" in context["ti"].xcoms["receipt"]["notes"]
     assert [len(notes) for notes in logged] == [2, 1, 2]
     assert logged[2] == (

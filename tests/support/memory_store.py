@@ -26,6 +26,3 @@ class Store:
 
     def files(self, prefix):
         return {key: file for key, file in self.stored.items() if key.startswith(prefix)}
-
-    def holds(self, conn_id, name, etag):
-        return any((file.name, file.etag) == (name, etag) for file in self.stored.values())
