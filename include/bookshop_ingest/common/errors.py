@@ -18,11 +18,11 @@ from __future__ import annotations
 import errno
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from enum import StrEnum
 from types import MappingProxyType
 from typing import Self
 
 from bookshop_ingest.common import limits
+from bookshop_ingest.common.questions import Answer, Question
 
 
 class LoadError(Exception):
@@ -44,6 +44,10 @@ class LoadError(Exception):
         """Attach the id under which the ledger has recorded this error."""
         self.load_id = load_id
 
+    def reword(self, headline: str, details: Sequence[str]) -> None:
+        self.headline, self.details = headline, tuple(details)
+        self.args = ("\n".join([headline, *details]),)
+
 
 class Refusal(LoadError):
     """The load was refused, and the table is as it was."""
@@ -57,36 +61,28 @@ class Refusal(LoadError):
         return self
 
 
-class Guard(StrEnum):
-    """The reasons for which a delivery is refused though it may be right."""
-
-    TOO_SHORT = "too short"
-    MAYBE_CUT = "perhaps cut"
-    MAYBE_A_PART = "perhaps a part"
-    REPEAT = "a repeat"
-    DELETIONS = "too many deletions"
-    OTHER_ROWS = "other rows"
-    OTHER_FEED = "another feed's rows"
-    MAYBE_A_CORRECTION = "perhaps a correction"
-    MAYBE_OLDER = "perhaps older"
-    BEFORE_HISTORY = "older than the history"
-    TABLE_CHANGED = "a changed table"
-
-
 class Doubt(Refusal):
-    """A refusal that a person may overrule with `accept`.
+    """A refusal that rests on a guess, and so is a question. A person may overrule it with `accept`.
 
+    :param problem: what was seen. The answers to the question are added to it.
     :param extent: how many rows are in question. An acceptance covers no more than the person was shown.
+    :param answers: those of the question's answers that fit this case, if not all do
     """
 
-    def __init__(self, guard: Guard, headline: str, *details: str, extent: int = 0) -> None:
-        super().__init__(headline, *details)
-        self.guard, self.extent = guard, extent
+    def __init__(
+        self, question: Question, problem: str, *details: str, extent: int = 0, answers: Sequence[Answer] | None = None
+    ) -> None:
+        self.question, self.extent = question, extent
+        self.answers = question.answers if answers is None else answers
+        if self.answers:
+            problem += "; pass " + ", or ".join(f"{each.as_arguments} if {each.if_so}" for each in self.answers)
+            lines = (f"    {each.as_entry_line}  # if {each.if_so}" for each in self.answers)
+            details = (*details, "To settle it for good, add the line that is true to the feed's entry:", *lines)
+        super().__init__(problem, *details)
 
     def name_load(self, load_id: int) -> None:
         super().name_load(load_id)
-        self.headline += f". {self._how_to_accept(load_id)}"
-        self.args = ("\n".join([self.headline, *self.details]),)
+        self.reword(f"{self.headline}. {self._how_to_accept(load_id)}", self.details)
 
     def _how_to_accept(self, load_id: int) -> str:
         return f"If it is right, `accept {load_id}` lets it past"
@@ -99,7 +95,7 @@ class TableChanged(Doubt):
     """
 
     def __init__(self, headline: str, findings: Sequence[str]) -> None:
-        super().__init__(Guard.TABLE_CHANGED, headline)
+        super().__init__(Question.TABLE_CHANGED, headline)
         self.findings = findings
 
     def _how_to_accept(self, load_id: int) -> str:

@@ -78,6 +78,10 @@ class Options:
         'delete the rows that the newest file, or an API\'s full read, lacks. In Python, "folder" takes the files of '
         "the newest folder as one snapshot.",
     )
+    delete_others: bool | None = option(
+        None,
+        "whether a snapshot deletes rows that another feed has filled. By default, one that would is refused.",
+    )
     history: bool = option(
         False, "keep each state of each row in `<table>_history`, with `_valid_from` and `_valid_to`"
     )
@@ -100,9 +104,21 @@ class Options:
         must='name a column or several, as in "day" or ["day", "store"]',
         metavar="COLUMN,COLUMN",
     )
-    order_by: Literal["date", "arrival"] | None = option(
+    whole_range: bool | None = option(
         None,
-        '"arrival" puts files in order of their upload alone. By default, a date in the name comes first.',
+        "with `replace_by`, True empties the stored days that lie between a file's first and last and that it lacks, "
+        "and False leaves them. By default, such a file is refused.",
+        scope=Scope.FILES,
+    )
+    one_sender: bool = option(
+        False,
+        "with `replace_by`, all the files are one sender's, so each may replace a period however few rows it shares",
+        scope=Scope.FILES,
+    )
+    order_by: Literal["date", "name", "arrival", "valid_from"] | None = option(
+        None,
+        'what makes a file the newer. By default, its date and then its upload. "name" goes by its date and then the '
+        'numbers in its name, "arrival" by its upload alone, and "valid_from" has it wait until its date.',
         scope=Scope.FILES,
     )
     allow_empty: bool = option(

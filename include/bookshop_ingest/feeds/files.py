@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate, islice
 
 from bookshop_ingest.cells.contents import Content
-from bookshop_ingest.common.errors import LoadError, NotFound, Outage, Refusal
+from bookshop_ingest.common.errors import LoadError, NotFound, Refusal
 from bookshop_ingest.common.limits import MIB
 from bookshop_ingest.common.receipt import Receipt
 from bookshop_ingest.contract.mapping import Mapper
@@ -332,9 +332,8 @@ def _as_one(problems: Sequence[LoadError]) -> LoadError:
         details.append("A refused file fails this task until it is replaced, removed, listed in skip=, or set aside")
         if first.load_id:
             details.append(f"`accept {first.load_id} --skip` sets the first one aside")
-    error = (Refusal if isinstance(first, Refusal) else Outage)(first.headline + more, *details)
-    error.load_id = first.load_id
-    return error
+    first.reword(first.headline + more, details)
+    return first
 
 
 def _is_stored(store: Store, name: str, etag: str) -> bool:

@@ -95,7 +95,7 @@ class Outcome:
         return cls(
             outcome="refused" if isinstance(error, Refusal) else "failed",
             error=error.headline.replace("\0", ""),
-            guard=error.guard if isinstance(error, Doubt) else None,
+            guard=error.question if isinstance(error, Doubt) else None,
             extent=error.extent if isinstance(error, Doubt) else None,
             findings=error.findings if isinstance(error, TableChanged) else None,
             stopped_early=isinstance(error, TooManyRejects) and error.has_stopped,

@@ -11,7 +11,8 @@ from functools import partial
 
 import psycopg
 
-from bookshop_ingest.common.errors import Doubt, Guard, LoadError, Outage, Refusal, TableChanged
+from bookshop_ingest.common.errors import Doubt, LoadError, Outage, Refusal, TableChanged
+from bookshop_ingest.common.questions import Question
 from bookshop_ingest.common.receipt import Receipt
 from bookshop_ingest.ledger import expiry, feeds, loads, problems, traces
 from bookshop_ingest.ledger.entries import Feed, Task
@@ -99,7 +100,7 @@ class RunEntry:
     def _settles(self, problem: Problem) -> bool:
         """Whether this run ends an earlier problem, because it has loaded its source, met it again or found it gone."""
         source, bounds = self.report.source, self.report.bounds
-        if problem.guard == Guard.TABLE_CHANGED:
+        if problem.guard == Question.TABLE_CHANGED:
             return True
         if problem.is_of_a_range:
             return problem.source == source and bounds is not None and problem.lies_within(*bounds)
@@ -110,7 +111,7 @@ class RunEntry:
     def _settles_despite(self, error: BaseException, problem: Problem) -> bool:
         """Whether this run ends an earlier problem although it has failed with this error."""
         if isinstance(error, TableChanged):
-            return problem.guard == error.guard
+            return problem.guard == error.question
         return isinstance(error, Refusal) and error.load_id is not None and self._settles(problem)
 
     def _record_doubt(self, connection: Connection, doubt: Doubt) -> None:

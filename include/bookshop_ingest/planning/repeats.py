@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bookshop_ingest.cells.contents import Content
-from bookshop_ingest.common.errors import Doubt, Guard, Refusal
+from bookshop_ingest.common.errors import Doubt, Refusal
 from bookshop_ingest.common.options import Options
+from bookshop_ingest.common.questions import Question
 from bookshop_ingest.planning.facts import Delivery
 from bookshop_ingest.planning.order import own_date
 from bookshop_ingest.planning.planner import Step
@@ -62,13 +63,13 @@ def _unclear_change(step: Step, corrects: Sequence[Delivery], options: Options, 
         )
     if step.delivery.follows_a_copy:
         return Doubt(
-            Guard.MAYBE_A_CORRECTION,
+            Question.MAYBE_A_CORRECTION,
             f"{name} came as a copy of another file and has changed since, so it may correct that file or be new; "
             "if it is a correction, remove it and send it again under that file's name",
         )
     if namesake := step.lost_namesake:
         return Doubt(
-            Guard.MAYBE_A_CORRECTION,
+            Question.MAYBE_A_CORRECTION,
             f"{name} may be a correction of {namesake.name}, which has gone, and would then add its rows twice; "
             f"if so, first run `undo {namesake.load_ids[0]}`, or pass replace_by=",
         )
@@ -112,7 +113,9 @@ def after_appending(
             return Verdict(_likely_resend(", ".join(filter(None, [delivery.name, part.name])), likeness, twin))
     if repeats and len(repeats) == len(content.parts) and any(each.is_in_table for each in corrects):
         problem = f"now has the same content as {repeats[0].name}, and so cannot be its own correction"
-        return Verdict(Doubt(Guard.REPEAT, f"{delivery.name} {problem}; ask for the file again, or list it in skip="))
+        return Verdict(
+            Doubt(Question.REPEAT, f"{delivery.name} {problem}; ask for the file again, or list it in skip=")
+        )
     return Verdict(repeats=repeats)
 
 
@@ -123,7 +126,7 @@ def _likely_resend(name: str, likeness: Likeness, twin: Delivery) -> Doubt:
         if_resent = f"first run `undo {twin.load_ids[0]}` if it corrects that file"
     otherwise = f", or {if_resent}" if if_resent else ""
     return Doubt(
-        Guard.REPEAT,
+        Question.REPEAT,
         f"{name} {likeness_in_words} {twin.name}, so it may be a resend that would double them; pass replace_by= if "
         f'each file has all of a period, on_repeat="load" if such files are new{otherwise}',
     )
@@ -144,7 +147,7 @@ def after_merging(step: Step, twins: Sequence[Delivery], on_repeat: str | None, 
         return Verdict(repeats={0: twin})
     return Verdict(
         Doubt(
-            Guard.REPEAT,
+            Question.REPEAT,
             f"{delivery.name} has the same content as {twin.name}, so it may be a resend or a new delivery; "
             'pass on_repeat="skip" or "load", or have such files dated in their names, as in prices_2026-01-31.csv',
         )

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from bookshop_ingest.common.errors import Guard, Refusal
+from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.common.questions import Question
 from bookshop_ingest.contract.table import LOAD_ID
 from bookshop_ingest.ledger import decisions, loads, problems, rejects
 from bookshop_ingest.ledger.decisions import Decision, NamedLoad
@@ -38,7 +39,7 @@ def accept(
     """
     subject = f"Accepting load {load_id}"
     with about_load(warehouse, load_id, subject, is_dry_run=is_dry_run, by=by) as (connection, named):
-        if named.guard == Guard.TABLE_CHANGED and not skip:
+        if named.guard == Question.TABLE_CHANGED and not skip:
             return _explain_change(connection, named, task or Task(), restored=restored)
         if restored:
             raise Refusal(f"Load {load_id} was not refused because its table had changed; leave out --restored")
@@ -50,7 +51,7 @@ def _set_aside(connection: Connection, named: NamedLoad) -> str:
     if named.has_open_rejects:
         rejects.close_all(connection, [named.load_id], by=named.load_id)
         return f"The open rejects of {named.source} are given up"
-    if named.outcome not in ("refused", "failed") or named.guard == Guard.TABLE_CHANGED:
+    if named.outcome not in ("refused", "failed") or named.guard == Question.TABLE_CHANGED:
         raise Refusal(f"Load {named.load_id} of {named.source} is no refused file, and has no open rejects to give up")
     problems.set_aside(connection, named.load_id)
     if named.outcome == "failed" or not named.delivery_id:

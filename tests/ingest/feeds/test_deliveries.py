@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from bookshop_ingest.common.errors import DiskFull, Outage, Refusal
+from bookshop_ingest.common.errors import Outage, Refusal
 from bookshop_ingest.ledger.entries import Task
 from bookshop_ingest.sources.files.s3 import Bucket
 from bookshop_ingest.sources.files.shelf import Shelf
@@ -260,7 +260,6 @@ def test_a_full_disk_is_an_outage_and_the_others_load(db, s3, monkeypatch):
     s3.put("small.csv", price(1))
     with pytest.raises(Outage, match="temporary folder") as caught:
         s3.load(db)
-    assert not isinstance(caught.value, DiskFull)
     assert db.rows("outcome", "bookshop_meta.loads") == [("failed",), ("success",)]
 
 

@@ -8,7 +8,8 @@ from functools import cached_property
 
 from bookshop_ingest.cells.batches import Source
 from bookshop_ingest.cells.contents import Content
-from bookshop_ingest.common.errors import Guard, LoadError, Refusal
+from bookshop_ingest.common.errors import LoadError, Refusal
+from bookshop_ingest.common.questions import Question
 from bookshop_ingest.contract.mapping import ColumnPlan, keyless
 from bookshop_ingest.contract.values.conventions import Reread
 from bookshop_ingest.ledger import decisions, loads
@@ -88,7 +89,7 @@ class IncomingFile(Incoming):
         if self.run.options.snapshot:
             if not plan.key:
                 raise keyless(self.locked.table, step.name, need="a snapshot cannot tell which rows are gone")
-            if self.guards.is_lifted(Guard.MAYBE_A_PART):
+            if self.guards.is_lifted(Question.MAYBE_A_PART):
                 step = replace(step, predecessor=None)
             return file_modes.snapshot(self.run, self.locked, step, self.files, self.is_own)
         if plan.period:
@@ -174,7 +175,7 @@ class IncomingFile(Incoming):
     def _find_repeats(self, applied: Applied | None) -> dict[int, Delivery]:
         """The parts to leave out, by position, each with the delivery that it repeats. Raises if that is in doubt."""
         step, content = self.step, self._content
-        on_repeat = "load" if self.guards.is_lifted(Guard.REPEAT) else self.run.options.on_repeat
+        on_repeat = "load" if self.guards.is_lifted(Question.REPEAT) else self.run.options.on_repeat
         if self._summaries:
             if self.reader.rejects.count:
                 self._summaries.forget_digests()

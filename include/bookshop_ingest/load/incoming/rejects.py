@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from bookshop_ingest.cells.batches import Batch, Cells, FormatRules, Source
-from bookshop_ingest.common.errors import Guard
 from bookshop_ingest.common.pipeline import Spool
+from bookshop_ingest.common.questions import Question
 from bookshop_ingest.contract.mapping import ColumnPlan
 from bookshop_ingest.ledger import rejects
 from bookshop_ingest.ledger.decisions import Acceptance
@@ -47,7 +47,7 @@ class ReturningRejects(Incoming):
     def guards(self) -> Guards:
         if not self.rejecting.is_accepted:
             return Guards()
-        return Guards([Acceptance(self.rejecting.load_id, Guard.MAYBE_OLDER, extent=0)])
+        return Guards([Acceptance(self.rejecting.load_id, Question.MAYBE_OLDER, extent=0)])
 
     def fetch(self) -> Source:
         reading = self.rejecting.reading or {}

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from bookshop_ingest.common.errors import Doubt, Guard, Refusal
+from bookshop_ingest.common.errors import Doubt, Refusal
+from bookshop_ingest.common.questions import Question
 from bookshop_ingest.contract.table import LOAD_ID, Table
 from bookshop_ingest.ledger.loads import ModeName
 from bookshop_ingest.load.modes.base import AlreadyThere, Changes, Mode, too_many_deletions
@@ -64,7 +65,7 @@ def _refuse_rows_from_no_load(staged: StagedRows, present: int) -> None:
     remedy = 'pass on_repeat="skip"' if present == staged.count else "list it in skip="
     problem = f"{present:,} of the {staged.count:,} rows of {staged.name} are in {staged.table.name} already"
     staged.ask(
-        Doubt(Guard.REPEAT, f"{problem}, from no load that the ledger knows; {remedy} if the file has been loaded")
+        Doubt(Question.REPEAT, f"{problem}, from no load that the ledger knows; {remedy} if the file has been loaded")
     )
 
 

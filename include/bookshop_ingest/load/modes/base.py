@@ -7,7 +7,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
-from bookshop_ingest.common.errors import Doubt, Guard
+from bookshop_ingest.common.errors import Doubt
+from bookshop_ingest.common.questions import Question
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.ledger.loads import ModeName
 from bookshop_ingest.ledger.rejects import LoadWithRejects
@@ -132,8 +133,10 @@ class Applied:
 
 
 def too_many_deletions(problem: str, staged: StagedRows, count: int) -> Doubt:
-    remedy = "check that it is whole, or raise max_deleted="
-    return Doubt(Guard.DELETIONS, f"{problem}, past max_deleted={staged.options.max_deleted:g}; {remedy}", extent=count)
+    remedy = "check that it is whole"
+    return Doubt(
+        Question.DELETIONS, f"{problem}, past max_deleted={staged.options.max_deleted:g}; {remedy}", extent=count
+    )
 
 
 def can_tell_what_is_missing(staged: StagedRows) -> bool:

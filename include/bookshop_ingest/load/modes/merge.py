@@ -6,7 +6,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from bookshop_ingest.common.errors import Doubt, Guard, Refusal
+from bookshop_ingest.common.errors import Doubt, Refusal
+from bookshop_ingest.common.questions import Question
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.ledger import rejects
 from bookshop_ingest.ledger.loads import ModeName
@@ -51,7 +52,7 @@ class Merge(Mode):
         if self.is_new_to_history and (self.order.untraced or self.order.traces.keys() & staged.raised_flags):
             problem = f"{staged.name} is older than states that the history of {staged.table.name} has"
             remedy = "set it aside, or load it without those of its states that have passed"
-            staged.ask(Doubt(Guard.BEFORE_HISTORY, f"{problem}; {remedy}"))
+            staged.ask(Doubt(Question.BEFORE_HISTORY, f"{problem}; {remedy}"))
 
     def merge(self, staged: StagedRows) -> Changes:
         """Merge the staged rows into the table, or refuse if it cannot be told whether they are the newer."""
@@ -67,7 +68,7 @@ class Merge(Mode):
         fates = statements.fates
         if fates[Fate.IN_DOUBT]:
             raise Doubt(
-                Guard.MAYBE_OLDER,
+                Question.MAYBE_OLDER,
                 f"{staged.name} is older than what {staged.table.name} has had since, and would change "
                 f"{fates[Fate.IN_DOUBT]:,} rows that may be newer; run once with reload=True if the newer files "
                 "are all there, or set it aside",
@@ -106,7 +107,7 @@ class Merge(Mode):
         )
         if self.updates_are_in_doubt:
             precedence = replace(precedence, newer_may_have_confirmed=True)
-        if staged.guards.is_lifted(Guard.MAYBE_OLDER):
+        if staged.guards.is_lifted(Question.MAYBE_OLDER):
             precedence = replace(
                 precedence, perhaps_overtaken=(), newer_may_have_confirmed=False, newer_may_have_deleted=False
             )

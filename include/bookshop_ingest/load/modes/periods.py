@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from bookshop_ingest.cells.column_types import TIME_TYPES
-from bookshop_ingest.common.errors import Doubt, Guard, Refusal
+from bookshop_ingest.common.errors import Doubt, Refusal
+from bookshop_ingest.common.questions import Question
 from bookshop_ingest.ledger import rejects
 from bookshop_ingest.ledger.loads import ModeName
 from bookshop_ingest.load.modes.append import append
@@ -61,7 +62,9 @@ class JoinPeriods(Merge):
         if any(each.unchanged or not stage.stamp for each in untraced) and comparing.replaced_periods(stage):
             problem = f"{staged.name} is older than a file whose periods are not known"
             staged.ask(
-                Doubt(Guard.MAYBE_OLDER, f"{problem}, and may replace newer rows; truncate the table, or set it aside")
+                Doubt(
+                    Question.MAYBE_OLDER, f"{problem}, and may replace newer rows; truncate the table, or set it aside"
+                )
             )
         self.note_loss(staged, superseded)
         return superseded
@@ -144,7 +147,7 @@ class ReplacePeriods(JoinPeriods):
                 f"{', '.join(staged.stage.period)}, so they may be another store's or sender's"
             )
             remedy = "if so, add the column that tells them apart to replace_by="
-            staged.ask(Doubt(Guard.OTHER_ROWS, f"{problem}; {remedy}", extent=stored))
+            staged.ask(Doubt(Question.OTHER_ROWS, f"{problem}; {remedy}", extent=stored))
 
     def _check_shrinking(self, staged: StagedRows, periods: Sequence[Period]) -> None:
         """Refuse a file that would shrink a period by more than `max_deleted`."""

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import ClassVar
 
-from bookshop_ingest.common.errors import Doubt, Guard
+from bookshop_ingest.common.errors import Doubt
+from bookshop_ingest.common.questions import Question
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.ledger.loads import ModeName
 from bookshop_ingest.load.modes.base import Changes, NotYet, can_tell_what_is_missing, too_many_deletions
@@ -77,13 +78,15 @@ class Snapshot(Merge):
             problem = f"{staged.name} would delete {missing.rows:,} rows, and ends within a line, as the last snapshot"
             remedy = "ask for the file again, or end its last line"
             staged.ask(
-                Doubt(Guard.MAYBE_CUT, f"{problem} did not, so it may be cut short; {remedy}", extent=missing.rows)
+                Doubt(Question.MAYBE_CUT, f"{problem} did not, so it may be cut short; {remedy}", extent=missing.rows)
             )
         # What is left of a loaded folder may be on its way to being deleted or archived.
         if self.lost_parts:
             problem = f"{staged.name} has lost {self.lost_parts:,} of the parts that it was loaded with, which would"
             remedy = "put them back, or remove the rest"
-            staged.ask(Doubt(Guard.MAYBE_CUT, f"{problem} delete {missing.rows:,} rows; {remedy}", extent=missing.rows))
+            staged.ask(
+                Doubt(Question.MAYBE_CUT, f"{problem} delete {missing.rows:,} rows; {remedy}", extent=missing.rows)
+            )
 
 
 def check_deletions(staged: StagedRows, count: int, total: int, other_feed: str | None) -> None:
@@ -92,7 +95,9 @@ def check_deletions(staged: StagedRows, count: int, total: int, other_feed: str 
     loss = f"{staged.name} would delete {count:,} of the {total:,} rows in {staged.table.name}"
     if other_feed:
         remedy = "if that is another feed, and not this one before an edit, give each a table of its own"
-        staged.ask(Doubt(Guard.OTHER_FEED, f"{loss}, which also holds rows from {other_feed}; {remedy}", extent=count))
+        staged.ask(
+            Doubt(Question.OTHER_FEED, f"{loss}, which also holds rows from {other_feed}; {remedy}", extent=count)
+        )
     elif count > staged.options.deletions_allowed(total):
         staged.ask(too_many_deletions(loss, staged, count))
 
@@ -103,7 +108,7 @@ def _refuse_if_a_part(staged: StagedRows, predecessor: StagedKeys) -> None:
     if missing.rows > staged.options.deletions_allowed(missing.total):
         staged.checker.refuse_bad_source()  # That is the likelier cause.
         raise Doubt(
-            Guard.MAYBE_A_PART,
+            Question.MAYBE_A_PART,
             f"{predecessor.source_name} is new too, and has {missing.rows:,} keys that {staged.name} lacks, so they "
             'may be parts of one snapshot; if so, pass snapshot="folder", and if not, list the older file in skip=',
         )
