@@ -61,7 +61,10 @@ class Month:
             return
         reports = self.partner.outbox
         if self.has("a late list"):
-            reports = [each for each in reports if not (isinstance(each.export, WholeList) and each.written_at > day)]
+            # The list comes two mornings late, when the changes of the day after it have loaded.
+            yesterday = day - timedelta(days=1)
+            held = [each for each in reports if isinstance(each.export, WholeList) and each.written_at > yesterday]
+            reports = [each for each in reports if each not in held]
         self.partner.upload(now, reports)
 
     # In the shop.
@@ -127,7 +130,8 @@ class Month:
         return [each for each in reports if each.span.until == last_close]
 
     def can_be_corrected(self, report):
-        if report.is_correction:
+        # A copy under the next number would seem to be newer than a correction of its original.
+        if report.is_correction or report.was_copied:
             return False
         if report.sent_at:
             return self.partner.is_where_it_was_put(report)

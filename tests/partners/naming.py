@@ -52,6 +52,11 @@ class Naming:
         return "%Y" in self.template and any(moment.day > 12 for moment in moments)
 
 
+ONE_NAME = Naming("{stem}", is_reused=True)
+# A date such as 250314 may as well be a counter, so it gives only an order.
+SIX_DIGITS = Naming("{stem}_%y%m%d", is_ordered=True)
+
+
 def a_date(random):
     template = random.choice([*DATES, *DATES_IN_FRONT])
     return Naming(template, is_dated=True, is_ordered=True, date_order=DATES.get(template))
@@ -63,8 +68,7 @@ def a_time(random):
 
 
 def six_digits(random):
-    """A date such as 250314 may as well be a counter, so it gives only an order."""
-    return Naming("{stem}_%y%m%d", is_ordered=True)
+    return SIX_DIGITS
 
 
 def an_epoch(random):
@@ -81,9 +85,6 @@ def a_random_id(random):
 
 def a_weekday(random):
     return Naming(random.choice(["{stem}_%a", "{stem}_%A"]), is_reused=True)
-
-
-ONE_NAME = Naming("{stem}", is_reused=True)
 
 
 def one_name_for_ever(random):

@@ -6,6 +6,7 @@ from itertools import count
 from random import Random
 
 from tests.partners.habits import OUT_OF_SIGHT, draw_habits
+from tests.partners.naming import SIX_DIGITS
 from tests.partners.sending import Export, Lines, Span, exports_of
 from tests.partners.shop import Shop
 from tests.support.files import as_csv
@@ -29,6 +30,7 @@ class Report:
     sent_at: datetime | None = None
     is_correction: bool = False
     was_corrected: bool = False
+    was_copied: bool = False
 
     @property
     def key(self):
@@ -53,12 +55,15 @@ class Partner:
         self.bucket = Store()
         # A report waits in the outbox until it is uploaded, and is then among the sent.
         self.outbox, self.sent = [], []
-        self.has_sent_a_copy = False
         self.has_sent_a_correction_first = False
 
     @property
     def sends_plain_lines(self):
         return isinstance(self.exports[0], Lines)
+
+    @property
+    def has_sent_a_copy(self):
+        return any(report.was_copied for report in self.sent)
 
     def true_options(self):
         """Each answer that is true of this partner, whether or not it is ever asked."""
@@ -124,9 +129,10 @@ class Partner:
         key = report.key
         if self.habits.resends_under_a_new_name:
             # A date in a name is the date of what the file holds, so a copy keeps it.
-            name = f"{report.name}_resent" if self.habits.naming.is_dated else self.next_name(report.export, now)
+            holds_a_date = self.habits.naming.is_dated or self.habits.naming == SIX_DIGITS
+            name = f"{report.name}_resent" if holds_a_date else self.next_name(report.export, now)
             key = f"{report.export.folder}{name}.csv"
-            self.has_sent_a_copy = True
+            report.was_copied = True
         self.bucket.put(key, report.content, now, report)
 
     def archive(self, report, now):
