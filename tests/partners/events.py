@@ -114,6 +114,9 @@ class Month:
         self.upload(day, day.replace(hour=8))
 
     def archive_old_files(self, now):
+        # A correction that came under a name which archiving had just freed could be taken for a new file.
+        if any(report.is_correction for report in self.partner.outbox):
+            return
         for report in self.partner.sent:
             is_old = (now.date() - report.sent_at.date()).days >= self.days_until_archived
             if is_old and self.partner.is_where_it_was_put(report):
