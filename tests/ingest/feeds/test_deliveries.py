@@ -258,7 +258,7 @@ def test_a_full_disk_is_an_outage_and_the_others_load(db, s3, monkeypatch):
     monkeypatch.setattr(Shelf, "put", put_if_small)
     s3.put("large.csv", stock("bcdefghijklmnopq"))
     s3.put("small.csv", price(1))
-    with pytest.raises(Outage, match="temporary folder") as caught:
+    with pytest.raises(Outage, match="temporary folder"):
         s3.load(db)
     assert db.rows("outcome", "bookshop_meta.loads") == [("failed",), ("success",)]
 
