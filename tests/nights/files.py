@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import precondition, rule
 
 from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.common.questions import Question
 from tests.nights import model
 from tests.nights.base import KEYS, PICK, Nights, pick
 from tests.support.bucket import load_from
@@ -40,7 +41,7 @@ class FileNights(Nights):
         self.options = {"max_rejected": 99, "max_deleted": 1} | {
             "merge": {"version_column": "version"},
             "snapshot": {"snapshot": True},
-            "replace_by": {"replace_by": "day"},
+            "replace_by": {"replace_by": "day", "whole_range": False},
             "append": {"on_change": "replace"},
         }[kind]
         self.store, self.titles, self.resends = Store(), {}, set()
@@ -103,9 +104,12 @@ class FileNights(Nights):
                 return self.put(f"a/found{next(self.numbers)}/{key.rpartition('/')[2]}", delivery)
             self.out.add(delivery)
             return self.db.accept(refusal.load_id, skip=True)
+        if guard == Question.OLD_DATE:
+            self.out.add(self.delivery_of(refusal.load_id))
+            return self.db.accept(refusal.load_id, skip=True)
         # These guards cannot know that the partner has meant what it sent.
         expected = {"snapshot": "perhaps a part", "replace_by": "other rows", "append": "perhaps a correction"}
-        assert guard == expected.get(self.kind), refusal
+        assert guard == expected.get(self.kind) or (guard == Question.ORDER and self.kind != "append"), refusal
         assert f"accept {refusal.load_id}" in str(refusal)
         if guard == "perhaps a correction":
             self.store.deliveries[key].corrects = None
@@ -179,6 +183,9 @@ class FileNights(Nights):
     def correct(self, which, values):
         if (key := self.some_key(which)) and key.count("/") == 1:
             old = self.store.deliveries[key]
+            if self.kind == "replace_by" and old.dated:
+                # It would empty the days that it no longer has, which the partners' own books are the judge of.
+                values = {row["id"]: 0 for row in old.rows} | values
             corrects = old if old in self.seen else old.corrects
             self.put(key, model.Delivery(self.rows_of(key[:2], values), START, old.dated, corrects))
 

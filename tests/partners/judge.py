@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.common.errors import Doubt, Refusal
 from tests.partners import books
 from tests.partners.events import Month
 from tests.partners.partner import Partner
@@ -103,14 +103,13 @@ class Judge:
         raise Fault("no true answer", f"{feed.folder} is still red after {MOST_RUNS_A_NIGHT} answers.")
 
     def answer(self, feed, refusal):
-        question = getattr(refusal, "question", None)
-        if question is None:
+        if not isinstance(refusal, Doubt):
             raise Fault("no true answer", "The refusal asks no question.", str(refusal))
-        question = str(question)
+        question = str(refusal.question)
         if question in feed.settled:
             raise Fault("asked twice", f"An option had answered {question!r}.", str(refusal))
 
-        named = [dict(answer.options) for answer in getattr(refusal, "answers", ())]
+        named = [dict(answer.options) for answer in refusal.answers]
         if not named:
             self.accept(feed, question, refusal)
             return
@@ -153,7 +152,8 @@ class Judge:
             return not (partner.sends_plain_lines and partner.has_sent_a_copy)
         if "one_sender" in options:
             has_one_series = not (self.habits.correction_suffix or partner.has_sent_a_copy)
-            return has_one_series and "one_sender" in partner.true_options()
+            # A name cannot tell a restated day from a wrong date in the rows, so only the last file's days are free.
+            return has_one_series and self.habits.sends not in ("two stores' days", "only restated days")
         return "date_order" in options
 
     # Green nights.

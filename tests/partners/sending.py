@@ -145,7 +145,7 @@ class StoreDay(Day):
     """One store's lines of one day. The newcomer has not thought of the other store's files."""
 
     columns = ("store", *Day.columns)
-    true_options = (("replace_by", ["day", "store"]),)
+    true_options = (("replace_by", ["day", "store"]), ("one_sender", True))
 
     def __init__(self, shop, habits, store):
         super().__init__(shop, habits)

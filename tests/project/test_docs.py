@@ -5,6 +5,7 @@ import json
 import pkgutil
 import re
 import shlex
+from datetime import UTC, datetime
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -115,6 +116,25 @@ def test_a_banks_file_loads_from_one_entry(db, start_ftp, gpg, connect, connecti
         [load] = load_tasks({"settlements": eval(NAMED["bank entry"])}).values()
     assert [run(load) for _ in range(2)] == [2, 0]
     assert db.rows("paid_on::text, amount::text", "settlements") == [("2026-03-02", "49.90"), ("2026-03-02", "1204.00")]
+
+
+def test_a_list_that_is_sent_ahead_waits_for_its_day(db, s3, connections):
+    db.run("create schema raw; create table raw.prices (sku text primary key, price integer)")
+    entry = eval(NAMED["ahead entry"]) | {"prefix": s3.prefix}
+    s3.put("prices_2026-01-01.csv", "sku,price\na,1\n", datetime(2025, 12, 15, tzinfo=UTC))
+    s3.put("prices_2099-01-01.csv", "sku,price\na,2\n")
+    run(bookshop.BookshopFilesToWarehouseOperator(task_id="load", **entry))
+    assert db.rows("price", "raw.prices") == [(1,)]
+
+
+def test_each_layout_is_read_by_its_own_entry_and_both_stand_in_one_order(db, s3, connections):
+    db.run("create schema raw; create table raw.prices (sku text primary key, price numeric)")
+    exec(NAMED["layout entries"], declared := {})
+    s3.put("prices_20250701.txt", "A0011234.50\n")
+    s3.put("prices_20250630.txt", "A00112.00\nB00207.99\n")
+    for entry in reversed(declared["FEEDS"].values()):
+        run(bookshop.BookshopFilesToWarehouseOperator(task_id="load", **entry | {"prefix": s3.prefix}))
+    assert db.rows("sku, price::text", "raw.prices") == [("A001", "1234.50"), ("B002", "7.99")]
 
 
 def test_the_refunds_example_reads_a_child_endpoint_of_each_changed_order(db, shop, connections, connect):

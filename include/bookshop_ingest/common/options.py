@@ -112,7 +112,7 @@ class Options:
     )
     one_sender: bool = option(
         False,
-        "with `replace_by`, all the files are one sender's, so each may replace a period however few rows it shares",
+        "with `replace_by`, each period has only one sender, so any file may replace it however few rows it shares",
         scope=Scope.FILES,
     )
     order_by: Literal["date", "name", "arrival", "valid_from"] | None = option(

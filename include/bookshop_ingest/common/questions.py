@@ -61,6 +61,7 @@ class Question(StrEnum):
         "a repeat",
         Answer({"on_repeat": "load"}, "such files are new"),
         Answer({"on_repeat": "skip"}, "they are resends"),
+        Answer({"replace_by": "day"}, "each file has all of a period, such as a day"),
     )
     CHANGED = (
         "changed since it was appended",
@@ -85,11 +86,17 @@ class Question(StrEnum):
         "dated in two ways",
         Answer({"date_order": "dmy"}, "the day comes first"),
         Answer({"date_order": "mdy"}, "the month comes first"),
+        Answer({"date_order": "ymd"}, "the year comes first"),
     )
     DATED_AHEAD = (
         "dated ahead",
         Answer({"order_by": "valid_from"}, "such files are to wait for their day"),
         Answer({"order_by": "arrival"}, "the last upload is the newest, whatever its name"),
+    )
+    OLD_DATE = (
+        "dated long ago",
+        Answer({"order_by": "arrival"}, "the last upload is the newest, whatever its name"),
+        Answer({"order_by": "name"}, "such files are old, and are to be passed over"),
     )
     MAYBE_OLDER = "perhaps older"
     BEFORE_HISTORY = "older than the history"
@@ -97,7 +104,7 @@ class Question(StrEnum):
     # Whose rows does it replace?
     OTHER_ROWS = (
         "other rows",
-        Answer({"replace_by": ["day", "store"]}, "a further column, such as a store, tells the senders apart"),
+        Answer({"replace_by": ["day", "store"], "one_sender": True}, "a further column tells the senders apart"),
         Answer({"one_sender": True}, "all the files are one sender's"),
     )
     GAP = (

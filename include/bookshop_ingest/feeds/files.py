@@ -8,16 +8,20 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import accumulate, islice
+from zoneinfo import ZoneInfo
 
 from bookshop_ingest.cells.contents import Content
 from bookshop_ingest.common.errors import LoadError, NotFound, Refusal
 from bookshop_ingest.common.limits import MIB
+from bookshop_ingest.common.questions import Question
 from bookshop_ingest.common.receipt import Receipt
 from bookshop_ingest.contract.mapping import Mapper
 from bookshop_ingest.feeds.downloads import MOST_FILES
 from bookshop_ingest.feeds.fetching import Fetcher
 from bookshop_ingest.feeds.listing import Folder, Scope, group_in_folders
+from bookshop_ingest.feeds.naming import read_name
 from bookshop_ingest.feeds.plan_runner import PlanRunner, StepResult
 from bookshop_ingest.feeds.retrying import retry_rejects
 from bookshop_ingest.feeds.silence import note_arrival
@@ -33,7 +37,8 @@ from bookshop_ingest.load.run import FeedRun, open_run
 from bookshop_ingest.load.table_lock import LockedTable
 from bookshop_ingest.planning.facts import Delivery, DeliveryLog, LastSeenAtPath, ListedFile, Listing
 from bookshop_ingest.planning.identity import Matcher
-from bookshop_ingest.planning.planner import Action, RunPlan, Skip, Step, plan
+from bookshop_ingest.planning.planner import plan
+from bookshop_ingest.planning.steps import Action, RunPlan, Skip, Step
 from bookshop_ingest.postgres.database import translated_errors
 from bookshop_ingest.sources.files.patterns import Pattern
 from bookshop_ingest.sources.files.stores import Store, StoredFile
@@ -108,6 +113,10 @@ class _FileFeed:
     def __post_init__(self) -> None:
         self._mapper = Mapper(self.run.table, self.run.options)
         self._fetcher = Fetcher(self.scope, self._mapper.context(), self.run.options)
+        zone, year_may_lead = ZoneInfo(self.run.options.timezone), self.run.options.date_order == "ymd"
+        self._read_name = cache(
+            partial(read_name, written_prefix=self.run.feed.location, zone=zone, year_may_lead=year_may_lead)
+        )
         self._revision_when_listed = self.run.lock.revision_as_left
 
     def load(self, files: Sequence[StoredFile]) -> None:
@@ -132,7 +141,7 @@ class _FileFeed:
             with self._failure_recorded(steps), self.run.lock.held() as locked:
                 if runner is None or runner.is_outdated:
                     made = self._plan(locked)
-                    runner = PlanRunner(self.run, locked, made, self._fetcher, self._covers, self._taken)
+                    runner = PlanRunner(self.run, locked, made, self._fetcher, self._is_own, self._taken)
                     self._fetcher.expect(
                         step.listed_file.name
                         for step in runner.waiting
@@ -142,8 +151,7 @@ class _FileFeed:
                 results = runner.take(locked, steps)
             self._taken |= runner.held_back
             self._report(results)
-        if not self._problems:
-            self._pass_over(runner)
+        self._record_unloaded(runner)
         self._note_skipped(runner.plan)
 
     # What the store has.
@@ -172,6 +180,12 @@ class _FileFeed:
 
     def _covers(self, name: str) -> bool:
         return self.scope.covers(name) if self.is_listed else name.startswith(self.run.feed.location)
+
+    def _is_own(self, delivery: Delivery) -> bool:
+        """Whether this feed brought a delivery, or would have if it had always been as it is now."""
+        selector = self.run.options.selector
+        is_other_part = bool(selector and delivery.selector and delivery.selector != selector)
+        return delivery.feed_id == self.run.feed_id or (self._covers(delivery.name) and not is_other_part)
 
     def _would_read(self, rejecting: LoadWithRejects) -> bool:
         return (
@@ -210,19 +224,29 @@ class _FileFeed:
             self._drop_outdated_files(delivery_log)
         listing = Listing(
             list(self._listed_files.values()),
+            self._read_name,
+            is_own=self._is_own,
+            replaces_rows=bool(locked.table.key or run.options.period),
             would_list=self._would_list,
             is_missed=self._is_missed,
             child_tables=locked.facts.children_emptied_after,
         )
-        self._read(Matcher(listing, delivery_log, selector).names_to_read())
-        listing = replace(listing, contents={name: content for name, content in self._contents.items() if content})
-        sought = Matcher(listing, delivery_log, selector).names_to_look_for(
+        listing = replace(listing, contents=self._read(Matcher(listing, delivery_log, run.options).names_to_read()))
+        sought = Matcher(listing, delivery_log, run.options).names_to_look_for(
             with_last_loaded=run.options.reload and bool(run.options.snapshot)
         )
         listing = replace(listing, vacated={name for name, etag in sought.items() if not self._still_holds(name, etag)})
 
         made = plan(listing, delivery_log, run.options)
+        # A snapshot that is asked about for its old date may be a mere copy, which only its content can show.
+        if unread := [
+            step.name
+            for step in made.steps
+            if step.question in (Question.BEFORE_HISTORY, Question.OLD_DATE) and step.name not in self._contents
+        ]:
+            made = plan(replace(listing, contents=self._read(unread)), delivery_log, run.options)
         ledger.save_paths(made.known_paths)
+        ledger.save_dates(made.redated)
         if made.given_up:
             ledger.set_due([each.delivery_id or 0 for each in made.given_up], None)
             run.report.note(f"Files whose rows are lost, and which do not load again: {len(made.given_up):,}")
@@ -240,16 +264,21 @@ class _FileFeed:
             ):
                 del self._listed_files[listed_file.name]
 
-    def _read(self, names: Sequence[str]) -> None:
+    def _read(self, names: Sequence[str]) -> dict[str, Content]:
+        """Read these files too, and return the contents of all that could be read so far."""
         names = [name for name in names if name not in self._contents]
         self._fetcher.expect(names)
         for name in names:
             self._contents[name] = self._fetcher.readable_content(name)
+        return {name: content for name, content in self._contents.items() if content}
 
-    def _pass_over(self, runner: PlanRunner) -> None:
-        """Record the new snapshots that a newer one has made needless, so that they keep their places."""
+    def _record_unloaded(self, runner: PlanRunner) -> None:
+        """Record the new files that wait for their day, and the snapshots that a newer one has made needless."""
         new = [
-            step for step in reversed(runner.plan.steps) if step.action is Action.SKIP and not step.delivery.delivery_id
+            step
+            for step in reversed(runner.plan.steps)
+            if not step.delivery.delivery_id
+            and (step.waits_for_its_day or (step.action is Action.SKIP and not self._problems))
         ]
         if not new:
             return

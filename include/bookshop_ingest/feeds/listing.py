@@ -60,7 +60,13 @@ class Scope:
 
     def is_skipped(self, name: str) -> bool:
         spellings = {name, name.removeprefix(self.root), self.rest(name), file_name(name)}
-        return not spellings.isdisjoint(self.skip)
+        is_matched = any(pattern.matches(each) for pattern in self._skipped_patterns for each in spellings)
+        return is_matched or not spellings.isdisjoint(self.skip)
+
+    @cached_property
+    def _skipped_patterns(self) -> list[Pattern]:
+        """Only a `*` makes a pattern of one, as brackets are common in real names."""
+        return [Pattern(each, "skip") for each in self.skip if "*" in each]
 
     def is_data(self, name: str) -> bool:
         """Whether a file is no marker or temporary file. The prefix is not judged, nor what the pattern spells out."""

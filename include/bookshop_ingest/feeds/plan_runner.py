@@ -20,7 +20,8 @@ from bookshop_ingest.load.reading import Reader
 from bookshop_ingest.load.recording import record_failure
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.load.table_lock import LockedTable
-from bookshop_ingest.planning.planner import Action, RunPlan, Step
+from bookshop_ingest.planning.facts import Delivery
+from bookshop_ingest.planning.steps import Action, RunPlan, Step
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class StepResult:
 class PlanRunner:
     """Takes the steps of one plan in order.
 
-    :param is_own: whether the feed reads a file of this name
+    :param is_own: whether the run's feed has brought a delivery
     :param taken: the names that an earlier plan of the same run has dealt with
     """
 
@@ -45,7 +46,7 @@ class PlanRunner:
         locked: LockedTable,
         plan: RunPlan,
         files: Files,
-        is_own: Callable[[str], bool],
+        is_own: Callable[[Delivery], bool],
         taken: Collection[str],
     ) -> None:
         self._run, self._files, self._is_own, self._facts_planned_on = run, files, is_own, locked.facts
@@ -57,7 +58,7 @@ class PlanRunner:
         self.held_back: set[str] = set()
         self._earlier = EarlierFiles(Deliveries(locked.connection, locked.table_id), plan, run.options)
         loading = [step for step in self.waiting if step.action is Action.LOAD]
-        self._ranking = Ranking(locked, run.options, plan.order, loading)
+        self._ranking = Ranking(locked, run.options, plan, loading, is_own)
         self._must_plan_again = False
 
     @property

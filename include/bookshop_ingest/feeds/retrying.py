@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.common.receipt import Receipt
@@ -17,8 +18,8 @@ from bookshop_ingest.load.reading import Reader
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.load.table_lock import LockedTable
 from bookshop_ingest.planning.facts import Delivery
-from bookshop_ingest.planning.order import in_order
-from bookshop_ingest.tables.row_history import valid_from
+from bookshop_ingest.planning.names import numbers_in, stem
+from bookshop_ingest.planning.order import in_order, valid_from
 
 
 def retry_rejects(run: FeedRun, would_read: Callable[[LoadWithRejects], bool], leaving: Collection[str] = ()) -> None:
@@ -39,7 +40,7 @@ def retry_rejects(run: FeedRun, would_read: Callable[[LoadWithRejects], bool], l
         if not waiting:
             return
         delivery_log = Deliveries(connection, run.tables.table_id).delivery_log(run.options.selector)
-    deliveries = in_order(delivery_log.deliveries.values(), by_date=run.options.order_by != "arrival")
+    deliveries = in_order(delivery_log.deliveries.values(), run.options, partial(_place_by_name, run))
     ranks = {each.delivery_id: rank for rank, each in enumerate(deliveries)}
     # The newest go first, so that they close the older rejects of the same rows.
     for rejecting in sorted(waiting, key=lambda each: (ranks.get(each.delivery_id, -1), each.first_id), reverse=True):
@@ -56,6 +57,10 @@ def retry_rejects(run: FeedRun, would_read: Callable[[LoadWithRejects], bool], l
             run.report.note(
                 f"The rejects of load {rejecting.load_id} stay open: {refusal.headline}. {_answers(rejecting)}"
             )
+
+
+def _place_by_name(run: FeedRun, delivery: Delivery) -> tuple[int, ...] | None:
+    return numbers_in(stem(delivery.name)) if delivery.feed_id == run.feed_id else None
 
 
 def _answers(rejecting: LoadWithRejects) -> str:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from psycopg.rows import kwargs_row
 
 from bookshop_ingest.cells.contents import Content, Part
-from bookshop_ingest.ledger.rows import inserting
-from bookshop_ingest.planning.facts import Delivery, DeliveryLog, Due, LastSeenAtPath
+from bookshop_ingest.ledger.rows import as_literal, inserting
+from bookshop_ingest.planning.facts import Dated, Delivery, DeliveryLog, Due, LastSeenAtPath
 from bookshop_ingest.planning.resends import LoadedPart
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.stage import id_array
@@ -24,7 +25,8 @@ _DELIVERIES = """
         select delivery_id, array_agg(load_id order by load_id) filter (where has_loaded and not voided) as load_ids,
                (array_agg(children order by load_id desc) filter (where has_loaded and not voided))[1] as children,
                bool_or(has_loaded) as was_loaded, bool_or(verdict = 'set aside') as is_set_aside,
-               max(load_id) filter (where undone_by is not null) as undone_load_id
+               max(load_id) filter (where undone_by is not null) as undone_load_id,
+               array_agg(guard) filter (where verdict in ('accepted', 'used up') and guard is not null) as accepted
         from own_loads group by delivery_id
     ),
     replaced (delivery_id) as (
@@ -34,6 +36,7 @@ _DELIVERIES = """
     select delivery_id, name, arrived_at, declared_date, selector, etag, digest, bare_digest, feed_id, follows,
            follows_a_copy, due, coalesce(load_ids, '{}') as load_ids, was_loaded is true as was_loaded,
            is_set_aside is true as is_set_aside, replaced.delivery_id is not null as is_replaced, undone_load_id,
+           dated, has_time, keeps_date, coalesce(accepted, '{}') as accepted,
            array(select jsonb_object_keys(children)) as child_tables,
            case when selector <> %(selector)s or name like '%%/' then array(
                select array[name, digest] from bookshop_meta.parts
@@ -52,7 +55,7 @@ class Deliveries:
     table_id: int
 
     def delivery_log(self, selector: str) -> DeliveryLog:
-        """Read the table's history for planning.
+        """Read the table's deliveries for planning.
 
         :param selector: that of the feed which asks. Deliveries that had another come with their parts.
         """
@@ -68,7 +71,7 @@ class Deliveries:
 
     def loaded_parts(self) -> list[LoadedPart]:
         query = """
-            select delivery_id, parts.name, parts.digest, row_digest, sample, not is_distinct
+            select delivery_id, parts.name, parts.digest, row_digest, sample, not is_distinct, edges
             from bookshop_meta.parts join bookshop_meta.deliveries using (delivery_id) where table_id = %s
         """
         return [LoadedPart(*row) for row in self.connection.execute(query, [self.table_id], binary=True)]
@@ -92,7 +95,8 @@ class Deliveries:
             "is_replaced",
             "undone_load_id",
         }
-        row = {name: value for name, value in vars(delivery).items() if name not in derived} | {
+        row = {name: value for name, value in vars(delivery).items() if name not in {*derived, "accepted"}} | {
+            **_date_columns(delivery),
             "table_id": self.table_id,
             "digest": content and content.digest,
             "bare_digest": content and content.bare_digest,
@@ -105,10 +109,23 @@ class Deliveries:
             where {has_loaded} or deliveries.digest is null
         """)
 
+    def save_dates(self, deliveries: Sequence[Delivery]) -> None:
+        if rows := [{"delivery_id": each.delivery_id, **_date_columns(each)} for each in deliveries]:
+            self.connection.queue(f"""
+                update bookshop_meta.deliveries as known set dated = new.dated, has_time = new.has_time
+                from json_populate_recordset(null::bookshop_meta.deliveries, {as_literal(rows)}) as new
+                where known.delivery_id = new.delivery_id
+            """)
+
     def save_parts(self, delivery_id: int, parts: Sequence[LoadedPart]) -> None:
         rows = [
             {"delivery_id": delivery_id, "position": position, "name": part.name, "digest": part.digest}
-            | {"row_digest": part.row_digest, "sample": part.sample, "is_distinct": not part.was_left_out}
+            | {
+                "row_digest": part.row_digest,
+                "sample": part.sample,
+                "edges": part.edges,
+                "is_distinct": not part.was_left_out,
+            }
             for position, part in enumerate(parts, 1)
         ]
         self.connection.queue(f"delete from bookshop_meta.parts where delivery_id = {delivery_id}")
@@ -131,5 +148,17 @@ class Deliveries:
             )
 
 
-def _as_delivery(*, due: str | None, parts: list[list[str]] | None, **columns: Any) -> Delivery:
-    return Delivery(due=Due(due) if due else None, parts=[Part(*part) for part in parts or ()], **columns)
+def _date_columns(delivery: Delivery) -> dict[str, Any]:
+    dated = delivery.dated
+    return {"dated": dated and dated.moment, "has_time": bool(dated and dated.has_time)}
+
+
+def _as_delivery(
+    *, due: str | None, parts: list[list[str]] | None, dated: datetime | None, has_time: bool, **columns: Any
+) -> Delivery:
+    return Delivery(
+        due=Due(due) if due else None,
+        parts=[Part(*part) for part in parts or ()],
+        dated=Dated(dated, has_time) if dated else None,
+        **columns,
+    )

@@ -27,6 +27,7 @@ class KnownFeed:
     :param steady_columns: those that every one of its rows has had, or None before the first row
     :param other_names: the names that it has had which fit no column
     :param has_markers: a folder of the table's has had a `_SUCCESS` file
+    :param delete_others: what its entry said of that at its last snapshot
     """
 
     feed_id: int
@@ -34,6 +35,7 @@ class KnownFeed:
     steady_columns: Sequence[str] | None
     other_names: Sequence[str]
     has_markers: bool
+    delete_others: bool | None
 
     def having_seen(self, columns: Iterable[str], steady: set[str] | None, other_names: Iterable[str]) -> KnownFeed:
         """What is known of the feed after one more load."""
@@ -80,7 +82,8 @@ def identify(connection: Connection, table_id: int, feed: Feed, task: Task) -> t
     )
     own, *others = connection.cursor(row_factory=class_row(KnownFeed)).execute(
         """
-        select feed_id, columns, steady_columns, other_names, bool_or(has_markers) over () as has_markers
+        select feed_id, columns, steady_columns, other_names, bool_or(has_markers) over () as has_markers,
+               delete_others
         from bookshop_meta.feeds
         where table_id = %(table_id)s order by digest <> %(digest)s
         """,
@@ -93,7 +96,8 @@ def remember(connection: Connection, known: KnownFeed) -> None:
     connection.execute(
         """
         update bookshop_meta.feeds
-        set columns = %(columns)s, steady_columns = %(steady_columns)s, other_names = %(other_names)s
+        set columns = %(columns)s, steady_columns = %(steady_columns)s, other_names = %(other_names)s,
+            delete_others = %(delete_others)s
         where feed_id = %(feed_id)s
         """,
         asdict(known),

@@ -49,6 +49,7 @@ class Order:
     :param untraced: the newer loads whose keys are not known
     :param without_periods: those whose periods are not known
     :param full_reads: the newer reads of an API that have deleted what they lacked
+    :param newer_lists: the newer snapshots among the traced loads, which had a say in the keys that they lack too
     :param ranks: for each of the other loads, by id, the rank of its delivery
     :param keeps_versions: in a reload, the keys whose versions may not fall
     """
@@ -58,6 +59,7 @@ class Order:
     untraced: Sequence[PastLoad] = ()
     without_periods: Sequence[PastLoad] = ()
     full_reads: Sequence[PastLoad] = ()
+    newer_lists: Sequence[PastLoad] = ()
     ranks: Mapping[int, int] = field(default_factory=dict)
     keeps_versions: Trace | None = None
 
@@ -78,7 +80,7 @@ class Order:
 
     @property
     def has_newer(self) -> bool:
-        return bool(self.traces or self.untraced or self.full_reads)
+        return bool(self.traces or self.untraced or self.full_reads or self.newer_lists)
 
     def is_newer(self, load_id: int) -> bool:
         return self.ranks.get(load_id, -1) > self.rank
@@ -94,8 +96,19 @@ class Order:
 
     def has_rivals_for(self, own: frozenset[str], raised_flags: Collection[str]) -> bool:
         """Whether a newer load may have had one of this load's rows, in any of the columns that it has a say in."""
-        met = (trace for flag, trace in self.traces.items() if flag in raised_flags)
-        return any(trace.is_of_periods or own & trace.names for trace in met) or bool(self._untraced_rivals(own))
+        return bool(self.rival_flags(own, raised_flags) or self.untraced_rivals(own))
+
+    def rival_flags(self, own: frozenset[str], raised_flags: Collection[str]) -> list[str]:
+        """Those of the raised flags that stand for a newer load with any of the same columns."""
+        raised = ((flag, trace) for flag, trace in self.traces.items() if flag in raised_flags)
+        return [flag for flag, trace in raised if trace.is_of_periods or own & trace.names]
+
+    def has_newer_period(self, hashes: Hashes) -> Mask:
+        """Which of these periods a newer delivery has replaced."""
+        found = np.zeros(len(hashes), bool)
+        for flag in self.period_flags:
+            found |= self.traces[flag].hashes.ranks_of(hashes) > self.rank
+        return found
 
     def precedence(self, own: frozenset[str], *, has_load_id: bool, child_tables: Collection[str]) -> Precedence:
         """Work out in which rows and columns this load gives way to the newer ones.
@@ -113,7 +126,7 @@ class Order:
             else:
                 partial[flag] = shared - {EXTRA}
 
-        rivals = self._untraced_rivals(own)
+        rivals = self.untraced_rivals(own)
         whole = [each.load_id for each in rivals if own <= each.names and not each.is_partial]
         is_told_by_load_id = has_load_id and len(whole) == len(rivals) and not any(each.unchanged for each in rivals)
         return Precedence(
@@ -129,7 +142,7 @@ class Order:
             ],
         )
 
-    def _untraced_rivals(self, own: frozenset[str]) -> list[PastLoad]:
+    def untraced_rivals(self, own: frozenset[str]) -> list[PastLoad]:
         return [each for each in self.untraced if own & each.names or each.deleted]
 
 
@@ -150,13 +163,9 @@ class RankedLoads:
     ) -> None:
         self._ranks = ranks
         past = {each.load_id: each for each in loads.past(connection, table_id, among=ranks)} if ranks else {}
-        # A file's snapshot has had a say in the keys that it lacks too, which its trace does not show.
-        with_traces = [
-            each.load_id for each in past.values() if not (each.mode == ModeName.SNAPSHOT and each.delivery_id)
-        ]
         of_keys, of_periods, traced = key_label(table), period_label(table, period), set()
         groups: dict[tuple[str, frozenset[str], bool], list[tuple[int, Hashes]]] = defaultdict(list)
-        for load_id, label, hashes in traces.read(connection, table_id, with_traces):
+        for load_id, label, hashes in traces.read(connection, table_id, past):
             if label in (of_keys, of_periods):
                 groups[label, past[load_id].names, past[load_id].is_partial].append((ranks[load_id], hashes))
                 traced.add((load_id, label))
@@ -167,6 +176,12 @@ class RankedLoads:
         with_rows = [each for each in past.values() if each.read > each.rejected]
         self._untraced = [each for each in with_rows if (each.load_id, of_keys) not in traced]
         self._without_periods = [each for each in with_rows if (each.load_id, of_periods) not in traced]
+        self._lists = [
+            each
+            for each in past.values()
+            if each.mode == ModeName.SNAPSHOT and each.delivery_id
+            if each not in self._untraced
+        ]
         self._full_reads = [each for each in past.values() if each.mode == ModeName.SNAPSHOT and not each.delivery_id]
 
     def above(self, rank: int) -> Order:
@@ -178,6 +193,7 @@ class RankedLoads:
             untraced=[each for each in self._untraced if self._ranks[each.load_id] > rank],
             without_periods=[each for each in self._without_periods if self._ranks[each.load_id] > rank],
             full_reads=[each for each in self._full_reads if self._ranks[each.load_id] > rank],
+            newer_lists=[each for each in self._lists if self._ranks[each.load_id] > rank],
             ranks=self._ranks,
         )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -14,30 +14,39 @@ from bookshop_ingest.ledger.loads import PastLoad
 from bookshop_ingest.load import order
 from bookshop_ingest.load.modes.base import Applied
 from bookshop_ingest.load.order import NEWEST, Order, RankedLoads, Trace
+from bookshop_ingest.load.relatives import PlanLoads
 from bookshop_ingest.load.table_lock import LockedTable
 from bookshop_ingest.planning.facts import Delivery, Due
-from bookshop_ingest.planning.planner import Step
+from bookshop_ingest.planning.steps import RunPlan, Step
 
 
 class Ranking:
     """Gives each step of one plan its `Order`. The ledger is read once for all of them, and only if it is needed.
 
-    :param deliveries: all of the table's, in their order
+    :param is_own: whether the run's feed has brought a delivery
     :param steps: those of the plan that load
     """
 
     def __init__(
-        self, locked: LockedTable, options: Options, deliveries: Sequence[Delivery], steps: Sequence[Step]
+        self,
+        locked: LockedTable,
+        options: Options,
+        plan: RunPlan,
+        steps: Sequence[Step],
+        is_own: Callable[[Delivery], bool],
     ) -> None:
         self._connection, self._table, self._table_id = locked.connection, locked.table, locked.table_id
-        self._options, self._deliveries, self._loading = options, deliveries, steps
+        self._options, self._deliveries, self._loading = options, plan.order, steps
+        self.loads, self._is_own = PlanLoads(plan), is_own
         # There is one for the steps that only fill child tables, and one for the others.
         self._ranked: dict[bool, RankedLoads] = {}
         # These deliveries load again as a whole, so an older file of the same run need not give way to them.
+        # In a table with a history it must, as overwriting their rows meanwhile would add states.
         self._yet_to_reload = {
             step.delivery.delivery_id
             for step in steps
             if step.delivery.delivery_id and step.delivery.load_ids and not (step.only_fills_children or options.period)
+            if not locked.row_history
         }
         self._are_reloads_due = False
 
@@ -51,9 +60,10 @@ class Ranking:
         own = self._ranked[step.only_fills_children].above(step.rank)
         return replace(own, keeps_versions=self._keeps_versions) if plan.version and self._options.reload else own
 
-    def note_loaded(self, delivery_id: int, applied: Applied | None) -> None:
+    def note_loaded(self, step: Step, load_id: int, applied: Applied | None) -> None:
         """Let the later steps know of a delivery that has just loaded."""
-        self._yet_to_reload.discard(delivery_id)
+        self.loads.add(step, load_id)
+        self._yet_to_reload.discard(step.delivery.delivery_id or 0)
         if not (applied and applied.staged.stage.key):
             return
         if keeps_versions := applied.mode.order.keeps_versions:
@@ -81,6 +91,8 @@ class Ranking:
             each.delivery_id: rank
             for rank, each in enumerate(self._deliveries)
             if rank > oldest and each.is_in_table and each.delivery_id not in following
+            # A snapshot takes the place of its own feed's others.
+            if not (self._options.snapshot and self._is_own(each))
         }
         if not (newer or filling):
             return {}

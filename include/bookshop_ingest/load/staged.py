@@ -20,7 +20,7 @@ from bookshop_ingest.load.guards import Guards
 from bookshop_ingest.load.tracing import Tracer
 from bookshop_ingest.load.unchanged import RowCache
 from bookshop_ingest.postgres.children import Children
-from bookshop_ingest.postgres.faults import Fault, Faults, checks_of, fill_from_earlier_rows
+from bookshop_ingest.postgres.faults import Fault, Faults, checks_of, earlier_versions, fill_from_earlier_rows
 from bookshop_ingest.postgres.stage import Stage
 from bookshop_ingest.postgres.writing import KeepForUndo
 
@@ -32,6 +32,7 @@ class StagedRows:
     :param count: how many rows are still in the running, with those that the cache has left out of the stage
     :param children: the stage of each child table, by that table's name
     :param raised_flags: those of the order's flags that at least one row has
+    :param earlier_versions: a table of the rows that lost to a higher version in the same source, if it is kept
     """
 
     stage: Stage
@@ -43,6 +44,7 @@ class StagedRows:
     cache: RowCache | None
     guards: Guards
     raised_flags: Collection[str]
+    earlier_versions: str | None = None
 
     @property
     def name(self) -> str:
@@ -95,8 +97,11 @@ class StagedRows:
         if self.checker.rejects.count or self.checker.rejects.erased or not self.checker.read:
             self.drop(self.stage.is_placeholder)
 
-    def remove_faults(self) -> int:
-        """Take out the rows that break a CHECK or repeat a key. Returns how many of them are merely superseded."""
+    def remove_faults(self, *, keeps_versions: bool = False) -> int:
+        """Take out the rows that break a CHECK or repeat a key. Returns how many of them are merely superseded.
+
+        :param keeps_versions: keep the superseded versions of each key in `earlier_versions`, for the history
+        """
         stage, rules = self.stage, self.checker.rules
         superseded, may_repeat = 0, self.tracer.may_repeat_a_key
         for rows, children in zip(self.child_rows, self.children.values(), strict=True):
@@ -106,6 +111,8 @@ class StagedRows:
             if may_repeat and rules.absent_is_unchanged:
                 fill_from_earlier_rows(stage)
             count = faults.remove_failed_checks()
+            if may_repeat and keeps_versions and stage.version:
+                self.earlier_versions = earlier_versions(stage, later_wins=rules.later_wins)
             if may_repeat:
                 repeats, clashes = faults.remove_repeats(self.checker.source.page_starts, later_wins=rules.later_wins)
                 superseded, count = repeats - clashes, count + clashes

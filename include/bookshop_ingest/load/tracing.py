@@ -122,10 +122,12 @@ class Tracer(ExitStack):
             for rows, hashes in self._keys
         )
 
+    def period_hashes(self) -> Hashes:
+        """The hash of each distinct period."""
+        return np.unique(np.concatenate([np.empty(0, np.int64), *self._periods]))
+
     def save(self, connection: Connection, table_id: int, load_id: int) -> None:
         if self._key_label and self._count <= traces.MOST_HASHES:
             traces.save(connection, table_id, load_id, self._key_label, self.key_hashes())
         if self._period_label and len(self._periods):
-            traces.save(
-                connection, table_id, load_id, self._period_label, [np.unique(np.concatenate(list(self._periods)))]
-            )
+            traces.save(connection, table_id, load_id, self._period_label, [self.period_hashes()])

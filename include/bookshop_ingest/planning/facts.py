@@ -4,10 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from enum import StrEnum
 
 from bookshop_ingest.cells.contents import Content, Part
+
+
+@dataclass(frozen=True)
+class Dated:
+    """The date in a name, at its time of day or else at midnight, in the feed's zone."""
+
+    moment: datetime
+    has_time: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.moment:%Y-%m-%d %H:%M}" if self.has_time else f"{self.moment:%Y-%m-%d}"
+
+
+@dataclass(frozen=True)
+class NameReading:
+    """What one name says by itself.
+
+    :param path: the name in lower case, without its server and its extensions
+    :param series: the same, with a mark in place of each date and its time
+    :param dates: for each order of day, month and year that fits its date, that date
+    :param is_year_first: its date starts with a year of four digits, which no other number is likely to resemble
+    """
+
+    path: str
+    series: str
+    dates: Mapping[str, Dated]
+    is_year_first: bool
+
+    @classmethod
+    def undated(cls, path: str) -> NameReading:
+        return cls(path, path, {}, False)
 
 
 @dataclass(frozen=True)
@@ -31,19 +62,26 @@ class ListedFile:
 class Listing:
     """What a run has seen of its store.
 
-    :param contents: of the offers that `names_to_read` asked for, unless they are unreadable
+    :param read_name: finds the date in a name
+    :param is_own: whether a known delivery is this feed's
+    :param replaces_rows: the table has a key or periods, so that a file which comes again may change it
+    :param contents: of the files that `names_to_read` asked for, unless they are unreadable
     :param vacated: those of `names_to_look_for` that no longer hold their delivery
-    :param would_list: whether a file of this name would be among the offers, if it were there
-    :param is_missed: whether the feed should fail if this delivery must load again and is not among the offers
+    :param would_list: whether a file of this name would be among the files, if it were there
+    :param is_missed: whether the feed should fail if this delivery must load again and is not among the files
     :param child_tables: those that the feed fills, each with the id of the last load before it was emptied
     """
 
     listed_files: Sequence[ListedFile]
+    read_name: Callable[[str], NameReading]
     contents: Mapping[str, Content] = field(default_factory=dict)
     vacated: Collection[str] = ()
     would_list: Callable[[str], bool] = lambda name: True
     is_missed: Callable[[Delivery], bool] = lambda delivery: True
     child_tables: Mapping[str, int] = field(default_factory=dict)
+    is_own: Callable[[Delivery], bool] = lambda delivery: True
+    replaces_rows: bool = True
+    seen_at: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
 class Due(StrEnum):
@@ -59,6 +97,9 @@ class Delivery:
 
     :param delivery_id: None until the ledger has it
     :param name: the name under which it first came
+    :param dated: what its name says, as its feed last read it
+    :param keeps_date: it came when names were read differently, and keeps the date and the place that it had
+    :param accepted: the questions despite which a person has let it past
     :param selector: the `sheet=` and `member=` that chose its parts, or None if Bookshop 1 did not record them
     :param follows: the delivery that its name held before
     :param follows_a_copy: that name held only a copy of the other delivery
@@ -75,6 +116,9 @@ class Delivery:
     name: str
     arrived_at: datetime
     declared_date: date | None = None
+    dated: Dated | None = None
+    keeps_date: bool = False
+    accepted: Collection[str] = ()
     selector: str | None = ""
     etag: str | None = None
     digest: str | None = None

@@ -9,10 +9,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from bookshop_ingest.common.file_names import file_name
+from bookshop_ingest.common.options import Options
 from bookshop_ingest.planning.facts import Delivery, DeliveryLog, LastSeenAtPath, ListedFile, Listing
-from bookshop_ingest.planning.names import are_siblings, earlier_stems, folder_of, series_of, stem
+from bookshop_ingest.planning.names import are_siblings, earlier_stems, folder_of, folder_series, numbers_in, stem
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,13 @@ class Match:
 
 
 class Matcher:
-    """Matches each listed file to a delivery in the log, or to a new one.
+    """Matches each listed file to a delivery in the log, or to a new one."""
 
-    :param selector: the feed's choice of sheets and members
-    """
-
-    def __init__(self, listing: Listing, delivery_log: DeliveryLog, selector: str) -> None:
+    def __init__(self, listing: Listing, delivery_log: DeliveryLog, options: Options) -> None:
+        selector = options.selector
         self._listing, self._delivery_log, self._selector = listing, delivery_log, selector
+        self._may_names_return = listing.replaces_rows and options.on_repeat != "skip"
+        self._same_content: dict[str, list[Delivery]] = {}
         self._listed_files = {listed_file.name: listed_file for listed_file in listing.listed_files}
         self._known_paths: dict[str, dict[str, LastSeenAtPath]] = defaultdict(dict)
         for last_seen in delivery_log.known_paths:
@@ -46,11 +48,15 @@ class Matcher:
             for listed_file in listing.listed_files
             if not (listed_file.unready or self._is_unchanged(listed_file))
         ]
-        # By their stems, the deliveries that may have left the name under which they came.
-        self._departed: dict[str, list[Delivery]] = defaultdict(list)
-        for delivery in delivery_log.deliveries.values() if self._unsettled else ():
-            if delivery.selector in (None, selector) and not self._is_listed_at_home(delivery):
-                self._departed[stem(delivery.name)].append(delivery)
+
+    @cached_property
+    def _departed(self) -> dict[str, list[Delivery]]:
+        """By their stems, the deliveries that may have left the name under which they came."""
+        by_stem = defaultdict(list)
+        for delivery in self._delivery_log.deliveries.values():
+            if delivery.selector in (None, self._selector) and not self._is_listed_at_home(delivery):
+                by_stem[stem(delivery.name)].append(delivery)
+        return by_stem
 
     def names_to_read(self) -> list[str]:
         """The files that must be fetched, as only their content can tell whether they are a known delivery."""
@@ -87,10 +93,17 @@ class Matcher:
 
     def _match(self, listed_file: ListedFile) -> Match:
         own = self._last_seen_at(listed_file.name)
-        if own and own.etag == listed_file.etag:
-            return Match(listed_file, self._delivery_log.deliveries[own.delivery_id])
-        held = self._held_before(listed_file)
-        if (delivery := held or self._moved_to(listed_file)) and delivery.delivery_id:
+        is_unchanged = own and own.etag == listed_file.etag
+        held = (
+            self._delivery_log.deliveries[own.delivery_id] if own and is_unchanged else self._held_before(listed_file)
+        )
+        if held and self._may_have_returned(listed_file, held):
+            delivery = None
+        elif held and is_unchanged:
+            return Match(listed_file, held)
+        else:
+            delivery = held or self._moved_to(listed_file)
+        if delivery and delivery.delivery_id:
             is_copy = bool(held and own and (own.is_copy or self._was_a_copy_before(own, delivery)))
             return Match(
                 listed_file,
@@ -109,6 +122,19 @@ class Matcher:
             arrived_at = max(listed_file.modified, self._delivery_log.deliveries[own.delivery_id].arrived_at)
             new = replace(new, arrived_at=arrived_at, follows=own.delivery_id, follows_a_copy=own.is_copy)
         return Match(listed_file, new, is_half_moved=self._is_half_moved(listed_file))
+
+    def _may_have_returned(self, listed_file: ListedFile, held: Delivery) -> bool:
+        """Whether a name such as `monday.csv` has come round again, with the content that it had before.
+
+        Only a name with no date or number is used in turn, and only one that others have followed can have come round.
+        """
+        is_uploaded_again = held.name == listed_file.name and listed_file.modified > held.arrived_at
+        if not (self._may_names_return and is_uploaded_again and held.is_in_table) or held.keeps_date or held.dated:
+            return False
+        others = self._delivery_log.deliveries.values()
+        return not numbers_in(stem(held.name)) and any(
+            held.arrived_at < each.arrived_at < listed_file.modified for each in others
+        )
 
     def _was_a_copy_before(self, own: LastSeenAtPath, delivery: Delivery) -> bool:
         """Whether the name has gone back to content that it once held as a skipped copy."""
@@ -160,23 +186,49 @@ class Matcher:
         return None
 
     def _departed_namesakes(self, listed_file: ListedFile) -> Iterator[Delivery]:
-        """The deliveries that are gone from their own names, and could have been renamed to this one.
-
-        A move from `day=1/` to `day=2/` does not count, as such folders are a series and not an archive.
-        """
-        folder, series = folder_of(listed_file.name), series_of(listed_file.name)
+        """The deliveries that are gone from their own names, and could have been renamed to this one."""
         for earlier_stem in earlier_stems(listed_file.name) if self._departed else ():
-            for delivery in self._departed.get(earlier_stem, ()):
-                is_next_in_series = series_of(delivery.name) == series and folder_of(delivery.name) != folder
-                if delivery.name != listed_file.name and not is_next_in_series:
-                    yield delivery
+            yield from (
+                each for each in self._departed.get(earlier_stem, ()) if self._could_be_renamed(each, listed_file)
+            )
+
+    def _could_be_renamed(self, delivery: Delivery, listed_file: ListedFile) -> bool:
+        """A move from `day=1/` to `day=2/` does not count, as such folders are a series and not an archive."""
+        old, new = delivery.name, listed_file.name
+        is_next_in_series = folder_series(old) == folder_series(new) and folder_of(old) != folder_of(new)
+        return old != new and not is_next_in_series and stem(old) in earlier_stems(new)
 
     def _with_same_content(self, listed_file: ListedFile) -> list[Delivery]:
-        return [
-            delivery
-            for delivery in self._departed_namesakes(listed_file)
-            if self._has_content_of(listed_file, delivery)
-        ]
+        """Those of a file's departed namesakes that have its content."""
+        if listed_file.name not in self._same_content:
+            content, marks = self._listing.contents.get(listed_file.name), [listed_file.etag]
+            marks += [content.digest, content.bare_digest, content.packed_digest] if content else []
+            alike = {each.delivery_id: each for mark in marks for each in self._departed_by_content.get(mark, ())}
+            self._same_content[listed_file.name] = [
+                each
+                for each in alike.values()
+                if self._could_be_renamed(each, listed_file) and self._has_content_of(listed_file, each)
+            ]
+        return self._same_content[listed_file.name]
+
+    @cached_property
+    def _departed_by_content(self) -> dict[str | None, list[Delivery]]:
+        """The departed deliveries by each mark of their content, so that many moves take no longer each than one."""
+        index = defaultdict(list)
+        for delivery in (each for namesakes in self._departed.values() for each in namesakes):
+            for mark in {delivery.digest, delivery.bare_digest, delivery.etag}:
+                index[mark].append(delivery)
+        return index
+
+    @cached_property
+    def _folder_series_by_file_name(self) -> dict[str, set[tuple[str, ...]]]:
+        """Where files of each name have arrived, leaving out those that may only have been moved."""
+        known = [each.name for each in self._delivery_log.deliveries.values()]
+        new = [each.name for each in self._unsettled if not self._with_same_content(each)]
+        found = defaultdict(set)
+        for name in (*known, *new):
+            found[file_name(name)].add(folder_series(name))
+        return found
 
     def _moved_to(self, listed_file: ListedFile) -> Delivery | None:
         """The delivery that has been moved here, if nothing else could explain the file."""
@@ -200,12 +252,10 @@ class Matcher:
 
         After `mon/prices.csv` and `tue/prices.csv`, `wed/prices.csv` may be new even if it has Monday's content.
         """
-        home, here = series_of(delivery.name), series_of(listed_file.name)
+        home, here = folder_series(delivery.name), folder_series(listed_file.name)
         if not are_siblings(home, here):
             return False
-        known = [each.name for each in self._delivery_log.deliveries.values()]
-        new = [each.name for each in self._unsettled if not self._with_same_content(each)]
-        namesakes = {series_of(name) for name in (*known, *new) if file_name(name) == file_name(delivery.name)}
+        namesakes = self._folder_series_by_file_name[file_name(delivery.name)]
         return any(series == here or are_siblings(series, here) for series in namesakes - {home})
 
     def _folders_of_its_name(self, listed_file: ListedFile) -> list[Delivery]:
@@ -217,7 +267,8 @@ class Matcher:
             for delivery in self._delivery_log.deliveries.values()
             if file_name(delivery.name[:-1]) == file_name(listed_file.name[:-1]) and delivery.name in self._listed_files
             if any(
-                file_name(name[:-1]) == file_name(listed_file.name[:-1]) and series_of(name) != series_of(delivery.name)
+                file_name(name[:-1]) == file_name(listed_file.name[:-1])
+                and folder_series(name) != folder_series(delivery.name)
                 for name in self._listed_files
             )
         ]

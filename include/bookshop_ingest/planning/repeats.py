@@ -11,8 +11,11 @@ from bookshop_ingest.common.options import Options
 from bookshop_ingest.common.questions import Question
 from bookshop_ingest.planning.facts import Delivery
 from bookshop_ingest.planning.order import own_date
-from bookshop_ingest.planning.planner import Step
 from bookshop_ingest.planning.resends import Likeness, LoadedParts, RowSummary
+from bookshop_ingest.planning.series import Names
+from bookshop_ingest.planning.steps import Step
+
+IS_NEW, IS_A_RESEND, _ = Question.REPEAT.answers
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ def before_appending(step: Step, content: Content, options: Options, table: str)
 
     if delivery.was_loaded:
         return Verdict(None, [each for each in corrects if each.is_replaced], repeats)
-    if options.on_change == "append":
+    if options.on_change == "append" or Question.CHANGED in delivery.accepted:
         return Verdict(None, (), repeats)
     return Verdict(_unclear_change(step, corrects, options, table), corrects, repeats)
 
@@ -57,10 +60,7 @@ def _unclear_change(step: Step, corrects: Sequence[Delivery], options: Options, 
     """A refusal, if nothing says whether the file corrects an earlier one or adds to it."""
     name = step.delivery.name
     if options.on_change is None and any(each.is_in_table for each in corrects):
-        return Refusal(
-            f"{name} has changed since it was appended to {table}; pass replace_by= if each file has all of a period, "
-            'on_change="replace" if it is a correction, or on_change="append" if it holds new rows'
-        )
+        return Doubt(Question.CHANGED, f"{name} has changed since it was appended to {table}")
     if step.delivery.follows_a_copy:
         return Doubt(
             Question.MAYBE_A_CORRECTION,
@@ -71,7 +71,7 @@ def _unclear_change(step: Step, corrects: Sequence[Delivery], options: Options, 
         return Doubt(
             Question.MAYBE_A_CORRECTION,
             f"{name} may be a correction of {namesake.name}, which has gone, and would then add its rows twice; "
-            f"if so, first run `undo {namesake.load_ids[0]}`, or pass replace_by=",
+            f"if so, first run `undo {namesake.load_ids[0]}`",
         )
     return None
 
@@ -84,11 +84,14 @@ def after_appending(
     earlier: Callable[[int], Delivery | None],
     corrects: Collection[Delivery],
     on_repeat: str | None,
+    *,
+    has_dates: bool,
 ) -> Verdict:
     """Judge a file for a table with no key by its rows, which show a resend however it was saved or sorted.
 
     :param rows: for each part that was read, by position
     :param earlier: gives a delivery by its id, if repeating it would matter
+    :param has_dates: its rows have a date or a time, so that a few which came before are unlikely to be chance
     """
     delivery, repeats = step.delivery, {}
     own_ids = {each.delivery_id for each in (delivery, *corrects, *step.other_readings)}
@@ -104,6 +107,14 @@ def after_appending(
             # A correction shares most rows with the wrong file that was undone, and is what the sender was asked for.
             if likeness.is_proven or not twin.is_withdrawn
         ]
+        if not alike and has_dates and on_repeat != "load" and not delivery.was_loaded:
+            others = (
+                earlier(each.delivery_id) for each in loaded.overlapping(summary) if each.delivery_id not in own_ids
+            )
+            if other := next((each for each in others if each and not each.is_withdrawn), None):
+                return Verdict(
+                    Doubt(Question.OVERLAP, f"{delivery.name} has rows that {other.name} had, and would double them")
+                )
         if not alike:
             continue
         (likeness, twin), was_left_out = alike[0], (delivery.delivery_id, part.digest) in loaded.left_out
@@ -114,42 +125,50 @@ def after_appending(
     if repeats and len(repeats) == len(content.parts) and any(each.is_in_table for each in corrects):
         problem = f"now has the same content as {repeats[0].name}, and so cannot be its own correction"
         return Verdict(
-            Doubt(Question.REPEAT, f"{delivery.name} {problem}; ask for the file again, or list it in skip=")
+            Doubt(
+                Question.REPEAT,
+                f"{delivery.name} {problem}; ask for the file again, or list it in skip=",
+                answers=[IS_NEW],
+            )
         )
     return Verdict(repeats=repeats)
 
 
 def _likely_resend(name: str, likeness: Likeness, twin: Delivery) -> Doubt:
-    likeness_in_words = "has the same rows as" if likeness.is_proven else "shares most rows with"
-    if_resent = 'on_repeat="skip" if such files are resends' if likeness.is_proven else ""
-    if twin.load_ids and not if_resent:
-        if_resent = f"first run `undo {twin.load_ids[0]}` if it corrects that file"
-    otherwise = f", or {if_resent}" if if_resent else ""
-    return Doubt(
-        Question.REPEAT,
-        f"{name} {likeness_in_words} {twin.name}, so it may be a resend that would double them; pass replace_by= if "
-        f'each file has all of a period, on_repeat="load" if such files are new{otherwise}',
-    )
+    if likeness.is_proven:
+        return Doubt(
+            Question.REPEAT, f"{name} has the same rows as {twin.name}, so it may be a resend that would double them"
+        )
+    problem = f"{name} shares most rows with {twin.name}, and would double them"
+    if twin.load_ids:
+        problem += f"; first run `undo {twin.load_ids[0]}` if it corrects that file"
+    return Doubt(Question.OVERLAP, problem)
 
 
-def after_merging(step: Step, twins: Sequence[Delivery], on_repeat: str | None, *, has_changed_rows: bool) -> Verdict:
-    """Judge known content that has come under a new name, and has changed the table.
+def after_merging(step: Step, twins: Sequence[Delivery], names: Names, on_repeat: str | None) -> Verdict:
+    """Judge known content that has come again, and has changed the table.
 
     It may be a resend, or it may be prices that have gone from 5 to 6 and back to 5.
 
     :param twins: the table's other deliveries that have the very same content
     """
-    delivery, day = step.delivery, own_date(step.delivery)
-    twin = next((each for each in twins if not (day and own_date(each) not in (None, day))), None)
-    if not twin or not has_changed_rows or delivery.was_loaded or delivery.follows or on_repeat == "load":
+    delivery = step.delivery
+    if delivery.was_loaded or on_repeat == "load":
+        return Verdict()
+    # Another date in a series is a delivery of its own, and so is a name that has gone from one content to another.
+    if any(names.is_another_time_of(delivery, each) for each in twins):
+        twins = [each for each in twins if own_date(each) == own_date(delivery)]
+    twin = next((each for each in twins if delivery.follows in (None, each.delivery_id)), None)
+    if not twin:
         return Verdict()
     if on_repeat == "skip":
         return Verdict(repeats={0: twin})
+    before = "it had before" if twin.name == delivery.name else twin.name
     return Verdict(
         Doubt(
             Question.REPEAT,
-            f"{delivery.name} has the same content as {twin.name}, so it may be a resend or a new delivery; "
-            'pass on_repeat="skip" or "load", or have such files dated in their names, as in prices_2026-01-31.csv',
+            f"{delivery.name} has the same content as {before}, so it may be a resend or a new delivery",
+            answers=[IS_NEW, IS_A_RESEND],
         )
     )
 

@@ -17,6 +17,9 @@ from bookshop_ingest.common.hash_set import Hashes
 _SAMPLE_SIZE = 32
 # Among fewer rows than this, sharing most of them may well be chance.
 _FEWEST_TO_COMPARE = 3
+# Files that overlap by a day share the first rows of one and the last rows of the other.
+_EDGE_ROWS = 4
+_FEWEST_THAT_OVERLAP = 2
 
 
 def _no_hashes() -> Hashes:
@@ -30,6 +33,7 @@ class LoadedPart:
     :param digest: of its bytes, and of the values that its name supplies
     :param row_digest: of its rows in any order, or None if it had rejects, whose values are not known
     :param sample: empty if it had no rows, or was loaded before samples were kept
+    :param edges: the hashes of its first and last few rows
     :param was_left_out: it was skipped as a repeat
     """
 
@@ -39,27 +43,36 @@ class LoadedPart:
     row_digest: int | None = None
     sample: Sequence[int] = ()
     was_left_out: bool = False
+    edges: Sequence[int] = ()
 
     @classmethod
     def of(cls, delivery_id: int, part: Part, rows: RowSummary | None, *, was_left_out: bool) -> LoadedPart:
         """A part as the ledger is to have it. Only one that was appended has a summary of its rows."""
         if rows is None:
             return cls(delivery_id, part.name, part.digest, was_left_out=was_left_out)
-        return cls(delivery_id, part.name, part.digest, rows.row_digest, rows.sample.tolist(), was_left_out)
+        return cls(delivery_id, part.name, part.digest, rows.row_digest, rows.sample.tolist(), was_left_out, rows.edges)
 
 
 @dataclass
 class RowSummary:
     """A sample and a digest of one part's rows, gathered batch by batch.
 
-    :param shared: those of its hashes that are in the sample of a loaded part
+    :param shared: those of its hashes that are in the sample or at the edges of a loaded part
     """
 
     sample: Hashes = field(default_factory=_no_hashes)
     shared: Hashes = field(default_factory=_no_hashes)
     row_digest: int | None = 0
+    first: Hashes = field(default_factory=_no_hashes)
+    last: Hashes = field(default_factory=_no_hashes)
+
+    @property
+    def edges(self) -> list[int]:
+        return [int(each) for each in np.union1d(self.first, self.last)]
 
     def add(self, hashes: Hashes, loaded: LoadedParts) -> None:
+        self.first = np.append(self.first, hashes[:_EDGE_ROWS])[:_EDGE_ROWS]
+        self.last = np.append(self.last, hashes[-_EDGE_ROWS:])[-_EDGE_ROWS:]
         is_full = len(self.sample) == _SAMPLE_SIZE
         self.sample = np.union1d(self.sample, hashes[hashes < self.sample[-1]] if is_full else hashes)[:_SAMPLE_SIZE]
         self.shared = np.union1d(self.shared, loaded.sampled_among(hashes))
@@ -97,8 +110,8 @@ class LoadedParts:
             if part.was_left_out:
                 self.left_out.add((part.delivery_id, part.digest))
                 continue
-            hashes.append(np.asarray(part.sample, np.int64))
-            owners.append(np.full(len(part.sample), len(self._parts)))
+            hashes.append(np.array([*{*part.sample, *part.edges}], np.int64))
+            owners.append(np.full(len(hashes[-1]), len(self._parts)))
             self._parts.append(part)
             self._by_digest[part.digest].append(part)
             self._by_digest[part.row_digest].append(part)
@@ -120,16 +133,27 @@ class LoadedParts:
             return []  # A day with no sales repeats nothing.
         keys: list[str | int] = [*digests, *([] if rows.row_digest is None else [rows.row_digest])]
         same = dict.fromkeys(part for key in keys for part in self._by_digest.get(key, ()))
+        similar = [
+            part
+            for part, _ in self._sharing(rows)
+            if _share_most_rows(part.sample, int(np.isin(part.sample, rows.shared).sum()), rows.sample)
+        ]
+        return [Likeness(part, part in same) for part in dict.fromkeys([*same, *similar])]
+
+    def overlapping(self, rows: RowSummary) -> list[LoadedPart]:
+        """The loaded parts with which a new one is known to share a few rows."""
+        return [part for part, shared in self._sharing(rows) if shared >= _FEWEST_THAT_OVERLAP]
+
+    def _sharing(self, rows: RowSummary) -> list[tuple[LoadedPart, int]]:
+        """Each loaded part that has any of these rows among its known hashes, with their count."""
         starts, ends = self._hashes.searchsorted(rows.shared), self._hashes.searchsorted(rows.shared, "right")
         owners = np.concatenate(
             [_no_hashes(), *(self._owners[start:end] for start, end in zip(starts, ends, strict=True))]
         )
-        similar = [
-            self._parts[owner]
-            for owner, shared in zip(*np.unique(owners, return_counts=True), strict=True)
-            if _share_most_rows(self._parts[owner].sample, int(shared), rows.sample)
+        return [
+            (self._parts[owner], int(count))
+            for owner, count in zip(*np.unique(owners, return_counts=True), strict=True)
         ]
-        return [Likeness(part, part in same) for part in dict.fromkeys([*same, *similar])]
 
 
 def _share_most_rows(theirs: Sequence[int], shared: int, own: Hashes) -> bool:

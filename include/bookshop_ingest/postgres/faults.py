@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from bookshop_ingest.contract.table import Column, Constraint
 from bookshop_ingest.postgres.identifiers import quote
+from bookshop_ingest.postgres.numbered_keys import temporary_table
 from bookshop_ingest.postgres.stage import ROW, Stage, as_one_value, empty_table, id_array, names_of
 
 
@@ -39,6 +40,11 @@ def failing_rows(stage: Stage) -> str:
     return (
         f"select {ROW}, array_remove(array[{positions}], null) from ({_as_stored(stage)}) r where {' or '.join(broken)}"
     )
+
+
+def passes_checks(stage: Stage) -> str:
+    """SQL for whether a staged row breaks no check."""
+    return f"{ROW} not in (select {ROW} from ({failing_rows(stage)}) as bad)" if checks_of(stage) else "true"
 
 
 class Faults:
@@ -106,6 +112,20 @@ class Faults:
             Fault(row, [checks[n] for n in broken or ()], earlier, identity)
             for row, broken, earlier, identity in found.rows
         ]
+
+
+def earlier_versions(stage: Stage, *, later_wins: bool) -> str:
+    """Make a table with one staged row for each version of a key but its highest, and return its name."""
+    key, version = names_of(stage.key, "s"), f"s.{quote(stage.version or '')}"
+    return temporary_table(
+        stage.connection,
+        f"""
+        select distinct on ({key}, {version}) s.* from (
+            select *, max({version}) over (partition by {key}) as _bookshop_highest from {stage.name} s
+        ) s
+        where {version} < _bookshop_highest order by {key}, {version}, {ROW} {"desc" if later_wins else "asc"}
+        """,
+    )
 
 
 def fill_from_earlier_rows(stage: Stage) -> None:

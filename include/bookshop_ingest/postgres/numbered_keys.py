@@ -15,11 +15,14 @@ _ROWS_AT_ONCE = 50_000
 
 
 class NumberedKeys:
-    """A temporary table of the distinct values that some rows have in these columns."""
+    """A temporary table of the distinct values that some rows have in these columns.
 
-    def __init__(self, connection: Connection, rows: str, columns: Sequence[str]) -> None:
+    :param is_needed: if not, the table stays empty, which spares reading the rows
+    """
+
+    def __init__(self, connection: Connection, rows: str, columns: Sequence[str], *, is_needed: bool) -> None:
         self._connection, self._columns = connection, columns
-        distinct = f"select distinct {names_of(columns, 't')} from ({rows}) t"
+        distinct = f"select distinct {names_of(columns, 't')} from ({rows}) t where {is_needed}"
         self._keys = temporary_table(connection, f"select *, row_number() over () as {_NUMBER} from ({distinct}) t")
         self._marks = temporary_table(connection, f"select 0::bigint as {_NUMBER}, 0::bigint as {HAD_BY} where false")
 
@@ -41,6 +44,10 @@ class NumberedKeys:
         """A temporary table of the keys that were marked, each with its load's id in `HAD_BY`."""
         self._connection.queue(f"analyze {self._marks}")
         return temporary_table(self._connection, f"select * from {self._keys} join {self._marks} using ({_NUMBER})")
+
+
+def has_rows(connection: Connection, query: str) -> bool:
+    return bool(connection.queue(f"select from ({query}) t limit 1").count)
 
 
 def temporary_table(connection: Connection, query: str) -> str:

@@ -10,19 +10,77 @@ from dataclasses import dataclass
 from datetime import datetime
 
 import msgspec
+import psycopg
 from psycopg import sql
 
 from bookshop_ingest.contract.table import DELETED_AT, LOAD_ID, Column, Table
 from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest.postgres.faults import passes_checks
 from bookshop_ingest.postgres.identifiers import quote, spellings
-from bookshop_ingest.postgres.numbered_keys import HAD_BY
+from bookshop_ingest.postgres.numbered_keys import HAD_BY, has_rows, temporary_table
 from bookshop_ingest.postgres.reverting import KEPT_BY
-from bookshop_ingest.postgres.stage import as_one_value, empty_table, equal_in, names_of
+from bookshop_ingest.postgres.stage import (
+    ROW,
+    Stage,
+    all_of,
+    as_one_value,
+    differs,
+    empty_table,
+    equal_in,
+    id_array,
+    names_of,
+)
 
 VALID_FROM, VALID_TO = "_valid_from", "_valid_to"
 # In a query for changes, these say when each key's change counts from, and until when.
 SINCE, UNTIL = "_bookshop_since", "_bookshop_until"
+# When a key's last state ended or, if it is still open, began.
+_BOUNDARY = "_bookshop_boundary"
 _END = f"coalesce(h.{VALID_TO}, 'infinity')"
+
+
+@dataclass(frozen=True)
+class Timing:
+    """When the states that one load writes begin.
+
+    :param delivered: its delivery's time
+    :param version: None unless a row's version says when it became valid
+    :param timezone: that of a version which has none
+    :param corrects: the loads whose open states it replaces, as it is their correction
+    :param is_replay: it refills a table that has lost its rows, and the history may have its states already
+    """
+
+    delivered: datetime
+    loaded: datetime
+    version: Column | None = None
+    timezone: str = "UTC"
+    corrects: Sequence[int] = ()
+    is_replay: bool = False
+
+    def of_row(self, alias: str = "t") -> str:
+        """SQL for a row's version as a time, or else for the delivery's."""
+        delivered = moment_sql(self.delivered)
+        return version_or(delivered, self.version, self.timezone, alias) if self.version else delivered
+
+    def has_moved(self, since: str) -> str:
+        """SQL for whether a version is later than the key's last state `h`, and is not the one which that has."""
+        return f"({since} > h.{_BOUNDARY} and {since} <> {self.of_row('h')})" if self.version else "false"
+
+    def start(self, table: Table) -> str:
+        """SQL for when the change `c` starts, after the key's last state `h`. It never changes that state's past."""
+        boundary, delivered = f"h.{_BOUNDARY}", moment_sql(self.delivered)
+        just_after, is_corrected = f"{boundary} + interval '1 microsecond'", "false"
+        if self.corrects and LOAD_ID in table.columns:
+            is_corrected = f"h.{VALID_TO} is null and h.{LOAD_ID} = any({id_array(self.corrects)})"
+        # Two files of one day may load in either order, so the one that loads second follows the other at once.
+        return f"""case
+            when {boundary} is null or {self.has_moved(f"c.{SINCE}")} then c.{SINCE}
+            when {is_corrected} then {boundary}
+            when {delivered} >= {boundary} then {delivered}
+            when {self.is_replay} then {boundary}
+            when {delivered} + interval '1 day' > {boundary} then {just_after}
+            else greatest({moment_sql(self.loaded)}, {just_after})
+        end"""
 
 
 @dataclass(frozen=True)
@@ -84,27 +142,79 @@ class States:
               and not exists (select from {self.table.name} t where {self._same_key("t", "h")} and {self.is_live("t")})
         """
 
-    def follow_table(self, keys: str) -> None:
+    def follow_table(self, keys: str, timing: Timing | None = None) -> None:
         """Make each of some keys' open state the table's row, or close it if that is gone.
 
         No state starts before the one that it follows, and one that starts with it takes its place.
 
         :param keys: a query for distinct keys, with `SINCE`
+        :param timing: that of the load which has changed them, if a load has
         """
         keys_of_c = names_of(self.table.key, "c")
+        start = timing.start(self.table) if timing else f"greatest(c.{SINCE}, h.{_BOUNDARY})"
         changes = self._changes(f"""
-            select {keys_of_c}, greatest(c.{SINCE}, h._bookshop_boundary), 'infinity'::timestamptz,
-                   (c.{SINCE} <= h._bookshop_boundary) is true, t.ctid is not null {self._values("t")}
+            select {keys_of_c}, {start}, 'infinity'::timestamptz,
+                   ({start} <= h.{_BOUNDARY}) is true, t.ctid is not null {self._values("t")}
             from ({keys}) c
             left join {self.table.name} t on {self._same_key("t", "c")} and {self.is_live("t")}
-            left join lateral (
-                select *, coalesce({VALID_TO}, {VALID_FROM}) as _bookshop_boundary from {self.name} h
-                where {self._same_key("h", "c")} order by {VALID_FROM} desc limit 1
-            ) h on true
+            {self._joining_last_state("c")}
             where case when h.{VALID_FROM} is null or h.{VALID_TO} is not null then t.ctid is not null
                        else {self._differs("t", "h")} end
         """)
         self._splice(changes, has_later_states=False)
+
+    def add_earlier_versions(self, versions: Stage, changed: str, timing: Timing) -> None:
+        """Give a state to each new version of a key that a higher one in the same source has superseded.
+
+        :param changed: a query for the staged rows that changed the table
+        """
+        key, since = names_of(self.table.key, "s"), timing.of_row("s")
+        values = [
+            versions.staged_or(column, f"t.{quote(name)}")
+            if name in {each.name for each in versions.columns}
+            else f"t.{quote(name)}"
+            for name, column in self.table.columns.items()
+        ]
+        names = (f"{value} as {quote(name)}" for value, name in zip(values, self.table.columns, strict=True))
+        new = temporary_table(
+            self.connection,
+            f"""
+            select {", ".join(names)}, {versions.is_gone} as _bookshop_is_gone, {since} as {SINCE},
+                   lead({since}) over (partition by {key} order by {since}) as {UNTIL}
+            from {versions.name} s join ({changed}) c on {self._same_key("c", "s")}
+            left join {self.table.name} t on {self._same_key("t", "s")} {self._joining_last_state("s")}
+            where h.{_BOUNDARY} is null or {timing.has_moved(since)}
+            """,
+        )
+        self.connection.queue(f"""
+            update {self.name} h set {VALID_TO} = c.{SINCE}
+            from (select {key}, min({SINCE}) as {SINCE} from {new} s group by {key}) c
+            where {self._same_key("h", "c")} and h.{VALID_TO} is null
+        """)
+        self.connection.queue(f"""
+            insert into {self.name} ({self._names()}, {VALID_FROM}, {VALID_TO})
+            select {self._names()}, {SINCE}, {UNTIL} from {new} where not _bookshop_is_gone
+        """)
+
+    def lack_any(self, stage: Stage, chosen: str, during: tuple[datetime, datetime] | None) -> bool:
+        """Whether any of some good staged rows `s` equals no state of its key, at some time or at any."""
+        columns = [self.table.columns[column.name] for column in stage.columns]
+        is_equal = all_of(
+            f"not {differs(column, stage.staged_or(column, f'h.{quote(column.name)}'), f'h.{quote(column.name)}')}"
+            for column in columns
+        )
+        is_then = f"h.{VALID_FROM} < {moment_sql(during[1])} and {_END} > {moment_sql(during[0])}" if during else "true"
+        query = f"""
+            select from {stage.name} s where {chosen} and {ROW} > 0 and not {stage.is_gone} and {passes_checks(stage)}
+              and not exists (select from {self.name} h where {self._same_key("h", "s")} and {is_equal} and {is_then})
+        """
+        return has_rows(self.connection, query)
+
+    def _joining_last_state(self, alias: str) -> str:
+        return f"""left join lateral (
+            select *, coalesce({VALID_TO}, {VALID_FROM}) as {_BOUNDARY} from {self.name} h
+            where {self._same_key("h", alias)} order by {VALID_FROM} desc limit 1
+        ) h on true"""
 
     def put_back(self, periods: str, rows: str) -> str:
         """Have some keys hold earlier rows, or none, for a period each. Returns a query for the keys, with `SINCE`.
@@ -141,7 +251,7 @@ class States:
                        )
                    ) as {SINCE},
                    coalesce(
-                       min({_END}) filter (where {is_own}),
+                       max({_END}) filter (where {is_own}),
                        min({VALID_FROM}) filter (where h.{LOAD_ID} > {load_id}),
                        'infinity'
                    ) as {UNTIL}
@@ -196,6 +306,16 @@ class States:
             update {self.name} h set {values} from {self.table.name} t
             where {self._same_key("t", "h")} and h.{VALID_TO} is null and ({has_values})
         """)
+
+    def survives_as(self, column: Column, kind: str) -> bool:
+        """Whether every state's value in a column would be the same after a cast to another type and back."""
+        value = quote(column.name)
+        try:
+            with self.connection.transaction():
+                changes = differs(column, f"{value}::{kind}::{column.type.sql}", value)
+                return not has_rows(self.connection, f"select from {self.name} where {changes}")
+        except (psycopg.DataError, psycopg.errors.CannotCoerce):
+            return False
 
     def retype_column(self, name: str, kind: str) -> None:
         self.connection.execute(
@@ -297,9 +417,9 @@ def stamped_moment_or(otherwise: str, moments: Mapping[int, datetime]) -> str:
     return f"coalesce({moment_of_load(f't.{LOAD_ID}', moments)}, {otherwise})"
 
 
-def version_or(otherwise: str, version: Column, timezone: str) -> str:
-    """SQL for the time in the version column of the row `t`, or for another time if it has none."""
-    value = f"t.{quote(version.name)}"
+def version_or(otherwise: str, version: Column, timezone: str, alias: str = "t") -> str:
+    """SQL for the time in the version column of a row, or for another time if it has none."""
+    value = f"{alias}.{quote(version.name)}"
     if version.type.name != "timestamptz":
         value = f"({value}::timestamp at time zone {sql.quote(timezone)})"
     return f"coalesce({value}, {otherwise})"

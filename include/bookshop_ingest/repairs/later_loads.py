@@ -12,15 +12,13 @@ import numpy as np
 
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.common.hash_set import Hashes
-from bookshop_ingest.common.ranked_hashes import NO_RANK, RankedHashes
-from bookshop_ingest.contract.hashes import key_label, period_label, row_hashes
-from bookshop_ingest.contract.stored_values import as_checked_rows
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.ledger import traces
 from bookshop_ingest.ledger.loads import ModeName, PastLoad
 from bookshop_ingest.postgres.connection import Connection
-from bookshop_ingest.postgres.numbered_keys import NumberedKeys
+from bookshop_ingest.postgres.numbered_keys import has_rows
 from bookshop_ingest.postgres.reverting import HadSince, ReplacedSince
+from bookshop_ingest.tables.traced_keys import Traced
 
 OR_CORRECT = "or send a corrected file"
 
@@ -93,7 +91,10 @@ class LaterLoads:
                 by_period[tuple(each.replace_by)].append(each)
         periods = {
             columns: self._look_up(
-                rows, columns, period_label(self._table, columns), chosen, [each for each in chosen if each.read]
+                rows,
+                Traced.periods(self._connection, self._table, self._table_id, columns),
+                chosen,
+                [each for each in chosen if each.read],
             )
             for columns, chosen in by_period.items()
         }
@@ -102,44 +103,27 @@ class LaterLoads:
     def first_to_have(self, keys: str, among: Sequence[PastLoad]) -> str:
         """Make a table of those keys of a query that any of these loads has had, each with the first that did."""
         confirming = [each for each in among if each.unchanged and each not in self.whole_lists]
-        return self._look_up(keys, self._table.key, key_label(self._table), among, confirming)
+        return self._look_up(keys, Traced.keys(self._connection, self._table, self._table_id), among, confirming)
 
-    def _look_up(
-        self, rows: str, names: Sequence[str], label: str | None, among: Sequence[PastLoad], needed: Sequence[PastLoad]
-    ) -> str:
-        """Look these columns of some rows up in the traces of some loads.
+    def _look_up(self, rows: str, traced: Traced, among: Sequence[PastLoad], needed: Sequence[PastLoad]) -> str:
+        """Look some rows up in the traces of some loads.
 
         :param needed: the loads whose part cannot be told without their traces
         """
-        newest_first = sorted((each.load_id for each in among), reverse=True)
-        ranks = {load_id: rank for rank, load_id in enumerate(newest_first)}
-        found = [(load_id, hashes) for load_id, own, hashes in self._read(newest_first) if own == label]
-        traced = {load_id for load_id, _ in found}
-        known = RankedHashes([(ranks[load_id], hashes) for load_id, hashes in found])
-        untraced = [each for each in needed if each.load_id not in traced]
-
-        keys = NumberedKeys(self._connection, rows if found or untraced else f"select * from ({rows}) t limit 0", names)
-        columns = [self._table.columns[name] for name in names]
-        for numbers, texts in keys.batches():
-            if untraced:
-                raise Refusal(
-                    f"The later load {untraced[-1].load_id}, of {untraced[-1].source}, may have confirmed rows of load "
-                    f"{self._load.load_id}, and the ledger has no trace to tell which; "
-                    + undo_first(untraced[-1].load_id)
-                )
-            key_ranks = known.ranks_of(row_hashes(columns, as_checked_rows(columns, texts)))
-            was_had = key_ranks != NO_RANK
-            keys.mark(np.array(numbers)[was_had].tolist(), np.array(newest_first)[key_ranks[was_had]].tolist())
-        return keys.marked()
+        by_load = traced.by_load([each.load_id for each in among])
+        untraced = next((each for each in reversed(needed) if each.load_id not in by_load), None)
+        if untraced and has_rows(self._connection, rows):
+            raise Refusal(
+                f"The later load {untraced.load_id}, of {untraced.source}, may have confirmed rows of load "
+                f"{self._load.load_id}, and the ledger has no trace to tell which; {undo_first(untraced.load_id)}"
+            )
+        return traced.first_to_have(rows, dict(sorted(by_load.items())))
 
     def _traces_of(self, load: PastLoad) -> dict[str, Hashes]:
         by_label = defaultdict(list)
-        for _, label, hashes in self._read([load.load_id]):
+        for _, label, hashes in traces.read(self._connection, self._table_id, [load.load_id]):
             by_label[label].append(hashes)
         return {label: np.concatenate(chunks) for label, chunks in by_label.items()}
-
-    def _read(self, load_ids: Sequence[int]) -> list[tuple[int, str, Hashes]]:
-        return list(traces.read(self._connection, self._table_id, load_ids))
 
 
 def _is_an_idle_reload(load: PastLoad, standing: Sequence[PastLoad]) -> bool:

@@ -86,7 +86,10 @@ class Undoing:
             for load in (each for each in newest_first if each.has_written):
                 self._refuse_unless_kept(load)
                 take_out_of_history(
-                    row_history.states_of(self._connection, self._table), load, self._later_than(load), self._undo_id
+                    row_history.matched_states(self._connection, self._table),
+                    load,
+                    self._later_than(load),
+                    self._undo_id,
                 )
         loads.void(self._connection, self._table_id, [each.load_id for each in taken], undone_by=self._undo_id)
         loads.take_off_the_chart(self._connection, [each.load_id for each in taken])

@@ -3,35 +3,26 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from datetime import UTC, datetime, time
-from zoneinfo import ZoneInfo
+from datetime import UTC, datetime
 
 from bookshop_ingest.cells.column_types import TIME_TYPES
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.contract.mapping import version_column
-from bookshop_ingest.contract.table import LOAD_ID, Table
+from bookshop_ingest.contract.table import LOAD_ID, Column, ColumnType, Table
 from bookshop_ingest.ledger import loads, row_history
 from bookshop_ingest.ledger.deliveries import Deliveries
 from bookshop_ingest.ledger.row_history import HistoryRecord
-from bookshop_ingest.planning.facts import Delivery
-from bookshop_ingest.planning.order import is_ahead, own_date
+from bookshop_ingest.planning.order import valid_from
 from bookshop_ingest.postgres import scans, states, views
 from bookshop_ingest.postgres.catalogue import find_table, read_table
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.identifiers import history_name
-from bookshop_ingest.postgres.states import VALID_FROM, VALID_TO, States
+from bookshop_ingest.postgres.stage import Stage
+from bookshop_ingest.postgres.states import VALID_FROM, VALID_TO, States, Timing
 
 # A row that no known load wrote has been there for as long as anyone can tell.
 _ALWAYS = datetime(1970, 1, 1, tzinfo=UTC)
-
-
-def valid_from(delivery: Delivery, options: Options) -> datetime:
-    """When a delivery's states begin: at the start of its date, in the feed's zone, or else at its arrival."""
-    day = None if options.order_by == "arrival" else own_date(delivery)
-    if day is None or is_ahead(day, delivery.arrived_at):
-        return delivery.arrived_at
-    return datetime.combine(day, time(), ZoneInfo(options.timezone))
 
 
 def _version_or(moment: str, table: Table, options: Options) -> str:
@@ -49,6 +40,8 @@ class RowHistory:
         self._table_id, self.record = table_id, record
         # Someone may have changed the table since the history last agreed with it.
         self._is_in_doubt = True
+        # The columns in which the history has a wider type than the table, since that was narrowed.
+        self._wider_types: dict[str, ColumnType] = {}
 
     @classmethod
     def of(cls, connection: Connection, table_id: int) -> RowHistory | None:
@@ -63,6 +56,11 @@ class RowHistory:
         last = max(Deliveries(connection, table_id).delivery_log("").deliveries, default=0)
         return cls(table_id, HistoryRecord(name=history_name(table.name), after_delivery=last, columns={}))
 
+    @property
+    def exists(self) -> bool:
+        """Whether its table has been made, which a dry run does not do."""
+        return bool(self.record.relation)
+
     def prepare(self, connection: Connection, table: Table, options: Options) -> None:
         """Make the history's table, or have it follow the table's name and columns."""
         if not table.key:
@@ -70,7 +68,7 @@ class RowHistory:
                 f"{table.name} has a history, and has lost its primary key; add one, or drop {self.record.name}"
             )
         self._follow_name(connection, table)
-        own = self._states(connection, table)
+        own = self.states(connection, table)
         if find_table(connection, own.name):
             self._follow_columns(own)
         else:
@@ -86,39 +84,38 @@ class RowHistory:
         self,
         connection: Connection,
         table: Table,
-        options: Options,
-        moment: datetime,
+        timing: Timing,
         changed: str | None,
+        earlier_versions: Stage | None,
         *,
-        by_version: bool,
         has_deleted: bool,
     ) -> None:
         """Add the states that a load has written, and close those of the rows that it has deleted.
 
         :param changed: a query for the staged rows that changed the table, or None if they were copied straight in
-        :param by_version: a row's version says when it became valid
+        :param earlier_versions: the staged rows that a higher version in the same source has superseded
         """
-        own, at = self._states(connection, table), states.moment_sql(moment)
-        since = _version_or(at, table, options) if by_version else at
+        own = self.states(connection, table)
         if changed is None and own.is_empty():
-            own.start(since)
+            own.start(timing.of_row())
             return
-        own.follow_table(own.written_keys(changed, since))
+        if changed and earlier_versions and timing.version:
+            own.add_earlier_versions(earlier_versions, changed, timing)
+        own.follow_table(own.written_keys(changed, timing.of_row()), timing)
         if has_deleted:
-            own.follow_table(own.deleted_keys(at))
+            own.follow_table(own.deleted_keys(states.moment_sql(timing.delivered)), replace(timing, version=None))
 
     def finish_run(self, connection: Connection, table: Table) -> None:
         """Add any edits by hand to the history, as valid from now, and remember the table's checksum."""
         if self._is_in_doubt:
-            own = self._states(connection, table)
+            own = self.states(connection, table)
             own.follow_table(own.differing_keys("now()"))
         self._save(connection, checksum=str(scans.checksum(connection, table)))
 
-    def states_of(self, connection: Connection, table: Table) -> States:
+    def matched_states(self, connection: Connection, table: Table) -> States:
         """The statements on the history, once its columns match the table's."""
-        own = self._states(connection, table)
-        self._follow_columns(own)
-        return own
+        self._follow_columns(self.states(connection, table))
+        return self.states(connection, table)
 
     def _when_loaded(self, connection: Connection, table: Table, options: Options) -> str:
         """SQL for when the row `t` became valid, from before there was a history."""
@@ -156,11 +153,13 @@ class RowHistory:
                 stored[name] = stored.pop(old)
         if new := [column for name, column in table.columns.items() if name not in stored]:
             own.add_columns(new)
-        retyped = {
-            name: each.type.sql
-            for name, each in table.columns.items()
-            if stored.get(name, each).type.sql != each.type.sql
-        }
+        retyped = {}
+        for name, column in table.columns.items():
+            kept = self._type_to_keep(own, stored.get(name, column), column)
+            if kept.sql != stored.get(name, column).type.sql:
+                retyped[name] = kept.sql
+            if kept.sql != column.type.sql:
+                self._wider_types[name] = kept
         try:
             with views.dropped_meanwhile(connection, own.name, retyped):
                 for name, kind in retyped.items():
@@ -168,8 +167,20 @@ class RowHistory:
         except views.ForeignView as view:
             raise Refusal(f"{own.name} must change a type that {view} depends on; drop that view for now") from None
 
-    def _states(self, connection: Connection, table: Table) -> States:
-        return States(connection, table, self.record.name)
+    def _type_to_keep(self, own: States, stored: Column, wanted: Column) -> ColumnType:
+        """The type for a column of the history: the table's, or a wider one if that would cut an old state short."""
+        old, new = stored.type, wanted.type
+        if old.sql == new.sql or own.survives_as(stored, new.sql):
+            return new
+        return (
+            replace(new, sql=new.bare_sql) if old.bare_sql == new.bare_sql else ColumnType("text", -1, "text", "text")
+        )
+
+    def states(self, connection: Connection, table: Table) -> States:
+        columns = {
+            name: replace(each, type=self._wider_types.get(name, each.type)) for name, each in table.columns.items()
+        }
+        return States(connection, replace(table, columns=columns), self.record.name)
 
     def _save(self, connection: Connection, **changes: object) -> None:
         self.record = replace(self.record, **changes)  # type: ignore[arg-type]

@@ -70,7 +70,7 @@ class TestSales:
     def test_another_stores_sales_do_not_replace_the_first_ones(self, db, s3):
         s3.put("leeds.csv", sales())
         s3.put("york.csv", sales(quantities=range(31, 51)))
-        refused(lambda: s3.load(db, replace_by="day"), "add the column that tells them apart")
+        refused(lambda: s3.load(db, replace_by="day"), "a further column tells the senders apart")
         assert sold(db) == [(1, 210)]
 
     def test_a_row_with_no_period_is_a_reject_and_a_returning_one_joins_its_period(self, db, s3):
@@ -203,11 +203,11 @@ class TestPrices:
         refused(lambda: s3.load(db, snapshot=True), "would delete 1 of the 1 rows")
 
     def test_accepting_an_overtaken_snapshot_names_the_newer_load(self, db, s3):
-        s3.put("1.csv", prices(_1=1, _2=1))
+        s3.put("1.csv", prices(_1=1, _2=1, _3=1, _4=1))
         s3.load(db, snapshot=True)
         s3.put("2.csv", prices(_1=2))
         short = refused(lambda: s3.load(db, snapshot=True)).load_id
-        s3.put("3.csv", prices(_1=3, _2=3))
+        s3.put("3.csv", prices(_1=3, _2=3, _3=3, _4=3))
         [newer] = s3.load(db, snapshot=True).load_ids
         refused(lambda: db.accept(short), f"newer snapshot of load {newer} has")
 
@@ -228,7 +228,7 @@ class TestPrices:
         s3.load(db, "old/", snapshot=True, task=task)
         s3.put("new/2.csv", prices(**rows))
         if not task.task_id:
-            db.accept(refused(lambda: s3.load(db, "new/", snapshot=True), "another feed").load_id)
+            db.accept(refused(lambda: s3.load(db, "new/", snapshot=True), "delete_others=").load_id)
         assert s3.load(db, "new/", snapshot=True, task=task).deleted == 1
 
     def test_a_reject_does_not_overwrite_the_row_that_an_analyst_has_entered(self, db, s3):
@@ -256,7 +256,7 @@ class TestAnApi:
         shop.stock(map(item, range(10)))
         shop.load(db, "items?limit=100", **WHOLE)
         shop.stock(item(number) for number in range(10) if number != 5)
-        db.accept(refused(lambda: shop.load(db, "items?limit=250", **WHOLE), "another feed").load_id)
+        db.accept(refused(lambda: shop.load(db, "items?limit=250", **WHOLE), "delete_others=").load_id)
         assert shop.load(db, "items?limit=250", **WHOLE).deleted == 1
         shop.stock(item(number) for number in range(10) if number not in (5, 6))
         assert shop.load(db, "items?limit=250", **WHOLE).deleted == 1

@@ -45,10 +45,21 @@ class TestKnownContent:
 
     @pytest.mark.parametrize("pack", [bytes, gzip.compress, lambda content: as_zip({"p.csv": content})])
     def test_a_file_that_is_packed_afresh_keeps_its_age_even_over_a_truncate(self, db, s3, pack):
-        s3.put("monday.csv", pack(price(5).encode()))
+        s3.put("prices_1.csv", gzip.compress(price(7).encode(), mtime=1))
+        s3.put("prices_2.csv", price(8))
+        s3.load(db)
+        s3.put("prices_1.csv", pack(price(7).encode()))
         assert s3.load(db).load_ids == ()
         db.run("truncate t")
-        assert (s3.load(db).read, db.rows()) == (2, [("a", 6)])
+        assert (s3.load(db).read, db.rows()) == (4, [("a", 8)])
+
+    @pytest.mark.parametrize(("on_repeat", "result"), [("skip", 6), ("load", 5)])
+    def test_a_weekday_that_comes_round_with_its_old_prices_is_asked_about(self, db, s3, on_repeat, result):
+        s3.put("monday.csv", price(5))
+        with pytest.raises(Refusal, match="same content as it had before"):
+            s3.load(db)
+        s3.load(db, on_repeat=on_repeat)
+        assert db.rows() == [("a", result)]
 
     def test_a_name_whose_content_changes_back_is_new(self, db, s3):
         for value in (7, 6):
@@ -75,7 +86,7 @@ class TestKnownContent:
     @pytest.mark.parametrize(("on_repeat", "result"), [("skip", 6), ("load", 5)])
     def test_prices_that_go_back_need_a_decision_once(self, db, s3, on_repeat, result):
         s3.put("wednesday.csv", price(5))
-        with pytest.raises(Refusal, match=r"same content as .*monday.*on_repeat=.*dated in their names"):
+        with pytest.raises(Refusal, match=r"same content as .*monday.*on_repeat="):
             s3.load(db)
         s3.load(db, on_repeat=on_repeat)
         db.run("truncate t")
@@ -112,7 +123,7 @@ def test_known_rows_are_neither_skipped_nor_appended_on_a_guess(db, s3, first, s
     s3.put(first, content)
     s3.load(db)
     s3.put(second, content)
-    with pytest.raises(Refusal, match=r"replace_by=.*on_repeat="):
+    with pytest.raises(Refusal, match=r"on_repeat=.*replace_by="):
         s3.load(db)
     s3.load(db, on_repeat=on_repeat)
     assert (s3.load(db).load_ids, skus(db)) == ((), result)
@@ -292,7 +303,7 @@ class TestSnapshots:
     def test_parts_are_refused_as_files_and_load_as_a_folder(self, db, s3):
         for number, letters in enumerate(["ab", "cd", "ef"]):
             s3.put(f"part-{number}.csv", stock(letters))
-        with pytest.raises(Refusal, match=r'snapshot="folder".*skip='):
+        with pytest.raises(Refusal, match=r'snapshot="folder".*max_deleted='):
             s3.load(db, snapshot=True)
         assert (len(s3.load(db, snapshot="folder").load_ids), skus(db)) == (1, "abcdef")
 

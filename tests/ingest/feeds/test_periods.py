@@ -112,7 +112,7 @@ class TestWithNoKey:
         send(db, s3, "leeds.csv", rows(range(20), day=1))
         send(db, s3, "york.csv", rows(range(20, 40), day=2))
         send(db, s3, names[0], rows(range(20), day=3))
-        with pytest.raises(Refusal, match="tells them apart"):
+        with pytest.raises(Refusal, match="tells the senders apart"):
             send(db, s3, names[1], rows(range(20, 40), day=3))
 
     def test_a_column_that_is_added_to_the_period_must_be_filled_in(self, db, s3):
@@ -128,7 +128,7 @@ class TestWithNoKey:
     def test_two_appended_files_of_one_day_do_not_replace_each_other_unasked(self, db, s3):
         for name, first in (("am.csv", 0), ("pm.csv", 20)):
             send(db, s3, name, rows(range(first, first + 20)), replace_by=None)
-        with pytest.raises(Refusal, match="tells them apart"):
+        with pytest.raises(Refusal, match="tells the senders apart"):
             s3.load(db, reload=True, **BY_DAY)
         assert ids(db) == list(range(40))
 

@@ -108,7 +108,7 @@ def test_a_snapshot_keeps_a_record_that_was_edited_out_of_every_window(db, shop,
 
 def test_a_snapshot_refuses_a_table_with_another_feed(db, shop, loaded):
     db.load_records([item(50)])
-    with pytest.raises(Refusal, match="another feed"):
+    with pytest.raises(Refusal, match="delete_others="):
         shop.load(db, snapshot=True, full_read_every=ALWAYS)
 
 

@@ -264,7 +264,7 @@ class TestGuards:
             assert f"accept {refusal.load_id}" in refusal.headline
             db.accept(refusal.load_id)
         assert s3.load(db, snapshot=True, min_rows=0.5).deleted == 3
-        s3.put("3.csv", "id\n9\n")
+        s3.put("3.csv", "id\n")
         refused(lambda: s3.load(db, snapshot=True))
 
     def test_a_bad_file_cannot_be_accepted_but_can_be_set_aside(self, db, s3):

@@ -1,6 +1,8 @@
 """Planning is a function of a listing, a history and the options, and needs no database."""
 
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from zoneinfo import ZoneInfo
 
 import pytest
 from hypothesis import given
@@ -8,8 +10,8 @@ from hypothesis import strategies as st
 
 from bookshop_ingest.cells.contents import Content, Part
 from bookshop_ingest.common.options import Options
+from bookshop_ingest.feeds.naming import read_name
 from bookshop_ingest.planning.facts import Delivery, DeliveryLog, Due, LastSeenAtPath, ListedFile, Listing
-from bookshop_ingest.planning.names import date_in
 from bookshop_ingest.planning.planner import plan
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -18,6 +20,11 @@ NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
 def listed_files(*names):
     """In the order of their upload."""
     return [ListedFile(name, f"etag of {name}", NOON + timedelta(minutes=minute)) for minute, name in enumerate(names)]
+
+
+def listing_of(files, *facts):
+    read = partial(read_name, written_prefix="", zone=ZoneInfo("UTC"), year_may_lead=False)
+    return Listing(files, read, *facts)
 
 
 def history_of(name, **facts):
@@ -33,42 +40,19 @@ def actions(listing, delivery_log=None, **options):
     ]
 
 
-@pytest.mark.parametrize(
-    ("name", "day"),
-    [
-        ("prices_2026-02-03.csv", date(2026, 2, 3)),
-        ("2026-02-01/prices_20260203.csv", date(2026, 2, 3)),
-        ("from_2026-02-01_to_2026-02-03.csv", date(2026, 2, 3)),
-        ("2026/02/03/prices.csv", date(2026, 2, 3)),
-        ("year=2026/month=2/day=3/part-0.parquet", date(2026, 2, 3)),
-        ("prices_03-02-2026.csv", None),
-        ("prices_03-12-2025_09-15.csv", None),
-        ("prices-03-12-2025-09-15.csv", None),
-        ("2025/03-12-2025.csv", None),
-        ("2026-02-01-2026-02-03.csv", date(2026, 2, 3)),
-        ("2026-02/03/prices.csv", date(2026, 2, 3)),
-        ("prices_2026-02.csv", None),
-        ("prices_2026-02-30.csv", None),
-        ("9780306406157.csv", None),
-    ],
-)
-def test_the_date_in_a_name(name, day):
-    assert date_in(name) == day
-
-
 @given(st.permutations([f"prices_2026-02-{day:02d}.csv" for day in range(1, 6)]))
 def test_dated_files_load_by_date_however_they_were_uploaded(names):
-    assert actions(Listing(listed_files(*names))) == [("LOAD", name) for name in sorted(names)]
-    assert actions(Listing(listed_files(*names)), order_by="arrival") == [("LOAD", name) for name in names]
+    assert actions(listing_of(listed_files(*names))) == [("LOAD", name) for name in sorted(names)]
+    assert actions(listing_of(listed_files(*names)), order_by="arrival") == [("LOAD", name) for name in names]
 
 
 def test_a_file_with_no_date_takes_the_latest_so_far():
-    listing = Listing(listed_files("2026-02-02.csv", "fix.csv", "2026-02-01.csv", "2026-02-03.csv"))
+    listing = listing_of(listed_files("2026-02-02.csv", "fix.csv", "2026-02-01.csv", "2026-02-03.csv"))
     assert [name for _, name in actions(listing)] == ["2026-02-01.csv", "2026-02-02.csv", "fix.csv", "2026-02-03.csv"]
 
 
 def test_only_the_newest_snapshot_loads():
-    assert actions(Listing(listed_files("1.csv", "2.csv")), snapshot=True) == [("LOAD", "2.csv"), ("SKIP", "1.csv")]
+    assert actions(listing_of(listed_files("1.csv", "2.csv")), snapshot=True) == [("LOAD", "2.csv"), ("SKIP", "1.csv")]
 
 
 @pytest.mark.parametrize(
@@ -81,13 +65,13 @@ def test_only_the_newest_snapshot_loads():
     ],
 )
 def test_a_known_file(facts, options, action):
-    assert actions(Listing(listed_files("a.csv")), history_of("a.csv", **facts)[0], **options) == [(action, "a.csv")]
+    assert actions(listing_of(listed_files("a.csv")), history_of("a.csv", **facts)[0], **options) == [(action, "a.csv")]
 
 
 @pytest.mark.parametrize(("vacated", "action"), [({"a.csv"}, "SKIP"), (set(), "LOAD")])
 def test_known_content_has_moved_only_if_it_has_left_its_old_name(vacated, action):
     delivery_log, content = history_of("a.csv")
-    listing = Listing(listed_files("archive/a.csv"), {"archive/a.csv": content}, vacated)
+    listing = listing_of(listed_files("archive/a.csv"), {"archive/a.csv": content}, vacated)
     assert actions(listing, delivery_log) == [(action, "archive/a.csv")]
 
 
@@ -98,8 +82,10 @@ def test_known_content_has_moved_only_if_it_has_left_its_old_name(vacated, actio
 def test_an_archive_may_add_a_timestamp_to_a_name(stamp):
     delivery_log, content = history_of("a_2026-02-01.csv")
     name = f"archive/a_2026-02-01{stamp}.csv"
-    assert actions(Listing(listed_files(name), {name: content}, {"a_2026-02-01.csv"}), delivery_log) == [("SKIP", name)]
+    assert actions(listing_of(listed_files(name), {name: content}, {"a_2026-02-01.csv"}), delivery_log) == [
+        ("SKIP", name)
+    ]
 
 
 def test_a_lost_delivery_that_is_not_listed_is_refused():
-    assert actions(Listing([]), history_of("a.csv", load_ids=[], due=Due.LOST)[0]) == [("REFUSE", "a.csv")]
+    assert actions(listing_of([]), history_of("a.csv", load_ids=[], due=Due.LOST)[0]) == [("REFUSE", "a.csv")]

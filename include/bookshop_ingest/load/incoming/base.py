@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bookshop_ingest.cells.batches import Source
@@ -37,6 +38,16 @@ class Incoming(ABC):
     @property
     def only_fills_children(self) -> bool:
         """Whether it has loaded before, and loads again only because a child table lacks its rows."""
+        return False
+
+    @property
+    def corrected_loads(self) -> Sequence[int]:
+        """The loads whose states in the table's history it takes the place of, where those are still open."""
+        return ()
+
+    @property
+    def is_replay(self) -> bool:
+        """Whether it loads again only because the table has lost its rows."""
         return False
 
     @abstractmethod

@@ -10,8 +10,8 @@ from functools import cached_property
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.ledger.deliveries import Deliveries
 from bookshop_ingest.planning.facts import Delivery
-from bookshop_ingest.planning.planner import RunPlan
 from bookshop_ingest.planning.resends import LoadedParts
+from bookshop_ingest.planning.steps import RunPlan
 
 
 class EarlierFiles:

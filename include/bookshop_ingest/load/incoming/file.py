@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
+
 from bookshop_ingest.cells.batches import Source
+from bookshop_ingest.cells.column_types import TIME_TYPES
 from bookshop_ingest.cells.contents import Content
-from bookshop_ingest.common.errors import LoadError, Refusal
+from bookshop_ingest.common.errors import Doubt, LoadError, Refusal
 from bookshop_ingest.common.questions import Question
 from bookshop_ingest.contract.mapping import ColumnPlan, keyless
 from bookshop_ingest.contract.values.conventions import Reread
@@ -25,14 +28,15 @@ from bookshop_ingest.load.incoming.file_modes import Files
 from bookshop_ingest.load.modes.append import Append
 from bookshop_ingest.load.modes.base import AlreadyThere, Applied, Mode
 from bookshop_ingest.load.ranking import Ranking
+from bookshop_ingest.load.relatives import Relatives
 from bookshop_ingest.load.tracing import PartSummaries
 from bookshop_ingest.planning import repeats
 from bookshop_ingest.planning.facts import Delivery, LastSeenAtPath
-from bookshop_ingest.planning.planner import Action, Step, refusal_of
 from bookshop_ingest.planning.repeats import Verdict
 from bookshop_ingest.planning.resends import LoadedPart
+from bookshop_ingest.planning.steps import Action, Step, out_of_order
 from bookshop_ingest.postgres.stage import empty_used_tables
-from bookshop_ingest.tables.row_history import valid_from
+from bookshop_ingest.tables.traced_keys import Traced
 
 
 class MereCopy(AlreadyThere):
@@ -48,13 +52,13 @@ class IncomingFile(Incoming):
     """One step of a plan.
 
     :param delivery_id: that of the step's delivery, or a new one if the ledger does not have it yet
-    :param is_own: whether the feed reads a file of this name
+    :param is_own: whether the run's feed has brought a delivery
     """
 
     step: Step
     delivery_id: int
     files: Files
-    is_own: Callable[[str], bool]
+    is_own: Callable[[Delivery], bool]
     ranking: Ranking
     earlier: EarlierFiles
     # What the file turns out to correct or to repeat. Its name tells some of that, and its rows the rest.
@@ -76,9 +80,19 @@ class IncomingFile(Incoming):
     def only_fills_children(self) -> bool:
         return self.step.only_fills_children
 
+    @property
+    def corrected_loads(self) -> Sequence[int]:
+        of_its_name = self._relatives.of_its_name if self._relatives.corrects_a_dated_file else []
+        return [*of_its_name, *self.step.delivery.load_ids]
+
+    @property
+    def is_replay(self) -> bool:
+        delivery = self.step.delivery
+        return delivery.was_loaded and not delivery.undone_load_id and (bool(delivery.due) or not delivery.load_ids)
+
     def fetch(self) -> Source:
         if self.step.action is Action.REFUSE:
-            raise refusal_of(self.step, self.locked.tables.name)
+            raise self.step.refusal()
         # The last file's record is written while this one is read.
         empty_used_tables(self.locked.connection)
         self.locked.connection.send_meanwhile()
@@ -91,11 +105,13 @@ class IncomingFile(Incoming):
                 raise keyless(self.locked.table, step.name, need="a snapshot cannot tell which rows are gone")
             if self.guards.is_lifted(Question.MAYBE_A_PART):
                 step = replace(step, predecessor=None)
-            return file_modes.snapshot(self.run, self.locked, step, self.files, self.is_own)
+            return file_modes.snapshot(
+                self.run, self.locked, step, self.ranking.order_of(step, plan), self.files, self._own_ids
+            )
         if plan.period:
-            return file_modes.replace_periods(self.locked, step, self.ranking.order_of(step, plan))
+            return file_modes.replace_periods(self.run, self.locked, self._relatives, self.ranking.order_of(step, plan))
         if plan.key:
-            return file_modes.merge(self.locked, step, self.ranking.order_of(step, plan))
+            return file_modes.merge(self.run, self.locked, step, self.ranking.order_of(step, plan))
         return self._append()
 
     def review(self, applied: Applied | None) -> None:
@@ -110,6 +126,8 @@ class IncomingFile(Incoming):
             raise self._as_a_skip()
         if repeated:
             raise Reread
+        if applied:
+            self._ask_if_order_matters(applied)
         for position, twin in self._verdict.repeats.items():
             part = self._content.parts[position].name
             self.reader.context.note(f"{self.step.name}, {part} has the same content as {twin.name}, already loaded")
@@ -124,11 +142,11 @@ class IncomingFile(Incoming):
 
     def after_loading(self, applied: Applied | None) -> None:
         if not self.only_fills_children:
-            replaced = {self.delivery_id, *self._corrected_ids}
+            replaced = {self.delivery_id, *self._corrected_ids, *(self._own_ids if self.run.options.snapshot else ())}
             outdated = [
                 each.load_id
                 for each in self.locked.facts.loads_with_rejects
-                if each.load_id != self.load_id and (self.run.options.snapshot or each.delivery_id in replaced)
+                if each.load_id != self.load_id and each.delivery_id in replaced
             ]
             self.locked.close_rejects(outdated, by=self.load_id)
         decisions.decide(self.locked.connection, [each.load_id for each in self.guards.acceptances], Decision.USED_UP)
@@ -137,7 +155,9 @@ class IncomingFile(Incoming):
             self.earlier.note_corrected(corrected)
         load_ids = [*self.step.delivery.load_ids, self.load_id]
         self.earlier.add(replace(self._delivery, digest=self._content.digest, load_ids=load_ids))
-        self.ranking.note_loaded(self.delivery_id, applied)
+        self.ranking.note_loaded(self.step, self.load_id, applied)
+        if self.run.options.snapshot:
+            self.locked.remember_feed(replace(self.locked.feed, delete_others=self.run.options.delete_others))
 
     def after_skipping(self, skip: AlreadyThere) -> Origin:
         if not isinstance(skip, MereCopy):
@@ -175,7 +195,8 @@ class IncomingFile(Incoming):
     def _find_repeats(self, applied: Applied | None) -> dict[int, Delivery]:
         """The parts to leave out, by position, each with the delivery that it repeats. Raises if that is in doubt."""
         step, content = self.step, self._content
-        on_repeat = "load" if self.guards.is_lifted(Question.REPEAT) else self.run.options.on_repeat
+        is_accepted = self.guards.is_lifted(Question.REPEAT) or self.guards.is_lifted(Question.OVERLAP)
+        on_repeat = "load" if is_accepted else self.run.options.on_repeat
         if self._summaries:
             if self.reader.rejects.count:
                 self._summaries.forget_digests()
@@ -187,17 +208,34 @@ class IncomingFile(Incoming):
                 self.earlier.with_id,
                 self._verdict.corrects,
                 on_repeat,
+                has_dates=bool(applied and any(each.type.name in TIME_TYPES for each in applied.staged.stage.columns)),
             )
-        elif self.run.options.period:
-            return {}  # However often a period is sent, the table has it once.
         else:
-            has_changed_rows = bool(applied and not applied.changes.are_none)
+            has_changed_rows = bool(applied and applied.changes.make_a_difference)
             twins = [each for each in self.earlier.with_content(content.digest) if each.delivery_id != self.delivery_id]
-            verdict = repeats.after_merging(step, twins, on_repeat, has_changed_rows=has_changed_rows)
+            verdict = repeats.after_merging(
+                step, twins if has_changed_rows else (), self.ranking.loads.plan.names, on_repeat
+            )
             if twins and self.reader.rows_read and not (has_changed_rows or step.delivery.was_loaded):
                 self.reader.context.note(f"{step.name} has the same content as {twins[0].name}, and changes nothing")
         self.guards.raise_unless_lifted(verdict.refusal)
         return dict(verdict.repeats)
+
+    def _ask_if_order_matters(self, applied: Applied) -> None:
+        """Refuse a file whose place is disputed, if it has met the rows of a file that the dispute is about."""
+        changes, stage, locked = applied.changes, applied.staged.stage, self.locked
+        has_met_rows = changes.gave_way or (changes.make_a_difference and bool(changes.updated or changes.deleted))
+        if self.run.options.snapshot or not has_met_rows or not (rivals := self._relatives.disputing()):
+            return
+        tracer, place = applied.staged.tracer, (locked.connection, locked.table, locked.table_id)
+        own = [(Traced.periods(*place, stage.period), tracer.period_hashes())] if stage.period else []
+        if stage.key:
+            own.append((Traced.keys(*place), np.concatenate([np.empty(0, np.int64), *tracer.key_hashes()])))
+        for traced, hashes in own:
+            theirs = traced.by_load(rivals)
+            for load_id, name in rivals.items():
+                if not traced.label or np.isin(theirs.get(load_id, []), hashes).any():
+                    raise Doubt(Question.ORDER, f"{self.step.name} {out_of_order(name)}")
 
     def _as_a_skip(self) -> AlreadyThere:
         originals = list(self._verdict.repeats.values())
@@ -211,6 +249,19 @@ class IncomingFile(Incoming):
     @property
     def _content(self) -> Content:
         return self.files.content(self.step.name)
+
+    @property
+    def _relatives(self) -> Relatives:
+        return Relatives(self.ranking.loads, self.step)
+
+    @property
+    def _own_ids(self) -> set[int]:
+        """The ids of the deliveries that this feed has brought, in this run too."""
+        known = (each.delivery_id for each in self.ranking.loads.plan.order if self.is_own(each))
+        rejecting = (
+            each.delivery_id for each in self.locked.facts.loads_with_rejects if each.feed_id == self.run.feed_id
+        )
+        return {each for each in (*known, *rejecting) if each}
 
     @property
     def _ledger(self) -> Deliveries:
@@ -234,7 +285,7 @@ class IncomingFile(Incoming):
             delivery_id=self.delivery_id,
             etag=listed_file.etag if listed_file else None,
             modified_at=listed_file.modified if listed_file else None,
-            valid_from=valid_from(self._delivery, self.run.options) if self.locked.row_history else None,
+            valid_from=self.step.valid_from,
         )
 
     def _save_as_loaded(self) -> None:

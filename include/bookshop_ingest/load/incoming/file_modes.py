@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Protocol
 
 from bookshop_ingest.cells.batches import Source
@@ -14,17 +14,24 @@ from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.contract.values.conventions import Reread
 from bookshop_ingest.ledger import loads
 from bookshop_ingest.load.modes.append import EarlierRows
-from bookshop_ingest.load.modes.merge import Merge
+from bookshop_ingest.load.modes.merge import Merge, PastStates
+from bookshop_ingest.load.modes.others import other_feeds
 from bookshop_ingest.load.modes.periods import ReplacePeriods
 from bookshop_ingest.load.modes.snapshot import Snapshot, StagedKeys
 from bookshop_ingest.load.order import Order
 from bookshop_ingest.load.reading import Reader
+from bookshop_ingest.load.relatives import Relatives
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.load.staging import Sender
 from bookshop_ingest.load.table_lock import LockedTable
 from bookshop_ingest.planning import repeats
 from bookshop_ingest.planning.facts import Delivery
-from bookshop_ingest.planning.planner import Step
+from bookshop_ingest.planning.order import date_that_counts
+from bookshop_ingest.planning.steps import Step
+from bookshop_ingest.tables.traced_keys import Traced
+
+# Files that came this close together speak of the same time.
+_AT_ONE_TIME = timedelta(minutes=10)
 
 
 class Files(Protocol):
@@ -44,42 +51,55 @@ class Files(Protocol):
         """For a snapshot's folder, the time until which more of its parts may come."""
 
 
-def merge(locked: LockedTable, step: Step, order: Order) -> Merge:
-    is_new = not step.delivery.was_loaded
+def merge(run: FeedRun, locked: LockedTable, step: Step, order: Order) -> Merge:
+    decides = run.options.delete_others
+    if decides is None and order.newer_lists:
+        declared = {feed.feed_id: feed.delete_others for feed in (locked.feed, *locked.other_feeds)}
+        decides = declared.get(order.newer_lists[-1].feed_id or 0)
     return Merge(
         order=order,
         loads_with_rejects=() if step.only_fills_children else locked.facts.loads_with_rejects,
         columns_of_others=locked.columns_of_others,
-        only_children=step.only_fills_children,
-        is_new_to_history=is_new and bool(locked.row_history),
-        is_late_for_its_date=is_new and step.is_late_for_its_date,
+        only_children=step.only_fills_children and not run.options.snapshot,
+        keeps_history=bool(locked.row_history),
+        past_states=_past_states(run, locked, step, order),
+        newer_list_decides=decides,
+        is_late_for_its_date=step.is_late_for_its_date and not step.delivery.was_loaded,
     )
 
 
-def replace_periods(locked: LockedTable, step: Step, order: Order) -> ReplacePeriods:
-    delivery = step.delivery
+def _past_states(run: FeedRun, locked: LockedTable, step: Step, order: Order) -> PastStates | None:
+    history, delivery = locked.row_history, step.delivery
+    if not (history and history.exists and step.valid_from and (order.has_newer or step.is_only_compared)):
+        return None
+    has_left_states = (delivery.delivery_id or 0) > history.record.after_delivery and bool(delivery.load_ids)
+    if delivery.was_loaded and not (run.options.reload and has_left_states):
+        return None
+    dated = date_that_counts(delivery, run.options)
+    until = step.valid_from + (timedelta(days=1) if dated and not dated.has_time else _AT_ONE_TIME)
+    return PastStates(history.states(locked.connection, locked.table), step.valid_from, until, delivery.was_loaded)
+
+
+def replace_periods(run: FeedRun, locked: LockedTable, relatives: Relatives, order: Order) -> ReplacePeriods:
+    delivery = relatives.step.delivery
     own = loads.of_deliveries(locked.connection, [delivery.delivery_id or 0]) if delivery.load_ids else []
     return ReplacePeriods(
-        **vars(merge(locked, step, order)),
+        **vars(merge(run, locked, relatives.step, order)),
+        traced=Traced.periods(locked.connection, locked.table, locked.table_id, run.options.period),
+        relatives=relatives,
         has_replaced_before=delivery.was_loaded and (not own or any(each.replace_by for each in own)),
         own_loads=[each.load_id for each in own],
-        loads_of_its_name=[load_id for each in step.earlier_versions for load_id in each.load_ids],
     )
 
 
-def snapshot(run: FeedRun, locked: LockedTable, step: Step, files: Files, is_own: Callable[[str], bool]) -> Snapshot:
-    """The mode for a whole list.
-
-    :param is_own: whether the feed reads a file of this name
-    """
-    selector, is_folder = run.options.selector, run.options.snapshot == "folder"
-    others = [
-        source
-        for source, their_selector in loads.sources_of_other_feeds(locked.connection, locked.table_id, run.feed_id)
-        if not is_own(source) or (their_selector and selector and their_selector != selector)
-    ]
+def snapshot(
+    run: FeedRun, locked: LockedTable, step: Step, order: Order, files: Files, own_deliveries: Collection[int | None]
+) -> Snapshot:
+    is_folder = run.options.snapshot == "folder"
     return Snapshot(
-        other_feed=min(others, default=None),
+        **vars(merge(run, locked, step, order)),
+        others=other_feeds(run, locked, own_deliveries),
+        is_only_compared=step.is_only_compared,
         predecessor=_stage_keys(run, locked, files, step.predecessor.name) if step.predecessor else None,
         settles_at=files.settles_at(step.name),
         lost_parts=repeats.lost_parts(step, files.content(step.name)) if is_folder else 0,

@@ -10,8 +10,9 @@ from bookshop_ingest.common.errors import Doubt, Refusal
 from bookshop_ingest.common.questions import Question
 from bookshop_ingest.contract.table import LOAD_ID, Table
 from bookshop_ingest.ledger.loads import ModeName
-from bookshop_ingest.load.modes.base import AlreadyThere, Changes, Mode, too_many_deletions
+from bookshop_ingest.load.modes.base import AlreadyThere, Changes, Mode, check_loss
 from bookshop_ingest.load.staged import StagedRows
+from bookshop_ingest.planning.repeats import IS_A_RESEND
 from bookshop_ingest.postgres import comparing, writing
 from bookshop_ingest.postgres.writing import WriteResult
 
@@ -62,11 +63,15 @@ def append(staged: StagedRows) -> Changes:
 def _refuse_rows_from_no_load(staged: StagedRows, present: int) -> None:
     if present == staged.count and staged.options.on_repeat == "skip":
         raise AlreadyThere(f"The rows of {staged.name} are in the table already")
-    remedy = 'pass on_repeat="skip"' if present == staged.count else "list it in skip="
-    problem = f"{present:,} of the {staged.count:,} rows of {staged.name} are in {staged.table.name} already"
-    staged.ask(
-        Doubt(Question.REPEAT, f"{problem}, from no load that the ledger knows; {remedy} if the file has been loaded")
+    problem = (
+        f"{present:,} of the {staged.count:,} rows of {staged.name} are in {staged.table.name} already, "
+        "from no load that the ledger knows"
     )
+    if present < staged.count:
+        staged.ask(Doubt(Question.REPEAT, f"{problem}; list it in skip= if the file has been loaded", answers=()))
+    else:
+        # A standing on_repeat="load" is about the sender. It must not double a table whose ledger is lost.
+        staged.ask(Doubt(Question.REPEAT, problem, answers=[IS_A_RESEND]))
 
 
 def _delete_replaced(staged: StagedRows, earlier: EarlierRows) -> WriteResult:
@@ -75,12 +80,16 @@ def _delete_replaced(staged: StagedRows, earlier: EarlierRows) -> WriteResult:
     if not stage.stamp or earlier.are_unstamped:
         raise _cannot_tell_earlier_rows(staged)
     removal = writing.delete_rows_of(stage, earlier.load_ids, staged.keep)
-    # If every row names its load, those that were not found have been purged, and need no replacing.
-    if removal.rows < earlier.count and comparing.has_unstamped_rows(stage):
+    # A load stamps all of its rows or none. So if any were found, the others have been purged, and need no replacing.
+    if earlier.count and not removal.rows and comparing.has_unstamped_rows(stage):
         raise _cannot_tell_earlier_rows(staged)
-    loss = removal.rows - read
-    if earlier.are_corrected and loss > staged.options.deletions_allowed(removal.rows):
-        staged.ask(too_many_deletions(f"{staged.name} would replace {removal.rows:,} rows with {read:,}", staged, loss))
+    if earlier.are_corrected:
+        check_loss(
+            staged,
+            f"{staged.name} would replace {removal.rows:,} rows with {read:,}",
+            removal.rows - read,
+            removal.rows,
+        )
     return removal
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from bookshop_ingest.common.errors import Doubt
+from bookshop_ingest.common.options import Options
 from bookshop_ingest.common.questions import Question
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.ledger.loads import ModeName
@@ -19,11 +20,14 @@ from bookshop_ingest.postgres.merging import MergeStatements
 from bookshop_ingest.postgres.scans import Checksum
 from bookshop_ingest.postgres.writing import WriteResult
 
+_FEW_ROWS = 2
+
 
 @dataclass(frozen=True)
 class Changes:
     """What a mode did to the table.
 
+    :param rewritten: how many rows were deleted only to be inserted again just as they were
     :param gave_way: some rows lost to the stored ones, wholly or in some columns
     :param new_rows: the statement that inserted rows, or None if they were copied straight in
     :param removals: the statements that deleted rows, or marked them
@@ -37,6 +41,7 @@ class Changes:
     unchanged: int = 0
     superseded: int = 0
     deleted: int = 0
+    rewritten: int = 0
     gave_way: bool = False
     new_rows: WriteResult | None = None
     changed_rows: WriteResult | None = None
@@ -48,6 +53,10 @@ class Changes:
     @property
     def are_none(self) -> bool:
         return not (self.inserted or self.updated or self.deleted)
+
+    @property
+    def make_a_difference(self) -> bool:
+        return bool(self.updated) or self.inserted != self.rewritten or self.deleted != self.rewritten
 
     @property
     def written_rows(self) -> str | None:
@@ -130,6 +139,17 @@ class Applied:
     staged: StagedRows
     mode: Mode
     changes: Changes
+
+
+def is_too_great_a_loss(staged: StagedRows, lost: int, stored: int) -> bool:
+    """Whether losing so many of some stored rows is past `max_deleted`. By default, one or two never are."""
+    is_lenient = staged.options.max_deleted == Options.max_deleted and staged.checker.read > 0
+    return lost > max(staged.options.deletions_allowed(stored), _FEW_ROWS if is_lenient else 0)
+
+
+def check_loss(staged: StagedRows, problem: str, lost: int, stored: int) -> None:
+    if is_too_great_a_loss(staged, lost, stored):
+        staged.ask(too_many_deletions(problem, staged, lost))
 
 
 def too_many_deletions(problem: str, staged: StagedRows, count: int) -> Doubt:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import ClassVar
 
 from bookshop_ingest.common.errors import Doubt, Refusal
@@ -13,9 +14,24 @@ from bookshop_ingest.ledger import rejects
 from bookshop_ingest.ledger.loads import ModeName
 from bookshop_ingest.load.modes.base import Changes, Mode
 from bookshop_ingest.load.staged import StagedRows
-from bookshop_ingest.planning.planner import BY_ARRIVAL
+from bookshop_ingest.planning.snapshots import BY_ARRIVAL, START_HISTORY_AGAIN
 from bookshop_ingest.postgres.merging import Fate, MergeStatements, Precedence
-from bookshop_ingest.postgres.stage import Stage
+from bookshop_ingest.postgres.stage import Stage, any_flag
+from bookshop_ingest.postgres.states import States
+
+
+@dataclass(frozen=True)
+class PastStates:
+    """The states with which a late or reloaded file must agree, as a history grows only at its end.
+
+    :param since: with `until`, the time of which the file speaks
+    :param is_reload: the file has loaded before, so even the rows that no newer file has had must be as they were
+    """
+
+    states: States
+    since: datetime
+    until: datetime
+    is_reload: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +41,9 @@ class Merge(Mode):
     :param columns_of_others: for each of the table's other feeds, the columns that it has filled
     :param only_children: it fills a child table again, and leaves the values of the parents alone
     :param updates_are_in_doubt: it may add rows, but any stored row may be newer than its own
-    :param is_new_to_history: the table keeps its rows' states, and has had none of this delivery's
+    :param keeps_history: the table keeps its rows' states, so each version of a key counts
+    :param past_states: None unless the table has a history that this load could contradict
+    :param newer_list_decides: a newer snapshot of another feed deletes the rows that it lacks. None if it has not said.
     :param is_late_for_its_date: it would be the newest by upload time alone
     """
 
@@ -33,7 +51,9 @@ class Merge(Mode):
     columns_of_others: Sequence[Collection[str]] = ()
     only_children: bool = False
     updates_are_in_doubt: bool = False
-    is_new_to_history: bool = False
+    keeps_history: bool = False
+    past_states: PastStates | None = None
+    newer_list_decides: bool | None = None
     is_late_for_its_date: bool = False
 
     @property
@@ -48,15 +68,28 @@ class Merge(Mode):
         return self.merge(staged)
 
     def refuse_if_before_history(self, staged: StagedRows) -> None:
-        """Refuse rows that a newer delivery has had, as a history grows only at its end and has no place for them."""
-        if self.is_new_to_history and (self.order.untraced or self.order.traces.keys() & staged.raised_flags):
-            problem = f"{staged.name} is older than states that the history of {staged.table.name} has"
-            remedy = "set it aside, or load it without those of its states that have passed"
-            staged.ask(Doubt(Question.BEFORE_HISTORY, f"{problem}; {remedy}"))
+        """Refuse a file whose rows would change the past: they are overtaken, and the history lacks them."""
+        if not (past := self.past_states):
+            return
+        rivals = self.order.rival_flags(staged.own_names, staged.raised_flags)
+        concerns_all = past.is_reload or bool(self.order.untraced_rivals(staged.own_names))
+        if not (rivals or concerns_all):
+            return
+        chosen = "true" if concerns_all else any_flag(rivals)
+        window = None if staged.stage.version and self.goes_by_versions else (past.since, past.until)
+        if past.states.lack_any(staged.stage, chosen, window):
+            problem = "now reads differently from the" if past.is_reload else "is older than"
+            staged.ask(
+                Doubt(
+                    Question.BEFORE_HISTORY,
+                    f"{staged.name} {problem} states that the history of {staged.table.name} has; "
+                    f"set it aside or, {START_HISTORY_AGAIN}",
+                )
+            )
 
     def merge(self, staged: StagedRows) -> Changes:
         """Merge the staged rows into the table, or refuse if it cannot be told whether they are the newer."""
-        repeated = staged.remove_faults()
+        repeated = staged.remove_faults(keeps_versions=self.keeps_history and self.goes_by_versions)
         stage, precedence = staged.stage, self._precedence(staged)
         if self.only_children:
             stage = replace(stage, columns=[each for each in stage.columns if each.name in (*stage.key, stage.version)])
@@ -66,6 +99,9 @@ class Merge(Mode):
         new_rows, changed_rows, removal = statements.write()
 
         fates = statements.fates
+        if fates[Fate.IN_DOUBT] and self._is_unsure_of_newer_list(staged):
+            problem = f"{staged.name} has {fates[Fate.IN_DOUBT]:,} rows that a newer list lacks"
+            raise Doubt(Question.OTHER_FEED, f"{problem}, {self.order.newer_lists[-1].source}")
         if fates[Fate.IN_DOUBT]:
             raise Doubt(
                 Question.MAYBE_OLDER,
@@ -111,12 +147,20 @@ class Merge(Mode):
             precedence = replace(
                 precedence, perhaps_overtaken=(), newer_may_have_confirmed=False, newer_may_have_deleted=False
             )
+        if self._is_unsure_of_newer_list(staged):
+            precedence = replace(precedence, newer_may_have_deleted=True)
+        elif self.order.newer_lists and self.newer_list_decides:
+            precedence = replace(precedence, deleted_between=[(None, None)])
         if not self.goes_by_versions:
             return replace(precedence, by_version=False)
         if unversioned := self._beyond_the_version(stage):
             note = f"The stored {stage.version} may be for other columns, so it does not decide on"
             staged.note(f"{note} {', '.join(sorted(unversioned))}")
         return replace(precedence, unversioned=unversioned, adds_no_rows=self.only_children)
+
+    def _is_unsure_of_newer_list(self, staged: StagedRows) -> bool:
+        is_settled = self.newer_list_decides is not None or staged.guards.is_lifted(Question.OTHER_FEED)
+        return bool(self.order.newer_lists) and not is_settled
 
     def _beyond_the_version(self, stage: Stage) -> set[str]:
         """The columns about which the stored version may say nothing, as another feed sets it without them."""

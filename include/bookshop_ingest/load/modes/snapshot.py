@@ -10,8 +10,9 @@ from bookshop_ingest.common.errors import Doubt
 from bookshop_ingest.common.questions import Question
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.ledger.loads import ModeName
-from bookshop_ingest.load.modes.base import Changes, NotYet, can_tell_what_is_missing, too_many_deletions
+from bookshop_ingest.load.modes.base import AlreadyThere, Changes, NotYet, can_tell_what_is_missing, check_loss
 from bookshop_ingest.load.modes.merge import Merge
+from bookshop_ingest.load.modes.others import OtherFeeds
 from bookshop_ingest.load.staged import StagedRows
 from bookshop_ingest.postgres import comparing
 from bookshop_ingest.postgres.comparing import Missing
@@ -30,7 +31,8 @@ class StagedKeys:
 class Snapshot(Merge):
     """Merges a whole list, and deletes the rows that it lacks.
 
-    :param other_feed: the source of rows that another feed has loaded since this one last replaced the table
+    :param others: None unless another feed has loaded rows too
+    :param is_only_compared: it is an old list that is reloaded only to be compared with the history
     :param predecessor: the new file before this one, of which it may be only another part
     :param must_end_with_line_end: the last snapshot did
     :param settles_at: until then, more parts may be on their way
@@ -40,24 +42,34 @@ class Snapshot(Merge):
     name: ClassVar[ModeName] = ModeName.SNAPSHOT
     needs_rejected_keys: ClassVar[bool] = True
     goes_by_versions: ClassVar[bool] = False
-    other_feed: str | None = None
+    others: OtherFeeds | None = None
+    is_only_compared: bool = False
     predecessor: StagedKeys | None = None
     must_end_with_line_end: bool = False
     settles_at: datetime | None = None
     lost_parts: int = 0
 
     def can_meet_nothing(self, table: Table, *, is_empty: bool) -> bool:
-        return is_empty and not self.predecessor
+        return is_empty and not (self.predecessor or self.order.has_newer or self.is_only_compared)
 
     def apply(self, staged: StagedRows) -> Changes:
-        missing = self._find_missing(staged)
-        removal = None
-        if missing:
-            self._check_deletions(staged, missing)
-            removal = remove_missing(staged.with_all_keys(), list(staged.children.values()), staged.keep)
+        self.refuse_if_before_history(staged)
+        if self.is_only_compared:
+            raise AlreadyThere(f"{staged.name} is an older snapshot, and was only compared with the history")
+        missing, within, removal = self._find_missing(staged), "true", None
+        if missing and self.settles_at:
+            raise NotYet(f"{staged.name} waits until {self.settles_at:%H:%M:%S} UTC, as more of its parts may come")
+        if missing and self.others:
+            within = self.others.deletable(staged, self.order)
+            missing = comparing.find_missing(staged.with_all_keys(), within)
+        if missing and missing.within:
+            self._check_deletions(staged, missing.within, missing.total)
+            removal = remove_missing(staged.with_all_keys(), list(staged.children.values()), staged.keep, within)
         staged.drop_placeholders()
         changes = self.merge(staged).with_removal(removal)
-        return replace(changes, removed=missing.checksum) if missing else changes
+        if not missing:
+            return changes
+        return replace(changes, removed=missing.checksum, are_whole=missing.within == missing.rows)
 
     def _find_missing(self, staged: StagedRows) -> Missing | None:
         """The stored rows that the list lacks, or None if there are none or that cannot be told."""
@@ -70,23 +82,17 @@ class Snapshot(Merge):
         missing = comparing.find_missing(staged.with_all_keys())
         return missing if missing.rows else None
 
-    def _check_deletions(self, staged: StagedRows, missing: Missing) -> None:
-        if self.settles_at:
-            raise NotYet(f"{staged.name} waits until {self.settles_at:%H:%M:%S} UTC, as more of its parts may come")
-        check_deletions(staged, missing.rows, missing.total, self.other_feed)
+    def _check_deletions(self, staged: StagedRows, count: int, total: int) -> None:
+        check_deletions(staged, count, total, None)
         if self.must_end_with_line_end and staged.checker.context.ends_with_line_end is False:
-            problem = f"{staged.name} would delete {missing.rows:,} rows, and ends within a line, as the last snapshot"
+            problem = f"{staged.name} would delete {count:,} rows, and ends within a line, as the last snapshot"
             remedy = "ask for the file again, or end its last line"
-            staged.ask(
-                Doubt(Question.MAYBE_CUT, f"{problem} did not, so it may be cut short; {remedy}", extent=missing.rows)
-            )
+            staged.ask(Doubt(Question.MAYBE_CUT, f"{problem} did not, so it may be cut short; {remedy}", extent=count))
         # What is left of a loaded folder may be on its way to being deleted or archived.
         if self.lost_parts:
             problem = f"{staged.name} has lost {self.lost_parts:,} of the parts that it was loaded with, which would"
             remedy = "put them back, or remove the rest"
-            staged.ask(
-                Doubt(Question.MAYBE_CUT, f"{problem} delete {missing.rows:,} rows; {remedy}", extent=missing.rows)
-            )
+            staged.ask(Doubt(Question.MAYBE_CUT, f"{problem} delete {count:,} rows; {remedy}", extent=count))
 
 
 def check_deletions(staged: StagedRows, count: int, total: int, other_feed: str | None) -> None:
@@ -94,12 +100,9 @@ def check_deletions(staged: StagedRows, count: int, total: int, other_feed: str 
     staged.checker.refuse_bad_source()  # That is a likelier cause than those below.
     loss = f"{staged.name} would delete {count:,} of the {total:,} rows in {staged.table.name}"
     if other_feed:
-        remedy = "if that is another feed, and not this one before an edit, give each a table of its own"
-        staged.ask(
-            Doubt(Question.OTHER_FEED, f"{loss}, which also holds rows from {other_feed}; {remedy}", extent=count)
-        )
-    elif count > staged.options.deletions_allowed(total):
-        staged.ask(too_many_deletions(loss, staged, count))
+        staged.ask(Doubt(Question.OTHER_FEED, f"{loss}, which also holds rows from {other_feed}", extent=count))
+    else:
+        check_loss(staged, loss, count, total)
 
 
 def _refuse_if_a_part(staged: StagedRows, predecessor: StagedKeys) -> None:
@@ -110,5 +113,5 @@ def _refuse_if_a_part(staged: StagedRows, predecessor: StagedKeys) -> None:
         raise Doubt(
             Question.MAYBE_A_PART,
             f"{predecessor.source_name} is new too, and has {missing.rows:,} keys that {staged.name} lacks, so they "
-            'may be parts of one snapshot; if so, pass snapshot="folder", and if not, list the older file in skip=',
+            "may be parts of one snapshot",
         )
