@@ -28,6 +28,7 @@ class KnownFeed:
     :param other_names: the names that it has had which fit no column
     :param has_markers: a folder of the table's has had a `_SUCCESS` file
     :param delete_others: what its entry said of that at its last snapshot
+    :param child_columns: those of child tables that it has ever filled, each after its table's name and a dot
     """
 
     feed_id: int
@@ -36,6 +37,13 @@ class KnownFeed:
     other_names: Sequence[str]
     has_markers: bool
     delete_others: bool | None
+    child_columns: Sequence[str]
+
+    def has_filled(self, child: str, column: str) -> bool:
+        return f"{child}.{column}" in self.child_columns
+
+    def having_filled(self, child: str, columns: Iterable[str]) -> KnownFeed:
+        return replace(self, child_columns=sorted({*self.child_columns, *(f"{child}.{name}" for name in columns)}))
 
     def having_seen(self, columns: Iterable[str], steady: set[str] | None, other_names: Iterable[str]) -> KnownFeed:
         """What is known of the feed after one more load."""
@@ -83,7 +91,7 @@ def identify(connection: Connection, table_id: int, feed: Feed, task: Task) -> t
     own, *others = connection.cursor(row_factory=class_row(KnownFeed)).execute(
         """
         select feed_id, columns, steady_columns, other_names, bool_or(has_markers) over () as has_markers,
-               delete_others
+               delete_others, child_columns
         from bookshop_meta.feeds
         where table_id = %(table_id)s order by digest <> %(digest)s
         """,
@@ -97,7 +105,7 @@ def remember(connection: Connection, known: KnownFeed) -> None:
         """
         update bookshop_meta.feeds
         set columns = %(columns)s, steady_columns = %(steady_columns)s, other_names = %(other_names)s,
-            delete_others = %(delete_others)s
+            delete_others = %(delete_others)s, child_columns = %(child_columns)s
         where feed_id = %(feed_id)s
         """,
         asdict(known),

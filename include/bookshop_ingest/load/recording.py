@@ -157,7 +157,10 @@ def _store_for_later_loads(incoming: Incoming, applied: Applied, origin: Origin)
         staged.cache.save(staged.column_names, changes.overwritten() if has_all_rows else None, own_rows)
     is_dated_by_version = follow_in_history(incoming, applied, origin)
     if checker.read:
-        locked.remember_feed(locked.feed.having_seen(checker.mapper.filled, checker.steady, checker.mapper.unknown))
+        feed = locked.feed.having_seen(checker.mapper.filled, checker.steady, checker.mapper.unknown)
+        for rows in staged.child_rows:
+            feed = feed.having_filled(rows.child.name, rows.checker.mapper.supplied if rows.checker else ())
+        locked.remember_feed(feed)
     if changes.inserted:
         locked.note_inserted_rows()
 

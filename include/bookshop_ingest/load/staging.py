@@ -140,9 +140,11 @@ class Sender:
         )
         copy_rows(self._connection, name, [*names, ROW], encoded, self.stop_if_cancelled)
         cast_rare_types(self._connection, table, columns, name)
-        # A column that fills itself, and that no child has, is no difference between two children.
-        supplied = rows.checker.mapper.supplied if rows.checker else set()
-        compared = [column for column in columns if column.name in supplied or column.name not in lacking_flags]
+        # A column that no child has is no difference between two children, unless the feed used to fill it.
+        mapper = rows.checker.mapper if rows.checker else None
+        lacking = set(mapper.lacking()) - set(link) if mapper else set()
+        gone = {name for name in lacking - set(lacking_flags) if self.locked.feed.has_filled(rows.child.name, name)}
+        compared = [column for column in columns if column.name not in lacking - gone]
         stage = Stage(
             connection=self._connection,
             table=table,

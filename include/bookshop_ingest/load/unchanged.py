@@ -58,7 +58,9 @@ class RowCache(ExitStack):
         self._may_consult, self._stop_if_cancelled = may_consult, stop_if_cancelled
         self._connection, self._table, self._table_id = locked.connection, table, locked.table_id
         self._values = [column for column in plan.columns if column.name not in plan.key]
-        self._subject = " ".join([table.fingerprint, *(quote(column.name) for column in plan.columns)])
+        # Renaming an enum's label changes what rows say, and neither the rows nor their table.
+        labels = (repr(column.type.labels) for column in plan.columns if column.type.labels)
+        self._subject = " ".join([table.fingerprint, *(quote(column.name) for column in plan.columns), *labels])
         self._identity = [table.columns[name] for name in dict.fromkeys([*plan.key, plan.version]) if name]
         self._entry: row_cache.Entry | None = None
         self._known: HashSet | None = None

@@ -93,7 +93,7 @@ class Children:
         self.deleted.append(writing.delete(self.stage, self.stage.table, chosen, None, using=f"({parents}) p"))
 
     def replace(self, parents: str, own_rows: str) -> None:
-        """Replace some parents' children. If those have a key, equal ones stay, and keep what refers to them.
+        """Replace some parents' children. Equal ones stay, and keep their other columns and what refers to them.
 
         :param parents: a query for the stored parents whose lists are to be replaced
         :param own_rows: whether a staged child belongs to one of those
@@ -113,8 +113,26 @@ class Children:
             # The sort has the whole join done first, so that it never scans the rows that are being inserted.
             own_rows += f" and not exists (select from {table.name} t where {same}) order by s.ctid"
         else:
-            self.delete_all_of(parents)
+            stored = f"{table.name} t join ({parents}) p on {self.is_child_of('p')}"
+            staged = f"{stage.name} s where {own_rows}"
+            self.delete_all_of(parents, unless=f"not {self._is_surplus('t', stored, 's', staged)}")
+            own_rows = self._is_surplus("s", staged, "t", stored)
         self.insert(own_rows)
+
+    def _is_surplus(self, own: str, own_rows: str, other: str, other_rows: str) -> str:
+        """SQL for whether a row is left over when the equal rows of two sides are paired off."""
+        columns = self.stage.columns
+        return f"""({own}.tableoid, {own}.ctid) in (
+            select relation, place from (
+                select relation, place,
+                       sum(side) over (partition by child order by side rows unbounded preceding) as surplus
+                from (
+                    select {own}.tableoid, {own}.ctid, {as_one_value(columns, own)}, 1 from {own_rows}
+                    union all select null, null, {as_one_value(columns, other)}, -1 from {other_rows}
+                ) as both_sides (relation, place, child, side)
+            ) as paired
+            where surplus > 0
+        )"""
 
     def insert(self, rows: str) -> None:
         """Insert some of the staged children.

@@ -123,3 +123,31 @@ def test_the_children_are_those_of_the_last_record_that_had_the_list(db, orders,
         db.load_records([record], children=LINES, deleted_path="gone")
         expected[number] = expected.get(number, "") if skus is None else skus.replace("gone", "")
         assert lines(db) == [f"{key}{sku}" for key in sorted(expected) for sku in expected[key]]
+
+
+@pytest.mark.parametrize("key", ["", ", primary key (order_id, sku)"])
+def test_a_column_that_no_record_has_ever_had_stays_and_one_that_is_no_longer_sent_goes(db, key):
+    db.create("id integer primary key, value integer, updated_at timestamptz")
+    db.run(f"create table lines (order_id int references t, sku text, qty int, discount int, packed_by text{key})")
+
+    def send(*children):
+        db.load_records([item(1) | {"lines": list(children)}], children=LINES)
+        return db.rows("sku, qty, discount, packed_by", "lines")
+
+    send({"sku": "a", "qty": 1}, {"sku": "b", "qty": 1, "discount": 5})
+    db.run("update lines set packed_by = 'robot' where sku = 'a'")
+    assert send({"sku": "a", "qty": 1}, {"sku": "b", "qty": 2}) == [("a", 1, None, "robot"), ("b", 2, None, None)]
+
+
+@settings(max_examples=15)
+@given(lists=st.lists(st.lists(st.sampled_from("aab"), max_size=4), min_size=2, max_size=3))
+def test_children_with_no_key_may_repeat(db, lists):
+    db.create("id integer primary key, value integer, updated_at timestamptz", before="drop table if exists lines")
+    db.run("create table lines (order_id int references t, sku text)")
+    for skus in lists:
+        db.load_records([order(1, *skus), order(2, "a")], children=LINES)
+        assert db.run("select order_id, sku from lines order by 1, 2") == [
+            *((1, each) for each in sorted(skus)),
+            (2, "a"),
+        ]
+    db.run("drop table lines")

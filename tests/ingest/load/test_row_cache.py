@@ -134,3 +134,11 @@ def test_the_table_the_receipt_and_the_rejects_are_the_same_without_it(
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(unchanged, "SMALLEST_FILE", 0)
             assert night("t", content, event) == expected
+
+
+def test_a_label_that_is_renamed_and_added_again_is_not_taken_for_unchanged(db, spared):
+    db.create("id integer primary key, state state", before="create type state as enum ('new', 'old')")
+    db.load("id,state\n1,new\n2,old\n")
+    db.run("alter type state rename value 'new' to 'fresh'; alter type state add value 'new'")
+    db.load("id,state\n2,old\n1,new\n")
+    assert db.rows("state::text") == [("new",), ("old",)]

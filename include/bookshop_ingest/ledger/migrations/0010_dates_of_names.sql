@@ -42,3 +42,6 @@ alter table bookshop_meta.parts add edges bigint[] not null default '{}';
 
 -- What the feed's entry said of `delete_others` at its last snapshot. A late file of another feed goes by it.
 alter table bookshop_meta.feeds add delete_others boolean;
+
+-- The columns of child tables that it has ever filled, each after its table's name and a dot.
+alter table bookshop_meta.feeds add child_columns text[] not null default '{}';
