@@ -16,6 +16,7 @@ NIGHTLY: dict[str, dict[str, Any]] = {
         "endpoint": "orders",
         "table": "load_orders.sql",
         "children": {"lines": "load_order_lines.sql"},
+        "personal": ["ship_name", "ship_email", "ship_address"],
         "full_read_every": timedelta(days=7),
         "expect_every": timedelta(days=4),
     },

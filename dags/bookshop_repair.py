@@ -2,6 +2,7 @@
 ### Repair
 
 Undoes a load, lets a refused delivery past its guard, sets one aside, or says that a changed table was restored.
+To erase a person, first put their address into the Variable `bookshop_erase_secret`. It is deleted afterwards.
 The buttons at the foot of a load on the Bookshop page run this for you, with a preview first.
 From this form, nothing changes until you switch on **Do it**, and the task's log has the preview.
 
@@ -10,12 +11,12 @@ From this form, nothing changes until you switch on **Do it**, and the task's lo
 
 from typing import Any
 
-from airflow.sdk import DAG, Param, task
+from airflow.sdk import DAG, Param, Variable, task
 from airflow.sdk.exceptions import AirflowException
 
 from bookshop import WAREHOUSE_CONN_ID, BookshopWarehouseHook
 from bookshop_plugins.notifiers.repairs import BookshopRepairNotifier
-from bookshop_plugins.repairs import ACTIONS, REFUSAL_XCOM, REPAIR_DAG_ID
+from bookshop_plugins.repairs import ACTIONS, PERSON_VARIABLE, REFUSAL_XCOM, REPAIR_DAG_ID
 
 notifier = BookshopRepairNotifier("slack_default", "#data-alerts")
 labels = {name: action.label for name, action in ACTIONS.items()}
@@ -45,6 +46,11 @@ with DAG(
         try:
             if form["action"] == "undo":
                 return hook.undo(form["load_id"], dry_run=dry_run)
+            if form["action"] == "erase":
+                report = hook.erase_person(Variable.get(PERSON_VARIABLE), dry_run=dry_run)
+                if not dry_run:
+                    Variable.delete(PERSON_VARIABLE)
+                return report
             skip, restored = form["action"] == "skip", form["action"] == "restored"
             return hook.accept(form["load_id"], skip=skip, restored=restored, dry_run=dry_run)
         except AirflowException as error:

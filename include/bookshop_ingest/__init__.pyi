@@ -94,7 +94,7 @@ from .sources.databases.selection import Selection as Selection
 
 # Repairs
 from .repairs.accept import accept as accept
-from .repairs.erase import OUT_OF_REACH as OUT_OF_REACH, erase as erase
+from .repairs.erase import erase as erase, erase_person as erase_person
 from .repairs.undo import undo as undo
 
 # Drafting a table from a source

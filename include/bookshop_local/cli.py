@@ -101,9 +101,10 @@ def _parser() -> argparse.ArgumentParser:
     rejects = commands.add_parser("rejects", help="write a load's rejected rows as CSV")
     status = commands.add_parser("status", help="show how each feed stands; exits 1 if one needs attention")
     undo = commands.add_parser("undo", help="take back one load")
-    erase = commands.add_parser("erase", help="erase the rows that have one value, and keep them from coming back")
-    erase.add_argument("table", metavar="TABLE")
-    erase.add_argument("match", metavar="COLUMN=VALUE")
+    erase = commands.add_parser("erase", help="erase a person, or the rows that have one value, for good")
+    erase.add_argument("--person", metavar="VALUE", help="blank every row in which a personal= field holds this")
+    erase.add_argument("table", nargs="?", metavar="TABLE")
+    erase.add_argument("match", nargs="?", metavar="COLUMN=VALUE")
     accept = commands.add_parser(
         "accept", help="answer a refusal: let a delivery past, set it aside, or explain a change"
     )

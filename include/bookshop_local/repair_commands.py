@@ -8,6 +8,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from datetime import UTC
 from functools import partial
+from typing import TypeVar
 
 import bookshop_ingest as engine
 from bookshop_ingest import upgrade_ledger
@@ -15,6 +16,8 @@ from bookshop_ingest.inspection import MOST_COUNTED, of_feeds, translated_errors
 from bookshop_local.connections import open_warehouse
 from bookshop_local.errors import CommandError
 from bookshop_local.project import Project
+
+Report = TypeVar("Report")
 
 
 def status(project: Project, arguments: Namespace) -> None:
@@ -50,23 +53,29 @@ def undo(project: Project, arguments: Namespace) -> None:
 
 
 def erase(project: Project, arguments: Namespace) -> None:
-    column, has_value, value = arguments.match.partition("=")
-    if not has_value:
-        raise CommandError("Write what to erase as COLUMN=VALUE, as in email=someone@example.com")
+    column, has_value, value = (arguments.match or "").partition("=")
+    if (arguments.person is None) != bool(has_value) or (arguments.person is not None and arguments.table):
+        raise CommandError("Write either --person someone@example.com, or a table and COLUMN=VALUE")
     with open_warehouse(project, arguments.conn) as warehouse:
-        _confirm_and_run(partial(engine.erase, warehouse, arguments.table, column.strip(), value), "Erase", arguments)
-    print("Erased." if arguments.yes else f"Erased. {engine.OUT_OF_REACH}")
+        if arguments.person is None:
+            attempt = partial(engine.erase, warehouse, arguments.table, column.strip(), value)
+        else:
+            attempt = partial(engine.erase_person, warehouse, arguments.person)
+        report = _confirm_and_run(attempt, "Erase", arguments)
+    if report.still_stands:
+        raise CommandError(f"Erased, but the value still stands in {', '.join(report.still_stands)}.")
+    print("Erased.")
 
 
-def _confirm_and_run(attempt: Callable[..., str], question: str, arguments: Namespace) -> None:
+def _confirm_and_run(attempt: Callable[..., Report], question: str, arguments: Namespace) -> Report:
     """Show a dry run of a repair, and make the repair once the user agrees. With --yes, make it at once."""
     if arguments.yes:
-        print(attempt(is_dry_run=False))
-        return
+        print(report := attempt(is_dry_run=False))
+        return report
     print(attempt(is_dry_run=True), f"{question}? [y/N] ", sep="\n", end="", flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise CommandError("Nothing was changed.")
-    attempt(is_dry_run=False)
+    return attempt(is_dry_run=False)
 
 
 def accept(project: Project, arguments: Namespace) -> None:

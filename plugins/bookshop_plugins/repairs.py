@@ -7,6 +7,8 @@ from dataclasses import dataclass
 REPAIR_DAG_ID = "bookshop_repair"
 # The XCom in which the repair task says why it refused, for the page to show.
 REFUSAL_XCOM = "refusal"
+# A run's parameters are stored and shown, so whom to erase comes in a Variable. Airflow masks one with this name.
+PERSON_VARIABLE = "bookshop_erase_secret"
 
 
 @dataclass(frozen=True)
@@ -26,4 +28,5 @@ ACTIONS = {
     "accept": Action("Accept it", "accepted load {}"),
     "skip": Action("Set it aside, or give up its rejects", "set load {} aside"),
     "restored": Action("Its table was restored", "answered load {} with a restore"),
+    "erase": Action(f"Erase the person in the Variable {PERSON_VARIABLE}", "erased a person"),
 }

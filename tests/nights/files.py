@@ -34,17 +34,19 @@ class FileNights(Nights):
 
     def __init__(self, db, tally, kind, *, has_load_id=True, has_key=False, feeds=None):
         self.kind, self.has_load_id, self.feeds = kind, has_load_id, feeds or {"a/": ["value"]}
+        # Two feeds that have no column in common must not share this one either.
+        self.has_people = len(self.feeds) == 1
         self.is_keyed = kind in ("merge", "snapshot")
         self.has_key, key = has_key, "primary key" * (self.is_keyed or has_key)
-        columns = f"id integer {key}, value integer, stock integer, version integer, day date"
+        columns = f"id integer {key}, value integer, stock integer, version integer, day date, email text"
         super().__init__(db, tally, columns + ", _load_id bigint" * has_load_id)
-        self.options = {"max_rejected": 99, "max_deleted": 1} | {
+        self.options = {"max_rejected": 99, "max_deleted": 1, "personal": ["email"]} | {
             "merge": {"version_column": "version"},
             "snapshot": {"snapshot": True},
             "replace_by": {"replace_by": "day", "whole_range": False},
             "append": {"on_change": "replace"},
         }[kind]
-        self.store, self.titles, self.resends = Store(), {}, set()
+        self.store, self.titles, self.resends, self.erased = Store(), {}, set(), set()
         # `seen` are all that a run has met, `taken` those since the table was last empty, and `out` the withdrawn.
         self.seen, self.taken, self.out, self.edits = [], [], set(), []
         self.load()
@@ -85,6 +87,11 @@ class FileNights(Nights):
             rows = [row for row in rows if not any(row is edit.row for edit in self.edits)]
         expected = sorted((row["id"], row.get("value"), row.get("stock")) for row in rows)
         assert self.db.run(f"select id, value, stock from {self.table} order by 1, 2") == expected
+        named = self.db.run(f"select id, email from {self.table} where value >= 0")
+        assert not self.has_people or all(email == self.email_of(key, self.erased) for key, email in named), named
+
+    def email_of(self, key, erased=()):
+        return None if key % 5 in erased else f"person{key % 5}@example.com"
 
     def answer(self, refusal):
         if "--restored" in str(refusal):
@@ -135,8 +142,11 @@ class FileNights(Nights):
     def put(self, key, delivery, pack=bytes, *, dialect=None):
         # The title tells apart two deliveries that happen to have the same rows.
         title = self.titles.setdefault(delivery, (f"Delivery {len(self.titles)}", [dict(r) for r in delivery.rows]))
-        rows = [list(row.values()) for row in title[1]]
-        content = as_csv([[title[0]], list(title[1][0]), *(rows[::-1] if dialect else rows)], **dialect or {})
+        rows = [[*row.values(), *[self.email_of(row["id"])] * self.has_people] for row in title[1]]
+        content = as_csv(
+            [[title[0]], [*title[1][0], *["email"] * self.has_people], *(rows[::-1] if dialect else rows)],
+            **dialect or {},
+        )
         is_new = delivery not in self.seen and key not in self.resends
         if is_new:
             delivery.arrived_at = self.now()
@@ -255,6 +265,15 @@ class FileNights(Nights):
             sent = (row for delivery in self.taken for row in delivery.rows if row["id"] == key)
             self.edits.append(model.Edit({"id": key} if self.is_keyed else next(sent), None, list(self.taken)))
             self.may_have_changed = True
+
+    @rule(key=KEYS)
+    def erase_a_person(self, key):
+        """A row's person goes by its key, so the model need only know who is erased."""
+        self.run()
+        self.db.erase_person(f"person{key}@example.com")
+        self.erased.add(key)
+        self.tally["erasures"] += 1
+        self.check()
 
     @precondition(lambda self: self.has_load_id)
     @rule(which=PICK, statements=st.integers(0, 40))

@@ -113,7 +113,7 @@ class Judge:
         if not named:
             self.accept(feed, question, refusal)
             return
-        if self.names_give_the_answer({option for options in named for option in options}):
+        if self.names_give_the_answer(feed, {option for options in named for option in options}):
             self.record(Fault("a needless question", f"The names already answer {question!r}.", str(refusal)))
         options = self.first_true_answer(named)
         if options is None:
@@ -140,10 +140,11 @@ class Judge:
         self.db.accept(refusal.load_id)
         self.verdict.asked.append((question, "accept"))
 
-    def names_give_the_answer(self, options):
-        """Whether the names so far settle a question that these options would answer."""
+    def names_give_the_answer(self, feed, options):
+        """Whether the feed's own names so far settle a question that these options would answer."""
         partner = self.partner
-        if not self.habits.naming.gives_plain_dates([report.span.until for report in partner.sent]):
+        times = [report.span.until for report in partner.sent if report.export.folder == feed.folder]
+        if not self.habits.naming.gives_plain_dates(times):
             return False
         # A date says nothing about two files that both have it.
         if "order_by" in options:

@@ -45,9 +45,14 @@ def test_a_price_is_found_by_its_day(db, s3):
 
 
 def test_a_customer_is_erased_after_a_question_or_by_the_hook(db, connections):
-    db.run("create table customers (email text); insert into customers values ('Zoe@example.com'), ('a'), ('b')")
+    db.run("create table customers (id integer primary key, email text); create table notes (body text)")
+    db.load("id,email\n1,Customer42@example.com\n2,a\n3,b\n4,cc\n", table="customers", personal=["email"])
+    db.load("body\nRing customer42@example.com\n", table="notes")
     erase = shlex.split(NAMED["erase"])[1:]
-    assert (run_bookshop(*erase, answer="n\n").returncode, len(db.rows(table="customers"))) == (1, 3)
-    assert run_bookshop(*erase, answer="y\n").stdout.endswith("logs or backups.\n")
+    assert (run_bookshop(*erase, answer="n\n").returncode, db.one("select count(email) from customers")) == (1, 4)
+    erased = run_bookshop(*erase, answer="y\n")
+    assert (erased.returncode, "public.notes.body: 1 rows" in erased.stdout) == (1, True)
+    assert run_bookshop("erase", "notes", "body=Ring customer42@example.com", "--yes").returncode == 0
     BookshopWarehouseHook().erase("customers", "email", "a")
-    assert db.rows(table="customers") == [("b",)]
+    BookshopWarehouseHook().erase_person("cc")
+    assert db.rows(table="customers") == [(1, None), (2, None), (3, "b"), (4, None)]

@@ -139,6 +139,14 @@ def test_a_backfill_beside_a_manual_run_mends_its_region_and_tells_the_analysts(
     )
 
 
+def test_a_customer_is_erased_and_the_marts_keep_her_revenue(airflow, warehouse):
+    before, email = marts(warehouse), warehouse.one("select max(ship_email) from raw.orders")
+    assert warehouse.erase_person(email).still_stands == {}
+    airflow.finish(airflow.trigger("bookshop_daily"))
+    assert warehouse.one("select count(*) from raw.orders where ship_email is null and ship_name is null") > 0
+    assert marts(warehouse) == before
+
+
 @pytest.mark.parametrize(
     ("conf", "cause"),
     [

@@ -135,7 +135,7 @@ def test_a_child_table_control_totals_a_rows_history_and_erasures_are_shown(loca
     expect(show("table", name="basket_lines").locator(".loads")).to_contain_text("2 inserted, 0 deleted")
     local.erase("owner", "someone@example.com", "baskets")
     page = show("table", name="baskets")
-    expect(page.locator(".erasures")).to_contain_text("Erasing by owner")
+    expect(page.locator(".erasures")).to_contain_text("by owner")
     expect(page.locator("main")).not_to_contain_text("someone@")
 
     options = {"table": "tariffs", "history": True, "control_row": ["TRL", "{price}"]}

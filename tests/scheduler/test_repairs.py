@@ -73,3 +73,24 @@ def test_only_a_repair_that_was_meant_alerts_when_it_fails(airflow, heard):
 
     airflow.wait_until(has_heard, "Slack", interval=3)
     assert [meant in text for text in heard()] == [True]
+
+
+def test_a_person_is_erased_from_the_form_and_the_value_is_kept_nowhere(airflow, warehouse, catchers, heard):
+    value = "seldom.seen@example.com"
+    warehouse.run("create table members (id integer primary key, email text)")
+    warehouse.load_records([{"id": 1, "email": value}], "members", personal=["email"])
+    airflow.wait_for_dag("bookshop_repair")
+    airflow.call("POST", "variables", key="bookshop_erase_secret", value=value)
+    assert value not in str(airflow.call("GET", "variables"))
+    airflow.finish(airflow.trigger("bookshop_repair", action="erase", apply=True))
+
+    assert warehouse.rows(table="members") == [(1, None)]
+    assert airflow.call("GET", "variables")["variables"] == []
+    assert "erased a person" in airflow.wait_until(heard, "Slack")[0]
+    stored = [
+        *(airflow.query(f"select t::text from {name} t") for name in ("log", "dag_run", "task_instance", "xcom")),
+        warehouse.run("select t::text from bookshop_meta.audit_events t"),
+        [path.read_text(errors="replace") for path in airflow.home.rglob("*.log")],
+        catchers.slack,
+    ]
+    assert value not in str(stored)

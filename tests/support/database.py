@@ -1,4 +1,5 @@
 import os
+import subprocess
 from itertools import count
 
 import psycopg
@@ -12,11 +13,12 @@ from bookshop_ingest.feeds.files import load_file
 from bookshop_ingest.ledger.entries import Feed, Task
 from bookshop_ingest.load.destination import Destination
 from bookshop_ingest.load.run import open_run
-from bookshop_ingest.postgres.database import Warehouse
+from bookshop_ingest.postgres.database import Warehouse, libpq_environment
 from bookshop_ingest.repairs.accept import accept
-from bookshop_ingest.repairs.erase import erase
+from bookshop_ingest.repairs.erase import erase, erase_person
 from bookshop_ingest.repairs.undo import undo
 from bookshop_ingest.sources.files.stores import LocalFiles
+from bookshop_local import packages
 from tests.support import spare_ledger
 
 
@@ -85,7 +87,10 @@ class Database:
         return undo(Warehouse(self.parameters), load_id, is_dry_run=dry_run)
 
     def erase(self, column, value, table="t", *, dry_run=False):
-        return erase(Warehouse(self.parameters), table, column, value, is_dry_run=dry_run)
+        return str(erase(Warehouse(self.parameters), table, column, value, is_dry_run=dry_run))
+
+    def erase_person(self, value, *, dry_run=False):
+        return erase_person(Warehouse(self.parameters), value, is_dry_run=dry_run)
 
     def accept(self, load_id, **answer):
         return accept(Warehouse(self.parameters), load_id, **answer)
@@ -103,3 +108,10 @@ def counts(receipt):
     """A receipt's counts other than `read`, without the zeros."""
     assert receipt.balances
     return {name: getattr(receipt, name) for name in COUNTS[1:] if getattr(receipt, name)}
+
+
+def found_in_a_dump(stack, *texts):
+    """Those of the texts that a dump of the whole warehouse has, in any letter case."""
+    environment = libpq_environment(stack.warehouse | {"dbname": "pooled"})
+    dump = subprocess.run([packages.postgres_bin() / "pg_dump"], env=environment, capture_output=True, check=True)
+    return [text for text in texts if text.lower() in dump.stdout.decode().lower()]

@@ -104,10 +104,23 @@ class BookshopWarehouseHook(PostgresHook):
 
     @task_errors()
     def erase(self, table: str, column: str, value: str, *, dry_run: bool = False) -> str:
-        """Permanently erase the rows that have this value, wherever Bookshop keeps them, and return what was done."""
+        """Blank the personal fields of the rows that have this value, or else delete them. Returns what was done."""
         from bookshop_ingest import erase
 
-        return erase(self.warehouse, table, column, str(value), is_dry_run=dry_run, task=ledger_task())
+        return str(erase(self.warehouse, table, column, str(value), is_dry_run=dry_run, task=ledger_task()))
+
+    @task_errors()
+    def erase_person(self, value: str, *, dry_run: bool = False) -> str:
+        """Erase a person from every table in which a personal field holds this value. Returns what was done.
+
+        If the value then still stands somewhere, the erasure holds, but the task fails and says where.
+        """
+        from bookshop_ingest import Refusal, erase_person
+
+        report = erase_person(self.warehouse, str(value), is_dry_run=dry_run, task=ledger_task())
+        if report.still_stands and not dry_run:
+            raise Refusal("The person is erased, but the value still stands elsewhere", *str(report).splitlines())
+        return str(report)
 
     @task_errors()
     def copy_into(

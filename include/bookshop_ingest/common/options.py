@@ -85,6 +85,12 @@ class Options:
     history: bool = option(
         False, "keep each state of each row in `<table>_history`, with `_valid_from` and `_valid_to`"
     )
+    personal: Sequence[str] | None = option(
+        None,
+        "the columns that are about a person, also of children, or paths within JSON columns. `erase` blanks them.",
+        must='be a list of columns, as in ["ship_name", "lines.gift_to", "customer.email"]',
+        metavar="COLUMN",
+    )
     max_deleted: float = option(
         0.25,
         "the share of its rows that a table may lose to a snapshot, or a period or a file to its correction. Above 1, "

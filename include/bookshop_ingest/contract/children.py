@@ -14,6 +14,7 @@ from bookshop_ingest.cells.paths import before_projection, holder_of, names_in, 
 from bookshop_ingest.cells.records import dig, to_batches, to_records
 from bookshop_ingest.common.errors import Refusal, shown
 from bookshop_ingest.common.pipeline import Spool
+from bookshop_ingest.contract.erased import Erased
 from bookshop_ingest.contract.mapping import Mapper
 from bookshop_ingest.contract.rejects import Rejects
 from bookshop_ingest.contract.rows import CheckedRows, RowChecker
@@ -53,11 +54,15 @@ class ChildRows(Spool[CheckedRows]):
         self._converters = Converters(self._source, options, parents.context)
         self._fields = names_in(child.path, "children") | _SIGN_FIELDS
 
-    def check(self, parents: Batch, keys: Mapping[str, Cells], live: Mask) -> tuple[Mask, dict[int, tuple[str, str]]]:
+    def check(
+        self, parents: Batch, keys: Mapping[str, Cells], live: Mask, erased: Erased | None, blanked: Mask
+    ) -> tuple[Mask, dict[int, tuple[str, str]]]:
         """Check and keep one batch's children.
 
         Returns which parents have the list and, by the row of each parent that has a bad child, the reason and its
         detail.
+
+        :param blanked: the parents that are an erased person's
         """
         has_list, faults = np.zeros(len(parents.rows), bool), {}
         children: list[Any] = []
@@ -78,7 +83,8 @@ class ChildRows(Spool[CheckedRows]):
             if len(batch.rows):
                 owner = np.array(owners)[batch.rows]
                 columns = self._with_link(batch, keys, owner, np.array(positions)[batch.rows])
-                faults |= self._check(replace(batch, rows=parents.rows[owner], columns=columns), rules)
+                own = replace(batch, rows=parents.rows[owner], columns=columns)
+                faults |= self._check(own, rules, erased, blanked[owner])
         return has_list, faults
 
     def finish(self) -> None:
@@ -114,11 +120,14 @@ class ChildRows(Spool[CheckedRows]):
             own[POSITION] = Cells(pa.array(positions).cast(pa.string()))
         return {name: cells for name, cells in batch.columns.items() if self._mapper.column_for(name) not in own} | own
 
-    def _check(self, batch: Batch, rules: FormatRules) -> dict[int, tuple[str, str]]:
+    def _check(
+        self, batch: Batch, rules: FormatRules, erased: Erased | None, blanked: Mask
+    ) -> dict[int, tuple[str, str]]:
         with Rejects() as rejects:
+            rejects.start_again(erased and erased.of_child(self.child.name, self.child.table, self.child.link))
             plan = self.checker.plan if self.checker else self._mapper.plan(batch, self._source)
             self.checker = RowChecker(plan, rules, self._mapper, self._converters, rejects, keeps_rejected_keys=False)
-            self.append(self.checker.check(batch))
+            self.append(self.checker.check(batch, blanked))
             return {
                 reject.row: (f"has a child whose {reject.column} {reject.reason}", f" ({shown(reject.value)})")
                 for some in rejects

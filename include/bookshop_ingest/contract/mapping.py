@@ -124,6 +124,11 @@ class Mapper:
     def column_for(self, name: str) -> str | None:
         return self._match(name)[1]
 
+    def is_withheld(self, name: str) -> bool:
+        """Whether `columns=` drops the field of this name. A list that has a table of its own is not dropped."""
+        lists = map(normalise, self.options.children or ())
+        return self._match(name) == (True, None) and normalise(name) not in lists
+
     def type_for(self, name: str) -> str | None:
         is_known, column = self._match(name)
         target = self.writable[column] if column else None if is_known else self.extra

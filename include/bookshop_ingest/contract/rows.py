@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from bookshop_ingest.cells.batches import Batch, Cells, FormatRules, Mask, Rows, mask, present
 from bookshop_ingest.cells.column_types import NUMBER_TYPES, TEXT_TYPES
 from bookshop_ingest.common.errors import Refusal, shown
+from bookshop_ingest.contract.erased import Erased, Fates
 from bookshop_ingest.contract.mapping import GONE, ColumnPlan, Mapper, version_column
 from bookshop_ingest.contract.rejects import Reject, Rejects
 from bookshop_ingest.contract.table import Column
@@ -46,7 +47,7 @@ class ListChecker(Protocol):
     path: str
 
     def check(
-        self, parents: Batch, keys: Mapping[str, Cells], live: Mask
+        self, parents: Batch, keys: Mapping[str, Cells], live: Mask, erased: Erased | None, blanked: Mask
     ) -> tuple[Mask, dict[int, tuple[str, str]]]: ...
 
     def finish(self) -> None: ...
@@ -119,7 +120,7 @@ class RowChecker:
             self.mapper.refuse_lookalikes(self.source.name)
         self.rejects.refuse_excess(self.source, self.read, self.options)
 
-    def check(self, batch: Batch) -> CheckedRows:
+    def check(self, batch: Batch, with_blanked_parents: Mask | None = None) -> CheckedRows:
         """Convert one batch, add its bad rows to the rejects, and return the others."""
         rejects = [
             Reject(
@@ -151,8 +152,9 @@ class RowChecker:
         self.versions.reject_future(converted)
         self.read += int(wanted.sum())
         live = np.ones(len(batch.rows), bool) if batch.deleted is None else ~batch.deleted
-        good = self._reject(batch, converted, assigned, self._without_erased(converted, wanted), live, rejects)
-        flags = self._check_lists(batch, converted, assigned, good, live)
+        fates = self._apply_erasures(batch, converted, wanted, with_blanked_parents)
+        good = self._reject(batch, converted, assigned, wanted & ~fates.gone, live, rejects)
+        flags = self._check_lists(batch, converted, assigned, good, live, fates.blanked)
         if live.any():
             always = {name for name in assigned if not (_absent(batch, assigned[name]) & live).any()}
             self.steady = always if self.steady is None else self.steady & always
@@ -173,13 +175,21 @@ class RowChecker:
         keep = pa.array(good)
         return CheckedRows(rows[good], {name: array.filter(keep) for name, array in values.items()})
 
-    def _without_erased(self, converted: dict[str, Converted], wanted: Mask) -> Mask:
-        if not self.rejects.leaves_out:
-            return wanted
+    def _apply_erasures(
+        self, batch: Batch, converted: dict[str, Converted], wanted: Mask, with_blanked_parents: Mask | None
+    ) -> Fates:
+        """Blank what is about an erased person in `converted`, and count the rows that are to be left out."""
+        erased, table, nobody = self.rejects.leaves_out, self.mapper.table, np.zeros(len(wanted), bool)
+        if not erased:
+            return Fates(nobody, nobody)
         values = {name: result.values for name, result in converted.items()}
-        is_erased = self.rejects.leaves_out.among(self.mapper.table, values, len(wanted)) & wanted
-        self.rejects.erased += int(is_erased.sum())
-        return wanted & ~is_erased
+        fates = erased.fates(table, values, nobody if with_blanked_parents is None else with_blanked_parents)
+        self.rejects.erased += int((fates.gone & wanted).sum())
+        if fates.blanked.any():
+            self.rejects.blanked_rows.update(batch.rows[fates.blanked].tolist())
+            for name, blanked in erased.blank(table, values, fates.blanked).items():
+                converted[name] = replace(converted[name], values=blanked)
+        return fates
 
     def period_in_name(self) -> CheckedRows | None:
         """For a file with no rows, a row numbered 0 that holds only the period which its name gives, if any."""
@@ -193,13 +203,19 @@ class RowChecker:
         return CheckedRows(rows, values)
 
     def _check_lists(
-        self, batch: Batch, converted: dict[str, Converted], assigned: dict[str, str], good: Mask, live: Mask
+        self,
+        batch: Batch,
+        converted: dict[str, Converted],
+        assigned: dict[str, str],
+        good: Mask,
+        live: Mask,
+        blanked: Mask,
     ) -> dict[str, pa.Array]:
         """Take the parents of bad children out of `good`, and return the flags of the rows that have each list."""
         flags = {}
         for each in self._lists:
             keys = {name: self._key_cells(batch, name, assigned.get(name)) for name in self.plan.key}
-            has_list, faults = each.check(batch, keys, good & live)
+            has_list, faults = each.check(batch, keys, good & live, self.rejects.leaves_out, blanked)
             flags[self.plan.list_flags[each.path]] = pa.array(has_list)
             rows = sorted(faults)
             indices = batch.rows.searchsorted(rows)

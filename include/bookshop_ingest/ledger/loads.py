@@ -150,7 +150,7 @@ def record(connection: Connection, receipt: Receipt, context: LoadContext, origi
         },
     }
     evidence = {}
-    if receipt.inserted or receipt.updated or receipt.deleted or outcome.mode is ModeName.UNDO:
+    if receipt.inserted or receipt.updated or receipt.deleted or outcome.mode in (ModeName.UNDO, ModeName.ERASE):
         of_table = f"from bookshop_meta.tables as known where known.table_id = {context.table_id}"
         evidence = {
             "writers": f"(select array[known.xmin::text] {of_table})",

@@ -58,6 +58,27 @@ def identify_by_name(connection: Connection, written_name: str) -> int:
     return int(table_id or _add(connection, qualified))
 
 
+def existing(connection: Connection) -> list[str]:
+    """The present names of the known tables that still exist, some of which may have been renamed since they loaded."""
+    query = f"""
+        select distinct format('%I.%I', nspname, relname) from bookshop_meta.tables
+        join pg_class on pg_class.oid = to_regclass(name) or (pg_class.oid = relation and ledger = {THIS_LEDGER})
+        join pg_namespace on pg_namespace.oid = relnamespace
+        where relkind in ('r', 'p') and relation is not null order by 1
+    """
+    return [name for (name,) in connection.queue(query).rows]
+
+
+def histories_and_ledger(connection: Connection) -> list[str]:
+    """The names of the tables that Bookshop keeps for itself."""
+    query = """
+        select row_history ->> 'name' from bookshop_meta.tables where to_regclass(row_history ->> 'name') is not null
+        union select format('%I.%I', schemaname, tablename) from pg_tables where schemaname = 'bookshop_meta'
+        order by 1
+    """
+    return [name for (name,) in connection.queue(query).rows]
+
+
 def _add(connection: Connection, name: str) -> int:
     [(table_id,)] = connection.execute("insert into bookshop_meta.tables (name) values (%s) returning table_id", [name])
     return int(table_id)

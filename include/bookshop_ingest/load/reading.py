@@ -16,7 +16,7 @@ from bookshop_ingest.contract.children import ChildRows
 from bookshop_ingest.contract.deletions import with_deletions
 from bookshop_ingest.contract.erased import Erased
 from bookshop_ingest.contract.mapping import ColumnPlan, Mapper, keyless
-from bookshop_ingest.contract.rejects import Rejects
+from bookshop_ingest.contract.rejects import Rejects, Withheld
 from bookshop_ingest.contract.rows import CheckedRows, RowChecker
 from bookshop_ingest.contract.values.columns import Converters
 from bookshop_ingest.contract.values.conventions import Reread
@@ -122,7 +122,8 @@ class Reader(ExitStack):
             self._converters = Converters(batches.source, self.options, self.context)
             children = self._tables.children if self.options.children else ()
             self._child_rows = [self.enter_context(ChildRows(each, self._converters)) for each in children]
-        self.rejects.start_again(erased)
+        dropped = [name for name, column in (self.options.columns or {}).items() if column is None]
+        self.rejects.start_again(erased, Withheld(dropped, self.mapper.is_withheld) if dropped else None)
         for child in self._child_rows:
             child.clear()
         self.checker = RowChecker(

@@ -13,8 +13,10 @@ from bookshop_ingest.common.options import Options
 from bookshop_ingest.common.pipeline import rare_garbage_collection
 from bookshop_ingest.common.span import Range
 from bookshop_ingest.contract.children import ChildTable
+from bookshop_ingest.contract.mapping import version_column
+from bookshop_ingest.contract.personal import declared_fields
 from bookshop_ingest.contract.table import Table
-from bookshop_ingest.ledger import feeds, schema
+from bookshop_ingest.ledger import erasures, feeds, schema
 from bookshop_ingest.ledger import tables as known_tables
 from bookshop_ingest.ledger.entries import Feed
 from bookshop_ingest.ledger.loads import LoadContext
@@ -174,6 +176,7 @@ def _first_lock(connection: Connection, entry: RunEntry) -> TableLock:
     tables = _with_children(connection, destination, report.tables, report)
     report.note_tables(tables)
     with locked_transaction(connection, tables.name):
+        _declare_personal(connection, tables, entry)
         locked = LockedTable.read(connection, tables, entry.known_feed, entry.other_feeds)
         if destination.options.history and not locked.row_history:
             locked = replace(locked, row_history=RowHistory.planned(connection, locked.table, locked.table_id))
@@ -183,6 +186,16 @@ def _first_lock(connection: Connection, entry: RunEntry) -> TableLock:
             locked.row_history.prepare(connection, locked.table, destination.options)
         revision = locked.restore_check.next_revision()
     return TableLock(destination, locked, revision)
+
+
+def _declare_personal(connection: Connection, tables: Tables, entry: RunEntry) -> None:
+    """Tell the ledger what `personal=` names, as an erasure has no feed at hand. A run without it changes nothing."""
+    options = entry.destination.options
+    if options.personal is not None:
+        children = {child.path: (child.name, child.table) for child in tables.children}
+        version = version_column(tables.table, options)
+        fields = declared_fields(options.personal, tables.table, children, version.name if version else None)
+        erasures.declare(connection, entry.known_feed.feed_id, fields)
 
 
 def _with_children(connection: Connection, destination: Destination, tables: Tables, report: RunReport) -> Tables:

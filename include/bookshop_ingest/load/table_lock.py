@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.contract.erased import Erased
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.ledger import decisions, erasures, feeds, loads, rejects
@@ -158,17 +157,11 @@ def _checked(connection: Connection, tables: Tables) -> tuple[Tables, TableState
 
 
 def _read_facts(connection: Connection, tables: Tables, feed: KnownFeed) -> LedgerFacts:
-    erased = erasures.of_table(connection, tables.table_id)
-    if erased and (gone := set(erased.columns) - tables.table.columns.keys()):
-        raise Refusal(
-            f"Rows were erased from {tables.name} by {min(gone)}, which it no longer has, so they could load "
-            "again; give the column that name back, or its new one in bookshop_meta.erasures"
-        )
     child_checks = zip(tables.children, _child_restore_checks(connection, tables), strict=True)
     return LedgerFacts(
         acceptances=decisions.acceptances(connection, tables.table_id),
         loads_with_rejects=rejects.loads_with_rejects(connection, tables.table_id),
-        erased=erased,
+        erased=erasures.of_table(connection, tables.table, tables.table_id),
         children_emptied_after={child.name: check.state().reset_at for child, check in child_checks},
         habits=loads.habits(connection, feed.feed_id),
     )

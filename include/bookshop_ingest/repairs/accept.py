@@ -15,6 +15,7 @@ from bookshop_ingest.ledger.loads import PastLoad
 from bookshop_ingest.planning.facts import Due
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.database import Warehouse
+from bookshop_ingest.repairs.erase import erase_again
 from bookshop_ingest.repairs.held_table import HeldTable, about_load
 from bookshop_ingest.repairs.undo import Undoing
 from bookshop_ingest.tables import table_check
@@ -112,8 +113,9 @@ def _explain_change(connection: Connection, named: NamedLoad, task: Task, *, res
         held.own.note_unknown_rows()
     decisions.decide(connection, [named.load_id], Decision.USED_UP)
     if not restored:
+        erased_again = erase_again(held)
         held.take_as_it_is()
-        return f"The next run goes on from {named.table_name} as it is now"
+        return "\n".join([f"The next run goes on from {named.table_name} as it is now", *erased_again])
 
     report, undone = list[str](), list[PastLoad]()
     for finding in findings:
@@ -122,9 +124,11 @@ def _explain_change(connection: Connection, named: NamedLoad, task: Task, *, res
         else:
             report.append(_mark_children_to_load_again(held, finding))
     if undone:
-        return "\n".join([*report, Undoing(held, task).take_out_again(undone)])
-    held.take_as_it_is()
-    return "\n".join(report)
+        report.append(Undoing(held, task).take_out_again(undone))
+    erased_again = erase_again(held)
+    if erased_again or not undone:
+        held.take_as_it_is()
+    return "\n".join([*report, *erased_again])
 
 
 def _mark_lost_loads(finding: Finding, past: Sequence[PastLoad], report: list[str]) -> list[PastLoad]:

@@ -19,6 +19,7 @@ from bookshop_ingest.postgres import scans
 from bookshop_ingest.postgres.database import Warehouse
 from bookshop_ingest.postgres.reverting import LoadToRevert, MixedRows, Reverted, Reverter
 from bookshop_ingest.postgres.stage import id_array
+from bookshop_ingest.repairs.erase import lift_ban
 from bookshop_ingest.repairs.held_table import HeldTable, about_load
 from bookshop_ingest.repairs.later_loads import OR_CORRECT, LaterLoads, undo_first
 from bookshop_ingest.repairs.undone_states import take_out_of_history
@@ -33,6 +34,8 @@ def undo(
     :param by: who asks for it
     """
     with about_load(warehouse, load_id, f"Undoing load {load_id}", is_dry_run=is_dry_run, by=by) as (connection, named):
+        if named.mode == ModeName.ERASE:
+            return lift_ban(HeldTable.of(connection, named.table_name, named.table_id), load_id, task or Task())
         if cause := _why_nothing_can_be_undone(named):
             raise Refusal(f"Load {load_id} {cause}")
         held = HeldTable.of(connection, named.table_name, named.table_id)
@@ -41,8 +44,6 @@ def undo(
 
 
 def _why_nothing_can_be_undone(named: NamedLoad) -> str | None:
-    if named.mode == ModeName.ERASE:
-        return "is an erasure, which cannot be undone"
     if named.mode == ModeName.UNDO:
         return "is itself an undo; to have an undone file load again, `accept` the load that was undone"
     if named.undone_by:

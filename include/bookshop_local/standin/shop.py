@@ -81,6 +81,14 @@ class _Order:
     returned: tuple[datetime, str] | None
 
 
+def _ship_to(customer_id: object) -> dict[str, str]:
+    return {
+        "ship_name": f"Customer {customer_id}",
+        "ship_email": f"customer{customer_id}@example.com",
+        "ship_address": f"{customer_id} Example Street",
+    }
+
+
 @cache
 def _orders_placed_on(day: date) -> list[_Order]:
     chance = random.Random(f"orders {day}")
@@ -91,7 +99,7 @@ def _orders_placed_on(day: date) -> list[_Order]:
         settled = placed + timedelta(seconds=chance.randrange(3_600, 3 * 86_400))
         status = "cancelled" if chance.random() < 0.05 else "shipped"
         fields = {"order_id": f"{day:%Y%m%d}-{number:03d}", "order_date": day, "customer_id": chance.randrange(5_000)}
-        fields |= pick_sale(chance) | {"channel": chance.choice(("web", "app"))}
+        fields |= _ship_to(fields["customer_id"]) | pick_sale(chance) | {"channel": chance.choice(("web", "app"))}
         returned = settled + timedelta(seconds=chance.randrange(2 * 86_400, 20 * 86_400)), chance.choice(_REASONS)
         comes_back = status == "shipped" and chance.random() < 0.06
         fields["lines"] = _lines(fields, is_gift=number % 4 == 0)

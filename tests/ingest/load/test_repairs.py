@@ -189,13 +189,12 @@ class TestUndo:
         db.run("truncate t")
         undone = send(db, s3, "1.csv", {2: 1})
         bad = refused(lambda: send(db, s3, "2.csv", {3: "x"})).load_id
-        db.undo(undone), db.erase("n", "5")
+        db.undo(undone)
         causes = {
             emptied: "was emptied or restored",
             undone: f"undone already, by load {bad + 1}",
             bad: "was refused",
             bad + 1: "is itself an undo",
-            bad + 2: "is an erasure",
         }
         for load_id, cause in causes.items():
             with pytest.raises(Refusal, match=cause):
