@@ -109,7 +109,7 @@ def _read_fixed_width(member: Member, context: ReadContext, options: Options) ->
     if not member.start:
         raise EmptyFile(member.where)
     context.title_rows = []
-    return read_fixed_width(_lines(member, context, options), options)
+    return read_fixed_width(_lines(member, context, options), context, options)
 
 
 def _markup_refusal(source: str, opening: str) -> NoTable:

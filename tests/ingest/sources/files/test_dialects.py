@@ -156,7 +156,7 @@ def test_an_escaped_line_end_survives_the_end_of_a_block(db):
 class TestFixedWidths:
     @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
     def test_columns_are_counted_in_characters(self, db, line_end):
-        lines = ["SKUTitle    Qty", "---------------", 'a  Café, 1"  12', "", "b          7", "c  Odes    0003   "]
+        lines = ["SKUTitle    Qty", "---------------", 'a  Café, 1"  12', "", "b          7", "c  Odes    0003"]
         assert counts(db.load(line_end.join(lines), widths=WIDTHS)) == {"inserted": 3}
         assert db.rows() == [("a", 'Café, 1"', 12), ("b", None, 7), ("c", "Odes", 3)]
 
@@ -189,3 +189,21 @@ class TestFixedWidths:
     def test_an_empty_file_is_refused_unless_that_is_allowed(self, db):
         assert "allow_empty=" in db.refusal("", widths=WIDTHS).headline
         assert db.load("", widths=WIDTHS, allow_empty=True).read == 0
+
+
+@pytest.mark.usefixtures("table")
+def test_a_long_line_is_rejected_even_if_it_ends_in_spaces(db):
+    content = "A1  Emma     12   \nB2  Odes      7   \n                    \n"
+    assert "is longer than widths= add up to" in db.refusal(content, widths=WIDTHS).headline
+    db.load(content, widths={"sku": 4, "title": 8, "qty": 3, "filler": 3})
+    assert db.rows() == [("A1", "Emma", 12), ("B2", "Odes", 7)]
+
+
+@pytest.mark.parametrize(("kind", "cell", "stored"), [("text", "02134", "02134"), ("date", "01/02/26", "2026-02-01")])
+def test_a_leading_zero_shows_a_cut_only_in_a_number(db, kind, cell, stored):
+    widths = {"sku": 2, "last": 10}
+    db.create(f"sku text, last {kind}")
+    db.load(f"A1{cell}\n", widths=widths, date_order="dmy")
+    assert db.rows("last::text") == [(stored,)]
+    db.run("create table numbers (sku text, last integer)")
+    assert "ends within its last cell" in db.refusal("B202134\n", table="numbers", widths=widths).headline
