@@ -1,13 +1,23 @@
-"""pyftpdlib on loopback."""
+"""pyftpdlib and vsftpd on loopback."""
 
+import os
+import socket
+import tempfile
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from unittest.mock import patch
 
 from pyftpdlib.authorizers import DummyAuthorizer
 from pyftpdlib.handlers import FTPHandler, TLS_FTPHandler
 from pyftpdlib.ioloop import IOLoop
 from pyftpdlib.servers import FTPServer
 
+from bookshop_ingest.sources.files import ftp
+from bookshop_local import packages
+from bookshop_local.ports import free_port
+from bookshop_local.postgres import unprivileged
+from bookshop_local.processes import Process, stop, wait_until
 from tests.support.tls import issue
 
 
@@ -40,7 +50,42 @@ def ftp_server(folder, *, tls=True, mlsd=True):
             "password": "pässword",
             "extra": {"ca_cert": (folder / "authority.crt").read_text()},
         }
-        yield {"conn_type": "ftp", "host": "127.0.0.1", "port": server.address[1], **login}
+        # This server tells UTC, so its tests need not spend time on watching files.
+        with patch.object(ftp, "_FURTHEST_ZONE_SECONDS", 0):
+            yield {"conn_type": "ftp", "host": "127.0.0.1", "port": server.address[1], **login}
     finally:
         stopped.set()
         thread.join()
+
+
+@contextmanager
+def vsftpd(zone="UTC", **settings):
+    """Yields an account and its folder, on vsftpd with the settings that Debian ships.
+
+    Only the address and the login differ, as a test may not add a user to the system.
+    """
+    program, port = packages.program("vsftpd"), free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        (home := Path(folder, "home")).mkdir()
+        settings |= {"listen": "YES", "listen_ipv6": "NO", "listen_address": "127.0.0.1", "listen_port": port}
+        settings |= {"run_as_launching_user": "YES", "anonymous_enable": "YES", "anon_root": home}
+        settings |= {"vsftpd_log_file": os.devnull}
+        # vsftpd reads only a file of settings that belongs to its own user.
+        copy = Path(folder, "vsftpd.conf")
+        copy.write_text(Path("/etc/vsftpd.conf").read_text())
+        if owner := unprivileged():
+            os.chown(copy, owner["user"], owner["group"])
+        command = [program, copy, *(f"-o{name}={value}" for name, value in settings.items())]
+        process = Process("vsftpd", command, Path(folder, "log"), env={"TZ": zone}, **owner)
+
+        def answers():
+            process.check()
+            with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                return True
+
+        try:
+            wait_until(answers, "vsftpd", interval=0.02)
+            yield ftp.FtpAccount(host="127.0.0.1", port=port, user="ftp", password="any", tls=False), home
+        finally:
+            stop([process])

@@ -5,20 +5,27 @@ from __future__ import annotations
 import calendar
 import ftplib
 import posixpath
+import re
 import socket
 import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from bookshop_ingest.common.errors import NotFound, Outage, Refusal
 from bookshop_ingest.common.limits import MIB
-from bookshop_ingest.sources.files.servers import TIMEOUT_SECONDS, Entry, Server
+from bookshop_ingest.sources.files.servers import SETTLING_TIME, TIMEOUT_SECONDS, Entry, Server, unreadable_folder
 
 # Latin-1 maps every byte to a character, so a name in any code page goes back to the server as it came.
 _ANY_BYTES = "latin-1"
-_UNKNOWN_COMMAND = ("500", "502")
+# Some servers answer NLST in an empty folder with an error. Only its words set that apart from a denial.
+_NO_FILES = re.compile(r"(450|550).*(no .*found|not found|no such|cannot find|empty)", re.IGNORECASE)
+# vsftpd lists a folder that it cannot read as empty, and says so only in its closing reply.
+_FAILED_LISTING = "failed to open directory"
+_SECONDS_BETWEEN_LOOKS = 3.0
+_FURTHEST_ZONE_SECONDS = 15 * 3600
+_ZONE_STEP_SECONDS = 15 * 60
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,17 +62,20 @@ class FtpServer(Server):
         self._account = account
         self._session: ftplib.FTP | None = None
         self._used_at = 0.0
+        self._has_mlsd = False
+        self._closing_reply = ""
         self.callback(self._hang_up)
 
     def home_folder(self) -> str:
         return self._client.pwd().encode(_ANY_BYTES).decode()
 
     def entries(self, folder: bytes) -> Iterator[Entry]:
+        # The folder is entered first, as servers differ on path arguments.
+        self._client.cwd(folder.decode(_ANY_BYTES))
         try:
             listed = dict(map(_name_and_facts, self._listing("MLSD", folder)))
-        except ftplib.error_perm as error:
-            if not str(error).startswith(_UNKNOWN_COMMAND):
-                raise
+            self._has_mlsd = True
+        except ftplib.error_perm:  # The server lacks MLSD, or denies it.
             listed = {name: {} for name in self._names(folder)}
         for name, facts in listed.items():
             path, kind = posixpath.join(folder, name.encode(_ANY_BYTES)), facts.get("type")
@@ -78,35 +88,88 @@ class FtpServer(Server):
             else:
                 yield from self._file_or_folder(path)
 
+    def growing(self, entries: Sequence[Entry]) -> set[Entry]:
+        """Also watch the recent files for a change, since an FTP server's times may be those of any zone."""
+        growing, started, now = super().growing(entries), time.monotonic(), time.time()
+        recent = [each for each in entries if each not in growing and abs(now - each.modified) < _FURTHEST_ZONE_SECONDS]
+        watched = {each: self._seconds_to_watch(now - each.modified) for each in recent}
+        while watched:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            waited, changed = time.monotonic() - started, set(filter(self._has_changed, watched))
+            growing |= changed
+            watched = {each: seconds for each, seconds in watched.items() if seconds > waited and each not in changed}
+        return growing
+
+    def _seconds_to_watch(self, apparent_age: float) -> float:
+        """How long a file must yet stay unchanged, to have been still for a minute in whichever zone the server is.
+
+        An upload may stall between two looks. A server with MLSD promises UTC, so there a second look is enough.
+        """
+        if self._has_mlsd:
+            return 0
+        minute = SETTLING_TIME.total_seconds()
+        # The server's clock may also be a little ahead, so the age in the nearest zone may be below zero.
+        least_age = (apparent_age + minute) % _ZONE_STEP_SECONDS - minute
+        return minute - max(least_age, 0)
+
+    def _has_changed(self, listed: Entry) -> bool:
+        try:
+            return self._size(listed.path) != listed.size
+        except ftplib.error_perm:  # It has gone, or the server denies SIZE. A fresh listing tells which.
+            return listed not in list(self.entries(posixpath.dirname(listed.path)))
+
     def _listing(self, command: str, folder: bytes) -> list[str]:
-        """The lines that MLSD or NLST returns. The folder is entered first, as servers differ on path arguments."""
-        self._client.cwd(folder.decode(_ANY_BYTES))
-        return [line.decode(_ANY_BYTES) for line in b"".join(self._transfer(command)).splitlines() if line]
+        """The lines that MLSD, NLST or LIST returns for a folder, which must have been entered."""
+        lines = b"".join(self._transfer(command)).splitlines()
+        if _FAILED_LISTING in self._closing_reply:
+            raise unreadable_folder(self.origin + Entry(folder).key)
+        return [line.decode(_ANY_BYTES) for line in lines if line]
 
     def _names(self, folder: bytes) -> list[str]:
         try:
             return [posixpath.basename(name) for name in self._listing("NLST", folder)]
         except (ftplib.error_perm, ftplib.error_temp) as error:
-            # Some servers answer NLST in an empty folder with one of these errors.
-            if str(error).startswith(("450", "550")) and "denied" not in str(error).lower():
+            if _NO_FILES.match(str(error)):
                 return []
-            raise
+            if isinstance(error, ftplib.error_temp):
+                raise
+            raise self._denied("NLST") from None
 
     def _file_or_folder(self, path: bytes) -> Iterator[Entry]:
         """Find out what a path is when the listing does not say. Yields nothing for a broken link."""
-        try:
+        with suppress(ftplib.error_perm):
+            self._client.cwd(path.decode(_ANY_BYTES))
+            yield Entry(path, is_folder=True)
+            return
+        with suppress(ftplib.error_perm):
             yield self.look_up(path)
-        except ftplib.error_perm as error:
-            if str(error).startswith(_UNKNOWN_COMMAND):
-                raise
-            # A path that has no size and cannot be entered is a broken link.
-            with suppress(ftplib.error_perm):
-                self._client.cwd(path.decode(_ANY_BYTES))
+            return
+        # It has no size and cannot be entered. In LIST's lines, a link ends in its target, and all else in its name.
+        folder, name = posixpath.split(path)
+        self._client.cwd(folder.decode(_ANY_BYTES))
+        for line in self._listing("LIST", folder):
+            if line.endswith(f" {name.decode(_ANY_BYTES)}") and not line.startswith("l"):
+                if not (line.startswith("d") or "<DIR>" in line):
+                    raise self._denied("SIZE")
                 yield Entry(path, is_folder=True)
 
     def look_up(self, path: bytes) -> Entry:
-        client, name = self._client, path.decode(_ANY_BYTES)
-        return Entry(path, size=client.size(name) or 0, modified=_epoch_seconds(client.voidcmd(f"MDTM {name}")[4:]))
+        size = self._size(path)
+        try:
+            reply = self._client.voidcmd(f"MDTM {path.decode(_ANY_BYTES)}")
+        except ftplib.error_perm:
+            self._size(path)  # This raises if the file has just gone.
+            raise self._denied("MDTM") from None
+        return Entry(path, size=size, modified=_epoch_seconds(reply[4:]))
+
+    def _size(self, path: bytes) -> int:
+        return self._client.size(path.decode(_ANY_BYTES)) or 0
+
+    def _denied(self, command: str) -> Refusal:
+        return Refusal(
+            f"{self.origin} denies {command}, without which new and changed files cannot be told; "
+            "ask its owner to allow that command"
+        )
 
     def blocks(self, entry: Entry) -> Iterator[bytes]:
         return self._transfer(f"RETR {entry.path.decode(_ANY_BYTES)}")
@@ -125,7 +188,7 @@ class FtpServer(Server):
                     # Not every server shuts TLS down properly. Its reply, read below, says whether all was sent.
                     with suppress(OSError):
                         channel.unwrap()
-            client.voidresp()
+            self._closing_reply = client.voidresp()
         except BaseException:
             client.close()
             raise
@@ -201,5 +264,5 @@ def _name_and_facts(line: str) -> tuple[str, dict[str, str]]:
 
 
 def _epoch_seconds(moment: str) -> int:
-    """Parse an FTP timestamp (RFC 3659), which is in UTC."""
+    """Parse an FTP timestamp (RFC 3659) as UTC, which it should be."""
     return calendar.timegm(time.strptime(moment.strip()[:14], "%Y%m%d%H%M%S"))

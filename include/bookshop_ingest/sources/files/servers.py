@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import posixpath
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, partial
 from urllib.parse import urlsplit
 
-from bookshop_ingest.common.errors import Outage, Refusal
+from bookshop_ingest.common.errors import NotFound, Outage, Refusal
 from bookshop_ingest.sources.files.stores import StoredFile
 
 TIMEOUT_SECONDS = 60
 # An upload is listed under its final name while it is still being written, so a file must stay unchanged this long.
-_SETTLING_TIME = timedelta(minutes=1)
+SETTLING_TIME = timedelta(minutes=1)
 _DEEPEST_FOLDER = 30
 
 
@@ -73,11 +73,19 @@ class Server(ExitStack):
     def files(self, prefix: str) -> dict[str, StoredFile]:
         folder, name_prefix = posixpath.split(self._path(prefix))
         with self.errors(self.url(prefix)):
-            return {entry.key: self._file(entry) for entry in self._walk(folder.encode(), name_prefix, depth=0)}
+            entries = list(self._walk(folder.encode(), name_prefix, depth=0))
+            growing = self.growing(entries)
+        return {entry.key: self._file(entry, growing) for entry in entries}
 
     def file(self, key: str) -> StoredFile:
         with self.errors(self.url(key)):
-            return self._file(self.look_up(self._path(key).encode()))
+            entry = self.look_up(self._path(key).encode())
+            return self._file(entry, self.growing([entry]))
+
+    def growing(self, entries: Sequence[Entry]) -> set[Entry]:
+        """The files whose upload may not have ended."""
+        now = datetime.now(UTC).timestamp()
+        return {entry for entry in entries if abs(now - entry.modified) < SETTLING_TIME.total_seconds()}
 
     @abstractmethod
     def home_folder(self) -> str: ...
@@ -113,17 +121,25 @@ class Server(ExitStack):
             if name.startswith(name_prefix) and not entry.is_folder:
                 yield entry
             elif name.startswith(name_prefix) and not name.startswith("."):
-                yield from self._walk(entry.path, "", depth + 1)
+                yield from self._walk_into(entry, depth + 1)
 
-    def _file(self, entry: Entry) -> StoredFile:
-        modified = datetime.fromtimestamp(entry.modified, UTC)
+    def _walk_into(self, folder: Entry, depth: int) -> list[Entry]:
+        """The files in a folder that was listed. It is there, so it must not pass for a prefix that is yet to come."""
+        name = self.origin + folder.key
+        try:
+            with self.errors(name):
+                return list(self._walk(folder.path, "", depth))
+        except NotFound:
+            raise unreadable_folder(name) from None
+
+    def _file(self, entry: Entry, growing: Collection[Entry]) -> StoredFile:
         return StoredFile(
             name=self.origin + entry.key,
             etag=entry.etag,
-            modified=modified,
+            modified=datetime.fromtimestamp(entry.modified, UTC),
             size=entry.size,
             fetch=partial(self._download, entry),
-            may_be_growing=abs(datetime.now(UTC) - modified) < _SETTLING_TIME,
+            may_be_growing=entry in growing,
         )
 
     def _download(self, listed: Entry) -> Iterator[bytes]:
@@ -134,3 +150,9 @@ class Server(ExitStack):
                 yield block
             if self.look_up(listed.path).etag != listed.etag or received != listed.size:
                 raise Outage(f"{name} was replaced while it was read; try again")
+
+
+def unreadable_folder(name: str) -> Refusal:
+    return Refusal(
+        f"The folder {name} cannot be read; ask its owner for the right, or give a prefix that leaves it out"
+    )
