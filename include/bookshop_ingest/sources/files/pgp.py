@@ -28,6 +28,9 @@ _MESSAGE = re.compile(
 )
 # By default the agent spends a second on protecting a key that it keeps only for this run.
 _AGENT_SETTINGS = "s2k-count 4194304\ndisable-scdaemon\n"
+# This status line gives the kind of integrity packet, the cipher, and the mode that may stand in for that packet.
+_NO_INTEGRITY_PACKET = re.compile(r"^\[GNUPG:\] DECRYPTION_INFO 0 \d+( 0\b|$)", re.MULTILINE)
+_SIGNS_OF_DAMAGE = {"ERROR", "NODATA", "UNEXPECTED", "BADMDC", "BADARMOR", "DECRYPTION_FAILED"}
 
 
 def is_pgp(start: bytes) -> bool:
@@ -60,12 +63,14 @@ class Keyring(ExitStack):
 
         self._gpg.on_data = take
         flags = ["--max-output", str(most_bytes), *(() if self.demands_signature else ["--skip-verify"])]
+        # python-gnupg sends each character as one byte, and GnuPG expects those of UTF-8.
+        passphrase = (self._keys.passphrase or "").encode().decode(self._gpg.encoding)
         # The message is passed as a file. Given a stream, python-gnupg loses GnuPG's status whenever GnuPG stops
         # reading early.
         with message, tempfile.NamedTemporaryFile(dir=self._gpg.gnupghome) as copy:
             shutil.copyfileobj(message, copy, MIB)
             copy.flush()
-            result = self._gpg.decrypt(b"", passphrase=self._keys.passphrase or None, extra_args=[*flags, copy.name])
+            result = self._gpg.decrypt(b"", passphrase=passphrase or None, extra_args=[*flags, copy.name])
         if result.on_data_failure:
             raise result.on_data_failure
         if problem := self._problem(result):
@@ -84,12 +89,19 @@ class Keyring(ExitStack):
                 )
         if "--max-output" in result.stderr:
             return f"unpacks to over {UNPACKING_RATIO:,} times its size; ask for it packed only once"
+        if _NO_INTEGRITY_PACKET.search(result.stderr):
+            return (
+                "has no integrity packet, so a change to it would not show; "
+                "ask the sender to turn on their PGP program's integrity protection, which is also called MDC"
+            )
         if "BADSIG" in statuses:
             return "has a bad signature, so it was changed after it was signed; ask for the file again"
         is_whole = "PLAINTEXT" in statuses and ("DECRYPTION_OKAY" in statuses or not is_encrypted)
         if is_whole and self.demands_signature and not ("GOODSIG" in statuses and self._is_by_signer(result)):
             return "has no valid signature of the PGP connection's signer_key; ask the sender, or renew that key"
-        if result.returncode or not is_whole:
+        # GnuPG also fails for a further signature whose key it lacks, though our signer's is enough.
+        has_only_an_unknown_signer = "NO_PUBKEY" in statuses and not statuses & _SIGNS_OF_DAMAGE
+        if not is_whole or (result.returncode and not has_only_an_unknown_signer):
             return "fails PGP's integrity check, so it is damaged or cut short; ask for the file again"
         return None
 

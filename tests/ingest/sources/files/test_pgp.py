@@ -79,7 +79,7 @@ def test_a_message_that_is_not_right_is_refused_whole(db, gpg, keys, signed):
         (message[:-10], keys, "integrity check"),
         (message[:200], keys, "integrity check"),
         (gpg.encrypt(CSV) + gpg.encrypt(CSV), keys, "integrity check"),
-        (gpg.encrypt(CSV, "--rfc2440", "--cipher-algo", "CAST5"), keys, "integrity check"),
+        (gpg.encrypt(CSV, "--rfc2440", "--cipher-algo", "CAST5"), keys, "no integrity packet"),
         (message, signed, "no valid signature"),
         (gpg.encrypt(CSV, signer="stranger"), signed, "no valid signature"),
         (gpg.encrypt(CSV, signer="shop"), signed, "no valid signature"),
@@ -88,6 +88,20 @@ def test_a_message_that_is_not_right_is_refused_whole(db, gpg, keys, signed):
     ]:
         assert cause in db.refusal(content, pgp_keys=own_keys).headline, cause
     assert db.load(gpg.encrypt(CSV, signer="bank"), pgp_keys=signed).inserted == 1
+
+
+@pytest.mark.parametrize("passphrase", ["£5 a book", "5 € a book"])
+def test_a_passphrase_may_have_any_character(db, gpg, passphrase):
+    message = gpg.run("--passphrase", passphrase, "--symmetric", "--s2k-count", "65536", content=CSV)
+    assert db.load(message, pgp_keys=PgpKeys(passphrase=passphrase)).inserted == 1
+
+
+@pytest.mark.parametrize("signers", [("bank", "stranger"), ("stranger", "bank")])
+def test_a_second_signer_does_no_harm_and_hides_none(db, gpg, signed, signers):
+    message = gpg.encrypt(CSV, "--local-user", signers[0], "-z", "0", signer=signers[1])
+    for damaged in (message[:-5], changed(message, len(message) - 5), message + message):
+        assert "ask for the file again" in db.refusal(damaged, pgp_keys=signed).headline
+    assert db.load(message, pgp_keys=signed).inserted == 1
 
 
 def test_nothing_secret_is_logged_or_left_behind(db, gpg, signed, caplog, monkeypatch):
