@@ -35,6 +35,10 @@ def is_cancelled(order):
     return order["id"] % 10 == 2
 
 
+def is_captured_in_part(order):
+    return order["id"] % 10 == 3
+
+
 def refused(status=400):
     return json_response({"message": "no"}, status)
 
@@ -160,12 +164,14 @@ class Mimics:
             return json_response({"error": {"type": "invalid_request_error"}}, 401)
         if set(query) - {"limit", "starting_after", "created[gte]", "created[lt]"}:
             return json_response({"error": {"code": "parameter_unknown"}}, 400)
+        # The account is an old one. Some of its payments were captured in part, and 20 cents were released.
+        released = 0 if request.headers.get("Stripe-Version", "2024-06-20") >= "2025-03-31" else 20
         charges = [
             {
                 "id": f"ch_{o['id']}",
-                "amount": o["cents"],
+                "amount": o["cents"] + (20 if is_captured_in_part(o) else 0),
                 "amount_captured": 0 if is_cancelled(o) else o["cents"],
-                "amount_refunded": refunded(o),
+                "amount_refunded": refunded(o) + (released if is_captured_in_part(o) else 0),
                 "currency": currency(o).lower(),
                 "disputed": False,
                 "status": "succeeded",
