@@ -82,9 +82,10 @@ def _parsing(option: Option) -> dict[str, Any]:
     if option.shape is Shape.RENAMES:
         return {"action": _CollectRenames, "metavar": metavar}
     if option.repeated_flag:
-        return {"action": "append", "metavar": metavar}
+        return {"action": _CollectTexts, "metavar": metavar}
+    if option.shape is Shape.TEXT:
+        return {"action": _StoreText, "metavar": metavar}
     parsers: dict[Shape, Callable[[str], object]] = {
-        Shape.TEXT: str,
         Shape.NUMBER: float,
         Shape.WHOLE_NUMBER: int,
         Shape.TEXTS: lambda text: text.split(","),
@@ -118,6 +119,29 @@ def _import_function(name: str) -> object:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise argparse.ArgumentTypeError(f"cannot import {name}: {error}") from None
+
+
+class _StoreText(argparse.Action):
+    """Stores a flag's text, even `--`, which argparse hands over as an empty list before Python 3.13."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: object,
+        option_string: str | None = None,
+    ) -> None:
+        self.store(namespace, "--" if values == [] else str(values))
+
+    def store(self, namespace: argparse.Namespace, text: str) -> None:
+        setattr(namespace, self.dest, text)
+
+
+class _CollectTexts(_StoreText):
+    """Collects each use of a flag such as `--null-value TEXT` into one list."""
+
+    def store(self, namespace: argparse.Namespace, text: str) -> None:
+        setattr(namespace, self.dest, [*(getattr(namespace, self.dest) or ()), text])
 
 
 class _CollectRenames(argparse.Action):

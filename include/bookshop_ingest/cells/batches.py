@@ -107,11 +107,15 @@ class RawRow(dict[str, Any]):
 
 @dataclass(frozen=True)
 class BrokenRow:
-    """A row whose cells could not be matched to the header."""
+    """A row whose cells could not be matched to the header.
+
+    :param suggestion: the options that would most likely mend it, which `describe` tries out
+    """
 
     row: int
     cells: Sequence[str]
     reason: str
+    suggestion: Mapping[str, object] = field(default_factory=dict)
 
     @property
     def has_one_cell(self) -> bool:

@@ -28,7 +28,6 @@ from bookshop_ingest.contract.versions import VersionWatch
 
 # A load that is sure to be refused reads on this far, so that the sender can mend more than one row.
 _REJECTS_WORTH_FINDING = 10_000
-_NO_VERSION = "is empty, but the table is versioned by it"
 _MARKER_OF_NO_VALUE = re.compile(r"\\N|\(?null\)?|none|nil|nan|nat|#?n[/.]?a\.?|[-?.]+", re.IGNORECASE)
 _FOOTER_HINT = "; if the line is not data, list it in ignore_rows="
 
@@ -278,7 +277,7 @@ class RowChecker:
         for name, result in converted.items():
             for bad, reason in result.problems:
                 # A deletion needs only its key and, if it states one, its version.
-                counts = name in self.plan.key or (name == self.plan.version and reason != _NO_VERSION)
+                counts = name in self.plan.key or name == self.plan.version
                 for index in np.flatnonzero(bad & wanted & (live | counts)).tolist():
                     reasons[index].setdefault(name, reason)
         indices = sorted(reasons)
@@ -325,7 +324,8 @@ class RowChecker:
 
         empty = ~present(cells.text)
         if column.name == self.plan.version:
-            return converted.rejecting(empty, _NO_VERSION)
+            needs_version = empty if batch.deleted is None else empty & ~batch.deleted
+            return converted.rejecting(needs_version, "is empty, but the table is versioned by it")
         if column.name in self.plan.period:
             return converted.rejecting(empty, "is empty, but replace_by= needs it")
         if column.constant is not None or column.name in self.plan.lacking_flags:

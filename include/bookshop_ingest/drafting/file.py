@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import PurePath
 from typing import Any
@@ -16,11 +16,12 @@ from bookshop_ingest.drafting.table_drafts import Draft, draft_from, entry_lines
 from bookshop_ingest.feeds.fetching import Fetcher
 from bookshop_ingest.feeds.files import lone_scope
 from bookshop_ingest.postgres.identifiers import spellings
-from bookshop_ingest.sources.files.delimited import ESCAPED_QUOTE, FEWER_CELLS
 from bookshop_ingest.sources.files.stores import StoredFile
 
 # This matches a number, a date or a time. A first row that has one is probably data, and not a header.
 _FIGURE = re.compile(r"[^\w\s]?\s?\d[\d\s.,:/TZ+-]*[^\w\s]?")
+# This matches a year, or a month or a day that starts with its year. A report may have a column for each.
+_PERIOD = re.compile(r"(19|20)\d\d([-/]\d\d){0,2}")
 
 
 def describe(
@@ -76,6 +77,8 @@ class _TrialRead:
     def __init__(self, file: StoredFile, options: Options, pattern: str) -> None:
         self._options, self._context = options, ReadContext()
         self._rejection_reasons: Counter[str] = Counter()
+        self._suggestions: dict[str, object] = {}
+        self._second_row: Mapping[str, str | None] = {}
         self._lines_of_one_cell: list[str] = []
         self._has_header = False
         with Fetcher(lone_scope(file, pattern), self._context, options) as fetcher:
@@ -88,22 +91,35 @@ class _TrialRead:
         for batch in batches:
             self._has_header = batch.rules.has_header and not (self._options.header or self._options.widths)
             self._rejection_reasons.update(row.reason for row in batch.broken if not row.has_one_cell)
+            for row in batch.broken:
+                self._suggestions |= {} if row.has_one_cell else row.suggestion
+            if len(batch.rows) and not self._second_row:
+                [self._second_row] = batch.raw([0])
             self._lines_of_one_cell += ["".join(row.cells).strip() for row in batch.broken if row.has_one_cell][:10]
             yield batch
 
     def needed_options(self) -> dict[str, Any]:
         """The options to read the file again with, or none if this pass has read it properly."""
         names = [name for name in self.draft.columns if name not in self._columns_from_file_name]
-        if self._has_header and any(_FIGURE.fullmatch(name) for name in names):
+        figures = [name for name in names if _FIGURE.fullmatch(name)]
+        if self._has_header and figures and not self._are_headings(figures):
             return {"header": [f"column_{number}" for number in range(1, len(names) + 1)]}
-        if self._rejection_reasons[ESCAPED_QUOTE] and (escape := _not_yet_set(self._options, {"escape": "\\"})):
-            return escape
-        return _not_yet_set(self._options, {"short_rows": True} if self._rejection_reasons[FEWER_CELLS] else {})
+        needed = _not_yet_set(self._options, self._suggestions)
+        # A misread quote can make a row short, so the escape is tried alone first.
+        return {"escape": needed["escape"]} if "escape" in needed else needed
+
+    def _are_headings(self, figures: Sequence[str]) -> bool:
+        """Whether the first row's figures are several periods in order, above cells that are no periods."""
+        is_in_order = list(figures) in (sorted(set(figures)), sorted(set(figures), reverse=True))
+        are_periods = len(figures) > 1 and all(map(_PERIOD.fullmatch, figures))
+        is_like_next_row = all(_PERIOD.fullmatch(self._second_row.get(name) or "") for name in figures)
+        return are_periods and is_in_order and not is_like_next_row
 
     def remarks(self) -> Iterator[str]:
+        is_all_text = not any(guess.sql != "text" or guess.remark for guess in self.draft.columns.values())
         if self._options.header and self._options.header[0] == "column_1":
             yield "The file seems to have no header, as it starts with figures. Name its columns here and in header=."
-        elif self._has_header and not any(guess.sql != "text" or guess.remark for guess in self.draft.columns.values()):
+        elif self._has_header and (is_all_text or any(map(_FIGURE.fullmatch, self.draft.columns))):
             yield "The names are its first row. If it has no header, pass --header, or that row is lost."
         yield from (f"{note}." for note in self._context.notes)
         yield from (

@@ -13,6 +13,7 @@ from bookshop_ingest.common.options import Options
 from bookshop_ingest.drafting.file import describe
 from bookshop_ingest.postgres.ddl import parse_ddl
 from bookshop_ingest.sources.files.stores import LocalFiles
+from bookshop_local.cli import main
 from tests.support.files import as_csv, as_json_lines, as_xlsx
 
 ROWS = [
@@ -97,6 +98,27 @@ def test_a_comment_says_what_the_file_leaves_open(db, content, remark):
 )
 def test_the_entry_has_the_options_that_the_file_needs(db, content):
     assert [(row[0], float(row[1])) for row in load_as_described(db, content)] == [("A", 10), ("B", 5.5), ("C", 3.25)]
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ("Region,2024,2025\nNorth,10,20\n", [("North", 10, 20)]),
+        ("Region,2026-02,2026-01\nNorth,10,20\n", [("North", 10, 20)]),
+        ("Woolf,1925,1927\nJoyce,1914,1922\n", [("Woolf", 1925, 1927), ("Joyce", 1914, 1922)]),
+        ("a|1|\nb|2|\n", [("a", 1), ("b", 2)]),
+    ],
+)
+def test_years_may_be_headings_and_other_figures_are_data(db, content, rows):
+    assert load_as_described(db, content) == rows
+
+
+def test_a_flag_takes_two_dashes_as_its_text(db, capsys):
+    path = db.write("sku--qty\nA--1\n")
+    assert main(["describe", str(path), "--separator=--", "--null-value=--", "--null-value=n/a"]) == 0
+    assert {'"separator": "--",', '"null_values": ["--", "n/a"],'} <= {
+        line.lstrip("- ") for line in capsys.readouterr().out.splitlines()
+    }
 
 
 def test_awkward_headers_give_a_table_that_takes_the_file(db):

@@ -26,7 +26,8 @@ _MONTHS = {spelling: number for number, name in enumerate(_MONTH_NAMES.split(), 
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +")
 _ORDINAL = re.compile(r"(?<=\d)(st|nd|rd|th)\b")
 _THREE_PARTS = re.compile(r"(\d{1,4}|[a-z]+)([-/., ]+)(\d{1,2}|[a-z]+)[-/., ]+(\d{1,4})\.?", re.ASCII)
-_COMPACT = re.compile(r"((?:19|20)\d\d)()(\d\d)(\d\d)", re.ASCII)
+# Eight digits may be any number, so the year must be a likely one, or one that systems use for "no date".
+_COMPACT = re.compile(r"((?:18|19|20|21)\d\d|[2-9]999|0001)()(\d\d)(\d\d)", re.ASCII)
 _CLOCK = re.compile(r"(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?\s*(?:([ap])\.?m\.?)?", re.ASCII)
 _OFFSET = re.compile(r"(?:z|utc|gmt)?(?:([+-])([01]?\d)(?::?([0-5]\d))?)?", re.ASCII)
 

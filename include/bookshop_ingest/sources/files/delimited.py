@@ -33,9 +33,6 @@ _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*(?:\r\n|\r|\n)', re.IGNORECASE
 _SAMPLE_CHARACTERS = 256 * 1024
 _ESCAPED_QUOTE = '\\"'
 _ADVICE_ON_ESCAPES = 'if a backslash escapes quotes in this feed, pass escape="\\\\"'
-# `describe` suggests these options for the rows that are broken for these reasons.
-FEWER_CELLS = "has fewer cells than the header; if its last cells are empty, pass short_rows=True"
-ESCAPED_QUOTE = f"has a stray quote; {_ADVICE_ON_ESCAPES}"
 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.ROW_BYTES))
 
@@ -59,19 +56,20 @@ class _StrayQuote(list[str]):
 
 
 def read_delimited(blocks: Iterator[str], context: ReadContext, source: str, options: Options) -> Iterator[Batch]:
-    dialect, head = Dialect(options, source), ""
+    dialect, first_blocks = Dialect(options, source), list[str]()
     blocks = dialect.translated(blocks)
-    while len(head) < _SAMPLE_CHARACTERS and (block := next(blocks, "")):
-        head += block
+    while sum(map(len, first_blocks)) < _SAMPLE_CHARACTERS and (block := next(blocks, "")):
+        first_blocks.append(block)
     separators = dialect.separator or USUAL_SEPARATORS
-    if declared := _SEPARATOR_LINE.match(head):
-        separators, head = dialect.separator or declared[1], head[declared.end() :]
+    if first_blocks and (declared := _SEPARATOR_LINE.match(first_blocks[0])):
+        separators, first_blocks[0] = dialect.separator or declared[1], first_blocks[0][declared.end() :]
+    head, blocks = "".join(first_blocks), chain(filter(None, first_blocks), blocks)
     layout, header = _find_layout(head, separators, dialect, context, source, options)
 
     # Each column of a batch has a fixed cost, so wide rows need larger blocks to repay it.
     blocks_per_batch = min(max(len(layout.names) // 50, 1), 3)
     joined = iter(lambda: "".join(islice(blocks, blocks_per_batch)), "")
-    strict_reader = _StrictReader(chain([head], joined), layout, source)
+    strict_reader = _StrictReader(joined, layout, source)
     for _ in range(header.index + 1):
         strict_reader.next_row()
     yield _from_rows([], 0, layout)
@@ -136,8 +134,10 @@ class _Split:
     def rank(self) -> tuple[int, int, int]:
         """The best split names the most columns, then has the most rows as wide as its header, then is the widest."""
         header = self.header
-        regular_rows = sum(len(row) == len(header.cells) for row in self.data_rows) if header.width > 1 else 0
-        return header.score, regular_rows, header.width
+        width = len(header.cells)
+        # A row may end in a separator that the header lacks, as a header from `header=` always does.
+        regular_rows = sum(len(row) >= width and not any(row[width:]) for row in self.data_rows)
+        return header.score, regular_rows if header.width > 1 else 0, header.width
 
 
 def _find_layout(
@@ -179,7 +179,9 @@ def _row_width(rows: Sequence[list[str]], header: Header, columns: int) -> int:
     # A row with one separator too many also has a spare empty cell, if its last column is empty. So spare cells
     # are put down to trailing separators only if the header has them too, or most rows do.
     may_end_empty = any(len(row) == columns and not row[-1] for row in rows)
-    is_in_most_rows = widths[usual] > max(len(rows) / 2, 1) and not may_end_empty
+    # A lone row proves nothing against a header that lacks them, but `header=` has no say in that.
+    is_lone_row = len(rows) == 1 and header.index >= 0
+    is_in_most_rows = widths[usual] > len(rows) / 2 and not (may_end_empty or is_lone_row)
     return usual if usual == len(header.cells) or is_in_most_rows else columns
 
 
@@ -242,6 +244,7 @@ def _from_rows(rows: Sequence[list[str]], first_row: int, layout: _Layout) -> Ba
     width = len(layout.names)
     whole, numbers, broken = [], [], []
     for number, cells in enumerate(rows, first_row):
+        suggestion: dict[str, object] = {}
         if isinstance(cells, _StrayQuote):
             reason = "has a stray quote; quote the whole cell and double the quotes inside it, or pass quoting=False"
         elif len(cells) == layout.row_width:
@@ -255,11 +258,12 @@ def _from_rows(rows: Sequence[list[str]], first_row: int, layout: _Layout) -> Ba
         elif layout.short_rows and not "".join(cells[width:]).strip():
             cells, reason = cells + [""] * (width - len(cells)), ""
         else:
-            reason = FEWER_CELLS
+            reason = "has fewer cells than the header; if its last cells are empty, pass short_rows=True"
+            suggestion = {"short_rows": True}
         if reason and layout.quoting is not False and any(map(_shows_escaped_quote, cells)):
-            reason = ESCAPED_QUOTE
+            reason, suggestion = f"has a stray quote; {_ADVICE_ON_ESCAPES}", {"escape": "\\"}
         if reason:
-            broken.append(BrokenRow(number, list(cells), reason))
+            broken.append(BrokenRow(number, list(cells), reason, suggestion))
         else:
             whole.append(cells)
             numbers.append(number)

@@ -42,6 +42,9 @@ _ROOTS_OF_WEB_PAGES = ("html", "head", "title", "meta", "body", "h1", "table", "
 _USE_OWN_READER = "pass reader= a function that turns it into records"
 _ONIX = re.compile(r"<(\w+:)?ONIXmessage\b", re.IGNORECASE)
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
+_COMMENT = r"(?://[^\r\n]*+|#[^\r\n]*+|/\*(?s:.*?)\*/)"
+_GAP = rf"(?>\s+|{_COMMENT})*+"
+_JSON_WITH_COMMENTS = re.compile(rf'{_GAP}(\[{_GAP})?\{{{_GAP}"[^"]*"\s*:')
 _CHARACTERS_PER_ROW = 400
 
 
@@ -89,6 +92,10 @@ def _read_records(member: Member, context: ReadContext, options: Options) -> Ite
         if is_json_lines(text()):
             return read_json_lines(_lines(member, context, options), context, source)
         return read_json_document(text, context, source)
+    if _JSON_WITH_COMMENTS.match(opening):
+        raise NoTable(
+            f"{source} is JSON with a comment, which JSON does not allow; ask for it without, or {_USE_OWN_READER}"
+        )
     return None
 
 

@@ -17,6 +17,8 @@ _UNICODE = ("utf-8", "utf-8-sig", "utf-16")
 _NOT_ASCII = re.compile(rb"[\x80-\xff]")
 _BOM_AT_LINE_START = re.compile("\ufeff(?<![^\r\n]\ufeff)")
 _SAMPLE_BYTES = 16_384
+# A block of very short lines is cut smaller, since each of them may become a reject before a doomed load can stop.
+_USUAL_LINE_LENGTH = 50
 
 
 def decode(stream: IO[bytes], context: ReadContext, *, source: str, encoding: str | None) -> Iterator[str]:
@@ -77,12 +79,12 @@ def _not_in_encoding(source: str, encoding: str, error: UnicodeError, lines_befo
 
 
 def in_whole_lines(pieces: Iterable[str], *, source: str, size: int) -> Iterator[str]:
-    """Blocks of about `size` characters that end where a line does."""
+    """Blocks of up to about `size` characters that end where a line does."""
     pending = ""
     for text in pieces:
         pending += text
         start = 0
-        while end := _line_end(pending, start + size):
+        while end := _line_end(pending, start + _block_size(pending[start : start + _SAMPLE_BYTES], size)):
             yield _without_byte_order_marks(pending[start:end])
             start = end
         pending = pending[start:]
@@ -90,6 +92,12 @@ def in_whole_lines(pieces: Iterable[str], *, source: str, size: int) -> Iterator
             raise row_too_long(source)
     if pending := pending.removesuffix("\x1a"):  # Old tills end a file with Ctrl-Z.
         yield _without_byte_order_marks(pending)
+
+
+def _block_size(sample: str, size: int) -> int:
+    """The characters for a block that starts like this sample."""
+    line_length = len(sample) / max(sample.count("\n"), sample.count("\r"), 1)
+    return int(size * min(line_length / _USUAL_LINE_LENGTH, 1))
 
 
 def _without_byte_order_marks(lines: str) -> str:

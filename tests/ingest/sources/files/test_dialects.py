@@ -207,3 +207,40 @@ def test_a_leading_zero_shows_a_cut_only_in_a_number(db, kind, cell, stored):
     assert db.rows("last::text") == [(stored,)]
     db.run("create table numbers (sku text, last integer)")
     assert "ends within its last cell" in db.refusal("B202134\n", table="numbers", widths=widths).headline
+
+
+@pytest.mark.usefixtures("table")
+@pytest.mark.parametrize("separator", ",;|\t")
+@pytest.mark.parametrize("count", [1, 3])
+def test_rows_with_no_header_may_end_in_their_separator(db, separator, count):
+    db.load(f"a{separator}1{separator}\n" * count, header=["sku", "qty"])
+    assert db.rows("sku, qty") == [("a", 1)] * count
+
+
+@pytest.mark.parametrize("day", ["9999-12-31", "2999-12-31", "1899-12-30", "0001-01-01"])
+def test_a_date_that_stands_for_none_may_be_eight_digits(db, day):
+    db.create("day date")
+    db.load(f"20260131\n{day.replace('-', '')}\n", widths={"day": 8})
+    assert set(db.rows("day::text")) == {("2026-01-31",), (day,)}
+
+
+@pytest.mark.usefixtures("table")
+@pytest.mark.parametrize(
+    "content",
+    [
+        '// Prices\n[{"sku": "a"}]',
+        '/* Prices\n of today */ {"rows": [{"sku": "a"}]}',
+        '# Prices\n{"sku": "a"}\n',
+        '[ // Prices\n{"sku": "a"}]',
+        '[{"sku": "a"}, // More\n{"sku": "b"}]',
+    ],
+)
+def test_json_with_a_comment_is_told_so(db, content):
+    assert "a comment" in db.refusal(content).headline
+
+
+@pytest.mark.usefixtures("table")
+def test_a_doomed_file_of_very_short_rows_is_not_read_far(db):
+    refusal = db.refusal("qty\n" + "x\n" * 1_000_000)
+    assert refusal.has_stopped
+    assert db.one("select read from bookshop_meta.loads") < 50_000
