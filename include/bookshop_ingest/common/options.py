@@ -58,6 +58,13 @@ class Options:
     decimal: Literal[".", ","] | None = option(
         None, 'the decimal mark, "." or ",", for when the values leave it in doubt', describe=True, metavar=". or ,"
     )
+    implied_decimals: Mapping[str, int] | None = option(
+        None,
+        'for columns whose numbers have no decimal mark, how many of their digits are decimals, as in `{"amount": 2}`',
+        describe=True,
+        must='give columns their decimals, as in {"amount": 2}',
+        metavar="NAME=2,NAME=2",
+    )
     date_order: Literal["dmy", "mdy", "ymd"] | None = option(
         None, '"dmy", "mdy" or "ymd", for when the values leave it in doubt', describe=True
     )
@@ -100,6 +107,11 @@ class Options:
     expect_every: timedelta | None = option(None, "fail the task if nothing has come for this long")
     min_rows: float = option(
         0, "refuse a file or a full read with fewer rows: a count or, below 1, a share of the usual size", metavar="N"
+    )
+    watch_values: bool = option(
+        True,
+        "refuse a file or an API's read in which a column of amounts has grown or shrunk about a hundredfold or a "
+        "thousandfold, or that would empty a column which has always been filled",
     )
 
     replace_by: str | Sequence[str] | None = option(
@@ -313,6 +325,8 @@ class Options:
         """The options that decide whether a row is rejected, as one text."""
         mappings = [sorted((each or {}).items()) for each in (self.columns, self.children)]
         rest = [self.version_column, self.decimal, self.date_order, self.timezone, self.deleted_path]
+        if self.implied_decimals:
+            rest.append(repr(sorted(self.implied_decimals.items())))
         return repr([*mappings, list(self.null_values), *rest, *self.period])
 
     def of_child(self, path: str) -> Self:

@@ -56,6 +56,14 @@ class Question(StrEnum):
     )
     DELETIONS = "too many deletions", Answer({"max_deleted": 1}, "any number of rows may go")
 
+    # Are its rows and values what they seem?
+    TOTALS = (
+        "perhaps totals",
+        Answer({"totals": False}, "such rows are data"),
+        Answer({"totals": True}, "each file has a total of its rows"),
+    )
+    VALUES_JUMP = "values that jump", Answer({"watch_values": False}, "its values may change by any factor")
+
     # Is it new?
     REPEAT = (
         "a repeat",

@@ -47,7 +47,9 @@ class ChildRows(Spool[CheckedRows]):
         super().__init__()
         self.child, self.path = child, child.path
         self.checker: RowChecker | None = None
-        options = parents.options.of_child(child.path)
+        implied, prefix = (parents.options.implied_decimals or {}).items(), f"{child.path}."
+        own_implied = {name.removeprefix(prefix): places for name, places in implied if name.startswith(prefix)}
+        options = replace(parents.options.of_child(child.path), implied_decimals=own_implied)
         # Children are replaced as a whole, so their own key decides nothing about how they load.
         self._mapper = Mapper(replace(child.table, key=[]), options)
         self._source = Source(f"{parents.source.name}, {child.path}", lambda context: iter(()), parents.source.parts)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bookshop_ingest.cells.batches import Batch, ReadContext, Source
-from bookshop_ingest.cells.column_types import TEXT_TYPES, TIME_TYPES
+from bookshop_ingest.cells.column_types import NUMBER_TYPES, TEXT_TYPES, TIME_TYPES
 from bookshop_ingest.cells.names import fold, looks_like, normalise
 from bookshop_ingest.common.errors import Refusal, listed
 from bookshop_ingest.common.options import Options
@@ -15,6 +15,7 @@ from bookshop_ingest.contract.table import DELETED_AT, EXTRA, LOAD_ID, Column, T
 
 DEFAULT_VERSION = "updated_at"
 GONE = "_bookshop_gone"
+_MOST_IMPLIED_DECIMALS = 18
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,7 @@ class Mapper:
             )
         if wrong := [column for column in options.period if column not in self.writable]:
             raise Refusal(f"replace_by= names {listed(wrong)}, which {table.name} lacks or generates itself")
+        self._check_implied_decimals(of_children)
         extra = self.writable.get(EXTRA)
         self.extra = extra if extra and extra.is_json else None
         if self.extra:
@@ -107,6 +109,17 @@ class Mapper:
         self._exact: dict[str, str | None] = {**{name: name for name in self.writable}, **self.renames}
         # Each way of matching is looser than the last. A name that two columns answer to is left out.
         self._by_spelling = [(spell, _unambiguous(self._exact, self.renames, spell)) for spell in (fold, normalise)]
+
+    def _check_implied_decimals(self, of_children: tuple[str, ...]) -> None:
+        numbers = [name for name, column in self.writable.items() if column.type.name in NUMBER_TYPES]
+        for name, places in (self.options.implied_decimals or {}).items():
+            if name not in numbers and not name.startswith(of_children):
+                raise Refusal(
+                    f"implied_decimals= names {name}, which is no column of numbers in {self.table.name}; correct that",
+                    f"Its columns of numbers: {listed(numbers)}",
+                )
+            if not 0 <= places <= _MOST_IMPLIED_DECIMALS:
+                raise Refusal(f"implied_decimals= must give {name} from 0 to {_MOST_IMPLIED_DECIMALS} decimals")
 
     @property
     def names(self) -> frozenset[str]:

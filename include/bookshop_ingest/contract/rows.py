@@ -350,7 +350,8 @@ class RowChecker:
     def _constant(self, column: Column) -> pa.Scalar:
         if column.name not in self._constants:
             # It gets a converter of its own, since PostgreSQL's spelling must say nothing about the source's.
-            fresh = Converters(self.source, replace(self.options, decimal=".", date_order="ymd"), self.context)
+            options = replace(self.options, decimal=".", date_order="ymd", implied_decimals=None)
+            fresh = Converters(self.source, options, self.context)
             converted = fresh.convert(column, Cells(pa.array([column.constant])), np.zeros(1, np.int64))
             if converted.problems:
                 reason = converted.problems[0][1]

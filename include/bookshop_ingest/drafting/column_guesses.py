@@ -60,6 +60,7 @@ class ColumnGuesser:
     """Observes a column batch by batch, and keeps track of the types that still fit its values."""
 
     def __init__(self, name: str, new_converters: Callable[[], Converters]) -> None:
+        self._has_implied_decimals = name in (new_converters().options.implied_decimals or {})
         self._name, self._tidier = name, new_converters()
         self._candidates = {
             kind: _Candidate(
@@ -106,6 +107,8 @@ class ColumnGuesser:
             return candidate.misfits <= max(_MOST_MISFIT_SHARE * self.filled, self.filled >= 5)
 
     def guess(self) -> Guess:
+        if self._has_implied_decimals:
+            return Guess("numeric")
         if not self.filled:
             return Guess("text", "empty so far")
         is_named_as_code = bool(_NAME_OF_A_CODE.search(self._name.lower()))

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bookshop_ingest.cells.batches import Cells, FormatRules, ReadContext, Rows, Source, mask, text_bytes, without
-from bookshop_ingest.cells.column_types import TEXT_TYPES
+from bookshop_ingest.cells.column_types import NUMBER_TYPES, TEXT_TYPES
 from bookshop_ingest.common import limits
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.common.options import Options
@@ -48,7 +48,12 @@ class Converters:
 
     def convert(self, column: Column, cells: Cells, rows: Rows) -> Converted:
         if column.name not in self._converters:
-            self._converters[column.name] = self._converter_for(column.name, column.type)
+            converter = self._converter_for(column.name, column.type)
+            places = (self.options.implied_decimals or {}).get(column.name)
+            if places is not None and column.type.name in NUMBER_TYPES:
+                reader = self._number_reader(column.name)
+                converter = partial(numbers.with_implied_decimals, reader=reader, places=places, then=converter)
+            self._converters[column.name] = converter
         return self._converters[column.name](cells, rows)
 
     def tidy(self, cells: Cells, name: str, kind: str = "text") -> Cells:

@@ -14,9 +14,15 @@ import pyarrow.compute as pc
 from bookshop_ingest.cells.batches import Cells, FormatRules, Mask, ReadContext, Rows, mask, matches, present, without
 from bookshop_ingest.cells.currencies import CURRENCY, SYMBOLS
 from bookshop_ingest.common import limits
-from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.common.errors import Refusal, shown
 from bookshop_ingest.contract.values.conventions import Convention
-from bookshop_ingest.contract.values.converted import ROUNDED_BY_EXCEL, BadValue, Converted, convert_each_distinct
+from bookshop_ingest.contract.values.converted import (
+    ROUNDED_BY_EXCEL,
+    BadValue,
+    Converted,
+    Converter,
+    convert_each_distinct,
+)
 
 # A spreadsheet shortens a whole number to an exponent only once it has more digits than this.
 _SHORTEST_ROUNDED = 7
@@ -92,6 +98,25 @@ class NumberReader:
         for symbol in sorted(self.symbols):
             self.context.note(f"{self.convention.column}: the symbol {symbol} was left out")
         return bare
+
+
+def with_implied_decimals(cells: Cells, rows: Rows, *, reader: NumberReader, places: int, then: Converter) -> Converted:
+    """Put a decimal point before each number's last digits, and have `then` convert the result."""
+    if (is_marked := matches(cells.text, r"\D*\d*[.,]\d.*")).any():
+        index, column = int(is_marked.argmax()), reader.convention.column
+        raise Refusal(
+            f"{reader.source}: {column} has a decimal mark, though implied_decimals= says that it has none; "
+            f"ask for the file again, or take {column} out of implied_decimals=",
+            f"It has {shown(cells.text[index].as_py())}",
+        )
+    plain = reader.plain(cells, rows)
+    plain = plain.rejecting(_not_matching(plain.values, r"[+-]?\d+"), "is not a number of plain digits")
+    text = plain.values
+    if places:
+        text = pc.replace_substring_regex(text, r"^\+?(-?)", r"\1" + "0" * (places + 1), max_replacements=1)
+        text = pc.replace_substring_regex(text, rf"^(-?)0*(\d+)(\d{{{places}}})$", r"\1\2.\3")
+    converted = then(Cells(text, literal=present(text)), rows)
+    return Converted(converted.values, [*plain.problems, *converted.problems])
 
 
 def to_decimal(cells: Cells, rows: Rows, *, reader: NumberReader, whole_digits: int, scale: int) -> Converted:
