@@ -277,6 +277,7 @@ class Source:
     :param moves_a_watermark: its versions are worth watching
     :param page_starts: the first row of each page that has come so far. Within one, no row is later than another.
     :param name_values: what the name of a lone file supplies, which holds even if it has no rows
+    :param is_the_truth: its table is right if it equals it, as with a database, so its values are not watched
     """
 
     name: str
@@ -287,6 +288,7 @@ class Source:
     moves_a_watermark: bool = False
     page_starts: Sequence[int] = ()
     name_values: Mapping[str, str] = field(default_factory=dict)
+    is_the_truth: bool = False
 
     def part_name(self, part: int) -> str:
         return f"{self.name}, {self.parts[part]}" if self.parts[part] else self.name

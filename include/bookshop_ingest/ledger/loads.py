@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Any
@@ -16,6 +16,7 @@ from psycopg.types.json import Jsonb
 from bookshop_ingest.cells.batches import ControlTotal
 from bookshop_ingest.common.errors import Doubt, LoadError, Refusal, TableChanged, TooManyRejects
 from bookshop_ingest.common.receipt import COUNTS, Receipt
+from bookshop_ingest.contract.levels import Level, Levels
 from bookshop_ingest.ledger.entries import Task
 from bookshop_ingest.ledger.rows import inserting
 from bookshop_ingest.ledger.watermarks import Bookmark
@@ -25,6 +26,8 @@ from bookshop_ingest.postgres.stage import id_array
 
 CHART_DAYS = 30
 _LOADS_REMEMBERED = 10
+# A daily feed then has the start of a month among them, when its sums are at their lowest.
+LEVELS_REMEMBERED = 40
 _CLOCKS_DIFFER_BY = timedelta(minutes=5)
 _SEQUENCE = "pg_get_serial_sequence('bookshop_meta.loads', 'load_id')"
 
@@ -80,6 +83,7 @@ class Outcome:
     findings: Sequence[str] | None = None
     ends_with_line_end: bool | None = None
     ends_with_total: bool | None = None
+    levels: Levels | None = None
     reading: Mapping[str, Any] | None = None
     reject_causes: Sequence[Mapping[str, Any]] = ()
     has_rejects: bool = False
@@ -249,6 +253,11 @@ def of_deliveries(connection: Connection, delivery_ids: Collection[int]) -> list
     return _past(connection, f"delivery_id = any({id_array(delivery_ids)}) and not voided")
 
 
+def has_ever_loaded(connection: Connection, delivery_id: int) -> bool:
+    query = f"select from bookshop_meta.loads where delivery_id = {delivery_id} and outcome = 'success' limit 1"
+    return bool(connection.queue(query).count)
+
+
 def finished_since(connection: Connection, table_id: int, moment: datetime) -> list[PastLoad]:
     """The table's standing loads that were committed, or nearly so, after a moment."""
     # Loads take turns, so their ids rise with their times, and the search goes back no further than it must.
@@ -370,19 +379,37 @@ class Habits:
 
     :param sizes: their rows, the newest first
     :param ended_with_total: for those in which totals were sought, whether they ended in one
+    :param levels: of its last deliveries of any kind that still stand, the newest first
     """
 
     sizes: Sequence[int]
     ended_with_total: Sequence[bool]
+    levels: Sequence[Levels]
 
     def with_next(self, size: int, ends_with_total: bool | None) -> Habits:
         endings = [ends_with_total] if ends_with_total is not None else []
-        return Habits([size, *self.sizes][:_LOADS_REMEMBERED], [*endings, *self.ended_with_total][:_LOADS_REMEMBERED])
+        return replace(
+            self,
+            sizes=[size, *self.sizes][:_LOADS_REMEMBERED],
+            ended_with_total=[*endings, *self.ended_with_total][:_LOADS_REMEMBERED],
+        )
+
+    def with_levels(self, levels: Levels) -> Habits:
+        return replace(self, levels=[levels, *self.levels][:LEVELS_REMEMBERED])
 
 
 def habits(connection: Connection, feed_id: int) -> Habits:
+    # Both are queued before either is read, so that they take one round trip.
+    levels = connection.queue(f"""
+        select levels::text from bookshop_meta.loads
+        where feed_id = {feed_id} and levels is not null and not voided order by load_id desc limit {LEVELS_REMEMBERED}
+    """)
     rows = connection.queue(f"""
         select read, ends_with_total from bookshop_meta.loads
         where feed_id = {feed_id} and is_sized and undone_by is null order by load_id desc limit {_LOADS_REMEMBERED}
     """).rows
-    return Habits([size for size, _ in rows], [ending for _, ending in rows if ending is not None])
+    return Habits(
+        sizes=[size for size, _ in rows],
+        ended_with_total=[ending for _, ending in rows if ending is not None],
+        levels=[msgspec.json.decode(text, type=dict[str, Level]) for (text,) in levels.rows],
+    )

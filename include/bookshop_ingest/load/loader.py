@@ -20,6 +20,7 @@ from bookshop_ingest.load.reading import Reader
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.load.staging import Sender, needs_a_stage
 from bookshop_ingest.load.unchanged import CacheMisled, RowCache
+from bookshop_ingest.load.value_watch import ValueWatch
 from bookshop_ingest.postgres.database import translated_errors
 from bookshop_ingest.postgres.writing import constraints_checked_at_the_end
 
@@ -45,8 +46,10 @@ def load(incoming: Incoming) -> Receipt:
     with _errors_translated(incoming.run, incoming.reader), savepoint as roll_back:
         source, shortcuts = incoming.fetch(), _Shortcuts()
         while True:
+            is_watched = incoming.reader.options.watch_values and not source.is_the_truth
+            watch = ValueWatch(incoming.locked.facts.habits.levels) if is_watched else None
             try:
-                applied = _write(incoming, source, shortcuts)
+                applied = _write(incoming, source, shortcuts, watch)
                 incoming.review(applied)
             except CacheMisled:
                 shortcuts = replace(shortcuts, row_cache=False)
@@ -58,11 +61,11 @@ def load(incoming: Incoming) -> Receipt:
                 roll_back()
                 return recording.record_skip(incoming, skip)
             else:
-                return recording.record(incoming, applied)
+                return recording.record(incoming, applied, watch)
             roll_back()
 
 
-def _write(incoming: Incoming, source: Source, shortcuts: _Shortcuts) -> Applied | None:
+def _write(incoming: Incoming, source: Source, shortcuts: _Shortcuts, watch: ValueWatch | None) -> Applied | None:
     """Make one pass over the source, and write its rows. Returns None if the source has not even a header."""
     locked, reader = incoming.locked, incoming.reader
 
@@ -84,6 +87,7 @@ def _write(incoming: Incoming, source: Source, shortcuts: _Shortcuts) -> Applied
         guards=incoming.guards,
         summaries=mode.summaries,
         cache=_row_cache(incoming, mode, batches.plan, shortcuts),
+        watch=watch,
     )
 
     # Rows that can meet nothing need neither a stage nor a mode.
@@ -94,11 +98,15 @@ def _write(incoming: Incoming, source: Source, shortcuts: _Shortcuts) -> Applied
                 copied = sender.copy_directly()
         except psycopg.IntegrityError:
             raise _DirectCopyFailed from None
+        if watch:
+            watch.compare(copied, has_a_stage=False)
         return Applied(copied, mode, Changes(inserted=copied.count))
 
     # Stage, and apply.
     with constraints_checked_at_the_end(locked.connection, locked.table):
         staged = sender.stage(mode.order)
+        if watch:
+            watch.compare(staged, has_a_stage=True)
         return Applied(staged, mode, mode.apply(staged))
 
 

@@ -6,8 +6,11 @@ from dataclasses import asdict, replace
 
 from bookshop_ingest.cells.contents import digest_of
 from bookshop_ingest.common.errors import LoadError, Outage, Refusal
+from bookshop_ingest.common.questions import Question
 from bookshop_ingest.common.receipt import Receipt
-from bookshop_ingest.ledger import loads, rejects
+from bookshop_ingest.contract.levels import Levels
+from bookshop_ingest.ledger import decisions, loads, rejects
+from bookshop_ingest.ledger.decisions import Decision
 from bookshop_ingest.ledger.loads import ModeName, Origin, Outcome
 from bookshop_ingest.ledger.rejects import LoadWithRejects
 from bookshop_ingest.load.history import follow_in_history
@@ -18,11 +21,12 @@ from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.load.run_entry import as_far_as_possible
 from bookshop_ingest.load.signs import leave_signs
 from bookshop_ingest.load.sizes import check_size
+from bookshop_ingest.load.value_watch import ValueWatch
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.writing import total
 
 
-def record(incoming: Incoming, applied: Applied | None) -> Receipt:
+def record(incoming: Incoming, applied: Applied | None, watch: ValueWatch | None) -> Receipt:
     """Make the last checks, which may still refuse the load, and add it to the ledger."""
     locked, reader = incoming.locked, incoming.reader
     origin = incoming.origin()
@@ -30,15 +34,19 @@ def record(incoming: Incoming, applied: Applied | None) -> Receipt:
         check_size(locked.facts.habits, reader, incoming.guards)
     if applied:
         _check_names(incoming, applied)
+    levels = _checked_levels(incoming, applied, origin, watch) if applied and watch else None
     receipt = _balanced_receipt(incoming, applied)
 
     outcome = _store_for_later_loads(incoming, applied, origin) if applied else Outcome(outcome="success")
+    outcome = replace(outcome, levels=levels)
     loads.record(locked.connection, receipt, incoming.run.load_context(reader.started_at), origin, outcome)
     if not incoming.only_fills_children:
         loads.record_control_totals(locked.connection, incoming.load_id, reader.context.control_totals)
     incoming.after_loading(applied)
     if origin.is_sized:
         locked.note_size(reader.rows_read, reader.context.ends_with_total)
+    if levels:
+        locked.facts.habits = locked.facts.habits.with_levels(levels)
     return replace(receipt, watermark=origin.watermark_as_text)
 
 
@@ -91,6 +99,27 @@ def _check_names(incoming: Incoming, applied: Applied) -> None:
     checker.mapper.add_notes(checker.context)
     for child in applied.staged.child_rows:
         child.add_notes()
+
+
+def _checked_levels(incoming: Incoming, applied: Applied, origin: Origin, watch: ValueWatch) -> Levels | None:
+    """Ask about values that have jumped. Returns the levels that the feed's next deliveries are to be compared with."""
+    if origin.retry_of or incoming.only_fills_children:  # These rows are part of a delivery that has been judged.
+        return None
+    if watch.jumps and applied.changes.are_none:  # The odd values have all given way, so they do not matter.
+        return None
+    # An acceptance of a read holds for one read, whether or not that is a full one.
+    accepted = [each.load_id for each in incoming.guards.acceptances if each.guard == Question.VALUES_JUMP]
+    decisions.decide(incoming.locked.connection, accepted, Decision.USED_UP)
+    if watch.jumps and not _is_read_anew(incoming, origin):
+        incoming.guards.raise_unless_lifted(watch.doubt(incoming.reader.name))
+    return watch.levels or None
+
+
+def _is_read_anew(incoming: Incoming, origin: Origin) -> bool:
+    """Whether a reload has a loaded file again. Its values then move only if `decimal=` or the like was corrected."""
+    if not (incoming.reader.options.reload and origin.delivery_id):
+        return False
+    return loads.has_ever_loaded(incoming.locked.connection, origin.delivery_id)
 
 
 def _receipt(run: FeedRun, reader: Reader, load_id: int) -> Receipt:

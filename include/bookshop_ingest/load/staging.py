@@ -21,6 +21,7 @@ from bookshop_ingest.load.staged import StagedRows
 from bookshop_ingest.load.table_lock import LockedTable
 from bookshop_ingest.load.tracing import PartSummaries, Tracer
 from bookshop_ingest.load.unchanged import RowCache
+from bookshop_ingest.load.value_watch import ValueWatch
 from bookshop_ingest.postgres import wire
 from bookshop_ingest.postgres.children import Children
 from bookshop_ingest.postgres.copying import copy_rows
@@ -42,6 +43,7 @@ class Sender:
     :param resources: closes the temporary files of the pass when its load ends
     :param summaries: are to be shown every row, if the load must tell a resend by its rows
     :param cache: for a long list, which may leave most of its rows out of the stage
+    :param watch: is to be shown every row, if the source's values are watched
     """
 
     locked: LockedTable
@@ -52,6 +54,7 @@ class Sender:
     guards: Guards = field(default_factory=Guards)
     summaries: PartSummaries | None = None
     cache: RowCache | None = None
+    watch: ValueWatch | None = None
 
     def __post_init__(self) -> None:
         self._connection, self._table, self._plan = self.locked.connection, self.locked.table, self.checked.checker.plan
@@ -115,6 +118,8 @@ class Sender:
     def _observed(self, accepted: CheckedRows) -> tuple[CheckedRows, dict[str, Hashes]]:
         """The rows that PostgreSQL must see and, if the load has no cache, their hashes by their labels."""
         hashes = self._tracer.observe(accepted)
+        if self.watch:
+            self.watch.observe(accepted, self._plan)
         if self.cache:
             return self.cache.without_known(accepted, *hashes.values()), {}
         return accepted, hashes
@@ -133,12 +138,17 @@ class Sender:
         name = create_stage(self._connection, flag, columns, lacking_flags.values())
         names = [*(column.name for column in columns), *lacking_flags.values()]
         types = [*(column.type.name for column in columns), *("bool" for _ in lacking_flags)]
-        encoded = (
-            wire.encode([*zip(types, map(each.values.get, names), strict=True), ("int8", pa.array(each.rows))])
-            for each in rows
-            if len(each.rows)
-        )
-        copy_rows(self._connection, name, [*names, ROW], encoded, self.stop_if_cancelled)
+
+        def encoded() -> Iterator[pa.Buffer]:
+            for each in rows:
+                if not len(each.rows):
+                    continue
+                if self.watch and rows.checker:
+                    self.watch.observe(each, rows.checker.plan, rows.path)
+                values = zip(types, map(each.values.get, names), strict=True)
+                yield wire.encode([*values, ("int8", pa.array(each.rows))])
+
+        copy_rows(self._connection, name, [*names, ROW], encoded(), self.stop_if_cancelled)
         cast_rare_types(self._connection, table, columns, name)
         # A column that no child has is no difference between two children, unless the feed used to fill it.
         mapper = rows.checker.mapper if rows.checker else None
