@@ -227,7 +227,8 @@ class ReadContext:
     :param is_trial: only the names of the first batch are wanted, to see whether a part fits
     :param may_unwrap: a lone JSON object may be a wrapper around the records, and not a record itself
     :param ends_with_line_end: None unless the source is plain text, in which a cut does not show otherwise
-    :param ends_with_total: None unless the source is a sheet or a text in which totals were sought
+    :param ends_with_total: whether it has a total of all its rows, or None if that is not known
+    :param takes_doubted_rows: a person has said that the rows which only seem to be totals or footers are data
     :param title_rows: those above the header of the part in hand
     :param control_totals: by the part's name and the figure
     :param conventions: how columns write their numbers or dates, if an earlier pass has settled that
@@ -241,6 +242,7 @@ class ReadContext:
     encoding: str | None = None
     ends_with_line_end: bool | None = None
     ends_with_total: bool | None = None
+    takes_doubted_rows: bool = False
     title_rows: Sequence[Sequence[str]] = ()
     control_totals: dict[tuple[str, str], ControlTotal] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)

@@ -10,7 +10,7 @@ from pathlib import PurePath
 from typing import Any
 
 from bookshop_ingest.cells.batches import Batch, ReadContext
-from bookshop_ingest.common.errors import Refusal, listed
+from bookshop_ingest.common.errors import Doubt, Refusal, listed
 from bookshop_ingest.common.options import Options
 from bookshop_ingest.drafting.table_drafts import Draft, draft_from, entry_lines, guess_comment, snake_case, table_file
 from bookshop_ingest.feeds.fetching import Fetcher
@@ -31,10 +31,22 @@ def describe(
 
     :param more_arguments: any other arguments that belong in the feed's entry
     """
+    questions: list[str] = []
+    # The columns are guessed without a footer, which would make them all text. Whether it is one, the user must say.
+    without_footer: dict[str, Any] = {}
+    takes_doubted_rows = False
     while True:
         try:
-            reading = _TrialRead(file, options, pattern)
+            context = ReadContext(takes_doubted_rows=takes_doubted_rows)
+            reading = _TrialRead(file, replace(options, **without_footer), pattern, context)
             needed = reading.needed_options()
+        except Doubt as doubt:
+            if takes_doubted_rows:
+                raise
+            questions += _as_remarks(doubt, file)
+            untried = _not_yet_set(replace(options, **without_footer), doubt.suggestion)
+            without_footer, takes_doubted_rows = without_footer | untried, not untried
+            continue
         except Refusal as refusal:
             if not (needed := _not_yet_set(options, refusal.suggestion)):
                 raise
@@ -60,10 +72,18 @@ def describe(
     }
     comments = [
         guess_comment(draft, "rows"),
+        *questions,
         *reading.remarks(),
         *entry_lines(name[-1], entry),
     ]
     return table_file(name, draft.lines(), comments)
+
+
+def _as_remarks(doubt: Doubt, file: StoredFile) -> list[str]:
+    """A question that only the user can answer, since one answer drops rows and the other may store a total."""
+    lines = [f"{name}={value!r}" for name, value in doubt.suggestion.items()]
+    remarks = [f"Its load will ask, until you answer in the entry: {doubt.headline.removeprefix(f'{file.name}, ')}."]
+    return [*remarks, *(f"That would be {line}." for line in lines)]
 
 
 def _not_yet_set(options: Options, suggestion: Mapping[str, Any]) -> dict[str, Any]:
@@ -74,8 +94,8 @@ def _not_yet_set(options: Options, suggestion: Mapping[str, Any]) -> dict[str, A
 class _TrialRead:
     """One pass over the whole file, which drafts its columns and notes the rows that would be rejected."""
 
-    def __init__(self, file: StoredFile, options: Options, pattern: str) -> None:
-        self._options, self._context = options, ReadContext()
+    def __init__(self, file: StoredFile, options: Options, pattern: str, context: ReadContext) -> None:
+        self._options, self._context = options, context
         self._rejection_reasons: Counter[str] = Counter()
         self._suggestions: dict[str, object] = {}
         self._second_row: Mapping[str, str | None] = {}

@@ -355,6 +355,16 @@ def last_ended_with_line_end(connection: Connection, table_id: int) -> bool:
     """).rows == [(True,)]
 
 
+def has_lacked_a_total(connection: Connection, feed_id: int) -> bool:
+    """Whether the feed has ever loaded a file that had no total of its rows."""
+    return bool(
+        connection.queue(f"""
+            select from bookshop_meta.loads
+            where feed_id = {feed_id} and is_sized and not ends_with_total and undone_by is null limit 1
+        """).count
+    )
+
+
 def holder_of_same_rejects(
     connection: Connection, source: str, context: LoadContext, origin: Origin, outcome: Outcome
 ) -> int | None:

@@ -10,6 +10,7 @@ import psycopg
 
 from bookshop_ingest.cells.batches import Source
 from bookshop_ingest.common.errors import LoadError, room_on_disk
+from bookshop_ingest.common.questions import Question
 from bookshop_ingest.common.receipt import Receipt
 from bookshop_ingest.contract.mapping import ColumnPlan
 from bookshop_ingest.contract.values.conventions import Reread
@@ -44,6 +45,7 @@ def load(incoming: Incoming) -> Receipt:
     """
     savepoint = incoming.locked.connection.savepoint(f"load_{incoming.load_id}")
     with _errors_translated(incoming.run, incoming.reader), savepoint as roll_back:
+        incoming.reader.context.takes_doubted_rows = incoming.guards.is_lifted(Question.TOTALS)
         source, shortcuts = incoming.fetch(), _Shortcuts()
         while True:
             is_watched = incoming.reader.options.watch_values and not source.is_the_truth

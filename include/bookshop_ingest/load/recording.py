@@ -20,7 +20,7 @@ from bookshop_ingest.load.reading import Reader
 from bookshop_ingest.load.run import FeedRun
 from bookshop_ingest.load.run_entry import as_far_as_possible
 from bookshop_ingest.load.signs import leave_signs
-from bookshop_ingest.load.sizes import check_size
+from bookshop_ingest.load.sizes import check_size, check_total
 from bookshop_ingest.load.value_watch import ValueWatch
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.writing import total
@@ -31,6 +31,7 @@ def record(incoming: Incoming, applied: Applied | None, watch: ValueWatch | None
     locked, reader = incoming.locked, incoming.reader
     origin = incoming.origin()
     if origin.is_sized:
+        check_total(locked, reader, incoming.guards)
         check_size(locked.facts.habits, reader, incoming.guards)
     if applied:
         _check_names(incoming, applied)

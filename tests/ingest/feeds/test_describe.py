@@ -88,13 +88,10 @@ def test_a_comment_says_what_the_file_leaves_open(db, content, remark):
         "A,10.00\nB,5.50\nC,3.25\n",
         "t~|~n\nA~|~10.00\nB~|~5.50\nC~|~3.25\n",
         "'t'~'n'\n'A'~10.00\n'B'~5.50\n'C'~3.25\n",
-        "t,n\nA,10.00\nB,5.50\nC,3.25\n,18.75\n",
         't,n,note\nA,10.00,"a \\"b\\""\nB,5.50\nC,3.25,c\n',
-        "t,n,q\nA,10.00,1\nB,5.50,2\nC,3.25,4\nTRAILER,,3\n",
-        "t,n,q\nA,10.00,1\nB,5.50,2\nC,3.25,4\nEnd of report 1,,\n",
         f"{'t' * 70},xmin\nA,10.00\nB,5.50\nC,3.25\n",
     ],
-    ids=range(8),
+    ids=range(5),
 )
 def test_the_entry_has_the_options_that_the_file_needs(db, content):
     assert [(row[0], float(row[1])) for row in load_as_described(db, content)] == [("A", 10), ("B", 5.5), ("C", 3.25)]
@@ -119,6 +116,29 @@ def test_a_flag_takes_two_dashes_as_its_text(db, capsys):
     assert {'"separator": "--",', '"null_values": ["--", "n/a"],'} <= {
         line.lstrip("- ") for line in capsys.readouterr().out.splitlines()
     }
+
+
+@pytest.mark.parametrize(
+    ("last", "answer"),
+    [
+        (",18.75,7", {"totals": True}),
+        ("TRAILER,,3", {"control_row": ["TRAILER", "", "{rows}"]}),
+        ("End of report 1,,", {"ignore_rows": ["End of report *"]}),
+    ],
+)
+def test_an_answer_that_drops_rows_is_named_but_left_to_the_user(db, last, answer):
+    content = f"t,n,q\nA,10.00,1\nB,5.50,2\nC,3.25,4\n{last}\n"
+    text, options = described(db, content)
+    [(name, value)] = answer.items()
+    assert not options.keys() & {"totals", "control_row", "ignore_rows"}
+    assert "totals=False" in text and f"{name}={value!r}" in text
+    assert db.load(content, table=parse_ddl("t.sql", text), **options, **answer).inserted == 3
+
+
+def test_implied_decimals_make_a_column_numeric(db):
+    options = Options(widths={"sku": 2, "amount": 7}, implied_decimals={"amount": 2})
+    text = describe(LocalFiles().file(db.write("A10017711\n")), options, "t")
+    assert ("amount numeric" in " ".join(text.split()), '"implied_decimals": {"amount": 2}' in text) == (True, True)
 
 
 def test_awkward_headers_give_a_table_that_takes_the_file(db):

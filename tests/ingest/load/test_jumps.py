@@ -88,5 +88,5 @@ def test_real_loads_ask_just_when_the_simulation_does(db, s3, kind):
     s3.load(db, totals=False)
     s3.put("2025-12-20.csv", as_csv([("key", "amount"), *scaled(last, 1_000).items()]))
     assert feed.judge(scaled(last, 1_000))[1]
-    with pytest.raises(Doubt, match="amount is about .* times as large"):
+    with pytest.raises(Doubt, match=r"amount is about .* times as large"):
         s3.load(db, totals=False)

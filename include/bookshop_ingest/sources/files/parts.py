@@ -73,10 +73,14 @@ class FileParts:
     def read(self, context: ReadContext, first_part: int = 0) -> Iterator[Batch]:
         for note in self.notes:
             context.note(note)
+        endings = []
         with reader_errors(self.source):
             for position, part in enumerate(self._chosen, first_part):
                 for batch in part.read(context):
                     yield part.values.fill(batch, context, self._options.date_order).in_part(position)
+                endings.append(context.ends_with_total)
+        if self._options.totals and False in endings:  # Each part must have the total that is declared.
+            context.ends_with_total = False
         if self._file.layers or self._file.kind is not Kind.OTHER:
             context.ends_with_line_end = None  # An archive's checksum has shown that it is whole.
 

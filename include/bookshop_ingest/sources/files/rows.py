@@ -17,12 +17,14 @@ from bookshop_ingest.common.options import Options
 from bookshop_ingest.sources.files.header import LONGEST_NAME
 from bookshop_ingest.sources.files.patterns import Pattern
 from bookshop_ingest.sources.files.totals.control import ControlRow
+from bookshop_ingest.sources.files.totals.declared import declared_totals
 from bookshop_ingest.sources.files.totals.footers import FooterWatch
 from bookshop_ingest.sources.files.totals.labelled import first_filled, note_totals, without_totals
-from bookshop_ingest.sources.files.totals.unlabelled import TotalsWatch, declared_totals
+from bookshop_ingest.sources.files.totals.unlabelled import TotalsWatch
 
 _RULED_LINE = r"[-=_–—\s|+]*"
 _SHORTEST_RULED_LINE = 3
+_IGNORED_ROWS_OFFERED = 100
 
 
 def data_rows(
@@ -39,7 +41,7 @@ def data_rows(
 
     def cleaned(context: ReadContext, control: ControlRow) -> Iterator[Batch]:
         ignored = [Pattern(text, "ignore_rows") for text in options.ignore_rows]
-        filled = (_without_ignored(_without_blanks(batch), ignored, context) for batch in read(context))
+        filled = (_without_ignored(_without_blanks(batch), ignored, context, control) for batch in read(context))
         return _without_repeated_headers(control.taken_out(filled) if options.control_row else filled, context, source)
 
     def read_again() -> Iterator[Batch]:
@@ -49,7 +51,7 @@ def data_rows(
     control = ControlRow(context, options, source)
     batches = cleaned(context, control)
     if options.totals is not False:
-        batches = _without_any_totals(batches, read_again, context, options, source)
+        batches = _without_any_totals(batches, read_again, context, options, source, is_controlled=control.has_figures)
     return _without_empty_batches(control.checked(batches) if options.control_row else batches)
 
 
@@ -59,25 +61,38 @@ def _without_any_totals(
     context: ReadContext,
     options: Options,
     source: str,
+    *,
+    is_controlled: bool,
 ) -> Iterator[Batch]:
-    """Drop the rows that are known to be totals, and refuse the file if another row looks like a total or a footer."""
+    """Drop the rows that are known to be totals, and ask about any other that looks like a total or a footer.
+
+    :param is_controlled: a control row counts or sums the data, which settles what the other rows are
+    """
     context.ends_with_total = False
-    declared = np.array(declared_totals(read_again(), context, source) if options.totals else [], np.int64)
-    note_totals(context, declared.tolist())
+    declared = declared_totals(read_again(), context, source) if options.totals else {}
+    # Labelled totals stay for the next step, which also finds the footer beneath them.
+    unlabelled = np.array([row for row, is_labelled in declared.items() if not is_labelled], np.int64)
+    note_totals(context, unlabelled.tolist())
 
     def without_declared(batches: Iterator[Batch]) -> Iterator[Batch]:
-        return (batch.filter(~np.isin(batch.rows, declared)) for batch in batches) if len(declared) else batches
+        return (batch.filter(~np.isin(batch.rows, unlabelled)) for batch in batches) if len(unlabelled) else batches
 
-    totals, footers = TotalsWatch(context, source), FooterWatch(lambda: without_declared(read_again()), context, source)
-    for batch in without_totals(without_declared(batches), lambda: without_declared(read_again()), context, source):
-        totals.observe(batch)
-        footers.observe(batch)
+    def read_data_again() -> Iterator[Batch]:
+        return without_declared(read_again())
+
+    totals, footers, has_rows = TotalsWatch(context, source), FooterWatch(read_data_again, context, source), False
+    known = declared if options.totals else None
+    for batch in without_totals(without_declared(batches), read_data_again, context, source, known):
+        has_rows |= bool(len(batch.rows))
+        if not (is_controlled or options.totals):
+            totals.observe(batch)
+        if not is_controlled:
+            footers.observe(batch)
         yield batch
     totals.finish()
-    footers.finish(totals.sample)
-    # Whether the file ends with a total is unknown if it has no rows to add up, or if `control_row=` or `ignore_rows=`
-    # may have removed the total.
-    if not context.ends_with_total and (not totals.rows or options.control_row or options.ignore_rows):
+    footers.finish()
+    # Whether the file has a total is unknown if it has no rows to add up, or if an option may have removed the total.
+    if not context.ends_with_total and (not has_rows or options.control_row or options.ignore_rows):
         context.ends_with_total = None
 
 
@@ -131,7 +146,7 @@ def _edge_bytes(text: pa.Array, *, is_last: bool) -> np.ndarray:
     return np.asarray(found * (bounds[1:] > bounds[:-1]))
 
 
-def _without_ignored(batch: Batch, patterns: Sequence[Pattern], context: ReadContext) -> Batch:
+def _without_ignored(batch: Batch, patterns: Sequence[Pattern], context: ReadContext, control: ControlRow) -> Batch:
     if not patterns:
         return batch
 
@@ -143,6 +158,9 @@ def _without_ignored(batch: Batch, patterns: Sequence[Pattern], context: ReadCon
     broken = [row for row in batch.broken if not is_ignored(first_filled(row.cells))]
     if ignored.any() or len(broken) < len(batch.broken):
         context.note("Rows that match ignore_rows= were passed over")
+        last = np.flatnonzero(ignored)[-_IGNORED_ROWS_OFFERED:]
+        control.ignored.extend([cell or "" for cell in raw.values()] for raw in batch.raw(last))
+        control.ignored.extend(row.cells for row in batch.broken if is_ignored(first_filled(row.cells)))
     return replace(batch.filter(~ignored), broken=broken)
 
 

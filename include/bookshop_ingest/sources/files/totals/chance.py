@@ -17,13 +17,14 @@ from bookshop_ingest.sources.files.totals.sample import ONE, Sample
 
 # A row is taken for a total if an ordinary file would show as much less often than this.
 BEYOND_CHANCE = 0.003
-# The chance is multiplied by this if the row's label is shaped unlike the other texts in its column.
-ODD_LABEL = 0.1
-# These factors raise the chance, as they make a row look like data. One applies for each figure that is not its
-# column's sum, and the other for each text beside the label that the summed rows lack.
+# The chance is multiplied by this if the row is empty where the rows that it adds up are filled.
+BLANK = 0.1
+# These factors raise the chance, as they make a row look like data. One applies for each figure that is at odds with
+# its column, and the other if any is no sum but lies among its column's values, as an average or a balance does.
 _DISAGREEING_FIGURE = 30
-_EXTRA_TEXT = 5
+_ORDINARY_FIGURE = 5
 _CENT = ONE // 100
+_PLACES = (ONE, ONE // 10)
 
 
 @dataclass
@@ -39,17 +40,28 @@ class Claim:
     summed_rows: Sequence[int]
 
     def __post_init__(self) -> None:
-        self._matching_sums: list[tuple[float, list[int]]] = []
+        self.row = self.sample.row_numbers[self.index]
         self.disagreeing: list[str] = []
+        self._matching_sums: list[tuple[float, list[int]]] = []
+        # These count its figures that lie among their column's values, and those that exceed its sum.
+        self.ordinary = self.excessive = 0
         for column, figure in enumerate(self.sample.figures[self.index]):
-            if figure is None:
+            values = [value for row in self.summed_rows if (value := self.sample.figures[row][column]) is not None]
+            if figure is None or not values:
                 continue
-            values = [self.sample.figures[row][column] or 0 for row in self.summed_rows]
-            if (error := abs(sum(values) - figure)) <= _rounding_tolerance(values):
+            if (error := abs(sum(values) - figure)) <= _tolerance(figure, len(values), math.gcd(*values)):
                 if figure:
                     self._matching_sums.append((_chance_of_sum(figure, values, error), values))
-            elif not _is_count_or_mean(figure, values):
+            elif min(values) <= figure <= max(values) or figure == len(self.summed_rows) * ONE:
+                self.ordinary += 1
+            else:
                 self.disagreeing.append(self.sample.figure_names[column])
+                self.excessive += figure > sum(values) > 0
+
+    @property
+    def disagreement(self) -> str:
+        remedy = "ask for the file again or, if that is no sum, list the row in ignore_rows="
+        return f"holds the sums of other rows, but not in {', '.join(self.disagreeing)}; {remedy}"
 
     @property
     def agrees(self) -> bool:
@@ -57,54 +69,35 @@ class Claim:
         return bool(self._matching_sums) and not self.disagreeing
 
     @cached_property
-    def chance_of_figures(self) -> float:
-        """The chance that an ordinary row's figures would match the sums this well.
-
-        A column that is a linear combination of others, as tax is of the amount, is no further evidence and is not
-        counted.
-        """
-        chance, counted = 1.0, list[np.ndarray]()
-        for chance_of_sum, values in sorted((each for each in self._matching_sums if each[0] < 1), reverse=True):
-            direction = np.array(values, float) / math.hypot(*values)
-            if not counted or np.linalg.matrix_rank(np.stack([*counted, direction]), tol=0.005) > len(counted):
-                chance, counted = chance * chance_of_sum, [*counted, direction]
-        return float(chance * _DISAGREEING_FIGURE ** min(len(self.disagreeing), 2))
+    def lacks_text(self) -> bool:
+        return bool(set(self.sample.blanks(self.index, self.summed_rows)) - set(self.sample.figure_names))
 
     @cached_property
     def chance(self) -> float:
-        """The chance that an ordinary row would look this much like a total, going by its figures and its texts."""
-        sample, summed_rows = self.sample, self.summed_rows[:100]
-        unique_texts = sum(
-            all(sample.cells[name][row] != text for row in summed_rows)
-            for name, text in sample.texts(self.index).items()
-        )
-        chance = self.chance_of_figures * _EXTRA_TEXT ** min(max(unique_texts - 1, 0), 2)
-        if sample.lone_blanks(self.index):
-            return float(chance * chance_of_lone_blank(len(sample)))
-        return float(chance * (ODD_LABEL if sample.has_odd_label(self.index, summed_rows) else 1))
+        """The chance that an ordinary row would look this much like a total.
+
+        A column that is a linear combination of others, as tax is of the amount, is no further evidence.
+        """
+        chance, counted = 1.0, list[np.ndarray]()
+        for chance_of_sum, values in sorted((each for each in self._matching_sums if each[0] < 1), reverse=True):
+            direction = np.resize(np.array(values, float), len(self.summed_rows)) / math.hypot(*values)
+            if not counted or np.linalg.matrix_rank(np.stack([*counted, direction]), tol=0.005) > len(counted):
+                chance, counted = chance * chance_of_sum, [*counted, direction]
+        if counted and self.sample.blanks(self.index, self.summed_rows):
+            chance *= BLANK
+        if self.ordinary:
+            chance *= _ORDINARY_FIGURE
+        return float(chance * _DISAGREEING_FIGURE ** min(len(self.disagreeing), 2))
 
 
-def chance_of_lone_blank(rows: int) -> float:
-    """The chance that one given row, and no other, is empty in a column.
+def _tolerance(figure: int, count: int, unit: int) -> float:
+    """How far a total may be from the sum of some multiples of a unit, if they or it were rounded for display.
 
-    This is about the highest that it can be, whatever share of the cells is empty.
+    Such errors grow with the square root of the number of values. Beyond cents, they must be a small share too.
     """
-    return 1 / (math.e * rows)
-
-
-def _rounding_tolerance(values: Sequence[int]) -> float:
-    """How far a total may be from the sum of values that were rounded to cents for display.
-
-    Such errors grow with the square root of the number of values.
-    """
-    if len(values) < 2 or not any(value % (10 * _CENT) for value in values):
-        return 0
-    return _CENT * math.sqrt(len(values)) / 1.4
-
-
-def _is_count_or_mean(figure: int, values: Sequence[int]) -> bool:
-    """Whether a figure is the count or the mean of the values. The mean covers a shared value, such as a year."""
-    return figure == len(values) * ONE or abs(sum(values) / len(values) - figure) <= _CENT / 2
+    place, own_place = (next((each for each in _PLACES if not n % each), _CENT) for n in (unit, figure))
+    error = max(place * math.sqrt(count) / 1.4, own_place / 2) if count > 1 else 0
+    return min(error, max(abs(figure) / 100, _CENT * math.sqrt(count) / 1.4 if place == _CENT else 0))
 
 
 def _chance_of_sum(figure: int, values: Sequence[int], error: int) -> float:
@@ -114,7 +107,7 @@ def _chance_of_sum(figure: int, values: Sequence[int], error: int) -> float:
     addends = list((counts - Counter({-value: count for value, count in counts.items()})).elements())
     if len(addends) < 2 or figure in addends:
         return 1
-    step = math.gcd(*addends)
+    step = min(math.gcd(*addends), ONE)
     # Prices such as 7.99 and 12.95 cluster just below round numbers, so they match as easily as whole numbers do.
     if step < ONE and all(-abs(value) % (ONE // 2) <= 10 * _CENT for value in addends):
         step = ONE

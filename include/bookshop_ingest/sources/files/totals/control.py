@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bookshop_ingest.cells.batches import Batch, ControlTotal, ReadContext
 from bookshop_ingest.cells.names import normalise
@@ -66,6 +68,10 @@ class ControlRow:
         self._marks: list[str] = [options.decimal] if options.decimal else list(DECIMAL_MARKS)
         self._has_widths = bool(options.widths)
         self._found: list[list[str]] = []
+        self._implied = options.implied_decimals or {}
+        self.has_figures = any(field.figure for field in self._fields)
+        # The last rows that `ignore_rows=` has removed. Its pattern for filler lines may match the control row too.
+        self.ignored: deque[Sequence[str]] = deque(maxlen=100)
 
     def taken_out(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """Yield the batches without the control row, and refuse the file if it has none.
@@ -86,6 +92,10 @@ class ControlRow:
             yield self._without_control_row(held, position=-1) if held.size else held
         self._found += filter(None, map(self._match_fields, self._context.title_rows))
         if not self._found:
+            # A filler such as 999999 may fit the fields as well, so the last row of the most varied text is taken.
+            fitting = list(filter(None, map(self._match_fields, self.ignored)))
+            self._found = sorted(fitting, key=lambda cells: len(set("".join(cells))) > 1)[-1:]
+        if not self._found:
             raise Refusal(
                 f"{self._source} lacks the row that control_row= declares, so it may be cut short; "
                 "ask for the file again, or correct control_row=",
@@ -96,12 +106,15 @@ class ControlRow:
         """Yield the batches unchanged, and then refuse the file if their count or sums differ from the control row."""
         summed = {field.figure for field in self._fields if field.figure} - {_ROWS}
         rows, sums = 0, {(figure, mark): Decimal() for figure in summed for mark in self._marks}
+        slack = dict.fromkeys(summed, Decimal())
         for batch in batches:
             rows += batch.size
             for figure in summed:
-                cells = self._column(batch, figure)
+                cells, is_typed = self._column(batch, figure)
                 for mark in self._marks:
                     sums[figure, mark] += exact_sum(cells, mark)
+                if is_typed:  # A workbook's numbers are read to 15 digits, and its own sum was made from more.
+                    slack[figure] += exact_sum(pc.utf8_ltrim(cells, "-"), ".") * Decimal("2e-14")
             yield batch
         for cells_of_row in self._found:
             totals = [
@@ -110,31 +123,33 @@ class ControlRow:
                 if field.figure
             ]
             self._context.control_totals.update({(self._source, each.figure): each for each in totals})
-            if wrong := [each for each in totals if each.declared != each.found]:
+            if wrong := [each for each in totals if abs(each.declared - each.found) > slack.get(each.figure, 0)]:
                 figures = "; ".join(f"{each.figure} {each.declared:f}, but it has {each.found:f}" for each in wrong)
                 raise Refusal(
-                    f"{self._source} does not agree with its control row, which says {figures}; ask for the file again"
+                    f"{self._source} does not agree with its control row, which says {figures}; ask for the file again",
+                    "If it has subtotals, pass totals=True. If a row labelled Total is data, pass totals=False.",
                 )
 
     def _compared(self, field: _Field, cell: str, found: dict[str, Decimal | int]) -> ControlTotal:
         """Pair a declared figure with the one found, under the decimal mark that brings the two closest."""
-        readings = [
-            ControlTotal(
-                field.figure or "", declared - field.extra_lines, _with_decimals_of(Decimal(found[mark]), declared)
-            )
-            for mark in self._marks
-            if (declared := _number(cell, mark)) is not None
-        ]
+        figure = field.figure or ""
+        places = self._implied.get(self._context.column_for(figure) or figure, 0)
+        readings = []
+        for mark in self._marks:
+            if (declared := _number(cell, mark)) is not None:
+                declared = declared if mark in cell else declared.scaleb(-places)
+                total = _with_decimals_of(Decimal(found[mark]).scaleb(-places), declared)
+                readings.append(ControlTotal(figure, declared - field.extra_lines, total))
         if not readings:
             raise Refusal(f"{self._source}: the {field.figure} of its control row does not fit decimal=; correct that")
         return min(readings, key=lambda each: abs(each.declared - each.found) / (abs(each.declared) or 1))
 
-    def _column(self, batch: Batch, figure: str) -> pa.Array:
-        """The cells of the column to sum, including whatever each broken row has at its position."""
+    def _column(self, batch: Batch, figure: str) -> tuple[pa.Array, bool]:
+        """The cells to sum, with whatever each broken row has at their position, and whether they are a workbook's."""
         for position, (name, cells) in enumerate(batch.columns.items()):
             if normalise(figure) in (normalise(name), normalise(self._context.column_for(name) or name)):
                 broken = [row.cells[position] for row in batch.broken if position < len(row.cells)]
-                return pa.concat_arrays([cells.text, pa.array(broken, pa.string())])
+                return pa.concat_arrays([cells.text, pa.array(broken, pa.string())]), cells.literal is not None
         raise Refusal(
             f"control_row= sums {figure}, which {self._source} lacks; name one of its columns",
             f"They are {listed(batch.columns)}",

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from itertools import islice
@@ -17,7 +17,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bookshop_ingest.cells.batches import Batch, BrokenRow, ReadContext, mask, text_bytes
-from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.common.errors import listed
+from bookshop_ingest.sources.files.totals.doubts import ask
 from bookshop_ingest.sources.files.totals.figures import under_each_mark
 
 _LABEL = re.compile(r"(?:(?P<plain>(?:grand |sub[- ]?)?totals?)|total for (?P<after>.+?)|(?P<before>.+) total)\s*:?")
@@ -49,9 +50,9 @@ class _LabelledRow:
     group: str | None
     is_whole: bool
 
-    @property
-    def label(self) -> str:
-        return first_filled(self.cells)
+    def ask(self, context: ReadContext, source: str, problem: str, *, is_a_total: bool) -> None:
+        detail = f"If it is no sum, pass over it with ignore_rows=[{listed([first_filled(self.cells)])}]"
+        ask(context, f"{source}, row {self.row}", problem, detail, is_a_total=is_a_total)
 
     @property
     def has_no_other_text(self) -> bool:
@@ -83,11 +84,14 @@ def _as_labelled(row: int, cells: Sequence[str], *, is_whole: bool) -> _Labelled
 class _Sums:
     """The sums of each column so far, once for each decimal mark, as the file's own may not be settled yet.
 
-    :param is_loaded: for each column, whether the table takes it
+    :param declared: the numbers of the rows that are known to be totals, or None without `totals=True`
     """
 
-    def __init__(self, is_loaded: Sequence[bool], source: str) -> None:
-        self._is_loaded, self._source, width = is_loaded, source, len(is_loaded)
+    def __init__(
+        self, names: Collection[str], context: ReadContext, source: str, declared: Collection[int] | None
+    ) -> None:
+        self._context, self._source, self._declared, width = context, source, declared, len(names)
+        self._is_loaded = [bool(context.type_for(name)) for name in names]
         self.rows = 0
         self.has_ragged_rows = False
         self._sums, self._units = np.zeros((2, width)), np.ones((2, width))
@@ -125,18 +129,17 @@ class _Sums:
     def confirm(self, total: _LabelledRow) -> bool:
         """Whether a labelled row is a total of the rows above. If so, a new group begins beneath it.
 
-        A row in which only some figures agree refuses the file.
+        A row in which only some figures agree is asked about.
         """
-        if total.group and not any(total.group in seen for seen in (self._by_first_cell, *self._opening_cells)):
-            return False
-        agreement = self.agreement(total, zero_counts=False)
-        if agreement is _Agreement.SOME:
-            raise Refusal(
-                f"{self._source}, row {total.row} is a total of which only some figures agree with the rows; ask for "
-                f'the file again, or pass ignore_rows=["{total.label}"] if the others are no sums'
-            )
-        if agreement is _Agreement.NONE:
-            return False
+        if total.row not in (self._declared or ()):
+            if total.group and not any(total.group in seen for seen in (self._by_first_cell, *self._opening_cells)):
+                return False
+            agreement = self.agreement(total, zero_counts=False)
+            if agreement is _Agreement.SOME:
+                problem = "is a total of which only some figures are sums; if all should be, ask for the file again"
+                total.ask(self._context, self._source, problem, is_a_total=self._declared is None)
+            if agreement is not _Agreement.ALL:
+                return False
         self._group_starts.append((self._sums.copy(), self.rows))
         self._opening_cells.append(set())
         self._rows_in_group = 0
@@ -195,7 +198,11 @@ class _Ending:
 
 
 def without_totals(
-    batches: Iterable[Batch], read_again: Callable[[], Iterator[Batch]], context: ReadContext, source: str
+    batches: Iterable[Batch],
+    read_again: Callable[[], Iterator[Batch]],
+    context: ReadContext,
+    source: str,
+    declared: Collection[int] | None,
 ) -> Iterator[Batch]:
     """Yield the batches without their labelled totals, and without the footer beneath the last one.
 
@@ -209,7 +216,7 @@ def without_totals(
     for number, batch in enumerate(batches):
         labelled = _labelled_rows(batch)
         if labelled and sums is None:
-            sums = _Sums([bool(context.type_for(name)) for name in batch.columns], source)
+            sums = _Sums(batch.columns, context, source, declared)
             for earlier in islice(read_again(), number):
                 _sum_up(sums, earlier, [])
         if sums is not None:
@@ -231,13 +238,11 @@ def without_totals(
             held = []
         held.append(batch)
 
+    if ending and not ending.is_plausible:
+        problem = "is a total that matches no column's sum; if rows are missing or doubled, ask for the file again"
+        ending.total.ask(context, source, problem, is_a_total=declared is None)
+        ending = None
     if ending and not ending.is_confirmed:
-        if not ending.is_plausible:
-            raise Refusal(
-                f"{source}, row {ending.total.row} is a total that matches no column's sum, so rows are missing or "
-                f'doubled; ask for the file again, or pass ignore_rows=["{ending.total.label}"] if it is no sum. '
-                "If the file has subtotals under other names, pass totals=True"
-            )
         totals.append(ending.total.row)
     note_totals(context, totals, ending.footer if ending else [])
     if ending:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from bookshop_ingest.cells.batches import Batch, ReadContext
 from bookshop_ingest.cells.column_types import NUMBER_TYPES, TEXT_TYPES
 from bookshop_ingest.cells.currencies import CURRENCY
+from bookshop_ingest.common.errors import listed
 from bookshop_ingest.sources.files.totals.figures import likeliest_numbers
 
 # Figures are held as whole ten-thousandths, so that their sums are exact. This is the figure 1.
@@ -42,6 +43,7 @@ class Sample:
         ]
         columns = [_as_figures(self._text[name]) for name in self.figure_names]
         self.figures: list[tuple[int | None, ...]] = list(zip(*columns, strict=True)) or [()] * len(self)
+        self.rows_with_figures = [index for index, figures in enumerate(self.figures) if set(figures) - {None}]
         # A column's unit is the greatest common divisor of its figures.
         self.units = [math.gcd(*filter(None, column)) or ONE for column in columns]
 
@@ -60,24 +62,12 @@ class Sample:
         figures = dict(zip(self.figure_names, self.figures[index], strict=True))
         return {name: cells[index] for name, cells in self.cells.items() if cells[index] and figures.get(name) is None}
 
-    def lone_blanks(self, index: int) -> int:
-        """The number of columns in which this row is the only empty one."""
-        return sum(not cells[index] and self._empty_cells[name] == 1 for name, cells in self.cells.items())
+    def shown(self, index: int) -> str:
+        return f"It has {listed(self.row(index))}"
 
-    def has_odd_label(self, index: int, others: Collection[int]) -> bool:
-        """Whether one of a row's texts differs in shape or length from all the other rows' in its column."""
-        for name, text in self.texts(index).items() if len(others) >= 3 else ():
-            usual = [self.cells[name][other] for other in others]
-            shapes, lengths = set(map(_shape, usual)), set(map(len, usual))
-            if (len(shapes) == 1 and _shape(text) not in shapes) or (
-                len(lengths) == 1 and len(text) > 2 * len(usual[0])
-            ):
-                return True
-        return False
-
-    @cached_property
-    def _empty_cells(self) -> dict[str, int]:
-        return {name: cells.count("") for name, cells in self.cells.items()}
+    def blanks(self, index: int, others: Sequence[int]) -> list[str]:
+        """The columns in which a row is empty, and all these others are filled."""
+        return [name for name, cells in self.cells.items() if not cells[index] and all(cells[row] for row in others)]
 
 
 def _holds_numbers(text: pa.Array) -> bool:
@@ -88,8 +78,3 @@ def _holds_numbers(text: pa.Array) -> bool:
 
 def _as_figures(text: pa.Array) -> list[int | None]:
     return [round(each * ONE) if abs(each) < 1e18 else None for each in likeliest_numbers(text).tolist()]
-
-
-def _shape(text: str) -> tuple[bool, ...]:
-    """Whether a text has digits, and whether it has lower-case letters."""
-    return any(map(str.isdigit, text)), any(map(str.islower, text))

@@ -6,8 +6,8 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from bookshop_ingest.sources.files.totals.chance import BEYOND_CHANCE, ODD_LABEL, Claim, chance_of_lone_blank
-from bookshop_ingest.sources.files.totals.sample import Sample
+from bookshop_ingest.sources.files.totals.chance import BEYOND_CHANCE, BLANK, Claim
+from bookshop_ingest.sources.files.totals.sample import ONE, Sample
 
 _MOST_EXAMPLES = 3
 
@@ -18,28 +18,31 @@ def find_totals(sample: Sample, *, is_whole: bool, are_expected: bool = False) -
     :param is_whole: the sample is all of the file
     :param are_expected: the feed says that its files have totals, so a last row needs only to agree
     """
-    rows = [index for index, figures in enumerate(sample.figures) if any(each is not None for each in figures)]
-    if len(rows) < 2:
+    if len(rows := sample.rows_with_figures) < 2:
         return []
     beneath = _Search(sample, rows, is_whole, are_expected).best()
     above = _Search(sample, rows[::-1], is_whole, False).best()
-    among_rows = list(_grand_totals(sample, rows)) if is_whole else []
+    among_rows = [each for each in grand_totals(sample) if is_whole and each.chance * len(rows) <= BEYOND_CHANCE]
     return min(beneath, above, among_rows[:1], key=lambda claims: (not claims, _joint_chance(claims)))
 
 
 def _joint_chance(claims: Sequence[Claim]) -> float:
-    return math.prod(min(claim.chance_of_figures, 1) for claim in claims)
+    return math.prod(min(claim.chance, 1) for claim in claims)
 
 
-def _grand_totals(sample: Sample, rows: Sequence[int]) -> Iterator[Claim]:
-    """Find a grand total that sorting has moved among the rows. Its figure is half of its column's sum."""
-    for column in range(len(sample.figure_names)):
-        values = [sample.figures[index][column] or 0 for index in rows]
-        if (whole := sum(values)) and whole % 2 == 0 and whole // 2 in values:
-            index = rows[values.index(whole // 2)]
-            claim = Claim(sample, index, [other for other in rows if other != index])
-            if claim.chance * len(rows) <= BEYOND_CHANCE:
-                yield claim
+def grand_totals(sample: Sample) -> list[Claim]:
+    """The rows that may be the total of all the others, as a figure of theirs is half of its column's sum."""
+    rows, found = sample.rows_with_figures, set[int]()
+    for column in range(len(sample.units)):
+        figures = {index: figure for index in rows if (figure := sample.figures[index][column])}
+        whole = sum(figures.values())
+        found.update([index for index, figure in figures.items() if _is_near(figure, whole - figure)][-_MOST_EXAMPLES:])
+    return [Claim(sample, index, [other for other in rows if other != index]) for index in sorted(found)]
+
+
+def _is_near(figure: int, total: int) -> bool:
+    """A quick and generous test of a sum, which spares most rows a claim."""
+    return abs(total - figure) <= max(abs(figure) / 100, ONE / 20)
 
 
 @dataclass
@@ -66,7 +69,9 @@ class _Search:
         examples = [*(claim.index for claim in found), *self._examples]
         for family in self._families(examples[: 2 * _MOST_EXAMPLES]):
             claims = self._walk(family)
-            is_proven = len(family) > 1 and _joint_chance(claims) <= BEYOND_CHANCE / 3
+            # A declared total that agrees only without these rows shows that they are subtotals.
+            is_confirmed = self.are_expected and any(each.index == self.order[-1] for each in claims)
+            is_proven = len(family) > 1 and (is_confirmed or _joint_chance(claims) <= BEYOND_CHANCE / 3)
             if is_proven and len(claims) > len(found):
                 found = claims
         return found
@@ -108,17 +113,17 @@ class _Search:
                 starts |= {0, group_start}
             for start in sorted(each for each in starts if each is not None and each < len(data)):
                 tries = self._tries(start, group_start, is_last)
-                is_expected_here = index in family or (is_last and self.are_expected and not start)
+                is_expected_here = index in family or (is_last and self.are_expected and not start and bool(found))
                 is_example = not (start or family) and len(self._examples) < _MOST_EXAMPLES
-                is_always_tested = is_expected_here or is_example or is_last
-                if not (is_always_tested or self._could_be_beyond_chance(figures, sums, start, tries)):
+                any_match_will_do = is_expected_here or is_example or is_last
+                if self._lowest_chance(figures, sums, start) > (1 if any_match_will_do else BEYOND_CHANCE / tries):
                     continue
                 claim = Claim(sample, index, data[start:])
                 if is_example and claim.agrees:
                     self._examples.append(index)
-                may_be_a_duplicate = len(claim.summed_rows) == 1 and not (index in family or sample.lone_blanks(index))
+                may_be_a_duplicate = len(claim.summed_rows) == 1 and not (index in family or claim.lacks_text)
                 is_expected_total = is_expected_here and claim.agrees and not may_be_a_duplicate
-                if is_expected_total or self._is_beyond_chance(claim, tries):
+                if is_expected_total or claim.chance * tries <= BEYOND_CHANCE:
                     found.append(claim)
                     group_start = len(data)
                     break
@@ -137,17 +142,8 @@ class _Search:
             return 1 if self.order[0] < self.order[-1] else 5
         return len(self.order) * (2 if start in (0, group_start) else 10)
 
-    def _could_be_beyond_chance(
-        self, figures: Sequence[int | None], sums: Sequence[Sequence[int]], start: int, tries: int
-    ) -> bool:
-        """A quick test that dismisses matches of small counts, which occur all the time, before a claim is made."""
-        rows = len(sums) - 1 - start
-        lowest_chance = tries * min(ODD_LABEL, chance_of_lone_blank(len(self.sample)))
-        for figure, before, after, unit in zip(figures, sums[start], sums[-1], self.sample.units, strict=True):
-            if figure and figure == after - before:
-                lowest_chance *= unit / abs(figure) / rows
-        return rows > 1 and lowest_chance <= BEYOND_CHANCE
-
-    @staticmethod
-    def _is_beyond_chance(claim: Claim, tries: int) -> bool:
-        return claim.chance_of_figures < 1 and claim.chance * tries <= BEYOND_CHANCE
+    def _lowest_chance(self, figures: Sequence[int | None], sums: Sequence[Sequence[int]], start: int) -> float:
+        """A quick bound on a claim's chance. It dismisses the matches of small counts, which occur all the time."""
+        rows, columns = len(sums) - 1 - start, zip(figures, sums[start], sums[-1], self.sample.units, strict=True)
+        near = [(each, unit) for each, before, after, unit in columns if each and _is_near(each, after - before)]
+        return BLANK * math.prod(min(unit, ONE) / abs(each) / rows for each, unit in near) if near else math.inf
