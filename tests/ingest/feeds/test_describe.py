@@ -131,7 +131,8 @@ def test_an_answer_that_drops_rows_is_named_but_left_to_the_user(db, last, answe
     text, options = described(db, content)
     [(name, value)] = answer.items()
     assert not options.keys() & {"totals", "control_row", "ignore_rows"}
-    assert "totals=False" in text and f"{name}={value!r}" in text
+    assert "totals=False" in text
+    assert f"{name}={value!r}" in text
     assert db.load(content, table=parse_ddl("t.sql", text), **options, **answer).inserted == 3
 
 

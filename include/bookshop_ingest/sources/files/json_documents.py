@@ -183,6 +183,7 @@ def _decode(content: bytes, source: str) -> Any:
         raise too_deep(source) from None
     except (ValueError, ArithmeticError) as error:
         raise Refusal(
-            f"{source} is not whole JSON, so it may be cut short or hold a comment; ask for it again, as one list or one record to a line",
+            f"{source} is not whole JSON, so it may be cut short or hold a comment; "
+            "ask for it again, as one list or one record to a line",
             str(error),
         ) from None

@@ -11,13 +11,13 @@ from bookshop_ingest.cells.batches import RECORDS_IN_A_FILE, Batch, ReadContext
 from bookshop_ingest.cells.json_text import decode_as_sent, too_deep
 from bookshop_ingest.cells.records import to_batches
 from bookshop_ingest.common import limits
-from bookshop_ingest.common.errors import EmptyFile, Refusal, row_too_long, shown
+from bookshop_ingest.common.errors import Refusal, row_too_long, shown
 
 _LINE_END = re.compile(r"\r\n?")
 
 
 def read_json_lines(blocks: Iterator[str], context: ReadContext, source: str) -> Iterator[Batch]:
-    number, is_empty = 0, True
+    number = 0
     for block in blocks:
         # `splitlines()` would also split at characters such as U+2028, which a JSON string may hold.
         lines = (_LINE_END.sub("\n", block) if "\r" in block else block).removesuffix("\n").split("\n")
@@ -40,7 +40,4 @@ def read_json_lines(blocks: Iterator[str], context: ReadContext, source: str) ->
                 ) from None
             rows.append(number)
         if records:
-            is_empty = False
             yield from to_batches(records, np.array(rows), source=source, names=context.names, rules=RECORDS_IN_A_FILE)
-    if is_empty:
-        raise EmptyFile(source)

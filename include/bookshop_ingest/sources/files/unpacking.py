@@ -20,6 +20,7 @@ from bookshop_ingest.sources.files.shelf import Opener, Shelf, Shelved, blocks_o
 _GZIP, _ZIP = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06")
 _OFFICE_97 = b"\xd0\xcf\x11\xe0"
 _XLS_STREAMS = [f"{name}\0".encode("utf-16-le") for name in ("Workbook", "Book")]
+_ALWAYS_ALLOWED_BYTES = 1024 * limits.MIB
 _START_BYTES = 512
 
 
@@ -136,5 +137,5 @@ def whole_file(source: str, opener: Opener, shelf: Shelf, keyring: Keyring | Non
     with opener() as stream:
         size = stream.seek(0, 2)
     return Member(
-        source, opener, shelf, keyring or Keyring(None), max(size * limits.UNPACKING_RATIO, 1024 * limits.MIB)
+        source, opener, shelf, keyring or Keyring(None), max(size * limits.UNPACKING_RATIO, _ALWAYS_ALLOWED_BYTES)
     )
