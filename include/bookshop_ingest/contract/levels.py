@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -21,6 +22,8 @@ from bookshop_ingest.contract.table import EXTRA, POSITION
 # Fewer rows or values than this prove nothing.
 FEWEST_VALUES = 5
 _SAMPLED_PER_BATCH = 64
+# Such a column is a key, though its table may not declare it. Ids may leap from one day's range to the next.
+_NAME_OF_AN_ID = re.compile(r"(^|_)id$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class Gauge:
                 values = values.filter(is_row)
             self._rows[column.name] += len(values)
             self._filled[column.name] += len(values) - values.null_count
-            if column.type.name in NUMBER_TYPES:
+            if column.type.name in NUMBER_TYPES and not _NAME_OF_AN_ID.search(column.name):
                 self._sample(column.name, values.drop_null() if values.null_count else values)
 
     def _sample(self, name: str, values: pa.Array) -> None:

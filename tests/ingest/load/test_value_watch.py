@@ -125,11 +125,11 @@ def test_values_that_give_way_are_not_asked_about(db, s3, partner):
     assert s3.load(db).superseded == 8
 
 
-def test_a_version_and_a_foreign_key_are_no_amounts(db):
+def test_a_version_a_foreign_key_and_an_id_are_no_amounts(db):
     shops = "create table shops as select generate_series(1, 1000) as id; alter table shops add primary key (id)"
-    db.create("sku text primary key, shop integer references shops, revision integer", before=shops)
+    db.create("sku text primary key, shop integer references shops, revision integer, till_id integer", before=shops)
     for factor in (1, 100):
-        content = as_csv([("sku", "shop", "revision"), *((n, n * factor, n * factor) for n in range(1, 9))])
+        content = as_csv([("sku", "shop", "revision", "till_id"), *((n, *[n * factor] * 3) for n in range(1, 9))])
         db.load(content, version_column="revision", totals=False)
     assert db.one("select max(shop) from t") == 800
 
