@@ -144,17 +144,11 @@ class _CollectTexts(_StoreText):
         setattr(namespace, self.dest, [*(getattr(namespace, self.dest) or ()), text])
 
 
-class _CollectRenames(argparse.Action):
+class _CollectRenames(_StoreText):
     """Collects each use of a flag such as `--column NAME=COLUMN` into one dictionary."""
 
-    def __call__(
-        self,
-        parser: argparse.ArgumentParser,
-        namespace: argparse.Namespace,
-        values: object,
-        option_string: str | None = None,
-    ) -> None:
-        name, equals, new_name = str(values).rpartition("=")
+    def store(self, namespace: argparse.Namespace, text: str) -> None:
+        name, equals, new_name = text.rpartition("=")
         if not equals:
-            parser.error(f"{self.option_strings[0]} takes {self.metavar}, or NAME= to drop one")
+            raise argparse.ArgumentError(None, f"{self.option_strings[0]} takes {self.metavar}, or NAME= to drop one")
         setattr(namespace, self.dest, (getattr(namespace, self.dest) or {}) | {name: new_name or None})
