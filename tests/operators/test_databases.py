@@ -327,3 +327,12 @@ def test_the_manuals_entry_loads_the_stand_in(db, connections):
 def test_a_connection_that_is_no_database_is_refused(connections):
     with pytest.raises(Refusal, match="no SQL database"):
         bookshop.source_database("bookshop_api_default")
+
+
+def test_a_databases_values_are_not_watched(db, postgresql):
+    db.create("id integer primary key, price numeric")
+    postgresql.run("create table shop.prices as select n as id, n + 0.99 as price from generate_series(1, 20) as n")
+    for _ in range(2):
+        postgresql.run("update shop.prices set price = price * 100")
+        run(bookshop.BookshopSqlToWarehouseOperator(task_id="load", conn_id="erp", source="shop.prices", table="t"))
+    assert db.one("select min(price) from t") == 19_900

@@ -50,7 +50,7 @@ class DatabaseFeed(VersionedFeed):
             log.info("Reading %s from %s to %s", run.source, span.since or "the start", span.until or "now")
             arriving = read_ahead([self._database.read(self._selection, self._bounds(reader, span))], wait=False)
             with closing(arriving), Replay(arriving) as batches:
-                source = within(Source(run.source, lambda context: batches.from_the_start()), span)
+                source = within(Source(run.source, lambda context: batches.from_the_start(), is_the_truth=True), span)
                 if isinstance(span.since, datetime) and not span.is_routine:
                     # The query's bounds are a little wider than the span, so rows from before it may come too.
                     source = replace(source, unwanted=[*source.unwanted, (_LONG_AGO, span.since)])
