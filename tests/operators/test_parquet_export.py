@@ -9,12 +9,13 @@ import pytest
 from airflow.sdk import DAG
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
-from bookshop import BookshopWarehouseToS3Operator
+from bookshop import BookshopWarehouseHook, BookshopWarehouseToS3Operator
 from bookshop_ingest.common.errors import Outage
 from bookshop_ingest.exporting import parquet
 from bookshop_ingest.sources.files.s3 import Bucket
 from tests.support.context import Instance, run, task_context
 from tests.support.manual import NAMED, NAMES
+from tests.support.source_databases import once_waited_for
 
 # Each value in PostgreSQL, and its type and its value in DuckDB.
 VALUES = {
@@ -22,7 +23,7 @@ VALUES = {
     "9223372036854775807": ("BIGINT", 2**63 - 1),
     "1.25::numeric(6, 3)": ("DECIMAL(6,3)", Decimal("1.25")),
     "-12345678901234567890.5": ("DECIMAL(38,18)", Decimal("-12345678901234567890.5")),
-    "1 / 3.0": ("DECIMAL(38,20)", Decimal("0.33333333333333333333")),
+    "1 / 3.0": ("DECIMAL(38,18)", Decimal("0.333333333333333333")),
     "12.34::money": ("DECIMAL(19,2)", Decimal("12.34")),
     "0.1234567890123456789::float8": ("DOUBLE", 0.1234567890123456789),
     "'-infinity'::real": ("FLOAT", float("-inf")),
@@ -100,6 +101,7 @@ def test_a_large_table_is_one_state_in_several_files_and_a_retry_leaves_one_copy
     first = export(s3)
     assert len(uploaded) > 2
     assert read(s3, first, tmp_path).aggregate("count(distinct id)").fetchall() == [(1_000_000,)]
+    monkeypatch.setattr(Bucket, "upload", upload)
     assert (export(s3, try_number=2), len(s3.bucket.files(s3.prefix))) == (first, 2)
     assert read(s3, first, tmp_path).shape == (10, 1)
 
@@ -124,6 +126,28 @@ def test_a_failure_leaves_nothing(db, s3, monkeypatch):
     with pytest.raises(AirflowException, match="S3 is down"):
         export(s3)
     assert s3.bucket.files(s3.prefix) == {}
+
+
+def test_a_finished_export_stays_until_a_new_one_is_whole(db, s3, tmp_path):
+    db.run("create table days as select current_date as day")
+    manifest, files = export(s3, "days"), s3.bucket.files(s3.prefix).keys()
+    db.run("insert into days values ('infinity')")
+    with pytest.raises(AirflowFailException, match="infinity"):
+        export(s3, "days", try_number=2)
+    assert (read(s3, manifest, tmp_path).shape, s3.bucket.files(s3.prefix).keys()) == ((1, 1), files)
+
+
+def test_an_export_that_waits_for_a_refill_gets_the_committed_rows(db, s3, tmp_path):
+    with once_waited_for(db, "truncate t; insert into t values (1), (2)"):
+        assert read(s3, export(s3), tmp_path).fetchall() == [(1,), (2,)]
+
+
+def test_further_places_are_rounded_with_a_note(db, s3, tmp_path):
+    db.run("create view v as select * from (values (2 / 3.0), (0.5), (null), (1e-30)) as shares (share)")
+    rounded = [(Decimal("0.666666666666666667"),), (Decimal("0.5"),), (None,), (0,)]
+    done = parquet.export_table(BookshopWarehouseHook().as_source(), "v", s3.bucket, s3.prefix)
+    assert read(s3, done.manifest_url, tmp_path).fetchall() == rounded
+    assert done.notes == ["share: 2 values were rounded to 18 places"]
 
 
 @pytest.mark.parametrize("value", ["'infinity'::date", "'NaN'::numeric(4, 2)", "1e40", "array[[1]]"])

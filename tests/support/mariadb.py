@@ -43,7 +43,7 @@ class MariaDB:
 
 
 @contextmanager
-def mariadb(folder):
+def mariadb(folder, *more_settings):
     """Its clock is set to another zone than UTC, as many are."""
     server, port = packages.program("mariadbd", "mariadb-server"), free_port()
     folder, log = private_folder(folder), folder.with_suffix(".log")
@@ -56,6 +56,7 @@ def mariadb(folder):
         server,
         *shared,
         *settings,
+        *more_settings,
         "--bind-address=127.0.0.1",
         f"--port={port}",
         "--innodb-buffer-pool-size=512M",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseHook
@@ -11,6 +12,9 @@ from bookshop_ingest import Refusal
 
 if TYPE_CHECKING:
     from bookshop_ingest import Database
+
+# For JDBC and ODBC, a connection's host may be a whole connection string, with a login in it.
+_PLAIN_HOST = re.compile(r"[^=@;?]+")
 
 
 def source_database(conn_id: str) -> Database:
@@ -27,6 +31,9 @@ def source_database(conn_id: str) -> Database:
     hook: Any = connection.get_hook()
     if not hasattr(hook, "placeholder"):  # Every hook for an SQL database says how it marks a query's parameters.
         raise Refusal(f"The connection {conn_id} is of the type {connection.conn_type}, which is no SQL database")
+    secrets = [connection.password] if connection.password else []
+    if not _PLAIN_HOST.fullmatch(host):
+        secrets, host = [host, *secrets], conn_id
     server = f"{host}:{port}" if port else host
     address = f"{connection.conn_type}://{server}/{name or ''}"
-    return OtherDatabase(address, hook.get_conn, hook.placeholder)
+    return OtherDatabase(address, hook.get_conn, hook.placeholder, secrets)

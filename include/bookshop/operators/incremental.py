@@ -45,8 +45,11 @@ class BookshopIncrementalOperator(BookshopLoadOperator):
 
     @property
     def _range(self) -> Range:
+        return self._range_with(self.full_read_every)
+
+    def _range_with(self, full_read_every: timedelta | None) -> Range:
         since, until = parse_moment(self.since, "since"), parse_moment(self.until, "until")
-        every = None if self.full_read_every is None else as_duration(self.full_read_every, "full_read_every")
+        every = None if full_read_every is None else as_duration(full_read_every, "full_read_every")
         return Range(since, until, as_duration(self.lookback, "lookback"), full_read_every=every)
 
 

@@ -65,6 +65,11 @@ class BookshopLoadOperator(BookshopTableOperator):
         """The versions that the task asks of its source."""
         return Range()
 
+    @property
+    def _can_replace_whole(self) -> bool:
+        """Whether a snapshot can do without a key."""
+        return False
+
     def _details_for_links(self) -> dict[str, Any]:
         return {"warehouse_conn_id": self.warehouse_conn_id}
 
@@ -86,7 +91,7 @@ class BookshopLoadOperator(BookshopTableOperator):
 
         folders = sql_folders(self.get_dag())
         destination = Destination(warehouse, self._target, self.given_options(), is_dry_run=True, folders=folders)
-        check_feed(destination, needs_key=self._needs_primary_key)
+        check_feed(destination, needs_key=self._needs_primary_key, can_replace_whole=self._can_replace_whole)
 
     def load_now(self, *, dry_run: bool = False) -> Receipt:
         """Run outside Airflow, once the templates have been rendered."""

@@ -19,7 +19,7 @@ from bookshop_ingest import Refusal, table_name
 class BookshopWarehouseToS3Operator(BookshopTableOperator):
     """Write one state of a table or a view to S3 as Parquet, and return the URL of its manifest.
 
-    Each run has a folder of its own under the prefix, which a retry empties first.
+    Each run has a folder of its own under the prefix, in which an export stays until a later try's is whole.
 
     :param table: the name of a table or a view, or the `.sql` file that names it (templated)
     :param prefix: a prefix in the connection's bucket, or an `s3://` URL (templated)
@@ -50,6 +50,8 @@ class BookshopWarehouseToS3Operator(BookshopTableOperator):
             export = export_table(hook.as_source(), table, bucket, folder)
         self._folder_url = bucket.url(prefix)
         self.log.info("%s: %d rows in %d files, which %s lists", table, export.rows, export.files, export.manifest_url)
+        for note in export.notes:
+            self.log.info("note: %s", note)
         return export.manifest_url
 
     def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:

@@ -47,6 +47,7 @@ class FormatRules:
     :param later_wins: of two different rows with one key and version, the later is right, not a reject
     :param absent_is_unchanged: a field that a record lacks keeps its stored value, where otherwise it is NULL
     :param has_fixed_fields: the format itself names the fields, so none can be a mistyped column
+    :param version_may_be_empty: a row with no version loads, where otherwise it is rejected
     :param list_updates: None unless a record may update only a part of one of its lists
     :param separator: what parts the cells, in delimited text
     :param time_unit: `s` or `ms`, if a number in a column of times counts those since 1970
@@ -58,6 +59,7 @@ class FormatRules:
     later_wins: bool = False
     absent_is_unchanged: bool = False
     has_fixed_fields: bool = False
+    version_may_be_empty: bool = False
     list_updates: ListUpdates | None = None
     separator: str | None = None
     time_unit: str | None = None

@@ -10,7 +10,7 @@ _SECRET = re.compile(
     | (?P<scheme>\b(?:Bearer|Basic|Token)\ ) (?=[\w.~+/=-]*[\d_=-]|[\w]{16}) [\w.~+/=-]{12,}
     | (?P<label>
           [?&](?:\w*key|sig|auth|code)=
-        | (?:password|passwd|secret|token|signature|api[_-]?key)["']?\s?[=:]\s?
+        | (?:password|passwd|pwd|secret|token|signature|api[_-]?key)["']?\s?[=:]\s?
       ) (?:"[^"]*"|'[^']*'|[^\s&"']+)
     """,
     re.IGNORECASE | re.VERBOSE,

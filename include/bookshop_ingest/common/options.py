@@ -80,8 +80,8 @@ class Options:
         "a JMESPath that is true for a record that stands for a deletion",
         must='be a JMESPath, as in "deleted"',
     )
-    snapshot: bool | Literal["folder"] = option(
-        False,
+    snapshot: bool | Literal["folder"] | None = option(
+        None,
         'delete the rows that the newest file, or an API\'s full read, lacks. In Python, "folder" takes the files of '
         "the newest folder as one snapshot.",
     )

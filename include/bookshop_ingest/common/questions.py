@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from enum import StrEnum
 from typing import Self
 
@@ -126,11 +127,25 @@ class Question(StrEnum):
         Answer({"delete_others": True}, "this list decides which rows there are"),
     )
 
+    # How is a database to be read?
+    MISSING_ROWS = (
+        "lacking stored rows",
+        Answer({"snapshot": False}, "the rows that the source has lost are to stay"),
+        Answer({"snapshot": True}, "they are to go"),
+    )
+    LARGE_SOURCE = (
+        "a large source",
+        Answer({"full_read_every": timedelta()}, "each run is to read all of it"),
+        Answer({"full_read_every": timedelta(days=7)}, "it is to be read by its watermark between full reads"),
+    )
+
     TABLE_CHANGED = "a changed table"
 
 
 def _as_written(value: object) -> str:
     """A value as Python code, with the double quotes that the manual uses."""
+    if isinstance(value, timedelta):
+        return f"timedelta(days={value.days})"
     if isinstance(value, list):
         return f"[{', '.join(map(_as_written, value))}]"
     return f'"{value}"' if isinstance(value, str) else str(value)

@@ -13,6 +13,7 @@ class Range:
     """What a user asks for. With neither bound, the read starts `lookback` before the watermark.
 
     :param start: where a full read begins, as a time or as a distance from now
+    :param asks_if_large: `full_read_every` is only the default, which may not suit a large source
     """
 
     since: datetime | None = None
@@ -20,6 +21,7 @@ class Range:
     lookback: timedelta = timedelta(hours=1)
     start: datetime | timedelta | None = None
     full_read_every: timedelta | None = None
+    asks_if_large: bool = False
 
     def __post_init__(self) -> None:
         if self.since and self.until and self.since >= self.until:

@@ -323,7 +323,7 @@ class RowChecker:
             return converted
 
         empty = ~present(cells.text)
-        if column.name == self.plan.version:
+        if column.name == self.plan.version and not batch.rules.version_may_be_empty:
             needs_version = empty if batch.deleted is None else empty & ~batch.deleted
             return converted.rejecting(needs_version, "is empty, but the table is versioned by it")
         if column.name in self.plan.period:

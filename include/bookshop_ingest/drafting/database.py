@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import re
 from contextlib import closing
 from itertools import islice
 
 from bookshop_ingest.cells.batches import Source
 from bookshop_ingest.common.options import Options
+from bookshop_ingest.contract.mapping import DEFAULT_VERSION
 from bookshop_ingest.drafting.column_guesses import Guess
 from bookshop_ingest.drafting.table_drafts import (
     Draft,
@@ -23,6 +25,10 @@ from bookshop_ingest.sources.databases.reading import Bounds, Database
 from bookshop_ingest.sources.databases.selection import Selection
 
 _BATCHES_SAMPLED = 5
+# These name when the whole row last changed. `password_changed_at` is about one column, and so is no version.
+_NAME_OF_A_VERSION = re.compile(
+    r"_?((row|record|date|time|sys)_?)?(last_?)?(updated?|modified|modification|changed?)(_?(at|on|date|time|timestamp|ts|utc))*"
+)
 
 
 def describe_selection(database: Database, conn_id: str, selection: Selection, table: str | None) -> str:
@@ -32,14 +38,16 @@ def describe_selection(database: Database, conn_id: str, selection: Selection, t
         )
         key, origin = [identifier(draft.names[each.name]) for each in columns if each.is_in_key], "its catalogue"
     else:
-        with closing(database.read(selection, Bounds())) as batches:
+        with closing(database.read(selection, Bounds(), lambda name: None)) as batches:
             source = Source(selection.name, lambda context: batches)
             draft = draft_from(source, islice(batches, _BATCHES_SAMPLED), Options())
         key, origin = [], f"{draft.rows:,} rows"
 
     name = spellings(table)[-1] if table else ["raw", snake_case(selection.table[-1]) if selection.source else conn_id]
     times = [draft.names[header] for header, guess in draft.columns.items() if guess.sql.startswith("timestamp")]
-    versions = [each for each in times if "updated" in each or "modified" in each or "changed" in each]
+    versions = [each for each in times if _NAME_OF_A_VERSION.fullmatch(each)]
+    if len(versions) > 1 and DEFAULT_VERSION not in versions:
+        versions = []
     entry = {
         "conn_id": conn_id,
         "source": selection.source,
@@ -47,11 +55,12 @@ def describe_selection(database: Database, conn_id: str, selection: Selection, t
         "table": f"load_{name[-1]}.sql",
         "version_column": suggested_version_column(versions),
         "columns": draft.renamed,
+        "snapshot": True,
+        "null_values": sorted({each.zero for each in columns or () if each.zero}),
     }
     comments = [
         f"A draft for {json.dumps(selection.name)}, from {origin}.",
-        *([] if key else ["Add the primary key, on which rows merge."]),
-        *([] if versions else ["With no column that says when a row last changed, each run reads all of them."]),
+        *([] if key else ["With no primary key, a row that changes is deleted and inserted. Add one if there is one."]),
         *entry_lines(name[-1], {option: value for option, value in entry.items() if value}),
     ]
-    return table_file(name, draft.lines(), comments, key)
+    return table_file(name, draft.lines(version_may_be_empty=True), comments, key)

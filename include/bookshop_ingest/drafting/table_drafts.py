@@ -67,9 +67,11 @@ class Draft:
         shown = {pair for guess in self.columns.values() for pair in guess.conventions.items()}
         return {option: way for option, way in sorted(shown) if sum(option == each for each, _ in shown) == 1}
 
-    def lines(self) -> list[tuple[str, str, str]]:
+    def lines(self, *, version_may_be_empty: bool = False) -> list[tuple[str, str, str]]:
         """Each column's name, type and remark, as `table_file` takes them."""
-        version = "the version: its highest value wins, and a row without one is rejected"
+        version = "the version: its highest value wins"
+        if not version_may_be_empty:
+            version += ", and a row without one is rejected"
         return [
             (
                 identifier(self.names[header]),

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import re
+import secrets
 import tempfile
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
 from itertools import chain, count
 
 import pyarrow as pa
@@ -19,9 +20,9 @@ from bookshop_ingest.cells.contents import digest_of
 from bookshop_ingest.common.errors import LoadError, Refusal, room_on_disk
 from bookshop_ingest.common.limits import MIB
 from bookshop_ingest.common.pipeline import read_ahead
-from bookshop_ingest.exporting.arrow_types import MOST_DIGITS, USUAL_SCALE, arrow_type, from_text
+from bookshop_ingest.exporting.arrow_types import USUAL_SCALE, arrow_type, from_text
 from bookshop_ingest.ledger.entries import Task
-from bookshop_ingest.sources.databases.postgresql import PostgreSQL, Snapshot
+from bookshop_ingest.sources.databases.postgresql import PostgreSQL
 from bookshop_ingest.sources.databases.reading import Bounds
 from bookshop_ingest.sources.databases.selection import Selection
 from bookshop_ingest.sources.files.s3 import Bucket
@@ -37,6 +38,7 @@ class Export:
     manifest_url: str
     rows: int
     files: int
+    notes: Sequence[str]
 
 
 def folder_for(prefix: str, task: Task) -> str:
@@ -49,29 +51,39 @@ def folder_for(prefix: str, task: Task) -> str:
 def export_table(database: PostgreSQL, table: str, bucket: Bucket, folder: str) -> Export:
     """Write a table to a folder as Parquet files and a manifest.
 
-    :param folder: must be this export's alone, because it is emptied first, and again if the export fails
+    :param folder: must be this export's alone. An earlier export there stays until this one is whole, and then goes.
     """
-    _clear(bucket, folder)
+    earlier, rounded = set(bucket.files(folder)), Counter[str]()
+    if folder + MANIFEST not in earlier:
+        _delete(bucket, earlier)  # They are what a killed try has left.
+        earlier = set()
+    stem = f"{folder}part-{secrets.token_hex(4)}-" if earlier else f"{folder}part-"
+    may_have_manifest = False
     try:
-        with room_on_disk(table), closing(read_ahead([_row_groups(database, table)], wait=False)) as groups:
-            entries, rows = _write_files(groups, bucket, folder)
+        with room_on_disk(table), closing(read_ahead([_row_groups(database, table, rounded)], wait=False)) as groups:
+            entries, rows = _write_files(groups, bucket, stem)
         with tempfile.TemporaryFile() as manifest:
             manifest.write(json.dumps({"entries": entries}, indent=2).encode())
+            may_have_manifest = True
             bucket.upload(folder + MANIFEST, manifest)
     except BaseException:
-        with suppress(LoadError):  # The next try clears the folder too.
-            _clear(bucket, folder)
+        # An upload that fails may still have arrived, so it is not known which export's files the manifest names.
+        if not (earlier and may_have_manifest):
+            with suppress(LoadError):  # The next export that is whole deletes them too.
+                _delete(bucket, set(bucket.files(folder)) - earlier)
         raise
-    return Export(bucket.url(folder + MANIFEST), rows, len(entries))
+    _delete(bucket, earlier - {folder + MANIFEST})
+    notes = [f"{name}: {count:,} values were rounded to {USUAL_SCALE} places" for name, count in (+rounded).items()]
+    return Export(bucket.url(folder + MANIFEST), rows, len(entries), notes)
 
 
-def _clear(bucket: Bucket, folder: str) -> None:
-    """Empty a folder. The manifest is deleted first, so that it never names a file that is gone."""
-    for key in sorted(bucket.files(folder), key=lambda key: not key.endswith(MANIFEST)):
+def _delete(bucket: Bucket, keys: Iterable[str]) -> None:
+    """Delete some files. A manifest goes first, so that it never names a file that is gone."""
+    for key in sorted(keys, key=lambda key: not key.endswith(MANIFEST)):
         bucket.delete(key)
 
 
-def _write_files(groups: Iterator[pa.Table], bucket: Bucket, folder: str) -> tuple[list[object], int]:
+def _write_files(groups: Iterator[pa.Table], bucket: Bucket, stem: str) -> tuple[list[object], int]:
     """Upload the row groups in files of about `FILE_BYTES`, and return the manifest's entries and the row count."""
     entries, rows = list[object](), 0
     for number, first in zip(count(), groups):
@@ -83,26 +95,23 @@ def _write_files(groups: Iterator[pa.Table], bucket: Bucket, folder: str) -> tup
                     rows += group.num_rows
                     if file.tell() >= FILE_BYTES:
                         break
-            key, size = f"{folder}part-{number:05}.parquet", file.tell()
+            key, size = f"{stem}{number:05}.parquet", file.tell()
             bucket.upload(key, file)
         entries.append({"url": bucket.url(key), "mandatory": True, "meta": {"content_length": size}})
     return entries, rows
 
 
-def _row_groups(database: PostgreSQL, table: str) -> Iterator[pa.Table]:
-    """Yield a table's rows in row groups. There is at least one, so that an empty table still has its columns."""
+def _row_groups(database: PostgreSQL, table: str, rounded: Counter[str]) -> Iterator[pa.Table]:
+    """Yield a table's rows in row groups. There is at least one, so that an empty table still has its columns.
+
+    :param rounded: gets the count of each column's values that were rounded
+    """
     with database.snapshot(Selection(table)) as snapshot:
-        columns = [
-            (each.name, arrow_type(each.sql, partial(_measure_numeric, snapshot, each.name)))
-            for each in snapshot.columns
-        ]
+        columns = [(each.name, arrow_type(each.sql)) for each in snapshot.columns]
         schema, buffered, has_yielded = pa.schema(columns), list[pa.RecordBatch](), False
         for batch in snapshot.read(Bounds()):
-            buffered.append(
-                pa.record_batch(
-                    [_convert_column(batch.columns[name].text, kind, table, name) for name, kind in columns], schema
-                )
-            )
+            arrays = [_convert_column(batch.columns[name].text, kind, table, name, rounded) for name, kind in columns]
+            buffered.append(pa.record_batch(arrays, schema))
             if sum(each.nbytes for each in buffered) >= ROW_GROUP_BYTES:
                 yield pa.Table.from_batches(buffered)
                 buffered, has_yielded = [], True
@@ -110,17 +119,9 @@ def _row_groups(database: PostgreSQL, table: str) -> Iterator[pa.Table]:
             yield pa.Table.from_batches(buffered, schema)
 
 
-def _measure_numeric(snapshot: Snapshot, name: str) -> pa.DataType:
-    """The decimal type that holds all the values that a `numeric` column has now."""
-    whole, scale = snapshot.most_digits(name)
-    if whole + scale > MOST_DIGITS:
-        raise Refusal(f"{name} has over {MOST_DIGITS} digits, which Parquet's readers lack; round it in a view")
-    return pa.decimal128(MOST_DIGITS, min(max(scale, USUAL_SCALE), MOST_DIGITS - whole))
-
-
-def _convert_column(text: pa.Array, kind: pa.DataType, table: str, name: str) -> pa.Array:
+def _convert_column(text: pa.Array, kind: pa.DataType, table: str, name: str, rounded: Counter[str]) -> pa.Array:
     try:
-        return from_text(text, kind)
+        return from_text(text, kind, lambda values: rounded.update({name: values}))
     except pa.ArrowInvalid as error:
-        problem = f"{table} has a value in {name} that Parquet cannot hold, such as infinity or NaN"
+        problem = f"{table} has a value in {name} that Parquet cannot hold, such as infinity, NaN or too many digits"
         raise Refusal(f"{problem}; export a view that replaces it", str(error)) from None

@@ -11,10 +11,11 @@ from bookshop_ingest.load.destination import Destination
 from bookshop_ingest.load.run import open_run
 
 
-def check_feed(destination: Destination, *, needs_key: bool) -> None:
+def check_feed(destination: Destination, *, needs_key: bool, can_replace_whole: bool = False) -> None:
     """Start a run as the feed would, and ask what its first load would ask.
 
     :param needs_key: it reads an API or a database, whose reads overlap
+    :param can_replace_whole: it reads all of a database's table each time, so that a snapshot needs no key
     """
     options = destination.options
     with open_run(destination, Feed("", "the feed")) as run:
@@ -29,7 +30,9 @@ def check_feed(destination: Destination, *, needs_key: bool) -> None:
             refuse_text_version(run.table, version)
         if declared := options.header or options.widths:
             _refuse_unless_some_fit(mapper, list(declared))
-        _refuse_if_keyless(run.table, destination, needs_key)
+        is_replaced = can_replace_whole and options.snapshot is True and not run.table.marks_deletions
+        if options.deleted_path or not is_replaced:
+            _refuse_if_keyless(run.table, destination, needs_key)
 
 
 def _refuse_unless_some_fit(mapper: Mapper, names: list[str]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -12,9 +12,11 @@ from bookshop_ingest.cells.batches import Source
 from bookshop_ingest.common.errors import Refusal, TableReset
 from bookshop_ingest.common.span import KnownPaging, Span
 from bookshop_ingest.contract.mapping import keyless
+from bookshop_ingest.contract.table import Table
 from bookshop_ingest.feeds.retrying import retry_rejects
 from bookshop_ingest.feeds.silence import note_changes
 from bookshop_ingest.ledger import loads
+from bookshop_ingest.ledger.watermarks import StoredWatermark
 from bookshop_ingest.load.incoming.read import IncomingRead, Read
 from bookshop_ingest.load.loader import load
 from bookshop_ingest.load.reading import Reader
@@ -57,7 +59,7 @@ class VersionedFeed(ABC):
             return Span(asked.since or asked.beginning(started), asked.until, started)
         everything, stored = Span(asked.beginning(started), None, started, is_routine=True), self.watermarks.to_resume()
         self.known_paging = KnownPaging()
-        if stored is None:
+        if stored is None or self.needs_everything(stored):
             return everything
         last = stored.bookmark
         if last.needs_full_read:
@@ -75,6 +77,10 @@ class VersionedFeed(ABC):
         self.known_paging = KnownPaging(last.first_page, last.page_size)
         since = self.watermarks.with_lookback(stored.version)
         return Span(since, None, started, stored.version, is_routine=True, expected_hashes=last.recent_hashes)
+
+    def needs_everything(self, stored: StoredWatermark) -> bool:
+        """Whether this kind of feed has a reason of its own not to resume from its watermark."""
+        return False
 
     @contextmanager
     def reading(self, span: Span) -> Iterator[Read]:
@@ -104,13 +110,28 @@ class VersionedFeed(ABC):
             raise keyless(self.run.table, self.run.source)
 
 
-def load_read(run: FeedRun, reader: Reader, source: Source, read: Read) -> None:
-    """Load the records in a transaction of their own, and add the receipt to the run's."""
+def load_read(
+    run: FeedRun,
+    reader: Reader,
+    source: Source,
+    read: Read,
+    incoming: Callable[..., IncomingRead] = IncomingRead,
+    as_seen: Callable[[Table], Table] = lambda table: table,
+) -> None:
+    """Load the records in a transaction of their own, and add the receipt to the run's.
+
+    :param as_seen: gives the table as this one load is to see it
+    """
     if run.options.period:
         raise Refusal("replace_by= is for files, each of which has all of a period; records merge on their key")
     with run.lock.held() as locked:
         [load_id] = loads.reserve_ids(locked.connection)
-        receipt = load(IncomingRead(run=run, locked=locked, reader=reader, load_id=load_id, source=source, read=read))
+        tables = locked.tables
+        locked.tables = replace(tables, table=as_seen(tables.table))
+        try:
+            receipt = load(incoming(run=run, locked=locked, reader=reader, load_id=load_id, source=source, read=read))
+        finally:
+            locked.tables = tables
     run.report.add(receipt)
 
 

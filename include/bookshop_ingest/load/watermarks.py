@@ -37,12 +37,14 @@ class Watermarks:
     :param source: what the ledger calls the endpoint
     :param owner: the server and the request that they hold for
     :param are_integers: versions are rising integers, not times
+    :param falls_with_a_full_read: a full read is the truth, even about a source that was restored to an earlier state
     """
 
     run: FeedRun
     source: str
     owner: str
     are_integers: bool
+    falls_with_a_full_read: bool = False
 
     @property
     def can_be_kept(self) -> bool:
@@ -104,7 +106,8 @@ class Watermarks:
         if seen and seen.highest is not None:
             versions.append(seen.highest if self.are_integers else min(seen.highest, span.started))
         # What a read found without the filter may be another account's, with an earlier watermark.
-        if stored and not (versions and span.distrusts_filter):
+        may_fall = span.distrusts_filter or (span.is_full_read and self.falls_with_a_full_read)
+        if stored and not (versions and may_fall):
             versions.append(stored.version)
         if not versions:
             return Origin(etag=self.owner)

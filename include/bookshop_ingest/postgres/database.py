@@ -15,11 +15,8 @@ from psycopg import sql
 from bookshop_ingest.common.errors import LoadError, Outage, Refusal
 from bookshop_ingest.postgres.connection import Connection
 
-# Local to the transaction, so that nothing stays behind on a pooled connection. The loader's own
-# statements are long by design, and the task's timeout bounds them.
+# Local to the transaction, so that nothing stays behind on a pooled connection.
 _LOAD_SETTINGS = """
-set local statement_timeout = 0;
-set local idle_in_transaction_session_timeout = 0;
 set local lock_timeout = 0;
 set local client_min_messages = warning;
 set local jit = off;
@@ -143,13 +140,21 @@ def _interrupt(connection: Connection) -> None:
             connection.cancel_safe(timeout=5)
 
 
+def no_timeouts(connection: Connection) -> str:
+    """The statements that lift a role's timeouts for one transaction. The task's own timeout bounds its work."""
+    names = ["statement_timeout", "idle_in_transaction_session_timeout"]
+    if connection.info.server_version >= 170_000:
+        names.append("transaction_timeout")
+    return "".join(f"set local {name} = 0;" for name in names)
+
+
 @contextmanager
 def locked_transaction(connection: Connection, name: str, *, is_shared: bool = False) -> Iterator[None]:
     """A transaction that waits for any other of the same name, unless both are shared. It blocks no reader."""
     function = "pg_advisory_xact_lock_shared" if is_shared else "pg_advisory_xact_lock"
     with connection.transaction():
         lock = f"select {function}(hashtextextended({sql.quote(f'bookshop {name}', connection)}, 0))"
-        connection.execute(f"{_LOAD_SETTINGS}{lock}".encode())
+        connection.execute(f"{no_timeouts(connection)}{_LOAD_SETTINGS}{lock}".encode())
         yield
 
 

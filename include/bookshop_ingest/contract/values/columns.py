@@ -26,7 +26,7 @@ from bookshop_ingest.contract.values.isbn import to_isbn
 _INTEGERS = {"int2": pa.int16(), "int4": pa.int32(), "int8": pa.int64()}
 _FLOATS = {"float4": pa.float32(), "float8": pa.float64()}
 _TIMESTAMPS = {"timestamptz": times.INSTANT, "timestamp": times.WALL_CLOCK}
-_KEEPS_SPACES = (*TEXT_TYPES, "json", "jsonb")
+_KEEPS_SPACES = (*TEXT_TYPES, "json", "jsonb", "verbatim")
 _TYPMOD_OFFSET = 4  # PostgreSQL adds this to a length or a precision in `atttypmod`.
 
 

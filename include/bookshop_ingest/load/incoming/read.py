@@ -67,11 +67,10 @@ class IncomingRead(Incoming):
             columns_of_others=locked.columns_of_others,
         )
         if read.deletes:
-            others = loads.sources_of_other_feeds(locked.connection, locked.table_id, self.run.feed_id)
             return FullReadAsSnapshot(
                 **vars(merge),
                 seen_before=read.seen_before,
-                other_feed=min((name for name, _ in others if name not in self._own_names), default=None),
+                other_feed=self._other_feed(),
                 hides_old_records=read.hides_old_records,
                 started=read.started if is_versioned_by_time(locked.table, self.run.options) else None,
             )
@@ -99,6 +98,11 @@ class IncomingRead(Incoming):
     def _own_names(self) -> Collection[str]:
         """The sources of which a full read has all there is. Records in hand say nothing of any earlier ones."""
         return [self.read.routine.watermarks.source] if self.read.routine else []
+
+    def _other_feed(self) -> str | None:
+        """A source of rows that another feed has loaded since this one last replaced the table."""
+        others = loads.sources_of_other_feeds(self.locked.connection, self.locked.table_id, self.run.feed_id)
+        return min((name for name, _ in others if name not in self._own_names), default=None)
 
     def _order(self, plan: ColumnPlan) -> Order:
         """Only a read that has overtaken this one is newer, as files and records go by the order of their loads."""

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import ClassVar
 
+from bookshop_ingest.common.errors import Doubt
+from bookshop_ingest.common.questions import Question
 from bookshop_ingest.ledger.loads import ModeName
 from bookshop_ingest.load.modes.base import Changes, can_tell_what_is_missing
 from bookshop_ingest.load.modes.merge import Merge
@@ -22,10 +24,12 @@ class FullRead(Merge):
     """Merges all that the source lists, and notes what the routine reads cannot see.
 
     :param seen_before: the routine reads should have brought every record below this version
+    :param asks_about_unlisted: the feed does not say what is to become of the rows that the source has lost
     """
 
     needs_rejected_keys: ClassVar[bool] = True
     seen_before: datetime | int | None = None
+    asks_about_unlisted: bool = False
 
     def apply(self, staged: StagedRows) -> Changes:
         removal = self.deal_with_unlisted(staged)
@@ -38,10 +42,21 @@ class FullRead(Merge):
         return changes.with_removal(removal)
 
     def deal_with_unlisted(self, staged: StagedRows) -> WriteResult | None:
-        """Note how many stored rows the source no longer lists."""
-        if not self.columns_of_others and (unlisted := comparing.find_missing(staged.stage).rows):
-            staged.note(f"The source no longer lists {unlisted:,} of the table's rows")
+        """Note how many stored rows the source no longer lists, or ask about them."""
+        if self.columns_of_others:
+            return None
+        missing = comparing.find_missing(staged.stage, all_of(self._not_from_newer_reads(staged)))
+        if self.asks_about_unlisted and missing.within and not staged.checker.has_unreadable_key:
+            staged.checker.refuse_bad_source()  # That is the likelier cause.
+            problem = f"{staged.name} lacks {missing.within:,} of the {missing.total:,} rows in {staged.table.name}"
+            staged.ask(Doubt(Question.MISSING_ROWS, problem, extent=missing.within))
+        if missing.rows:
+            staged.note(f"The source no longer lists {missing.rows:,} of the table's rows")
         return None
+
+    def _not_from_newer_reads(self, staged: StagedRows) -> list[str]:
+        """A read that began later may have brought rows that did not exist when this one did."""
+        return [comparing.is_surely_not_written_by(staged.stage, self.order.ranks)] if self.order.ranks else []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,11 +77,9 @@ class FullReadAsSnapshot(FullRead):
         """Delete the stored rows that the source no longer lists."""
         if not can_tell_what_is_missing(staged):
             return None
-        stage, conditions = staged.stage, []
+        stage, conditions = staged.stage, self._not_from_newer_reads(staged)
         if self.hides_old_records:
             conditions.append(comparing.among_versions(stage, self.started))
-        if self.order.ranks:  # A read that began later may have brought rows that did not exist when this one did.
-            conditions.append(comparing.is_surely_not_written_by(stage, self.order.ranks))
         missing = comparing.find_missing(stage, all_of(conditions))
         if missing.rows:
             note = f"The source no longer lists {missing.rows:,} of the table's rows"

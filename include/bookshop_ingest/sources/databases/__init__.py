@@ -1,1 +1,1 @@
-"""Reading a table or a query from another database, in one statement."""
+"""Reading another database: a table or a query in one statement, or a schema's tables at one moment."""

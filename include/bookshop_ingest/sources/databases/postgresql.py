@@ -6,6 +6,8 @@ import selectors
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from functools import partial
 from typing import Any
 
 import psycopg
@@ -13,21 +15,41 @@ from psycopg import sql
 
 from bookshop_ingest.cells.batches import Batch
 from bookshop_ingest.cells.column_types import NUMBER_TYPES
-from bookshop_ingest.common.errors import Outage, Refusal
-from bookshop_ingest.postgres.database import is_login_refused
+from bookshop_ingest.common.errors import LoadError, Outage, Refusal
+from bookshop_ingest.postgres.catalogue import find_table
+from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest.postgres.database import is_login_refused, no_timeouts
 from bookshop_ingest.postgres.identifiers import quote, spellings
-from bookshop_ingest.sources.databases.reading import BATCH_BYTES, Bounds, CsvRows, SourceColumn
+from bookshop_ingest.sources.databases.reading import BATCH_BYTES, Bounds, CsvRows, SourceColumn, TypeFor
 from bookshop_ingest.sources.databases.selection import Selection
 
-# How values are printed must not depend on the server's or the user's settings.
+# How values are printed must not depend on the server's or the user's settings. The time zone is left alone, as a
+# view's `at::date` must give the day that the server's own users see.
 _SETTINGS = """
-set transaction isolation level repeatable read, read only;
-set local timezone = 'UTC';
 set local datestyle = 'ISO';
 set local intervalstyle = 'iso_8601';
 set local bytea_output = 'hex';
 set local extra_float_digits = 3
 """
+_TABLES = """
+select relname, has_table_privilege(c.oid, 'select') from pg_class c join pg_namespace n on n.oid = relnamespace
+where nspname = %s and relkind in ('r', 'p') and not relispartition order by relname collate "C"
+"""
+# A table that others inherit from shows their rows too, among which its key need not be unique.
+_CONSTRAINTS = """
+select attname, attnotnull, coalesce(attnum = any(conkey), false) and not (relkind = 'r' and relhassubclass)
+from pg_attribute join pg_class on pg_class.oid = attrelid
+left join pg_constraint on conrelid = attrelid and contype = 'p'
+where attrelid = to_regclass(%s)
+"""
+# The rows of pg_class are those of the transaction's snapshot, while the functions tell of the present.
+_IS_AS_IN_SNAPSHOT = """
+select bool_and(c.oid is not null and relfilenode = coalesce(pg_relation_filenode(part), 0))
+from (select %(name)s::regclass union select relid from pg_partition_tree(%(name)s::regclass)) as parts (part)
+left join pg_class c on c.oid = part
+"""
+# A value of these types names an object of the source, or can be read by no other server.
+_OWN_TYPES = ("reg", "aclitem", "pg_node_tree", "pg_ndistinct", "pg_dependencies", "pg_mcv_list")
 _KINDS_OF_TIME = {"timestamptz": "instants", "timestamp": "clock times", "date": "days"}
 _CASTS = {"bool": "text", "money": "numeric"}
 
@@ -45,51 +67,96 @@ class _Column:
     sql: str
     is_array: bool
 
-    @property
-    def expression(self) -> str:
+    def expression(self, *, is_server_in_utc: bool) -> str:
+        """The SQL that gives the column's cell for a feed or an export."""
+        name = quote(self.name)
         if self.is_array:
-            return f"to_json({quote(self.name)})"
-        return quote(self.name) + (f"::{_CASTS[self.kind]}" if self.kind in _CASTS else "")
+            return f"to_json({name})"
+        if self.kind == "timestamptz" and not is_server_in_utc:
+            return _in_utc(name)
+        return f"{name}::{_CASTS[self.kind]}" if self.kind in _CASTS else name
 
 
 class Snapshot:
-    """One state of a table or a query, in a transaction that is never committed."""
+    """One state of a table or a query, which one statement reads in a transaction that is never committed."""
 
-    def __init__(self, connection: psycopg.Connection[Any], relation: str) -> None:
+    def __init__(self, connection: Connection, relation: str) -> None:
         self._connection, self._relation = connection, relation
+        _forbid_hidden_rows(connection, relation)
         self.columns = _columns(connection, relation)
 
     def read(self, bounds: Bounds) -> Iterator[Batch]:
-        literals = {each.name for each in self.columns if each.is_array or each.kind in NUMBER_TYPES}
+        literals = {each.name for each in self.columns if each.is_array or each.kind in (*NUMBER_TYPES, "bool")}
         rows = CsvRows([each.name for each in self.columns], literals)
-        # COPY takes no parameters, so the driver writes each bound as a literal.
         conditions = [
-            f"{quote(each.name)} {operator} {sql.quote(value)}"
+            bounds.condition(quote(each.name), _KINDS_OF_TIME[each.kind], partial(_bound_as_sql, each.kind))
             for each in self.columns
             if bounds.is_version(each.name) and each.kind in _KINDS_OF_TIME
-            for operator, value in bounds.comparisons(_KINDS_OF_TIME[each.kind])
         ]
-        values, condition = ", ".join(each.expression for each in self.columns), " and ".join(conditions) or "true"
-        statement = f"copy (select {values} from {self._relation} where {condition}) to stdout csv"
-        return map(rows.batch, _copy_blocks(self._connection.pgconn, statement))
+        values = [each.expression(is_server_in_utc=_is_in_utc(self._connection)) for each in self.columns]
+        query = f"select {', '.join(values)} from {self._relation} where {' and '.join(conditions) or 'true'}"
+        return map(rows.batch, _copy_blocks(self._connection.pgconn, query))
 
-    def column_constraints(self) -> Mapping[str, Sequence[bool]]:
-        """For each column of a table, whether it is required, and whether it is in the key."""
+
+class _SchemaState:
+    """The chosen tables of a schema, in one repeatable-read transaction."""
+
+    def __init__(self, connection: Connection, schema: str, address: str) -> None:
+        self._connection, self._schema, self._address = connection, schema, address
+        self._tables = [name for name, _ in connection.execute(_TABLES, [schema])]
+
+    def tables(self) -> Sequence[str]:
+        return self._tables
+
+    def columns(self, table: str) -> Sequence[SourceColumn]:
+        relation = quote(self._schema, table)
         query = """
-            select attname, attnotnull, coalesce(attnum = any(indkey), false)
-            from pg_attribute left join pg_index on indrelid = attrelid and indisprimary
-            where attrelid = to_regclass(%s)
+            with recursive typed (name, place, kind, modifier) as (
+                select attname, attnum, atttypid, atttypmod from pg_attribute
+                where attrelid = to_regclass(%s) and attnum > 0 and not attisdropped
+                union all
+                select name, place, typbasetype, typtypmod from typed join pg_type on oid = kind where typtype = 'd'
+            )
+            select name, kind, modifier from typed join pg_type on oid = kind where typtype <> 'd' order by place
         """
-        return {name: facts for name, *facts in self._connection.execute(query, [self._relation])}
+        with self._sparing_the_others(table):
+            columns = _typed(self._connection, self._connection.execute(query, [relation]).fetchall())
+            key = {name for name, _, is_in_key in self._connection.execute(_CONSTRAINTS, [relation]) if is_in_key}
+        # What `money` means depends on a setting of each server, so it is kept as the number that it is here.
+        return [
+            SourceColumn(each.name, each.sql.replace("money", "numeric"), is_in_key=each.name in key)
+            for each in columns
+        ]
 
-    def most_digits(self, name: str) -> tuple[int, int]:
-        """The most digits before and after the point that any value has, in a column of numbers or of their arrays."""
-        is_array = any(each.name == name and each.is_array for each in self.columns)
-        values = f"select {'unnest' * is_array}({quote(name)}) from {self._relation}"
-        [(whole, scale)] = self._connection.execute(
-            f"select length(trunc(max(abs(each)))::text), max(min_scale(each)) from ({values}) as t (each)".encode()
-        )
-        return whole or 0, scale or 0
+    def read(self, table: str, columns: Sequence[SourceColumn]) -> Iterator[Batch]:
+        connection, relation = self._connection, quote(self._schema, table)
+        rows = CsvRows([each.name for each in columns], literals=())
+        query = f"select {', '.join(map(self._expression, columns))} from {relation}"
+        with self._sparing_the_others(table):
+            _forbid_hidden_rows(connection, relation)
+            yield from map(rows.batch, _copy_blocks(connection.pgconn, query))
+            # A table that could not be locked in advance may have been emptied or swapped since the snapshot.
+            if connection.execute(_IS_AS_IN_SNAPSHOT, {"name": relation}).fetchone() != (True,):
+                raise Outage(f"{relation} at {self._address} was rewritten while its schema was read; try again")
+
+    def caveats(self, table: str) -> Sequence[str]:
+        return ()
+
+    def _expression(self, column: SourceColumn) -> str:
+        name = quote(column.name)
+        if column.sql in ("numeric", "numeric[]"):
+            return f"{name}::{column.sql}"
+        if column.sql.startswith("timestamp") and column.sql.endswith("with time zone"):
+            return name if _is_in_utc(self._connection) else _in_utc(name)
+        return name
+
+    @contextmanager
+    def _sparing_the_others(self, table: str) -> Iterator[None]:
+        try:
+            with self._connection.transaction():
+                yield
+        except psycopg.Error as error:
+            raise _translated(error, f"{self._schema}.{table} at {self._address}", "the connection's rights") from None
 
 
 @dataclass(frozen=True)
@@ -102,36 +169,112 @@ class PostgreSQL:
     address: str
     parameters: Callable[[], Mapping[str, Any]]
 
-    def read(self, selection: Selection, bounds: Bounds) -> Generator[Batch, None, None]:
+    def read(self, selection: Selection, bounds: Bounds, type_for: TypeFor) -> Generator[Batch, None, None]:
         with self.snapshot(selection) as snapshot:
             yield from snapshot.read(bounds)
 
     def catalogue(self, selection: Selection) -> Sequence[SourceColumn]:
-        with self.snapshot(selection) as snapshot:
-            facts = snapshot.column_constraints() if selection.source else {}
-            return [SourceColumn(each.name, each.sql, *facts.get(each.name, ())) for each in snapshot.columns]
+        with self._selected(selection) as (connection, relation):
+            constraints = connection.execute(_CONSTRAINTS, [relation]) if selection.source else ()
+            facts = {name: own for name, *own in constraints}
+            columns = _columns(connection, relation)
+            return [SourceColumn(each.name, each.sql, *facts.get(each.name, ())) for each in columns]
+
+    def estimated_rows(self, selection: Selection) -> int | None:
+        if not selection.source:
+            return None
+        query = """
+            select sum(reltuples::float8) from pg_class where relkind in ('r', 'm') and reltuples >= 0
+              and (oid = to_regclass(%(name)s) or oid in (select relid from pg_partition_tree(to_regclass(%(name)s))))
+        """
+        with self._selected(selection) as (connection, relation):
+            [(rows,)] = connection.execute(query, {"name": relation})
+            return None if rows is None else int(rows)
 
     @contextmanager
     def snapshot(self, selection: Selection) -> Iterator[Snapshot]:
-        where, connection = f"{selection.name} at {self.address}", None
+        with self._selected(selection) as (connection, relation):
+            yield Snapshot(connection, relation)
+
+    @contextmanager
+    def state_of(self, schema: str, is_chosen: Callable[[str], bool]) -> Iterator[_SchemaState]:
+        with self._connected(schema, "schema=, and the connection's rights") as connection:
+            tables = connection.execute(_TABLES, [schema]).fetchall()
+            connection.rollback()
+            _begin(connection, "repeatable read")
+            # The locks come before the snapshot, to which a table that is truncated or swapped after it looks empty.
+            if lockable := [quote(schema, name) for name, may_lock in tables if may_lock and is_chosen(name)]:
+                try:
+                    connection.execute(f"lock table {', '.join(lockable)} in access share mode".encode())
+                except psycopg.errors.UndefinedTable:
+                    raise Outage(f"A table of {schema} at {self.address} has just been dropped; try again") from None
+            yield _SchemaState(connection, schema, self.address)
+
+    @contextmanager
+    def _selected(self, selection: Selection) -> Iterator[tuple[Connection, str]]:
+        """A transaction, and the SQL for the selection in a `from` clause."""
+        with self._connected(selection.name, "source= or query=, and the connection's rights") as connection:
+            # At this level a statement takes its snapshot once it has its locks, so a table that was truncated and
+            # refilled meanwhile does not look empty.
+            _begin(connection, "read committed")
+            yield connection, _relation(connection, selection)
+
+    @contextmanager
+    def _connected(self, subject: str, what_to_check: str) -> Iterator[Connection]:
+        connection = None
         try:
-            connection = psycopg.connect(**self.parameters(), prepare_threshold=None, client_encoding="utf8")
-            connection.execute(_SETTINGS)
-            yield Snapshot(connection, _relation(connection, selection))
+            connection = Connection.connect(**self.parameters(), prepare_threshold=None, client_encoding="utf8")
+            yield connection
         except psycopg.Error as error:
             if connection is None and is_login_refused(error):
                 problem = f"{self.address} refused the login; check the connection's user, password and database"
                 raise Refusal(problem, str(error)) from None
-            if isinstance(error, psycopg.OperationalError):
-                raise Outage(f"{where} could not be read ({type(error).__name__}); try again", str(error)) from None
-            remedy = "check source= or query=, and the connection's rights"
-            raise Refusal(f"{where} was refused ({type(error).__name__}); {remedy}", str(error)) from None
+            raise _translated(error, f"{subject} at {self.address}", what_to_check) from None
         finally:
             if connection is not None:
                 connection.close()
 
 
-def _relation(connection: psycopg.Connection[Any], selection: Selection) -> str:
+def _begin(connection: Connection, isolation: str) -> None:
+    level = f"set transaction isolation level {isolation}, read only;"
+    connection.execute(f"{level}{no_timeouts(connection)}{_SETTINGS}".encode())
+
+
+def _translated(error: psycopg.Error, where: str, what_to_check: str) -> LoadError:
+    if "conflict with recovery" in str(error):
+        remedy = "try again, and if it recurs, set hot_standby_feedback or raise max_standby_streaming_delay there"
+        return Outage(f"{where} is a standby, which cancelled the read to keep up; {remedy}", str(error))
+    if isinstance(error, psycopg.OperationalError):
+        return Outage(f"{where} could not be read ({type(error).__name__}); try again", str(error))
+    if error.diag.source_function == "check_enable_rls":
+        remedy = "give its role BYPASSRLS, or read a view of a role that has that"
+        return Refusal(f"Row security may hide rows of {where} from the connection; {remedy}", str(error))
+    return Refusal(f"{where} was refused ({type(error).__name__}); check {what_to_check}", str(error))
+
+
+def _forbid_hidden_rows(connection: Connection, relation: str) -> None:
+    """Make any row security an error, unless it is a table's own and is known to show the reader every row."""
+    is_query = relation.startswith("(")
+    table = None if is_query else find_table(connection, relation)
+    shows_every_row = table is not None and table.relkind in "rp" and not table.may_hide_rows
+    connection.execute(f"set local row_security = {'on' if shows_every_row else 'off'}".encode())
+
+
+def _is_in_utc(connection: Connection) -> bool:
+    return connection.info.parameter_status("TimeZone") in ("UTC", "Etc/UTC", "GMT")
+
+
+def _in_utc(column: str) -> str:
+    """SQL for an instant as text in UTC. Before about 1900, other zones' offsets have seconds, which few can parse."""
+    return f"case when isfinite({column}) then ({column} at time zone 'UTC') || '+00' else {column}::text end"
+
+
+def _bound_as_sql(kind: str, bound: date) -> str:
+    """A bound as a literal, since COPY takes no parameters."""
+    return sql.quote(bound.replace(tzinfo=UTC) if isinstance(bound, datetime) and kind == "timestamptz" else bound)
+
+
+def _relation(connection: Connection, selection: Selection) -> str:
     """The SQL for a `from` clause. A table's name is looked up as it is written, and then in lower case."""
     for name in (quote(*parts) for parts in spellings(selection.source)) if selection.source else ():
         if connection.execute("select from pg_class where oid = to_regclass(%s)", [name]).fetchall():
@@ -139,25 +282,31 @@ def _relation(connection: psycopg.Connection[Any], selection: Selection) -> str:
     return selection.as_sql(quote)
 
 
-def _columns(connection: psycopg.Connection[Any], relation: str) -> list[_Column]:
-    """The columns of a table or a query. A type that the source defines itself, such as an enum, is given as text."""
+def _columns(connection: Connection, relation: str) -> list[_Column]:
+    """The columns of a table or a query."""
     result = connection.execute(f"select * from {relation} limit 0".encode()).pgresult
     assert result
-    places = range(result.nfields)
+    fields = [((result.fname(n) or b"").decode(), result.ftype(n), result.fmod(n)) for n in range(result.nfields)]
+    return _typed(connection, fields)
+
+
+def _typed(connection: Connection, fields: Sequence[tuple[Any, ...]]) -> list[_Column]:
+    """Columns from their names, types' OIDs and modifiers. A type of the source's own, such as an enum, is text."""
     query = """
         select typname, case
-                   when typnamespace = 'pg_catalog'::regnamespace then format_type(oid, modifier)
+                   when typnamespace = 'pg_catalog'::regnamespace and not ltrim(typname, '_') ^@ any(%s)
+                   then format_type(oid, modifier)
                    when typcategory = 'A' then 'text[]' else 'text'
                end, typcategory = 'A'
         from unnest(%s::oid[], %s::integer[]) with ordinality as field (kind, modifier, place)
         join pg_type on oid = kind order by place
     """
-    types = connection.execute(query, [list(map(result.ftype, places)), list(map(result.fmod, places))])
-    return [_Column((result.fname(place) or b"").decode(), *facts) for place, facts in zip(places, types, strict=True)]
+    types = connection.execute(query, [list(_OWN_TYPES), [each[1] for each in fields], [each[2] for each in fields]])
+    return [_Column(field[0], *facts) for field, facts in zip(fields, types, strict=True)]
 
 
-def _copy_blocks(connection: psycopg.pq.abc.PGconn, statement: str) -> Iterator[bytes]:
-    """Run a COPY, and yield its output in blocks of whole rows. The last block may be empty.
+def _copy_blocks(connection: psycopg.pq.abc.PGconn, query: str) -> Iterator[bytes]:
+    """Yield a query's result as CSV, in blocks of whole rows. The last block may be empty.
 
     This calls libpq directly, because psycopg's `copy()` costs far more for each row.
     """
@@ -172,10 +321,15 @@ def _copy_blocks(connection: psycopg.pq.abc.PGconn, statement: str) -> Iterator[
             while connection.is_busy():
                 receive()
             result = connection.get_result()
+            if result and result.status != psycopg.pq.ExecStatus.COPY_OUT:
+                # The connection takes no other statement until libpq has said that there are no more results.
+                while connection.status == psycopg.pq.ConnStatus.OK and connection.is_busy():
+                    receive()
+                connection.get_result()
             if result and result.status == psycopg.pq.ExecStatus.FATAL_ERROR:
                 raise psycopg.errors.error_from_result(result)
 
-        connection.send_query(statement.encode())
+        connection.send_query(f"copy ({query}) to stdout csv".encode())
         while connection.flush():
             selector.select(0.01)
         check_result()
