@@ -25,11 +25,12 @@ from bookshop.operators.export import BookshopExportToWarehouseOperator
 from bookshop.operators.files import BookshopFilesToWarehouseOperator
 from bookshop.operators.incremental import BookshopIncrementalOperator
 from bookshop.operators.load import BookshopLoadOperator
+from bookshop.operators.mirror import BookshopMirrorOperator
 from bookshop.operators.sql import BookshopSqlToWarehouseOperator
 from bookshop.operators.table import BookshopTableOperator
 from bookshop.operators.to_s3 import BookshopWarehouseToS3Operator
 from bookshop.sensors import BookshopFileSensor
-from bookshop.tables import sql_folders, written_tables
+from bookshop.tables import mirrored_tables, sql_folders, written_tables
 from bookshop.task_context import triggering_user
 from bookshop.triggers import BookshopExportTrigger, BookshopFileTrigger
 
@@ -50,6 +51,7 @@ __all__ = [
     "BookshopFilesToWarehouseOperator",
     "BookshopIncrementalOperator",
     "BookshopLoadOperator",
+    "BookshopMirrorOperator",
     "BookshopPgpHook",
     "BookshopSqlToWarehouseOperator",
     "BookshopStorageHook",
@@ -58,6 +60,7 @@ __all__ = [
     "BookshopWarehouseToS3Operator",
     "CountRowsOperator",
     "HasRowsOperator",
+    "mirrored_tables",
     "pgp_keys",
     "source_database",
     "sql_folders",

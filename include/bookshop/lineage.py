@@ -7,12 +7,14 @@ Tables are named as dbt and Airflow's SQL operators name them, which is what joi
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from airflow.providers.openlineage.extractors import OperatorLineage
 from airflow.providers.openlineage.sqlparser import SQLParser
 from openlineage.client.event_v2 import InputDataset, OutputDataset
+from openlineage.client.facet_v2 import column_lineage_dataset as column_lineage
 from openlineage.client.facet_v2 import data_quality_assertions_dataset as assertions
 from openlineage.client.facet_v2 import input_statistics_input_dataset as input_statistics
 from openlineage.client.facet_v2 import output_statistics_output_dataset as output_statistics
@@ -39,6 +41,25 @@ def of_load(source_url: str, hook: Any, report: RunReport) -> OperatorLineage[An
     for child in report.tables.children:
         tables.append(_output(hook, child.table, receipt.children.get(child.name, {}).get("inserted", 0)))
     return OperatorLineage(inputs=[source], outputs=tables)
+
+
+def of_mirror(hook: Any, reports: Mapping[str, RunReport]) -> OperatorLineage[Any, Any]:
+    """A mirror's lineage. Each table's column lineage names its own source, which tells the pairs apart.
+
+    :param reports: by the URL of the source's table
+    """
+    inputs, outputs = [], []
+    for url, report in reports.items():
+        own = of_load(url, hook, report)
+        [source], [table] = own.inputs, own.outputs
+        pairs = {
+            name: column_lineage.Fields([column_lineage.InputField(source.namespace, source.name, theirs)])
+            for name, theirs in report.source_columns.items()
+        }
+        table.facets["columnLineage"] = column_lineage.ColumnLineageDatasetFacet(fields=pairs)
+        inputs.append(source)
+        outputs.append(table)
+    return OperatorLineage(inputs=inputs, outputs=outputs)
 
 
 def of_check(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from airflow.sdk import DAG, conf, get_current_context
 
-from bookshop_ingest import DdlFile, Options, history_name, resolve_table, table_name
+from bookshop_ingest import DdlFile, Mirror, Options, history_name, quote, resolve_table, table_name
 
 
 def sql_folders(dag: DAG | None = None) -> list[Path]:
@@ -43,3 +44,17 @@ def written_tables(target: str | DdlFile, options: Options, folders: Sequence[Pa
         names.append(history_name(names[0]))
     # A name with a brace in it is a template that has not been rendered yet.
     return [name for name in names if "{" not in name]
+
+
+def mirrored_tables(mirror: Mirror, candidates: Sequence[str] | None = None) -> list[str]:
+    """The warehouse's names for the tables and histories that a mirror writes.
+
+    :param candidates: the source's tables. By default, those that the mirror names without a pattern.
+    """
+    names = []
+    for table in filter(mirror.takes, mirror.named_tables if candidates is None else candidates):
+        parts = (each if re.fullmatch(r"[a-z_][a-z0-9_]*", each) else quote(each) for each in (mirror.into, table))
+        names.append(name := ".".join(parts))
+        if mirror.keeps_history_of(table):
+            names.append(history_name(name))
+    return names

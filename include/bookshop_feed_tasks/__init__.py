@@ -9,9 +9,9 @@ from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from difflib import get_close_matches
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
-from airflow.sdk import DAG, Asset, BaseOperator, TaskGroup
+from airflow.sdk import DAG, Asset, AssetAlias, BaseOperator, TaskGroup
 
 from bookshop import (
     STORAGE_CONN_ID,
@@ -20,36 +20,41 @@ from bookshop import (
     BookshopFileSensor,
     BookshopFilesToWarehouseOperator,
     BookshopLoadOperator,
+    BookshopMirrorOperator,
     BookshopSqlToWarehouseOperator,
     BookshopWarehouseHook,
+    mirrored_tables,
+    source_database,
     sql_folders,
     written_tables,
 )
 from bookshop.routes import Route, set_route
-from bookshop_ingest import Options, Refusal, resolve_table
+from bookshop_ingest import Mirror, Options, Refusal, resolve_table
 
 Entry = Mapping[str, Any]
+Load: TypeAlias = BookshopLoadOperator | BookshopMirrorOperator
 
 _OPERATORS: dict[str, type[Any]] = {
     "endpoint": BookshopApiToWarehouseOperator,
     "prefix": BookshopFilesToWarehouseOperator,
     "source": BookshopSqlToWarehouseOperator,
     "query": BookshopSqlToWarehouseOperator,
+    "schema": BookshopMirrorOperator,
 }
 # These options say when a feed runs, how it is grouped and who hears of it. They are not passed to its operator.
 _NON_OPERATOR_OPTIONS = ("schedule", "group", "channel", "slack_conn_id")
 _LONGEST_WAIT = timedelta(hours=4)
 
 
-def load_tasks(feeds: Mapping[str, Entry]) -> dict[str, BookshopLoadOperator]:
+def load_tasks(feeds: Mapping[str, Entry]) -> dict[str, Load]:
     """A task `load_<name>` for each feed, by the feed's name. Call it within a DAG.
 
-    An entry's `endpoint`, `prefix`, `source` or `query` chooses its operator, whose arguments the entry holds.
+    An entry's `endpoint`, `prefix`, `source`, `query` or `schema` chooses its operator, whose arguments it holds.
     `wait_for` is a pattern for a file under the prefix, which a task `wait_for_<name>` awaits first.
     A feed with a `schedule` is left out, as `own_schedules` gives it a DAG of its own.
     A mistake in an entry raises here, so that Airflow shows it as an import error.
     """
-    loads: dict[str, BookshopLoadOperator] = {}
+    loads: dict[str, Load] = {}
     groups: dict[str, TaskGroup] = {}
     for name, entry in feeds.items():
         if "schedule" in entry:
@@ -80,20 +85,25 @@ def own_schedules(*feed_lists: Mapping[str, Entry]) -> dict[str, tuple[Any, dict
     return dags
 
 
-def load_task(name: str, entry: Entry) -> BookshopLoadOperator:
+def load_task(name: str, entry: Entry) -> Load:
     """Make one feed's load and, if the feed has a `wait_for`, the sensor that comes before it."""
     kinds = [kind for kind in _OPERATORS if kind in entry]
     if len(kinds) != 1:
         raise Refusal(
-            'give it either an "endpoint" of an API, a "prefix" of files, or a database\'s "source" or "query"'
+            'give it either an "endpoint" of an API, a "prefix" of files, '
+            'or a database\'s "source", "query" or "schema"'
         )
     operator, feed_options = _OPERATORS[kinds[0]], list(_NON_OPERATOR_OPTIONS)
     if "prefix" in entry:
         feed_options.append("wait_for")
     _refuse_unknown(entry, operator, feed_options)
     arguments = {option: value for option, value in entry.items() if option not in feed_options}
-    load: BookshopLoadOperator = operator(task_id=f"load_{name}", **arguments)
-    load.given_options()  # This refuses a bad option now, and not when the task runs.
+    load: Load = operator(task_id=f"load_{name}", **arguments)
+    if isinstance(load, BookshopMirrorOperator):
+        # Which tables a pattern matches is known only when the task runs, so their assets go through an alias.
+        load.add_outlets([AssetAlias(load.mirror.into)])
+    else:
+        load.given_options()  # This refuses a bad option now, and not when the task runs.
     load.add_outlets(Asset(table) for table in load.written_tables())
     if awaited := entry.get("wait_for"):
         wait = BookshopFileSensor(
@@ -115,6 +125,8 @@ def load_task(name: str, entry: Entry) -> BookshopLoadOperator:
 def tables_of(name: str, entry: Entry, dag: DAG) -> list[str]:
     """The tables that a feed writes, without adding its tasks to the DAG at hand."""
     with _naming_feed_in_errors(name):
+        if "schema" in entry:
+            return mirrored_tables(Mirror.given_in(entry))
         target = resolve_table(entry.get("table", ""), folders := sql_folders(dag))
         return written_tables(target, Options.given_in(entry), folders)
 
@@ -122,7 +134,10 @@ def tables_of(name: str, entry: Entry, dag: DAG) -> list[str]:
 def create_tables(entry: Entry) -> None:
     """Make those of a feed's tables that are missing, for a reader that may come before its first load."""
     hook = BookshopWarehouseHook(entry.get("warehouse_conn_id", WAREHOUSE_CONN_ID))
-    hook.create_missing_tables(entry["table"], Options.given_in(entry))
+    if "schema" in entry:
+        hook.create_mirrored_tables(Mirror.given_in(entry), source_database(entry["conn_id"]))
+    else:
+        hook.create_missing_tables(entry["table"], Options.given_in(entry))
 
 
 @contextmanager

@@ -35,7 +35,7 @@ from .postgres.ddl import (
     resolve_table as resolve_table,
     table_name as table_name,
 )
-from .postgres.identifiers import history_name as history_name, spellings as spellings
+from .postgres.identifiers import history_name as history_name, quote as quote, spellings as spellings
 from .postgres.table_checks import FirstRow as FirstRow, count_day as count_day, has_rows as has_rows
 from .tables.table_files import prepare_table as prepare_table
 from .feeds.checking import check_feed as check_feed
@@ -85,6 +85,8 @@ from .sources.api.exports import (
 )
 
 # Other databases
+from .common.mirror import Mirror as Mirror
+from .feeds.mirror import MirrorRun as MirrorRun
 from .feeds.databases import DatabaseFeed as DatabaseFeed
 from .sources.databases.mysql import MySQL as MySQL
 from .sources.databases.others import OtherDatabase as OtherDatabase

@@ -14,6 +14,9 @@ from bookshop_ingest.ledger.schema import (
     upgrade_if_present as upgrade_if_present,
 )
 
+# What marks a mirror's feeds and loads
+from bookshop_ingest.common.mirror import MIRROR as MIRROR
+
 # A user's table and its history
 from bookshop_ingest.contract.table import LOAD_ID as LOAD_ID
 from bookshop_ingest.postgres.catalogue import read_table as read_table

@@ -22,7 +22,7 @@ from bookshop_local.postgres import Postgres
 from bookshop_local.project import WAREHOUSE_CONN_ID, Project
 
 if TYPE_CHECKING:
-    from bookshop import BookshopLoadOperator
+    from bookshop_feed_tasks import Load
 
 Feed = tuple[str, Mapping[str, Any]]
 
@@ -103,7 +103,14 @@ def _create_tables(warehouse: Warehouse, folder: Path) -> None:
 def _fault_in(feed: Feed, warehouse: Warehouse) -> str | None:
     name, entry = feed
     try:
-        load = _rendered_task(feed, only_table=True)
+        load: Any = _rendered_task(feed, only_table=True)
+        if "schema" in entry:
+            print(f"{name}: a mirror's tables are its source's, so its options were checked without them")
+            return None
+        if entry.keys() & {"source", "query"} and entry.get("snapshot") is None:
+            print(
+                f'{name}: a run will ask when the source first loses rows; add "snapshot": True, or False to keep them'
+            )
         if is_file_name(entry["table"]):
             load.check(warehouse)
         else:
@@ -113,7 +120,7 @@ def _fault_in(feed: Feed, warehouse: Warehouse) -> str | None:
     return None
 
 
-def _rendered_task(feed: Feed, *, only_table: bool = False) -> BookshopLoadOperator:
+def _rendered_task(feed: Feed, *, only_table: bool = False) -> Load:
     """The feed's load, with its templates filled in as for a run that starts now.
 
     :param only_table: fill in only the table's template, since the others may ask for variables that only a
@@ -142,7 +149,7 @@ def _rendered_task(feed: Feed, *, only_table: bool = False) -> BookshopLoadOpera
         with DAG("outside_airflow", schedule=entry.get("schedule")) as dag:
             load = load_task(name, entry)
         dag.validate()
-        for field in ["table"] if only_table else load.template_fields:
+        for field in (each for each in load.template_fields if each == "table" or not only_table):
             setattr(load, field, load.render_template(getattr(load, field), context))
     except TemplateError as error:
         raise CommandError(f"A template cannot be filled in outside Airflow: {error}") from None

@@ -16,10 +16,10 @@ from cosmos import DbtTaskGroup, ExecutionConfig, ProjectConfig, RenderConfig, s
 from cosmos.constants import ExecutionMode, InvocationMode, LoadMode, TestBehavior
 from cosmos.operators.local import DbtBuildLocalOperator
 
-from bookshop import BookshopLoadOperator, HasRowsOperator
+from bookshop import BookshopLoadOperator, BookshopMirrorOperator, HasRowsOperator, mirrored_tables
 from bookshop.routes import route_of, set_route
-from bookshop_feed_tasks import Entry, create_tables, tables_of
-from bookshop_ingest import spellings
+from bookshop_feed_tasks import Entry, Load, create_tables, tables_of
+from bookshop_ingest import Mirror, spellings
 from bookshop_marts import graph
 from bookshop_marts.profile import warehouse_profile
 
@@ -28,12 +28,12 @@ _DBT = shutil.which("dbt", path=sysconfig.get_path("scripts")) or "dbt"
 
 
 def marts_group(
-    group_id: str, *, after: Mapping[str, BookshopLoadOperator] | None = None, feeds: Mapping[str, Entry] | None = None
+    group_id: str, *, after: Mapping[str, Load] | None = None, feeds: Mapping[str, Entry] | None = None
 ) -> DbtTaskGroup:
     """A task for each model, which builds it, runs its tests and emits its asset.
 
     :param after: loads, by their feeds' names. A model waits for those whose tables it reads as dbt sources, and for
-        a task `check_<name>` that fails if such a load's table is empty.
+        a task `check_<name>` that fails if such a load's table is empty. A mirror has none, as its tables may be.
     :param feeds: all the project's feeds. For one that loads in another DAG, a task `create_<name>` makes its tables
         if they are missing, before a model reads them.
     """
@@ -58,6 +58,9 @@ def marts_group(
     loads, assets = after or {}, _assets(project)
     tables = {name: load.written_tables() for name, load in loads.items()}
     tables |= {name: tables_of(name, entry, group.dag) for name, entry in (feeds or {}).items() if name not in loads}
+    mirrors = {name: Mirror.given_in(entry) for name, entry in (feeds or {}).items() if "schema" in entry}
+    mirrors |= {name: load.mirror for name, load in loads.items() if isinstance(load, BookshopMirrorOperator)}
+    tables |= {name: _mirrored_sources(project, mirror) for name, mirror in mirrors.items()}
     sources = _source_assets(project, [table for written in tables.values() for table in written])
     inputs = {node_id: _direct_inputs(project, node_id) for node_id in group.tasks_map}
     readable = assets | sources
@@ -67,8 +70,12 @@ def marts_group(
     for name, written in tables.items():
         written_sources = {key for key, asset in sources.items() if asset.name in written}
         readers = [task for node, task in group.tasks_map.items() if written_sources & inputs[node]]
-        if readers and name in loads:
-            _check_after(loads[name], name, written[0]) >> readers
+        load = loads.get(name)
+        if isinstance(load, BookshopMirrorOperator):
+            load.add_outlets(Asset(table) for table in written if Asset(table) not in load.outlets)
+            load >> readers
+        elif readers and load:
+            _check_after(load, name, written[0]) >> readers
         elif readers and feeds:
             create = partial(create_tables, feeds[name])
             PythonOperator(task_id=f"create_{name}", python_callable=create) >> readers
@@ -109,6 +116,14 @@ def _source_assets(project: Mapping[str, Any], tables: list[str]) -> dict[str, A
     written = {("public", *parts)[-2:]: table for table in tables for parts in spellings(table)}
     places = {key: (source["schema"], source["identifier"]) for key, source in project["sources"].items()}
     return {key: Asset(written.get(place, ".".join(place))) for key, place in places.items()}
+
+
+def _mirrored_sources(project: Mapping[str, Any], mirror: Mirror) -> list[str]:
+    """The tables and histories of a mirror that dbt knows as sources."""
+    names = {source["identifier"] for source in project["sources"].values() if source["schema"] == mirror.into}
+    owners = {name.removesuffix("_history") for name in names}
+    written = mirrored_tables(mirror, sorted(names | owners))
+    return [table for table in dict.fromkeys(written) if spellings(table)[0][-1] in names]
 
 
 def _direct_inputs(project: Mapping[str, Any], node_id: str) -> set[str]:

@@ -28,6 +28,7 @@ class BookshopWarehouseLink(BaseOperatorLink):
     operators: ClassVar[list[Any]] = [
         *_API_LOADS,
         bookshop.BookshopFilesToWarehouseOperator,
+        bookshop.BookshopMirrorOperator,
         bookshop.BookshopSqlToWarehouseOperator,
         bookshop.BookshopWarehouseToS3Operator,
         bookshop.HasRowsOperator,
@@ -37,6 +38,10 @@ class BookshopWarehouseLink(BaseOperatorLink):
 
     def get_link(self, operator: Any, *, ti_key: TaskInstanceKey) -> str:
         target = _announced_target(ti_key)
+        if getattr(operator, "task_type", None) == bookshop.BookshopMirrorOperator.__name__:
+            # A mirror has many tables, which the page's view of its task lists.
+            task = {name: getattr(ti_key, name) for name in ("dag_id", "run_id", "task_id", "map_index")}
+            return airflow_path(framed(view_path("task", **task)))
         if not (table := target.get("table") or _declared_table(operator)):
             return ""
         if pattern := conf.get("bookshop", "warehouse_url", fallback=""):

@@ -15,10 +15,10 @@ from bookshop.hooks.pgp import pgp_keys
 from bookshop.hooks.storage import BookshopStorageHook
 from bookshop.tables import sql_folders
 from bookshop.task_context import ledger_task, triggering_user
-from bookshop_ingest import DdlFile, Options, Warehouse, libpq_parameters, resolve_table
+from bookshop_ingest import DdlFile, Mirror, Options, Warehouse, libpq_parameters, resolve_table
 
 if TYPE_CHECKING:
-    from bookshop_ingest import Destination, PostgreSQL
+    from bookshop_ingest import Database, Destination, PostgreSQL
 
 
 class BookshopWarehouseHook(PostgresHook):
@@ -79,6 +79,13 @@ class BookshopWarehouseHook(PostgresHook):
         from bookshop_ingest import create_missing_tables
 
         create_missing_tables(self.destination(resolve_table(table, sql_folders()), options))
+
+    @task_errors()
+    def create_mirrored_tables(self, mirror: Mirror, source: Database) -> None:
+        """Make those of a mirror's tables that are missing, from the source's catalogue."""
+        from bookshop_ingest import MirrorRun
+
+        MirrorRun(mirror, self.warehouse).create_missing_tables(source)
 
     @task_errors()
     def undo(self, load_id: int, *, dry_run: bool = False) -> str:

@@ -11,4 +11,5 @@
   * BookshopCheckOperator
     * HasRowsOperator
     * CountRowsOperator
+* BookshopMirrorOperator
 """

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import TypeAlias
@@ -28,6 +28,8 @@ class RunReport:
         self.tables: Tables | None = None
         # The versions that the run's read has asked for. A feed of files has none.
         self.bounds: Bounds | None = None
+        # For a mirrored table, the source's name for each of its columns.
+        self.source_columns: Mapping[str, str] = {}
         # A deferred task leaves its run open, and takes it up again when it resumes.
         self.is_left_open = False
         self._notes: list[str] = []
@@ -70,6 +72,9 @@ class RunReport:
     def note_listing(self, url: str, looks_at: Callable[[str], bool]) -> None:
         """Say which prefix the run lists, once its store has given the full address, and which names that covers."""
         self.source, self._looks_at = url, looks_at
+
+    def note_source_columns(self, names: Mapping[str, str]) -> None:
+        self.source_columns = names
 
     def note_bounds(self, bounds: Bounds) -> None:
         self.bounds = bounds

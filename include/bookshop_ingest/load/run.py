@@ -20,6 +20,7 @@ from bookshop_ingest.ledger import erasures, feeds, schema
 from bookshop_ingest.ledger import tables as known_tables
 from bookshop_ingest.ledger.entries import Feed
 from bookshop_ingest.ledger.loads import LoadContext
+from bookshop_ingest.ledger.restore_check import RestoreCheck
 from bookshop_ingest.load.destination import Destination, Tables
 from bookshop_ingest.load.report import RunReport
 from bookshop_ingest.load.run_entry import RunEntry, as_far_as_possible
@@ -28,6 +29,7 @@ from bookshop_ingest.postgres import ddl
 from bookshop_ingest.postgres.catalogue import foreign_key
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.database import Warehouse, locked_transaction, translated_errors
+from bookshop_ingest.postgres.mirroring import SourceDefinition
 from bookshop_ingest.tables import table_check
 from bookshop_ingest.tables.row_history import RowHistory
 from bookshop_ingest.tables.table_files import needs_change, prepare_table, try_on_a_copy
@@ -154,12 +156,21 @@ def _open_entry(
             report.note_tables(Tables(table, table.name, table_id))
             return RunEntry.open(connection, destination, feed, report, table_id, is_routine=is_routine)
     except BaseException as error:
-        with as_far_as_possible(), destination.warehouse.connect() as connection:
-            table_id = known_tables.identify_by_name(connection, name)
-            RunEntry.open(connection, destination, feed, report, table_id, is_routine=is_routine).fail(
-                connection, error
-            )
+        record_run_without_table(destination, feed, report, error, is_routine=is_routine)
         raise
+
+
+def record_run_without_table(
+    destination: Destination, feed: Feed, report: RunReport, error: BaseException | None, *, is_routine: bool = True
+) -> None:
+    """Add a run that never reached its table to the ledger, as failed if there is an error."""
+    with as_far_as_possible(), destination.warehouse.connect() as connection:
+        table_id = known_tables.identify_by_name(connection, ddl.table_name(destination.target))
+        entry = RunEntry.open(connection, destination, feed, report, table_id, is_routine=is_routine)
+        if error:
+            entry.fail(connection, error)
+        else:
+            entry.succeed(connection)
 
 
 def _prepared(connection: Connection, destination: Destination, target: str | ddl.DdlFile, report: RunReport) -> Table:
@@ -177,6 +188,9 @@ def _first_lock(connection: Connection, entry: RunEntry) -> TableLock:
     report.note_tables(tables)
     with locked_transaction(connection, tables.name):
         _declare_personal(connection, tables, entry)
+        if isinstance(destination.target, SourceDefinition):
+            # A mirror compares every row with its source anyway, so nobody need say why its table has changed.
+            table_check.take_as_it_is(RestoreCheck(connection, tables.table, tables.table_id))
         locked = LockedTable.read(connection, tables, entry.known_feed, entry.other_feeds)
         if destination.options.history and not locked.row_history:
             locked = replace(locked, row_history=RowHistory.planned(connection, locked.table, locked.table_id))

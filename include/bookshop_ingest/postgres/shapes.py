@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from psycopg.rows import class_row
 
@@ -12,6 +12,7 @@ from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.ddl import DdlFile
 from bookshop_ingest.postgres.identifiers import quote
+from bookshop_ingest.postgres.mirroring import SourceDefinition
 
 _PROBE = "bookshop_meta.table_file_{}"
 _INTEGER_DIGITS = {"smallint": 5, "integer": 10, "bigint": 19}
@@ -168,6 +169,8 @@ def _column_changes(
 def _is_wider(wanted: str, column: ColumnShape) -> bool:
     """Whether the type holds every value of the column's, unchanged."""
     old = column.base_type
+    if old.endswith("[]") and wanted.endswith("[]"):
+        return _is_wider(wanted.removesuffix("[]"), replace(column, base_type=old.removesuffix("[]")))
     if wanted in (old, "text") or (old, wanted) == ("real", "double precision"):
         return True
     if old in _INTEGER_DIGITS and wanted in _INTEGER_DIGITS:
@@ -191,7 +194,8 @@ def _sized(type_name: str) -> tuple[str, list[int]]:
 
 
 def refusal(ddl: DdlFile, table: str, change: Change, reason: str) -> Refusal:
+    otherwise = "put the table in skip=" if isinstance(ddl, SourceDefinition) else "revert the file"
     return Refusal(
-        f"{ddl.name} {reason}; run the statement yourself at a quiet time, or else revert the file",
+        f"{ddl.name} {reason}; run the statement yourself at a quiet time, or else {otherwise}",
         f"alter table {table} {change.clause};",
     )

@@ -15,6 +15,7 @@ from bookshop_ingest.ledger.decisions import Decision, NamedLoad
 from bookshop_ingest.ledger.entries import Task
 from bookshop_ingest.ledger.expiry import UNDO_DAYS
 from bookshop_ingest.ledger.loads import ModeName, PastLoad
+from bookshop_ingest.ledger.mirrors import is_mirrored
 from bookshop_ingest.postgres import scans
 from bookshop_ingest.postgres.database import Warehouse
 from bookshop_ingest.postgres.reverting import LoadToRevert, MixedRows, Reverted, Reverter
@@ -71,6 +72,10 @@ class Undoing:
         first = next((each for each in self._standing if each.load_id == load_id), None)
         if not first:
             raise Refusal(f"Load {load_id} has no rows left to undo, as {self._table.name} was emptied after it")
+        if is_mirrored(self._connection, load_id):
+            raise Refusal(f"{self._table.name} is a mirror, and has no undo; correct its source, and run it again")
+        if first.mode == ModeName.SNAPSHOT and not self._table.key:
+            raise Refusal(f"{self._table.name} has no key by which to undo a snapshot; correct its source, and load it")
         if LOAD_ID not in self._table.columns:
             raise Refusal(
                 f"{self._table.name} has no {LOAD_ID} by which to find a load's rows; "

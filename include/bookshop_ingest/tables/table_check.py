@@ -173,3 +173,10 @@ def recorded_children(connection: Connection, table: Table, past: Sequence[PastL
 def restore_check_of(connection: Connection, table: Table) -> RestoreCheck:
     refuse_if_uncheckable(table)
     return RestoreCheck(connection, table, tables.identify(connection, table))
+
+
+def take_as_it_is(restore_check: RestoreCheck) -> None:
+    """Have the next check pass, whatever was done to the table's rows. This needs its lock."""
+    state = restore_check.state()
+    if not (state.is_as_left or state.is_empty):
+        restore_check.take_afresh()

@@ -17,6 +17,7 @@ from bookshop_ingest.postgres.catalogue import find_table, read_table
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.database import locked_transaction, translated_errors
 from bookshop_ingest.postgres.ddl import DdlFile, alterations
+from bookshop_ingest.postgres.mirroring import SourceDefinition
 from bookshop_ingest.postgres.shapes import Change
 
 # While a change waits for one reader, every other reader waits behind it.
@@ -111,7 +112,10 @@ def _follow(connection: Connection, ddl: DdlFile, table: Table) -> list[str]:
 
 def _refuse_objections(connection: Connection, ddl: DdlFile, table: Table, changes: Sequence[Change]) -> None:
     for change in changes:
-        if reason := change.objection or _objection_to_rewrite(connection, table, change):
+        reason = change.objection
+        if not (reason or isinstance(ddl, SourceDefinition)):  # Nobody chooses when a mirror's source changes.
+            reason = _objection_to_rewrite(connection, table, change)
+        if reason:
             raise shapes.refusal(ddl, table.name, change, reason)
 
 

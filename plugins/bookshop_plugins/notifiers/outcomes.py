@@ -10,7 +10,7 @@ from typing import Any
 
 from airflow.sdk import Context
 
-from bookshop import RECEIPT_XCOM, TARGET_XCOM, BookshopLoadOperator
+from bookshop import RECEIPT_XCOM, TARGET_XCOM, BookshopLoadOperator, BookshopMirrorOperator
 from bookshop_plugins.error_text import error_line
 
 FAILURE_XCOM = "bookshop_failure"
@@ -98,7 +98,7 @@ def label_of(instance: Any) -> str | None:
 
 def refusals_of(instance: Any) -> dict[str, str]:
     task = getattr(instance, "task", None)
-    refusals = task.refusals if isinstance(task, BookshopLoadOperator) else {}
+    refusals = task.refusals if isinstance(task, BookshopLoadOperator | BookshopMirrorOperator) else {}
     return {digest: error_line(headline) for digest, headline in list(refusals.items())[-_MOST_REFUSALS:]}
 
 
@@ -176,7 +176,7 @@ def _saved_failure(instance: Any, task: TaskRef) -> Failure:
 
 
 def _is_load(task: Any) -> bool:
-    return issubclass(task.operator_class, BookshopLoadOperator)
+    return issubclass(task.operator_class, BookshopLoadOperator | BookshopMirrorOperator)
 
 
 def _receipts(instance: Any, tasks: Sequence[TaskRef]) -> dict[TaskRef, dict[str, Any]]:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from psycopg.rows import dict_row
 
 from bookshop_ingest import Connection
-from bookshop_ingest.inspection import IS_OPEN, MOST_COUNTED, ROWS_PER_PART, SUBJECT
+from bookshop_ingest.inspection import IS_OPEN, MIRROR, MOST_COUNTED, ROWS_PER_PART, SUBJECT
 
 Row: TypeAlias = dict[str, Any]
 
@@ -120,6 +120,28 @@ class Ledger:
             run_id=run_id,
             task_id=task_id,
             map_index=map_index,
+        )
+
+    def mirror_runs(self, dag_id: str, run_id: str, task_id: str, map_index: int) -> list[Row]:
+        """If the task is a mirror, its last run of each table. Those that failed come first, then those that wrote."""
+        return self.rows(
+            f"""
+            select runs.*, tables.name as "table"
+            from (
+                select distinct on (feed_id) * from bookshop_meta.feed_runs
+                where (dag_id, run_id, task_id, map_index) = (%(dag_id)s, %(run_id)s, %(task_id)s, %(map_index)s)
+                  and {VISIBLE}
+                order by feed_id, feed_run_id desc
+            ) as runs
+            join bookshop_meta.feeds using (feed_id) join bookshop_meta.tables using (table_id)
+            where selector = %(mirror)s
+            order by outcome = 'success', receipt @> '{{"inserted": 0, "updated": 0, "deleted": 0}}', tables.name
+            """,
+            dag_id=dag_id,
+            run_id=run_id,
+            task_id=task_id,
+            map_index=map_index,
+            mirror=MIRROR,
         )
 
     def open_problems(self, feed_ids: list[int]) -> list[Row]:

@@ -13,7 +13,7 @@ from fastapi.responses import HTMLResponse
 
 from bookshop import WAREHOUSE_CONN_ID
 from bookshop_ingest import COUNTS
-from bookshop_ingest.inspection import CHART_DAYS, KEPT_DAYS, MOST_COUNTED, UNDO_DAYS
+from bookshop_ingest.inspection import CHART_DAYS, KEPT_DAYS, MIRROR, MOST_COUNTED, UNDO_DAYS
 from bookshop_plugins import urls
 from bookshop_plugins.page.queries import LONGEST_ROW, LONGEST_VALUE, OUTCOME_FILTERS, PAGE_SIZE
 from bookshop_plugins.page.search import ROWS_READ_WHOLE
@@ -61,6 +61,7 @@ _templates.globals |= {
     "PAGE_SIZE": PAGE_SIZE,
     "REFUSAL_XCOM": REFUSAL_XCOM,
     "ROWS_READ_WHOLE": ROWS_READ_WHOLE,
+    "MIRROR": MIRROR,
     "UNDO_DAYS": UNDO_DAYS,
     "undo_horizon": lambda: datetime.now(UTC) - timedelta(days=UNDO_DAYS),
     "sign_in_url": urls.sign_in_path,

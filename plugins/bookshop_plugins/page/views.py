@@ -112,6 +112,8 @@ def task(visit: CurrentVisit, dag_id: Text, run_id: Text, task_id: Text, map_ind
         announced = task_records.announced_target(dag_id, run_id, task_id, index)
         visit = replace(visit, conn_id=announced.get("warehouse_conn_id") or visit.conn_id)
     with visit.ledger() as ledger:
+        if runs := ledger.mirror_runs(dag_id, run_id, task_id, index):
+            return render("mirror", visit.conn_id, runs=runs)
         if runs := ledger.task_runs(dag_id, run_id, task_id, index):
             return _run_view(ledger, visit, runs[0], runs[1:], 0)
         # An undo or an erasure has a row among the loads, but belongs to no run of a feed.
