@@ -22,7 +22,7 @@ services:
     ports:
       - 127.0.0.1:5545:5432
     volumes:
-      - ./include/bookshop_local/standin/erp.sql:/docker-entrypoint-initdb.d/erp.sql:ro
+      - ./include/example_data/erp.sql:/docker-entrypoint-initdb.d/erp.sql:ro
     networks:
       - airflow
 

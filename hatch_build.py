@@ -8,7 +8,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-SAMPLE = ("dags", "plugins/bookshop_plugin.py", ".env", "airflow_settings.yaml")
+SAMPLE = ("dags", "plugins/bookshop_plugin.py", ".env", "airflow_settings.yaml", "include/example_data/erp.sql")
 
 
 class SampleProjectHook(BuildHookInterface):

@@ -1,7 +1,7 @@
 """Every feed: its name, and the arguments of its load. `docs/feeds.md` shows how to add one.
 
 A feed with an `endpoint` reads the shop's API, one with a `prefix` a partner's files, and one with a `source` a
-database. Its `table` is a file in `dags/sql`.
+database. Its `table` is a file in `dags/sql`. One with a `schema` mirrors all the tables of that, and needs no file.
 """
 
 from datetime import timedelta
@@ -26,13 +26,7 @@ NIGHTLY: dict[str, dict[str, Any]] = {
         "full_read_every": timedelta(days=7),
         "expect_every": timedelta(days=14),
     },
-    "stores": {
-        "conn_id": "erp",
-        "source": "shop.stores",
-        "table": "load_stores.sql",
-        "snapshot": True,
-        "full_read_every": timedelta(days=7),
-    },
+    "erp": {"conn_id": "erp", "schema": "shop", "into": "erp", "columns": {"staff.ni_number": None}},
     "catalogue": {
         "prefix": "partners/catalogue/",
         "wait_for": f"catalogue-{TODAY}*",

@@ -16,6 +16,7 @@ from bookshop_local.errors import CommandError
 PROGRAM = os.environ.get("BOOKSHOP_PROGRAM", "bookshop")  # ./dev gives its own name.
 API_CONN_ID = "bookshop_api_default"
 ERP_CONN_ID = "erp"
+ERP_DATA = "include/example_data/erp.sql"
 WAREHOUSE_CONN_ID = "bookshop_warehouse_default"
 
 _HERE = Path(__file__).parent

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,10 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 import psycopg
 
-from bookshop_ingest import libpq_parameters
+from bookshop_ingest import libpq_parameters, quote
+from bookshop_local.errors import CommandError
 from bookshop_local.ports import Ports
 from bookshop_local.postgres import Postgres
-from bookshop_local.project import ERP_CONN_ID, WAREHOUSE_CONN_ID, Project
+from bookshop_local.project import ERP_CONN_ID, ERP_DATA, WAREHOUSE_CONN_ID, Project
 
 if TYPE_CHECKING:
     from bookshop_local.standin.services import StandIns
@@ -50,10 +52,27 @@ def local_settings(project: Project, postgres: Postgres, ports: Ports | None = N
     warehouse = libpq_settings(settings["connections"][WAREHOUSE_CONN_ID])
     postgres.ensure_database(warehouse["dbname"], warehouse["user"], warehouse["password"])
     erp = libpq_settings(settings["connections"].get(ERP_CONN_ID, {}))
-    if erp.get("port") == postgres.port and postgres.ensure_database(erp["dbname"], erp["user"], erp["password"]):
-        with psycopg.connect(**erp) as connection:
-            connection.execute((Path(__file__).parent / "standin/erp.sql").read_bytes())
+    if erp.get("port") == postgres.port:
+        postgres.ensure_database(erp["dbname"], erp["user"], erp["password"])
+        _fill_stand_in_database(erp, project.root / ERP_DATA)
     return settings
+
+
+def _fill_stand_in_database(parameters: dict[str, Any], script: Path) -> None:
+    """Run the project's script for the stand-in database if it is new or was edited, so changes by hand last."""
+    if not script.is_file():
+        return
+    content = script.read_bytes()
+    digest = hashlib.sha256(content).hexdigest()
+    with psycopg.connect(**parameters) as connection:
+        query = "select shobj_description(oid, 'pg_database') from pg_database where datname = current_database()"
+        if connection.execute(query).fetchone() == (digest,):
+            return
+        try:
+            connection.execute(content)
+        except psycopg.Error as error:
+            raise CommandError(f"{ERP_DATA} cannot be run; correct it.\n{error}") from None
+        connection.execute(f"comment on database {quote(parameters['dbname'])} is '{digest}'".encode())
 
 
 @contextmanager

@@ -28,6 +28,12 @@ models:
       - name: isbn
         data_tests: [unique, not_null]
 
+  - name: store_sales
+    description: One row for each store and currency, with its takings at the tills for each square metre.
+    data_tests:
+      - has_grain:
+          arguments: {columns: [store, currency]}
+
   - name: stock_outs
     description: One row for each book and region that has been out of stock, with for how long.
 

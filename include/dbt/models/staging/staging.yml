@@ -8,6 +8,9 @@ sources:
       - name: stock
       - name: stock_history
       - name: till_sales
+  - name: erp
+    tables:
+      - name: stores
 
 models:
   - name: stg_orders
@@ -27,5 +30,7 @@ models:
     description: One row for each book and region, as of the latest snapshot.
   - name: stg_stock_history
     description: One row for each period in which a book's stock in a region stayed the same.
+  - name: stg_stores
+    description: One row for each store.
   - name: stg_till_sales
     description: One row for each line rung up at a till.

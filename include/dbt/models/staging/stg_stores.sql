@@ -1,0 +1,2 @@
+select store, lower(region) as region, opened_on, floor_area
+from {{ source('erp', 'stores') }}
