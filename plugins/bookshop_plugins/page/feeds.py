@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from bookshop_ingest.inspection import FeedStatus, of_feeds
+from bookshop_ingest.inspection import MIRROR, FeedStatus, of_feeds
 from bookshop_plugins import task_records
 from bookshop_plugins.page.queries import Ledger
 
@@ -24,7 +24,10 @@ def visible_feeds(ledger: Ledger, feed_id: int | None = None) -> list[FeedStatus
         return feeds
     found = task_records.failed_or_blocked_tasks(dag_ids, min(_started(feed) for feed in feeds if feed.last_task))
     red = {(task.dag_id, task.task_id, task.map_index): task for task in found}
-    return sorted((_with_red_task(feed, red) for feed in feeds), key=lambda feed: feed.urgency)
+    # Among equals, a mirror's tables come last, as there may be hundreds of them.
+    return sorted(
+        (_with_red_task(feed, red) for feed in feeds), key=lambda feed: (feed.urgency, feed.selector == MIRROR)
+    )
 
 
 def _started(feed: FeedStatus) -> datetime:
@@ -48,5 +51,7 @@ def _with_red_task(feed: FeedStatus, red: RedTasks) -> FeedStatus:
     is_same_try = (task.run_id, task.try_number) == (run["run_id"], run["try_number"])
     if is_same_try and run["outcome"] in ("refused", "failed"):
         return feed  # The ledger has the cause.
+    if is_same_try and run["outcome"] == "success" and feed.selector == MIRROR:
+        return feed  # This table has loaded, and another of the mirror's has not.
     error = f"The task {task.task_id} failed without reaching the ledger. Its log has the cause."
     return replace(feed, outcome="failed", error=error, red_task=task._asdict())
