@@ -40,8 +40,8 @@ from bookshop_ingest.sources.databases.reading import Database
 
 log = logging.getLogger(__name__)
 
-# The source is the truth, so it may delete every row, and no version outranks it.
-_OPTIONS = Options(snapshot=True, max_deleted=1, version_column=False)
+# The source is the truth, so it may delete every row, and no version outranks it. Its way of writing is known.
+_OPTIONS = Options(snapshot=True, max_deleted=1, version_column=False, decimal=".", date_order="ymd")
 _ROWS_WORTH_A_CACHE = 5_000
 _REFUSALS_SHOWN = 20
 
