@@ -15,7 +15,13 @@ WORKLOADS = {
     for group in (
         [files.first_load, files.changed_file, files.resent_file, files.far_first_load, files.far_changed_file],
         [files.small_files, files.awkward_files, files.periods, files.dialects, files.history, files.parquet],
-        [databases.from_postgresql, databases.from_mariadb],
+        [
+            databases.from_postgresql,
+            databases.from_mariadb,
+            databases.mirror,
+            databases.many_tables,
+            databases.mirror_memory,
+        ],
         [apis.api, apis.children, apis.latency, apis.requests],
         [files.many_files, files.onix, files.scale, files.formats, shapes.shapes],
         [airflow_parts.parse, airflow_parts.dbt, airflow_parts.imports, airflow_parts.listener],

@@ -20,7 +20,11 @@ from tests.support.database import Database
 CONTENDERS = Path(__file__).parent / "contenders"
 PEER_PACKAGES = {
     "dlt": ["dlt[postgres]", "adbc-driver-postgresql", "boto3", "pyarrow", "connectorx", "sqlalchemy", "pymysql"],
-    "duckdb": ["duckdb==1.5.5", "duckdb-extension-postgres-scanner==1.5.5", "boto3"],
+    "duckdb": [
+        "duckdb==1.5.5",
+        *(f"duckdb-extension-{name}-scanner==1.5.5" for name in ("postgres", "mysql")),
+        "boto3",
+    ],
     "stock": [
         "apache-airflow==3.4.1",
         *(f"apache-airflow-providers-{name}" for name in ("amazon", "http", "postgres")),

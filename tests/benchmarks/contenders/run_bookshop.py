@@ -5,7 +5,8 @@ import bookshop
 import bookshop_ingest.exporting.parquet
 import bookshop_ingest.feeds.api
 import bookshop_ingest.feeds.databases
-import bookshop_ingest.feeds.files  # noqa: F401
+import bookshop_ingest.feeds.files
+import bookshop_ingest.feeds.mirror  # noqa: F401
 
 
 def file(key, table, **options):
@@ -26,8 +27,13 @@ def database(source, table):
     bookshop.BookshopSqlToWarehouseOperator(task_id="load", conn_id="source", source=source, table=table).execute({})
 
 
+def mirror(schema, table):
+    into = table.partition(".")[0]
+    bookshop.BookshopMirrorOperator(task_id="load", conn_id="source", schema=schema, into=into).execute({})
+
+
 def export(table):
     bookshop.BookshopWarehouseToS3Operator(task_id="export", table=table, prefix="exports/").execute({})
 
 
-timing.run(file, hook, api, database, export)
+timing.run(file, hook, api, database, mirror, export)

@@ -11,7 +11,7 @@ import timing
 from dlt.sources.helpers.rest_client import RESTClient
 from dlt.sources.helpers.rest_client.auth import BearerTokenAuth
 from dlt.sources.helpers.rest_client.paginators import JSONResponseCursorPaginator
-from dlt.sources.sql_database import sql_table
+from dlt.sources.sql_database import sql_database, sql_table
 from sqlalchemy import create_engine
 
 TYPES = {"isbn": pa.string(), "unit_price": pa.decimal128(10, 2), "updated_at": pa.timestamp("us", "UTC")}
@@ -54,4 +54,16 @@ def database(source, table, backend):
     merge(rows, table, "upsert", max_table_nesting=0)
 
 
-timing.run(file, api, database)
+def mirror(schema, table, backend):
+    """Only replacing its tables shows it a deleted row."""
+    url = os.environ["SOURCE_URL"]
+    settings = {"conn": re.sub(r"\+\w+", "", url), "return_type": "arrow_stream"} if backend == "connectorx" else {}
+    tables = sql_database(create_engine(url), schema, backend=backend, backend_kwargs=settings, chunk_size=100_000)
+    destination = dlt.destinations.postgres(os.environ["WAREHOUSE_URL"], create_indexes=False)
+    os.environ["EXTRACT__NEXT_ITEM_MODE"] = "fifo"  # By default it opens all its tables at once, past its pool's size.
+    into = table.partition(".")[0]
+    pipeline = dlt.pipeline("bench", os.environ["DLT_DATA_DIR"], destination=destination, dataset_name=into)
+    pipeline.run(tables, write_disposition="replace", loader_file_format="parquet")
+
+
+timing.run(file, api, database, mirror)

@@ -1,6 +1,7 @@
 """DuckDB at its fastest: its parallel CSV reader, binary COPY, and for a merge an unlogged stage."""
 
 import os
+import re
 import shutil
 import tempfile
 from importlib.resources import files
@@ -10,7 +11,10 @@ import boto3
 import duckdb
 import timing
 
-[EXTENSION] = Path(str(files("duckdb_extension_postgres_scanner"))).rglob("*.duckdb_extension")
+
+def _extension(kind):
+    [path] = Path(str(files(f"duckdb_extension_{kind}_scanner"))).rglob("*.duckdb_extension")
+    return path
 
 
 def _insert(database, key, table):
@@ -27,7 +31,9 @@ def _insert(database, key, table):
 
 def _attach():
     database = duckdb.connect()
-    database.execute(f"load '{EXTENSION}'; attach '{os.environ['WAREHOUSE_URL']}' as warehouse (type postgres)")
+    database.execute(
+        f"load '{_extension('postgres')}'; attach '{os.environ['WAREHOUSE_URL']}' as warehouse (type postgres)"
+    )
     return database
 
 
@@ -53,4 +59,23 @@ def merge(key, table):
     database.execute(in_warehouse, [statement])
 
 
-timing.run(file, merge)
+def _attach_both():
+    database, url = _attach(), re.sub(r"\+\w+", "", os.environ["SOURCE_URL"])
+    kind = "mysql" if url.startswith("mysql") else "postgres"
+    database.execute(f"load '{_extension(kind)}'; set timezone = 'UTC'")
+    database.execute(f"attach '{url}' as source (type {kind}, read_only)")
+    return database
+
+
+def database(source, table):
+    _attach_both().execute(f'insert into warehouse.{table} from source."{source}"')
+
+
+def mirror(schema, table):
+    """It empties the table, and copies it again."""
+    both = _attach_both()
+    both.execute("call postgres_execute('warehouse', ?)", [f"truncate {table}"])
+    both.execute(f"insert into warehouse.{table} from source.{schema}.{table.partition('.')[2]}")
+
+
+timing.run(file, merge, database, mirror)
