@@ -12,6 +12,7 @@ from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.contract.table import Column, ColumnType, Constraint, Table
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.identifiers import quote, spellings
+from bookshop_ingest.postgres.row_security import MAY_HIDE_ROWS
 
 
 def fingerprint_of(relation: str) -> str:
@@ -38,12 +39,7 @@ select c.oid, format('%%I.%%I', n.nspname, c.relname) as name, c.relkind, c.relr
            where not tgisinternal and (tgrelid = c.oid or tgrelid in (select relid from pg_partition_tree(c.oid)))
        ) as has_triggers,
        exists (select from pg_constraint where condeferrable) as may_defer_checks,
-       row_security_active(c.oid) and (
-           select bool_or(polpermissive and shows_all) is not true or bool_or(not polpermissive and not shows_all)
-           from pg_policy, lateral (select pg_get_expr(polqual, polrelid) = 'true' as shows_all) as policy
-           where polrelid = c.oid and polcmd in ('*', 'r')
-             and exists (select from unnest(polroles) as role where role = 0 or pg_has_role(role, 'usage'))
-       ) as may_hide_rows
+       {MAY_HIDE_ROWS} as may_hide_rows
 from unnest(%s::text[]) with ordinality as sought (name, preference)
 join pg_class c on c.oid = to_regclass(sought.name)
 join pg_namespace n on n.oid = c.relnamespace

@@ -16,10 +16,10 @@ from psycopg import sql
 from bookshop_ingest.cells.batches import Batch
 from bookshop_ingest.cells.column_types import NUMBER_TYPES
 from bookshop_ingest.common.errors import LoadError, Outage, Refusal
-from bookshop_ingest.postgres.catalogue import find_table
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.database import is_login_refused, no_timeouts
 from bookshop_ingest.postgres.identifiers import quote, spellings
+from bookshop_ingest.postgres.row_security import MAY_HIDE_ROWS
 from bookshop_ingest.sources.databases.reading import BATCH_BYTES, Bounds, CsvRows, SourceColumn, TypeFor
 from bookshop_ingest.sources.databases.selection import Selection
 
@@ -255,8 +255,8 @@ def _translated(error: psycopg.Error, where: str, what_to_check: str) -> LoadErr
 def _forbid_hidden_rows(connection: Connection, relation: str) -> None:
     """Make any row security an error, unless it is a table's own and is known to show the reader every row."""
     is_query = relation.startswith("(")
-    table = None if is_query else find_table(connection, relation)
-    shows_every_row = table is not None and table.relkind in "rp" and not table.may_hide_rows
+    query = f"select relkind in ('r', 'p') and not ({MAY_HIDE_ROWS}) from pg_class c where oid = to_regclass(%s)"
+    shows_every_row = not is_query and connection.execute(query.encode(), [relation]).fetchone() == (True,)
     connection.execute(f"set local row_security = {'on' if shows_every_row else 'off'}".encode())
 
 
