@@ -24,5 +24,8 @@ def assert_marts_match_the_shop(stack, warehouse):
     assert {tuple(row[:3]): row[3] for row in rows} == {key: Decimal(total) for key, total in net.items()}
     assert warehouse.one("select count(*) from marts.bestsellers where title is not null") > 100
     assert warehouse.one("select count(*) from marts.reorders") > 0
+    assert warehouse.one("select sum(sales) from marts.store_sales where floor_area = 420") == warehouse.one(
+        "select sum(quantity * unit_price) from raw.till_sales where store = 'Leeds'"
+    )
     out_now = warehouse.one("select count(*) from raw.stock where on_hand = 0")
     assert warehouse.one("select count(*) from marts.stock_outs where is_out_now") == out_now > 0

@@ -57,6 +57,19 @@ def test_the_scheduled_run_fills_an_empty_warehouse_and_a_late_partner_holds_up_
     assert [message for message in catchers.slack if "bookshop_daily" in message["text"]] == []
 
 
+def test_each_mirrored_table_has_its_asset_its_lineage_and_its_row_on_the_tasks_tab(airflow):
+    events = airflow.call("GET", "assets/events?source_task_id=load_erp")["asset_events"]
+    inserted = {event["name"]: event["extra"]["inserted"] for event in events}
+    assert inserted == {"erp.stores": 4, "erp.staff": 3, "erp.opening_hours": 24}
+    lineage = [json.loads(path.read_text()) for path in airflow.home.glob("lineage-*")]
+    [done] = [each for each in lineage if each["job"]["name"].endswith(".load_erp") and each["eventType"] == "COMPLETE"]
+    assert {each["name"] for each in done["outputs"]} == {f"secure.{name}" for name in inserted}
+    run = f"dags/bookshop_daily/dagRuns/{quote(events[0]['source_run_id'], safe='')}"
+    address = airflow.links(run, "load_erp")["View in warehouse"].removeprefix("/plugin/bookshop")
+    page = airflow.http.get(airflow.url + address).raise_for_status().text
+    assert all(text in page for text in ("3 mirrored tables", "erp.opening_hours", "24 inserted"))
+
+
 def test_it_ran_from_an_image_with_no_dags_and_not_as_root(airflow):
     scheduler = airflow.processes["scheduler"].family()[0]
     assert scheduler.uids().effective != 0
