@@ -91,7 +91,8 @@ class FileNights(Nights):
         assert not self.has_people or all(email == self.email_of(key, self.erased) for key, email in named), named
 
     def email_of(self, key, erased=()):
-        return None if key % 5 in erased else f"person{key % 5}@example.com"
+        """A ban covers every table, so each example has people of its own."""
+        return None if key % 5 in erased else f"person{key % 5}@{self.table}.example.com"
 
     def answer(self, refusal):
         if "--restored" in str(refusal):
@@ -212,6 +213,9 @@ class FileNights(Nights):
 
     @rule(values=VALUES, bad=KEYS, day=DAYS)
     def send_a_bad_row(self, values, bad, day):
+        # An erased person's reject keeps no cells, and so does not come back when the table is widened.
+        if bad in self.erased or (self.erased and self.kind == "append"):
+            return
         self.send_and_run(0, values | {bad: self.limit}, day)
         # Where a file replaces rows by their key, a reject keeps the value before it, which the model does not follow.
         if self.kind == "snapshot" or self.has_key:
@@ -268,9 +272,9 @@ class FileNights(Nights):
 
     @rule(key=KEYS)
     def erase_a_person(self, key):
-        """A row's person goes by its key, so the model need only know who is erased."""
-        self.run()
-        self.db.erase_person(f"person{key}@example.com")
+        """A row's person goes by its key, so the model need only know who is erased. Her rejects load first."""
+        self.widen()
+        self.db.erase_person(self.email_of(key))
         self.erased.add(key)
         self.tally["erasures"] += 1
         self.check()
