@@ -17,6 +17,7 @@ from bookshop_ingest.sources.databases.batch_file import BatchFile
 from bookshop_plugins import task_records
 from bookshop_plugins.page.feeds import visible_feeds
 from tests.support.context import run, task_context
+from tests.support.database import found_in_a_dump
 from tests.support.manual import NAMED, NAMES
 from tests.support.source_databases import once_waited_for
 
@@ -293,3 +294,28 @@ def test_a_name_that_the_source_lacks_is_refused(db, erp):
 def test_the_manuals_entry_mirrors_the_stand_in(db, connections):
     [entry] = eval(NAMED["mirror entry"], dict(NAMES)).values()
     assert mirror(**entry | {"into": "raw"}).inserted == 31
+
+
+@pytest.mark.parametrize("options", [{}, {"history": ["people"]}])
+def test_an_erased_person_stays_blanked_while_her_other_changes_arrive(db, stack, erp, options):
+    erp.run("create table shop.people (id integer primary key, mail varchar(30), born date, spent integer)")
+    erp.run("insert into shop.people values (1, 'zoe@example.com', '1961-02-03', 5), (2, 'bo@example.com', null, 6)")
+    erp.run("create table shop.letters (mail varchar(30), pages integer)")
+    erp.run("insert into shop.letters values ('zoe@example.com', 1), ('bo@example.com', 2)")
+    options |= {"personal": ["*.mail", "people.born"], "columns": {"letters.mail": "sent_to"}}
+    mirror(**options)
+    db.erase_person("zoe@example.com")
+    erp.run("update shop.people set spent = 9 where id = 1")
+    for _ in range(2):
+        mirror(**options)
+        assert db.rows("*", "raw.people") == [(1, None, None, 9), (2, "bo@example.com", None, 6)]
+        assert db.rows("pages, sent_to", "raw.letters") == [(1, None), (2, "bo@example.com")]
+    assert found_in_a_dump(stack, "zoe@example.com", "1961-02-03") == []
+    assert 'personal= names "*.email"' in refusal(personal=["*.email"])
+
+
+def test_a_row_that_was_erased_whole_is_not_mirrored_again(db, erp):
+    mirror()
+    db.erase("ni_number", "QQ1", table="raw.staff")
+    mirror()
+    assert db.rows("id", "raw.staff") == [(2,)]

@@ -32,6 +32,7 @@ class BookshopMirrorOperator(BaseOperator):
     :param skip: names or shell patterns of the tables to leave out
     :param columns: by `table.column`, None for a column that is never to be read, or else its name in the warehouse
     :param history: names or shell patterns of the tables that keep each state of each row in `<table>_history`
+    :param personal: each `table.column` that an erasure is to blank, while it keeps the rest of the row
     :param warehouse_conn_id: the connection to the PostgreSQL warehouse
     """
 
@@ -48,6 +49,7 @@ class BookshopMirrorOperator(BaseOperator):
         skip: Sequence[str] = (),
         columns: Mapping[str, str | None] | None = None,
         history: Sequence[str] = (),
+        personal: Sequence[str] = (),
         warehouse_conn_id: str = WAREHOUSE_CONN_ID,
         **kwargs: Any,
     ) -> None:
@@ -59,6 +61,7 @@ class BookshopMirrorOperator(BaseOperator):
         self.skip = skip
         self.columns = columns
         self.history = history
+        self.personal = personal
         self.warehouse_conn_id = warehouse_conn_id
         # These are set once the task runs.
         self._run: MirrorRun | None = None

@@ -21,6 +21,7 @@ class Mirror:
     Names are spelt as the source's catalogue has them. Any but `schema` and `into` may be a shell pattern.
 
     :param columns: by `table.column`, None for a column that is never read, or else its name in the warehouse
+    :param personal: each `table.column` that is about a person, or a path within it, as in `orders.customer.email`
     """
 
     conn_id: str
@@ -30,6 +31,7 @@ class Mirror:
     skip: Sequence[str] = ()
     columns: Mapping[str, str | None] = field(default_factory=dict)
     history: Sequence[str] = ()
+    personal: Sequence[str] = ()
 
     @classmethod
     def given_in(cls, arguments: Mapping[str, Any]) -> Self:
@@ -46,6 +48,10 @@ class Mirror:
             patterns = getattr(self, name)
             if not isinstance(patterns, list | tuple) or not all(isinstance(each, str) for each in patterns):
                 raise Refusal(f'{name}= must be a list of tables\' names or patterns, as in ["audit_*"]')
+        if not isinstance(self.personal, list | tuple) or not all(
+            isinstance(name, str) and "." in name for name in self.personal
+        ):
+            raise Refusal('personal= must be a list that names each column with its table, as in ["*.email"]')
         if not self.tables:
             raise Refusal("tables= is empty; leave it out to mirror every table")
         if not isinstance(self.columns, Mapping) or not all(
@@ -76,6 +82,20 @@ class Mirror:
         if None in given:
             return None
         return given[0] if given else column
+
+    @property
+    def personal_columns(self) -> list[str]:
+        """The `table.column` with which each name in `personal=` starts."""
+        return [".".join(name.split(".")[:2]) for name in self.personal]
+
+    def personal_in(self, table: str, column: str) -> list[str]:
+        """What `personal=` names in one of the source's columns, as a feed would name it in the warehouse."""
+        name = self.name_for(table, column)
+        return [
+            name + given.removeprefix(pattern)
+            for given, pattern in zip(self.personal, self.personal_columns, strict=True)
+            if name and matches_any(f"{table}.{column}", [pattern])
+        ]
 
 
 def matches_any(name: str, patterns: Sequence[str]) -> bool:

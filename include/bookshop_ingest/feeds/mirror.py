@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -105,7 +105,11 @@ class MirrorRun:
     def _load_table(
         self, table: SourceTable, known: MirroredTable | None, on_disk: BatchFile, started: datetime
     ) -> None:
-        destination, feed = replace(self._destination(table.name), target=table.definition), self._feed(table.name)
+        personal = [name for each in table.columns.values() for name in self.mirror.personal_in(table.name, each.name)]
+        destination, feed = (
+            replace(self._destination(table.name, personal), target=table.definition),
+            self._feed(table.name),
+        )
         with self.warehouse.connect() as connection, translated_errors(table.definition.table):
             if refusal := _refusal_to_take_over(connection, table, known):
                 self._refuse(table.name, refusal)
@@ -117,15 +121,15 @@ class MirrorRun:
             # An erased value is known again only in the form that Bookshop's own checks give it.
             checked = [
                 name
-                for name in (erased.columns if erased else ())
-                if run.table.columns[name].type.name not in TEXT_TYPES
+                for name, column in run.table.columns.items()
+                if erased and name in erased.columns and column.type.name not in TEXT_TYPES
             ]
             reader = Reader(run, run.source, started_at=started)
             with failure_recorded(run, reader):
                 load_rows(
                     run,
                     reader,
-                    Source(run.source, lambda context: map(on_disk.at, table.places)),
+                    Source(run.source, lambda context: map(on_disk.at, table.places), is_the_truth=True),
                     Read(started=started, is_full=True, deletes=True),
                     partial(IncomingMirrored, has_many_rows=table.rows >= _ROWS_WORTH_A_CACHE),
                     verbatim=[
@@ -166,8 +170,8 @@ class MirrorRun:
             schema.upgrade_ledger(connection)
             return mirrors.tables_of(connection, self.mirror, self.task)
 
-    def _destination(self, table: str) -> Destination:
-        options = replace(_OPTIONS, history=self.mirror.keeps_history_of(table))
+    def _destination(self, table: str, personal: Sequence[str] = ()) -> Destination:
+        options = replace(_OPTIONS, history=self.mirror.keeps_history_of(table), personal=personal or None)
         return Destination(self.warehouse, quote(self.mirror.into, table), options, self.task, self.is_dry_run)
 
     def _feed(self, table: str) -> Feed:

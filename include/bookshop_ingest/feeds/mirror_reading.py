@@ -63,6 +63,7 @@ def choose_tables(mirror: Mirror, state: SchemaState) -> SourceTables:
         except Refusal as refusal:
             chosen.refused[name] = refusal
     _refuse_unmatched("columns", list(mirror.columns), all_columns, mirror)
+    _refuse_unmatched("personal", mirror.personal_columns, all_columns, mirror)
     return chosen
 
 
