@@ -12,14 +12,13 @@ import pytest
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 import bookshop
-from bookshop_ingest.common.errors import Doubt, Refusal
+from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.drafting.database import describe_selection
 from bookshop_ingest.postgres.ddl import parse_ddl
 from bookshop_ingest.sources.databases.others import OtherDatabase
 from bookshop_ingest.sources.databases.selection import Selection
 from bookshop_local.standin.web import serving
 from tests.faults.proxy import Proxy
-from tests.questions.databases import SCENARIOS
 from tests.support.context import run, task_context
 from tests.support.manual import NAMED, NAMES
 from tests.support.source_databases import once_waited_for
@@ -353,19 +352,6 @@ def test_a_read_by_watermark_that_finds_the_source_restored_reads_it_whole(db, s
     assert (receipt.deleted, receipt.updated) == (1, 1)
 
 
-@pytest.mark.parametrize("question", SCENARIOS)
-def test_accept_lifts_a_question_and_each_answer_ends_it(request, db, question):
-    run_feed = SCENARIOS[question](request)
-    with pytest.raises(Doubt) as asked:
-        run_feed()
-    assert asked.value.question is question
-    db.accept(asked.value.load_id)
-    run_feed()
-    with pytest.raises(Doubt):
-        run_feed()
-    assert [run_feed(**answer.options).balances for answer in question.answers for _ in "12"] == [True] * 4
-
-
 def test_rows_that_row_security_hides_are_refused(db, postgresql):
     db.create(TABLE)
     postgresql.run(f"""
@@ -480,3 +466,24 @@ def test_the_described_table_takes_a_zero_timestamp_and_an_invisible_column(db, 
     )
     load_as_described(db, "items", max_rejected=0)
     assert db.rows("my_row_id, at, seen") == [(1, None, None)]
+
+
+@pytest.mark.parametrize("options", [{"snapshot": True}, WEEKLY])
+def test_an_erased_person_stays_blanked(db, erp, options):
+    erp.run("update shop.items set name = 'zoe@example.com' where id = 9")
+    load(personal=["name"], **options)
+    db.erase_person("zoe@example.com")
+    erp.run(f"update shop.items set updated_at = {day(20, '00:00:00')!r} where id = 9")
+    assert load(personal=["name"], **options).updated == 1
+    assert db.rows("id, name")[-2:] == [(8, "8"), (9, None)]
+
+
+@pytest.mark.parametrize(("delete_others", "last"), [(False, 20), (True, 9)])
+def test_whether_another_feeds_rows_go_is_asked_once(db, erp, delete_others, last):
+    load(snapshot=True)
+    db.load_records([{"id": 20, "name": "theirs", "updated_at": day(2)}])
+    erp.run("delete from shop.items where id = 1")
+    with pytest.raises(AirflowFailException, match='"delete_others": False'):
+        load(snapshot=True)
+    load(snapshot=True, delete_others=delete_others)
+    assert db.run("select min(id), max(id) from t") == [(2, last)]

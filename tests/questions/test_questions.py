@@ -4,9 +4,9 @@ import pytest
 
 from bookshop_ingest.common.errors import Doubt
 from bookshop_ingest.common.questions import Question
-from tests.questions import files
+from tests.questions import databases, files, values
 
-SCENARIOS = files.SCENARIOS
+SCENARIOS = files.SCENARIOS | values.SCENARIOS | databases.SCENARIOS
 # These are accidents and not habits, so no option should switch them off.
 ACCIDENTS = {Question.MAYBE_CUT, Question.MAYBE_OLDER, Question.BEFORE_HISTORY, Question.TABLE_CHANGED}
 # The year comes first only in a name with a year of two digits, which the scenario's names do not have.
@@ -45,8 +45,11 @@ def test_accept_lifts_it(request, db, question):
     for load_id in open_problems(db):
         db.accept(load_id)
     run()
-    run()
     assert open_problems(db) == []
+    if question in databases.SCENARIOS:  # Each read of a database is a new delivery.
+        asked(run, question)
+    else:
+        run()
 
 
 @pytest.mark.parametrize(("question", "answer"), ANSWERS)

@@ -92,12 +92,15 @@ class VersionedFeed(ABC):
         self.run.report.note_bounds((span.since if isinstance(span.since, datetime) else None, None))
         with self.run.warehouse.connect() as connection:
             stored = watermarks.stored(connection) if span.is_full_read else None
+            is_for_children = span.is_full_read and not stored and not self.run.options.reload
+            own = watermarks.last(connection) if is_for_children else None
         try:
             yield Read(
                 started=span.started,
                 is_full=span.is_full_read,
                 deletes=bool(self.run.options.snapshot) and span.is_full_read and not span.distrusts_filter,
                 seen_before=watermarks.with_lookback(stored.version) if stored else None,
+                adds_only_after=watermarks.with_lookback(own.version) if own else None,
                 routine=RoutineRead(watermarks, span, self.known_paging),
             )
         except (FilterDoubted, FilterBroken) as error:

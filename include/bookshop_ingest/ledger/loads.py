@@ -336,18 +336,6 @@ def forget_watermarks(connection: Connection, table_id: int) -> None:
     connection.queue(f"update bookshop_meta.tables set reset_at = {reset_at} where table_id = {table_id}")
 
 
-def sources_of_other_feeds(connection: Connection, table_id: int, feed_id: int) -> list[tuple[str, str]]:
-    """What other feeds have loaded since this one's last snapshot, each with the sheets and members that it chose."""
-    return connection.queue(f"""
-        select distinct source, coalesce(selector, '')
-        from bookshop_meta.live_loads as loads left join bookshop_meta.feeds using (feed_id)
-        where loads.table_id = {table_id} and read > 0 and feed_id is distinct from {feed_id} and load_id > coalesce((
-            select load_id from bookshop_meta.live_loads
-            where table_id = {table_id} and feed_id = {feed_id} and mode = 'snapshot' order by load_id desc limit 1
-        ), 0)
-    """).rows
-
-
 def last_ended_with_line_end(connection: Connection, table_id: int) -> bool:
     return connection.queue(f"""
         select ends_with_line_end from bookshop_meta.live_loads

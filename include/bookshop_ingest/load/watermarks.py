@@ -58,12 +58,16 @@ class Watermarks:
             )
         return True
 
+    def last(self, connection: Connection) -> StoredWatermark | None:
+        """The watermark of the feed's own table, whatever has become of its children."""
+        if not self.can_be_kept:
+            return None
+        last = watermarks.last(connection, self.run.tables.table_id, self.source, self.owner)
+        return last if last and (last.bookmark.number is not None) == self.are_integers else None
+
     def stored(self, connection: Connection) -> StoredWatermark | None:
         """The stored watermark. None too if a child table is new or was emptied, as only a full read can fill that."""
-        stored = (
-            watermarks.last(connection, self.run.tables.table_id, self.source, self.owner) if self.can_be_kept else None
-        )
-        if not stored or (stored.bookmark.number is not None) != self.are_integers:
+        if not (stored := self.last(connection)):
             return None
         children = self.run.lock.last_seen.facts.children_emptied_after.items()
         return (

@@ -47,7 +47,7 @@ class Precedence:
     :param newer_loads: loads whose keys are not known, and whose stored rows win
     :param newer_may_have_confirmed: those may also have had stored rows that do not name them
     :param newer_may_have_deleted: those may have deleted rows that the table lacks
-    :param deleted_between: a newer read has deleted all the rows that it lacked, from one version to another
+    :param deleted_between: the ranges of versions in which a row that the table lacks is known to have been deleted
     :param adds_no_rows: it may neither insert rows nor delete any
     """
 
@@ -60,7 +60,7 @@ class Precedence:
     newer_loads: Sequence[int] = ()
     newer_may_have_confirmed: bool = False
     newer_may_have_deleted: bool = False
-    deleted_between: Sequence[tuple[datetime | int | None, datetime | None]] = ()
+    deleted_between: Sequence[tuple[datetime | int | None, datetime | int | None]] = ()
     adds_no_rows: bool = False
 
 
@@ -180,7 +180,7 @@ class MergeStatements:
             was_deleted = [is_absent]
             if version and lowest:
                 was_deleted.append(f"s.{version} >= {sql.quote(lowest)}")
-            if version and latest:
+            if version and latest is not None:
                 was_deleted.append(f"s.{version} <= {sql.quote(latest)}")
             rules.append((" and ".join(was_deleted), Fate.STALE))
         # The table lacks the row though a newer delivery had it, so that delivery or a person has deleted it.

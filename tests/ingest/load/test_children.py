@@ -151,3 +151,21 @@ def test_children_with_no_key_may_repeat(db, lists):
             (2, "a"),
         ]
     db.run("drop table lines")
+
+
+def test_a_purge_that_empties_the_child_table_brings_no_purged_order_back(db, orders, shop):
+    shop.stock([order(0, "a"), *map(order, range(1, 20))])
+    shop.load(db, children=LINES)
+    db.run("truncate lines; delete from t where id < 10")
+    shop.items.put(order(20, "b"))
+    shop.load(db, children=LINES)
+    assert (db.run("select min(id), count(*) from t"), lines(db)) == ([(10, 11)], ["20b"])
+
+
+def test_a_person_who_is_erased_from_an_apis_table_stays_blanked_in_a_full_read(db, orders, shop):
+    orders(", email text")
+    shop.stock([order(1, "a", email="zoe@example.com"), order(2, "b", email="bo@example.com")])
+    shop.load(db, children=LINES, personal=["email"])
+    db.erase_person("zoe@example.com")
+    shop.load(db, children=LINES, personal=["email"], reload=True)
+    assert (db.rows("id, email"), lines(db)) == ([(1, None), (2, "bo@example.com")], ["1a", "2b"])

@@ -24,7 +24,7 @@ class IncomingRows(IncomingRead):
     def mode_for(self, plan: ColumnPlan) -> Mode:
         if not self.locked.table.key and self.read.deletes:
             self._skip_if_overtaken()
-            return KeylessSnapshot(other_feed=self._other_feed())
+            return KeylessSnapshot(others=self._others())
         mode = super().mode_for(plan)
         if isinstance(mode, FullRead) and self.run.options.snapshot is None:
             return replace(mode, asks_about_unlisted=True)

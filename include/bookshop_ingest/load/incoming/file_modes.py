@@ -98,7 +98,7 @@ def snapshot(
     is_folder = run.options.snapshot == "folder"
     return Snapshot(
         **vars(merge(run, locked, step, order)),
-        others=other_feeds(run, locked, own_deliveries),
+        others=other_feeds(run, locked, lambda past: past.delivery_id in own_deliveries),
         is_only_compared=step.is_only_compared,
         predecessor=_stage_keys(run, locked, files, step.predecessor.name) if step.predecessor else None,
         settles_at=files.settles_at(step.name),

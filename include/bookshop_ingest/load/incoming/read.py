@@ -17,6 +17,7 @@ from bookshop_ingest.load.incoming.base import Incoming
 from bookshop_ingest.load.modes.base import Applied, Mode
 from bookshop_ingest.load.modes.full_read import FullRead, FullReadAsSnapshot
 from bookshop_ingest.load.modes.merge import Merge
+from bookshop_ingest.load.modes.others import OtherFeeds, other_feeds
 from bookshop_ingest.load.order import Order
 from bookshop_ingest.load.watermarks import RoutineRead
 
@@ -31,6 +32,7 @@ class Read:
     :param hides_old_records: even so, those older than all that it has may still exist
     :param is_bounded: it was asked for a range, so a reload does not apply to it
     :param seen_before: the routine reads should have brought every record below this version
+    :param adds_only_after: it is full only to fill a child table, and a routine read would have begun at this version
     :param routine: None unless it is the feed's regular read, which moves the watermark
     """
 
@@ -40,6 +42,7 @@ class Read:
     hides_old_records: bool = True
     is_bounded: bool = False
     seen_before: datetime | int | None = None
+    adds_only_after: datetime | int | None = None
     routine: RoutineRead | None = None
 
 
@@ -70,10 +73,13 @@ class IncomingRead(Incoming):
             return FullReadAsSnapshot(
                 **vars(merge),
                 seen_before=read.seen_before,
-                other_feed=self._other_feed(),
+                others=self._others(),
                 hides_old_records=read.hides_old_records,
                 started=read.started if is_versioned_by_time(locked.table, self.run.options) else None,
             )
+        # An old record that the table lacks was purged, unless it may be an open reject.
+        if not locked.facts.loads_with_rejects:
+            merge = replace(merge, adds_only_after=read.adds_only_after)
         return FullRead(**vars(merge), seen_before=read.seen_before) if read.is_full and read.routine else merge
 
     def origin(self) -> Origin:
@@ -99,10 +105,9 @@ class IncomingRead(Incoming):
         """The sources of which a full read has all there is. Records in hand say nothing of any earlier ones."""
         return [self.read.routine.watermarks.source] if self.read.routine else []
 
-    def _other_feed(self) -> str | None:
-        """A source of rows that another feed has loaded since this one last replaced the table."""
-        others = loads.sources_of_other_feeds(self.locked.connection, self.locked.table_id, self.run.feed_id)
-        return min((name for name, _ in others if name not in self._own_names), default=None)
+    def _others(self) -> OtherFeeds | None:
+        """What other feeds have loaded. The same source counts as this feed's, though the feed may have been edited."""
+        return other_feeds(self.run, self.locked, lambda past: past.source in self._own_names)
 
     def _order(self, plan: ColumnPlan) -> Order:
         """Only a read that has overtaken this one is newer, as files and records go by the order of their loads."""

@@ -11,6 +11,7 @@ from bookshop_ingest.common.questions import Question
 from bookshop_ingest.ledger.loads import ModeName
 from bookshop_ingest.load.modes.base import Changes, can_tell_what_is_missing
 from bookshop_ingest.load.modes.merge import Merge
+from bookshop_ingest.load.modes.others import OtherFeeds
 from bookshop_ingest.load.modes.snapshot import check_deletions
 from bookshop_ingest.load.staged import StagedRows
 from bookshop_ingest.postgres import comparing
@@ -63,13 +64,13 @@ class FullRead(Merge):
 class FullReadAsSnapshot(FullRead):
     """Merges all that the source lists, and deletes the rows that it no longer does.
 
-    :param other_feed: the source of rows that another feed has loaded since this one last replaced the table
+    :param others: None unless another feed has loaded rows too
     :param started: a row with a later version came from another read
     :param hides_old_records: only the rows within the versions that it returned are known to be gone
     """
 
     name: ClassVar[ModeName] = ModeName.SNAPSHOT
-    other_feed: str | None = None
+    others: OtherFeeds | None = None
     started: datetime | None = None
     hides_old_records: bool = True
 
@@ -80,13 +81,17 @@ class FullReadAsSnapshot(FullRead):
         stage, conditions = staged.stage, self._not_from_newer_reads(staged)
         if self.hides_old_records:
             conditions.append(comparing.among_versions(stage, self.started))
-        missing = comparing.find_missing(stage, all_of(conditions))
+        may_go = all_of(conditions)
+        missing = comparing.find_missing(stage, may_go)
         if missing.rows:
             note = f"The source no longer lists {missing.rows:,} of the table's rows"
             if spared := missing.rows - missing.within:
                 note += f", of which {spared:,} lie outside the versions that it returned, and stay"
             staged.note(note)
+        if missing.within and self.others:
+            may_go = self.others.deletable(staged, self.order, may_go)
+            missing = comparing.find_missing(stage, may_go)
         if not missing.within:
             return None
-        check_deletions(staged, missing.within, missing.total, self.other_feed)
-        return remove_missing(stage, list(staged.children.values()), staged.keep, all_of(conditions))
+        check_deletions(staged, missing.within, missing.total)
+        return remove_missing(stage, list(staged.children.values()), staged.keep, may_go)

@@ -44,6 +44,7 @@ class Merge(Mode):
     :param keeps_history: the table keeps its rows' states, so each version of a key counts
     :param past_states: None unless the table has a history that this load could contradict
     :param newer_list_decides: a newer snapshot of another feed deletes the rows that it lacks. None if it has not said.
+    :param adds_only_after: a row that the table lacks stays out, unless its version is above this
     :param is_late_for_its_date: it would be the newest by upload time alone
     """
 
@@ -54,6 +55,7 @@ class Merge(Mode):
     keeps_history: bool = False
     past_states: PastStates | None = None
     newer_list_decides: bool | None = None
+    adds_only_after: datetime | int | None = None
     is_late_for_its_date: bool = False
 
     @property
@@ -151,6 +153,9 @@ class Merge(Mode):
             precedence = replace(precedence, newer_may_have_deleted=True)
         elif self.order.newer_lists and self.newer_list_decides:
             precedence = replace(precedence, deleted_between=[(None, None)])
+        if self.adds_only_after is not None:
+            purged = (None, self.adds_only_after)
+            precedence = replace(precedence, deleted_between=[*precedence.deleted_between, purged])
         if not self.goes_by_versions:
             return replace(precedence, by_version=False)
         if unversioned := self._beyond_the_version(stage):

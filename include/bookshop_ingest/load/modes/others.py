@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from bookshop_ingest.common.errors import Doubt
@@ -57,15 +57,15 @@ class OtherFeeds:
         return comparing.has_key_in(stage, self.traced.first_to_have(comparing.missing_rows(stage), by_load))
 
 
-def other_feeds(run: FeedRun, locked: LockedTable, own_deliveries: Collection[int | None] = ()) -> OtherFeeds | None:
+def other_feeds(run: FeedRun, locked: LockedTable, is_own: Callable[[PastLoad], bool]) -> OtherFeeds | None:
     """What feeds other than the run's have loaded, or None if they have loaded nothing.
 
-    :param own_deliveries: the files that count as the feed's own, though it may have been edited since they came
+    :param is_own: whether a load counts as the feed's own, though the feed may have been edited since
     """
     if not locked.other_feeds:
         return None
     standing = [each for each in loads.past(locked.connection, locked.table_id) if not each.voided]
-    own = {each.load_id: each for each in standing if each.feed_id == run.feed_id or each.delivery_id in own_deliveries}
+    own = {each.load_id: each for each in standing if each.feed_id == run.feed_id or is_own(each)}
     others = [each for each in standing if each.load_id not in own and each.read > each.rejected]
     last_list = next((each for each in reversed(own.values()) if each.mode == ModeName.SNAPSHOT), None)
     if last_list and run.options.delete_others is None:

@@ -83,7 +83,7 @@ class Snapshot(Merge):
         return missing if missing.rows else None
 
     def _check_deletions(self, staged: StagedRows, count: int, total: int) -> None:
-        check_deletions(staged, count, total, None)
+        check_deletions(staged, count, total)
         if self.must_end_with_line_end and staged.checker.context.ends_with_line_end is False:
             problem = f"{staged.name} would delete {count:,} rows, and ends within a line, as the last snapshot"
             remedy = "ask for the file again, or end its last line"
@@ -95,14 +95,11 @@ class Snapshot(Merge):
             staged.ask(Doubt(Question.MAYBE_CUT, f"{problem} delete {count:,} rows; {remedy}", extent=count))
 
 
-def check_deletions(staged: StagedRows, count: int, total: int, other_feed: str | None) -> None:
-    """Refuse a whole list that would delete too many rows, or any from a table that another feed has filled."""
-    staged.checker.refuse_bad_source()  # That is a likelier cause than those below.
+def check_deletions(staged: StagedRows, count: int, total: int) -> None:
+    """Refuse a whole list that would delete too many rows."""
+    staged.checker.refuse_bad_source()  # That is the likelier cause.
     loss = f"{staged.name} would delete {count:,} of the {total:,} rows in {staged.table.name}"
-    if other_feed:
-        staged.ask(Doubt(Question.OTHER_FEED, f"{loss}, which also holds rows from {other_feed}", extent=count))
-    else:
-        check_loss(staged, loss, count, total)
+    check_loss(staged, loss, count, total)
 
 
 def _refuse_if_a_part(staged: StagedRows, predecessor: StagedKeys) -> None:

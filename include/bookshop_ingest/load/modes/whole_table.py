@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar
 
+from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.ledger.loads import ModeName
 from bookshop_ingest.load.modes.base import Changes, Mode
+from bookshop_ingest.load.modes.others import OtherFeeds
 from bookshop_ingest.load.modes.snapshot import Snapshot, check_deletions
 from bookshop_ingest.load.staged import StagedRows
 from bookshop_ingest.postgres.mirroring import UnmatchedRows
@@ -24,12 +26,12 @@ class Mirrored(Snapshot):
 class KeylessSnapshot(Mode):
     """Inserts the rows that the table lacks, and deletes those that the source does. A changed row is one of each.
 
-    :param other_feed: the source of rows that another feed has loaded since this one last replaced the table
+    :param others: None unless another feed has loaded rows too
     """
 
     name: ClassVar[ModeName] = ModeName.SNAPSHOT
     goes_by_versions: ClassVar[bool] = False
-    other_feed: str | None = None
+    others: OtherFeeds | None = None
 
     def can_meet_nothing(self, table: Table, *, is_empty: bool) -> bool:
         return is_empty
@@ -38,9 +40,15 @@ class KeylessSnapshot(Mode):
         staged.remove_faults()
         unmatched = UnmatchedRows(staged.stage)
         unchanged = staged.count - unmatched.staged
-        # A row that has only changed is no loss, unless it may be another feed's.
-        lost = unmatched.stored if self.other_feed else unmatched.stored - unmatched.staged
-        if lost > 0:
-            check_deletions(staged, lost, unchanged + unmatched.stored, self.other_feed)
+        if unmatched.stored and self.others and not staged.options.delete_others:
+            # With no key, nothing tells which of the stored rows are the other feed's.
+            raise Refusal(
+                f"{staged.name} would delete {unmatched.stored:,} rows of {staged.table.name}, which has no key and "
+                f"also holds rows from {self.others.loads[-1].source}; give each feed a table of its own, or pass "
+                "delete_others=True if this source has all the rows there are"
+            )
+        # A row that has only changed is no loss.
+        if (lost := unmatched.stored - unmatched.staged) > 0:
+            check_deletions(staged, lost, unchanged + unmatched.stored)
         removal, new_rows = unmatched.delete_stored(), unmatched.insert_staged()
         return Changes(inserted=new_rows.rows, unchanged=unchanged, new_rows=new_rows).with_removal(removal)
