@@ -136,10 +136,11 @@ class _Search:
                     row_by_sum.setdefault(total, len(data))
         return found
 
-    def _tries(self, start: int, group_start: int, is_last: bool) -> int:
+    def _tries(self, start: int, group_start: int, is_last: bool) -> float:
         """How many opportunities an ordinary file has for such a match. A claim's chance is multiplied by this."""
         if is_last and not start:
-            return 1 if self.order[0] < self.order[-1] else 5
+            # A file's end is where a total is looked for, so less evidence will do there.
+            return 0.3 if self.order[0] < self.order[-1] else 5
         return len(self.order) * (2 if start in (0, group_start) else 10)
 
     def _lowest_chance(self, figures: Sequence[int | None], sums: Sequence[Sequence[int]], start: int) -> float:
