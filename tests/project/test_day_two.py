@@ -10,14 +10,19 @@ from tests.support.command import run_bookshop
 from tests.support.context import run
 from tests.support.manual import NAMED, NAMES
 
+PRICES = parse_ddl(
+    "prices.sql",
+    "create table if not exists prices (sku text primary key, price numeric(4, 2) check (price > 0), _load_id bigint)",
+)
+
 
 def test_a_feeds_life(db, s3, connections):
-    before, after = (parse_ddl("prices.sql", NAMED[f"table {when}"]) for when in ("before", "after"))
+    before, after = PRICES, parse_ddl("prices.sql", NAMED["table after"])
     s3.put("1.csv", "sku,price\na,1\nb,0\nCUSTOMER,-1\n")
     s3.load(db, table=before, max_rejected=2)
     s3.put("2.csv", "sku,price\na,9\n")
     s3.load(db, table=before)
-    undo = shlex.split(NAMED["undo"])[1:]
+    undo = ["undo", 2]
     assert (run_bookshop(*undo, answer="n\n").returncode, db.rows("price", "prices")) == (1, [(9,)])
     assert (run_bookshop(*undo, answer="y\n").returncode, db.rows("price", "prices")) == (0, [(1,)])
     assert s3.load(db, table=after).inserted == 1
@@ -40,7 +45,7 @@ def test_a_feeds_life(db, s3, connections):
 def test_a_price_is_found_by_its_day(db, s3):
     for day, price in enumerate([5, 6, 7], 2):
         s3.put(f"prices_2025-12-0{day}.csv", f"sku,price\na,{price}\n")
-    s3.load(db, table=parse_ddl("prices.sql", NAMED["table before"]), snapshot=True, history=True)
+    s3.load(db, table=PRICES, snapshot=True, history=True)
     assert db.run(NAMED["price on a day"]) == [("a", 6)]
 
 

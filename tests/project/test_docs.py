@@ -46,6 +46,21 @@ def test_each_python_example_runs_in_a_dag(code):
     assert len(dag.tasks) == code.count("task_id=")
 
 
+@pytest.mark.parametrize("page", [page for page, text in PAGES.items() if "```console" in text], ids=lambda p: p.name)
+def test_a_pages_commands_print_what_it_shows(db, connections, tmp_path, page):
+    """`cat` shows a file that the reader is to write, and `…` stands for any text."""
+    transcript = "".join(re.findall(r"```console\n(.*?)```", PAGES[page], re.DOTALL))
+    for step in re.split(r"^\$ ", transcript, flags=re.MULTILINE)[1:]:
+        line, _, shown = step.partition("\n")
+        program, *arguments = shlex.split(line)
+        if program == "cat":
+            (tmp_path / arguments[0]).write_text(shown)
+        else:
+            finished = run_bookshop(*arguments, cwd=tmp_path)
+            printed, pattern = finished.stdout + finished.stderr, ".*".join(map(re.escape, shown.strip().split("…")))
+            assert re.fullmatch(pattern, printed.strip(), re.DOTALL), (line, printed)
+
+
 def test_every_link_within_the_docs_leads_somewhere():
     for page, text in PAGES.items():
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
