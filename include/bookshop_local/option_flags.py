@@ -95,7 +95,7 @@ def _parsing(option: Option) -> dict[str, Any]:
         Shape.TEXTS_BY_NAME: json_object,
         Shape.FUNCTION: _import_function,
     }
-    return {"type": parsers[option.shape], "metavar": metavar}
+    return {"type": parsers[option.shape], "action": _StoreOrAdd, "metavar": metavar}
 
 
 def json_object(text: str) -> object:
@@ -119,6 +119,24 @@ def _import_function(name: str) -> object:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise argparse.ArgumentTypeError(f"cannot import {name}: {error}") from None
+
+
+class _StoreOrAdd(argparse.Action):
+    """Stores a flag's value. If that is a list or a dictionary, each further use of the flag adds to it."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: Any,
+        option_string: str | None = None,
+    ) -> None:
+        earlier = getattr(namespace, self.dest)
+        if isinstance(earlier, list):
+            values = earlier + values
+        elif isinstance(earlier, dict):
+            values = earlier | values
+        setattr(namespace, self.dest, values)
 
 
 class _StoreText(argparse.Action):

@@ -1,5 +1,6 @@
 """Each option is declared once, and reaches the engine by every way in. A new option needs no edit here."""
 
+import argparse
 import inspect
 import json
 from collections.abc import Mapping, Sequence
@@ -159,3 +160,10 @@ def test_a_new_option_gets_its_check_and_its_flag_from_its_type(monkeypatch, ann
     option.check(value)
     with pytest.raises(Refusal, match="brand_new= must"):
         option.check(wrong)
+
+
+def test_a_flag_that_is_repeated_adds_to_its_list_or_its_names():
+    option_flags.add_flags(parser := argparse.ArgumentParser(), "load")
+    typed = "--personal a,b --personal c --implied-decimals a=2 --implied-decimals b=1 --min-rows 1 --min-rows 2"
+    given = parser.parse_args(typed.split())
+    assert (given.personal, given.implied_decimals, given.min_rows) == (["a", "b", "c"], {"a": 2, "b": 1}, 2)

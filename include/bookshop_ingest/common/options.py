@@ -96,7 +96,7 @@ class Options:
         None,
         "the columns that are about a person, also of children, or paths within JSON columns. `erase` blanks them.",
         must='be a list of columns, as in ["ship_name", "lines.gift_to", "customer.email"]',
-        metavar="COLUMN",
+        metavar="COLUMN,COLUMN",
     )
     max_deleted: float = option(
         0.25,
