@@ -126,7 +126,7 @@ def test_a_hook_and_a_dag_in_a_subfolder_find_their_table_files(airflow):
 def test_a_backfill_beside_a_manual_run_mends_its_region_and_tells_the_analysts(airflow, stack, warehouse, catchers):
     before = marts(warehouse)
     warehouse.run(
-        "update raw.orders set quantity = 99 "
+        "update raw.orders set quantity = 9 "
         "where region = 'us' and updated_at::date between '2026-02-10' and '2026-04-05'"
     )
     daily, backfill = (

@@ -227,6 +227,17 @@ def headers():
         ("fits the data", "abs(state)"),
     ]:
         yield Case(says, flagged, right, table=KEYED, options={"deleted_path": path})
+    yield Case("of its own kind", flagged, right, table=KEYED, options={"deleted_path": "state == `true`"})
+    yield Case("name one of", CSV, {"personal": ["title"]}, options={"personal": ["titel"]})
+    doubled = f"{TABLE}, twice numeric generated always as (2 * qty) stored"
+    yield Case("leave it out", CSV, {"personal": ["qty"]}, table=doubled, options={"personal": ["qty", "twice"]})
+    yield Case(
+        "let the column be null",
+        CSV,
+        sql="alter table t alter address drop not null",
+        table=f"{TABLE}, address inet not null default '::1'",
+        options={"personal": ["address"]},
+    )
 
 
 def packing():
