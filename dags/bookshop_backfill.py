@@ -9,15 +9,14 @@ nightly watermark does not move. The two take turns at building the marts.
 """
 
 from datetime import timedelta
-from typing import Any
 
-from airflow.sdk import DAG, Asset, Param, task
+from airflow.sdk import DAG, Asset, Param
 
 from bookshop import BookshopApiToWarehouseOperator
-from bookshop_feed_tasks import create_tables
 from bookshop_feeds import HOURLY, NIGHTLY
 from bookshop_marts import all_marts_task
-from bookshop_plugins.backfill import BACKFILL_DAG_ID, DEFAULT_DAYS, checked_days, month_slices
+from bookshop_plugins.backfill import BACKFILL_DAG_ID, DEFAULT_DAYS
+from bookshop_plugins.backfill_tasks import create_missing_tables, plan_slices
 from bookshop_plugins.notifiers import BookshopSlackNotifier
 
 with DAG(
@@ -34,18 +33,6 @@ with DAG(
     doc_md=__doc__,
     tags=["bookshop"],
 ):
-
-    @task(retries=0)
-    def plan_slices(**context: Any) -> list[dict[str, str]]:
-        """Checks the range again, for a run that came from the command line or from another DAG."""
-        return month_slices(*checked_days(context["params"]))
-
-    @task
-    def create_missing_tables() -> None:
-        """Creates every feed's tables, since the marts read them and `bookshop_daily` may not have run yet."""
-        for feed in (*NIGHTLY.values(), *HOURLY.values()):
-            create_tables(feed)
-
     load_orders = BookshopApiToWarehouseOperator.partial(
         task_id="load_orders",
         endpoint="orders/{{ params.region }}",
@@ -56,4 +43,4 @@ with DAG(
         map_index_template="{{ params.region }}, {{ task.since[:7] }}",
     ).expand_kwargs(plan_slices())
 
-    load_orders >> create_missing_tables() >> all_marts_task("refresh_marts")
+    load_orders >> create_missing_tables([*NIGHTLY.values(), *HOURLY.values()]) >> all_marts_task("refresh_marts")

@@ -23,10 +23,11 @@ class Action:
     deed: str
 
 
+# What can be done to one load.
 ACTIONS = {
     "undo": Action("Undo it", "undid load {}"),
     "accept": Action("Accept it", "accepted load {}"),
     "skip": Action("Set it aside, or give up its rejects", "set load {} aside"),
     "restored": Action("Its table was restored", "answered load {} with a restore"),
-    "erase": Action(f"Erase the person in the Variable {PERSON_VARIABLE}", "erased a person"),
 }
+ALL_ACTIONS = ACTIONS | {"erase": Action(f"Erase the person in the Variable {PERSON_VARIABLE}", "erased a person")}

@@ -8,7 +8,7 @@ from bookshop import triggering_user
 from bookshop_plugins.notifiers.message import compose_repair
 from bookshop_plugins.notifiers.outcomes import instance_of, is_dag_callback
 from bookshop_plugins.notifiers.slack import BookshopSlackNotifier
-from bookshop_plugins.repairs import ACTIONS
+from bookshop_plugins.repairs import ALL_ACTIONS
 
 
 class BookshopRepairNotifier(BookshopSlackNotifier):
@@ -27,7 +27,7 @@ class BookshopRepairNotifier(BookshopSlackNotifier):
             super().notify(context)
             return
         instance, form = instance_of(context), context["params"]
-        deed = ACTIONS[form["action"]].deed.format(form["load_id"])
+        deed = ALL_ACTIONS[form["action"]].deed.format(form["load_id"])
         result = instance.xcom_pull(task_ids=instance.task_id)
         text = compose_repair(instance.dag_id, instance.run_id, triggering_user(context), deed, result)
         post(self.slack_conn_id, self.channel, text)
