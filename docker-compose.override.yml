@@ -27,21 +27,21 @@ services:
       - airflow
 
   standin:
-    image: python:3.12-slim
+    image: python:3.12
     command:
       - sh
       - -c
       - >-
-        pip install --quiet --constraint /constraints.txt aiosmtpd flask flask-cors moto[s3] msgspec python-stdnum
+        pip install --quiet uv packaging
+        && uv pip install --system --no-deps -r requirements-bookshop.txt
+        && python -m bookshop_local.installing standins
         && exec python -m bookshop_local.standin 0.0.0.0
-    environment:
-      PYTHONPATH: /include
+    working_dir: /project
     ports:
       - 127.0.0.1:8900:8000
       - 127.0.0.1:8901:9000
     volumes:
-      - ./include:/include:ro
-      - ./constraints.txt:/constraints.txt:ro
+      - .:/project:ro
     networks:
       - airflow
 

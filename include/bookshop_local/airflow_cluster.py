@@ -21,6 +21,7 @@ from bookshop_local.ports import free_port
 from bookshop_local.postgres import Postgres
 from bookshop_local.processes import Process, stop, wait_until
 from bookshop_local.project import Project
+from bookshop_marts.project_root import PROJECT_SETTING
 
 COMPONENTS = {
     "api-server": ["api-server"],
@@ -74,6 +75,7 @@ class AirflowCluster:
             "AIRFLOW__API_AUTH__JWT_SECRET": self._secret("jwt", 32),
             "AIRFLOW__COSMOS__CACHE_DIR": str(home / "cosmos"),
             **environment,
+            PROJECT_SETTING: str(project.root),
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
             "PYTHONPATH": os.pathsep.join(filter(None, [str(project.root), environment.get("PYTHONPATH")])),
         }

@@ -1,4 +1,4 @@
-"""The `bookshop` command. In a checkout, `./dev` installs it and hands over to it."""
+"""The `bookshop` command. In a project, `./dev` installs it and hands over to it."""
 
 from __future__ import annotations
 
@@ -36,7 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(error, file=sys.stderr)
         return 1
     except ModuleNotFoundError as error:
-        print(f"This command needs {error.name}. Install airflow-provider-bookshop[local].", file=sys.stderr)
+        remedy = "Use a project's ./dev, or install Bookshop's Git URL or wheel with the extra [local]."
+        print(f"This command needs {error.name}. {remedy}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("\nStopped.", file=sys.stderr)
@@ -47,19 +48,21 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(arguments: argparse.Namespace, rest: list[str]) -> None:
     # Each command imports only what it needs, so that the quick ones start quickly.
     project = Project.find()
-    if arguments.command in ("setup", "test", "bench", "demo", "up") and project.is_checkout:
-        graph.refresh()
-    if arguments.command == "setup":
+    if arguments.command in ("setup", "test", "bench", "demo", "up") and project.is_editable and project.dbt.is_dir():
+        graph.refresh(project.dbt)
+    if arguments.command == "init":
+        from bookshop_local.init_command import init
+
+        init(arguments.folder)
+    elif arguments.command == "setup":
         print(f"Ready, with PostgreSQL from {packages.postgres_bin()}")
-    elif arguments.command in ("test", "bench"):
-        if not project.is_checkout:
-            raise CommandError(
-                f"`{arguments.command}` needs a checkout of the project. Run ./dev {arguments.command} there."
-            )
+    elif arguments.command == "test":
+        _test(project, rest)
+    elif arguments.command == "bench":
+        if not (project.is_sample and project.is_editable):
+            raise CommandError("`bench` needs a checkout of Bookshop itself. Run ./dev bench there.")
         packages.postgres_bin()
-        os.chdir(project.root)
-        command = ["pytest", *(rest or _ON_TWO_CORES)] if arguments.command == "test" else ["tests.benchmarks", *rest]
-        os.execve(sys.executable, [sys.executable, "-m", *command], project.environment(personal=False))
+        _become(project, "tests.benchmarks", *rest)
     elif arguments.command in ("demo", "up"):
         from bookshop_local import demo
 
@@ -83,9 +86,31 @@ def _run(arguments: argparse.Namespace, rest: list[str]) -> None:
         commands[arguments.command](project, arguments)
 
 
+def _test(project: Project, arguments: list[str]) -> None:
+    if not project.is_editable:
+        raise CommandError(f"`test` needs a project. Run ./dev test in one, or make one with `{PROGRAM} init FOLDER`.")
+    if project.is_sample:
+        packages.postgres_bin()
+        arguments = arguments or list(_ON_TWO_CORES)
+    _become(project, "pytest", *arguments)
+
+
+def _become(project: Project, module: str, *arguments: str) -> None:
+    """Run a module in place of this process, in the project's folder and with none of the user's connections."""
+    environment = project.environment(personal=False) | {
+        "AIRFLOW_HOME": str(project.home / ".bookshop/tests"),
+        "AIRFLOW__CORE__DAGS_FOLDER": str(project.root / "dags"),
+        "AIRFLOW__CORE__PLUGINS_FOLDER": str(project.root / "plugins"),
+    }
+    os.chdir(project.root)
+    os.execve(sys.executable, [sys.executable, "-m", module, *arguments], environment)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=PROGRAM, description="Run Bookshop on this machine.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    init = commands.add_parser("init", help="write a small Astro project of your own, which uses this Bookshop")
+    init.add_argument("folder", type=Path, metavar="FOLDER", help="a new or an empty folder")
     commands.add_parser("demo", help="run bookshop_daily once against the stand-ins, and show the result")
     commands.add_parser("up", help="run the stack with Airflow's UI, until Ctrl-C")
     load = commands.add_parser("load", help="run a feed, or load one local file or an endpoint into a table")

@@ -37,7 +37,7 @@ def open_client(project: Project, arguments: Namespace, warehouse: Callable[[], 
 
     with ExitStack() as started:
         if arguments.api_conn == API_CONN_ID and not _is_personal(project, API_CONN_ID):
-            server = Server("127.0.0.1", 0, ShopApi().respond)
+            server = Server("127.0.0.1", 0, ShopApi(examples=project.examples).respond)
             started.enter_context(serving(server))
             api = Api(f"{server.url}/api", ApiSettings.parse({}, arguments.api), token=TOKEN)
         else:

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import sys
-from importlib.metadata import requires, version
+from importlib.metadata import version
 
-from packaging.requirements import Requirement
-
+from bookshop_local.installing import install, requirements
 from bookshop_marts import graph
 
 
-def refuse_other_airflow() -> None:
-    """Fail the build on an unsupported Airflow. The project is installed with `--no-deps`, so pip does not check."""
-    declared = map(Requirement, requires("airflow-provider-bookshop") or ())
-    supported = next(each.specifier for each in declared if each.name == "apache-airflow")
+def install_beside_airflow() -> None:
+    """Install what Bookshop needs and leave the image's Airflow as it is. An unsupported one fails the build."""
+    supported = next(each.specifier for each in requirements() if each.name == "apache-airflow")
     if not supported.contains(installed := version("apache-airflow"), prereleases=True):
         sys.exit(f"Bookshop supports Airflow {supported}, and this image has {installed}; choose another Runtime")
+    install("--no-cache", f"apache-airflow=={installed}", *requirements(), *requirements("image"))
 
 
 if __name__ == "__main__":
-    refuse_other_airflow()
+    install_beside_airflow()
     graph.refresh()

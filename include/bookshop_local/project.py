@@ -12,14 +12,16 @@ from typing import Any
 import yaml
 
 from bookshop_local.errors import CommandError
+from bookshop_local.shipped import IS_CHECKOUT, SAMPLE_ROOT
+from bookshop_local.standin.examples import EXAMPLES_FOLDER, Examples
+from bookshop_marts.project_root import DBT_FOLDER, PROJECT_SETTING, find_root
 
 PROGRAM = os.environ.get("BOOKSHOP_PROGRAM", "bookshop")  # ./dev gives its own name.
 API_CONN_ID = "bookshop_api_default"
 ERP_CONN_ID = "erp"
-ERP_DATA = "include/example_data/erp.sql"
+ERP_DATA = f"{EXAMPLES_FOLDER}/erp.sql"
 WAREHOUSE_CONN_ID = "bookshop_warehouse_default"
 
-_HERE = Path(__file__).parent
 _FIELDS = {
     "conn_type": "conn_type",
     **{f"conn_{name}": name for name in ("host", "schema", "login", "password", "port")},
@@ -30,7 +32,7 @@ _FIELDS = {
 class Project:
     """Where a project's files are.
 
-    :param root: where the DAGs and the settings are: the checkout, or the wheel's copy of them
+    :param root: where the DAGs and the settings are: a team's project, Bookshop's checkout, or the wheel's sample
     :param home: where the user's own state and `.env.local` are
     """
 
@@ -39,13 +41,27 @@ class Project:
 
     @classmethod
     def find(cls) -> Project:
-        if (_HERE / "sample").is_dir():
-            return cls(_HERE / "sample", Path.cwd())
-        return cls(_HERE.parents[1], _HERE.parents[1])
+        """The project at hand or, outside any, the sample."""
+        if root := find_root():
+            return cls(root, root)
+        return cls(SAMPLE_ROOT, SAMPLE_ROOT if IS_CHECKOUT else Path.cwd())
 
     @property
-    def is_checkout(self) -> bool:
+    def is_editable(self) -> bool:
+        """Whether its files are the user's to change, as the wheel's copy of the sample is not."""
         return self.root == self.home
+
+    @property
+    def is_sample(self) -> bool:
+        return self.root.resolve() == SAMPLE_ROOT.resolve()
+
+    @property
+    def dbt(self) -> Path:
+        return self.root / DBT_FOLDER
+
+    @property
+    def examples(self) -> Examples:
+        return Examples(self.root, with_sample=self.is_sample)
 
     @property
     def state(self) -> Path:
@@ -62,7 +78,8 @@ class Project:
         """
         foreign = ("AIRFLOW", "AWS_", "DBT_", "PG")
         shell = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
-        return shell | _read_env(self.root / ".env") | (self.personal_settings() if personal else {})
+        own = _read_env(self.root / ".env") | {PROJECT_SETTING: str(self.root)}
+        return shell | own | (self.personal_settings() if personal else {})
 
     def personal_settings(self) -> dict[str, str]:
         shell = {

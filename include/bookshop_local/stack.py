@@ -79,7 +79,10 @@ def _fill_stand_in_database(parameters: dict[str, Any], script: Path) -> None:
 def running(project: Project, folder: Path, *, preferred_port: int = 0, now: datetime | None = None) -> Iterator[Stack]:
     from bookshop_local.standin import services  # The stand-ins are slow to import, and `load` needs none.
 
-    with Postgres(folder / "postgres", preferred_port) as postgres, services.running(now=now) as standins:
+    with (
+        Postgres(folder / "postgres", preferred_port) as postgres,
+        services.running(project.examples, now=now) as standins,
+    ):
         yield Stack(folder, postgres, standins, local_settings(project, postgres, standins.ports))
 
 

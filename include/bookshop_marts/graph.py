@@ -15,9 +15,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-_INCLUDE = Path(__file__).parents[1]
-# In site-packages the name `dbt` is taken, so the wheel has the project under another.
-PROJECT = _INCLUDE / "bookshop_dbt" if (_INCLUDE / "bookshop_dbt").is_dir() else _INCLUDE / "dbt"
+from bookshop_marts.project_root import DBT_FOLDER, PROJECT_SETTING, find_root
+
+# A checkout of Bookshop is a project itself, and has this package in its `include` folder.
+PROJECT = (find_root() or Path(__file__).parents[2]) / DBT_FOLDER
 DBT = [sys.executable, "-c", "from dbt.cli.main import cli; cli(prog_name='dbt')"]
 _FILE_NAME = "graph.json"
 _GENERATED = {_FILE_NAME, "target", "logs", "dbt_packages"}
@@ -81,6 +82,8 @@ def _write(path: Path, project: Path) -> Path:
 
 
 def _parse(project: Path) -> dict[str, Any]:
+    if not (project / "dbt_project.yml").is_file():
+        raise BrokenProject(f"{project} has no dbt_project.yml; set {PROJECT_SETTING} to the folder with {DBT_FOLDER}")
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "profiles.yml").write_text(_PROFILE)
         folders = [f"--{name}={scratch}" for name in ("profiles-dir", "target-path", "log-path")]

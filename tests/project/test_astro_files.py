@@ -36,12 +36,12 @@ def services(read):
 
 def test_requirements_are_the_projects_own_and_resolve_beside_airflow(read):
     declared = tomllib.loads(read("pyproject.toml"))["project"]
-    airflow, *needed = declared["dependencies"]
-    needed += [each for name, extra in declared["optional-dependencies"].items() if name != "local" for each in extra]
+    (airflow, *needed), extras = declared["dependencies"], declared["optional-dependencies"]
+    needed += [each for name in Requirement(*extras["image"]).extras for each in extras[name]]
     needed.remove("apache-airflow-providers-amazon>=9")  # The sample's line for it asks for more.
     lines = [line for line in read("requirements.txt").splitlines() if not line.startswith("#")]
     assert (Requirement(airflow).name, sorted(lines)) == ("apache-airflow", sorted([*needed, "pytest>=8"]))
-    assert f"# Airflow {version('apache-airflow')}." in read("Dockerfile")
+    assert re.search(r"has Airflow (\d+\.\d+\.\d+)", read("Dockerfile"))[1] in Requirement(airflow).specifier
     assert [line for line in lines if version(Requirement(line).name) not in Requirement(line).specifier] == []
     subprocess.run([sys.executable, "-m", "uv", "pip", "check", "--python", sys.executable], check=True)
 

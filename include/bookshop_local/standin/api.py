@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from urllib.parse import urlencode
 
-from bookshop_local.standin import examples, shop
+from bookshop_local.standin import shop
 from bookshop_local.standin.collection import Collection, Entry
+from bookshop_local.standin.examples import Examples
 from bookshop_local.standin.exports import Exports
 from bookshop_local.standin.web import Request, Response, json_response
 
@@ -40,7 +41,8 @@ class ShopApi:
     :param now: the time at which the shop's clock stands still. Without it, the clock runs.
     """
 
-    def __init__(self, now: datetime | None = None) -> None:
+    def __init__(self, now: datetime | None = None, examples: Examples | None = None) -> None:
+        self._examples = examples or Examples()
         self.collections: dict[str, Collection] = {}
         self.exports = Exports(self._export_content)
         self.faults = Faults()
@@ -51,7 +53,7 @@ class ShopApi:
 
     def collection(self, name: str) -> Collection | None:
         is_stale = not self._now and time.time() - self._built_at.get(name, 0) > _REFRESH_SECONDS
-        if name in _SHOP and (is_stale or name not in self.collections):
+        if self._examples.with_sample and name in _SHOP and (is_stale or name not in self.collections):
             key, records = _SHOP[name]
             self.collections[name] = Collection(key, records(self._now or datetime.now(UTC)))
             self._built_at[name] = time.time()
@@ -70,9 +72,12 @@ class ShopApi:
         return replace(self._answer(request), cut_short=fault == "cut")
 
     def _answer(self, request: Request) -> Response:
+        endpoint = request.path.removeprefix("/api/")
+        # An example needs no token, since its feed may have another way of signing in.
+        if (example := self._examples.reply_for(endpoint)) is not None:
+            return Response(example)
         if request.headers.get("Authorization") != f"Bearer {TOKEN}":
             return json_response({"error": "unknown token"}, 401)
-        endpoint = request.path.removeprefix("/api/")
         try:
             return self.exports.respond(request) if endpoint.startswith("exports") else self._page(request, endpoint)
         except LookupError:
@@ -92,8 +97,6 @@ class ShopApi:
 
     def _page(self, request: Request, endpoint: str) -> Response:
         self.before_page(request)
-        if (example := examples.reply_for(endpoint)) is not None:
-            return Response(example)
         query = request.query
         limit = int(query.get("limit", 1_000))
         updated, _, key = query.get("cursor", "").partition("_")

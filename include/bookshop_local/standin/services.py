@@ -14,6 +14,7 @@ from bookshop_local.ports import Ports, free_port
 from bookshop_local.standin.api import ShopApi
 from bookshop_local.standin.catchers import Catchers
 from bookshop_local.standin.console import respond_as_console
+from bookshop_local.standin.examples import Examples
 from bookshop_local.standin.storage import Storage
 from bookshop_local.standin.web import Request, Response, Server, serving
 
@@ -27,10 +28,12 @@ class StandIns:
 
 
 @contextmanager
-def running(host: str = "127.0.0.1", ports: Ports | None = None, now: datetime | None = None) -> Iterator[StandIns]:
+def running(
+    examples: Examples, host: str = "127.0.0.1", ports: Ports | None = None, now: datetime | None = None
+) -> Iterator[StandIns]:
     logging.getLogger("mail.log").setLevel(logging.WARNING)
     ports = ports or Ports(0, 0, 0)
-    api, catchers, storage = ShopApi(now), Catchers(), Storage(host, ports.s3)
+    api, catchers, storage = ShopApi(now, examples), Catchers(), Storage(host, ports.s3, examples)
 
     def respond(request: Request) -> Response:
         match request.path.split("/")[1]:

@@ -16,7 +16,7 @@ from moto.moto_server.werkzeug_app import create_backend_app
 from moto.s3.models import s3_backends
 from werkzeug.serving import make_server
 
-from bookshop_local.standin import examples
+from bookshop_local.standin.examples import Examples
 from bookshop_local.standin.partners import FEEDS
 
 BUCKET = "bookshop-partners"
@@ -32,9 +32,10 @@ class Storage:
     :attr late: the feeds whose files do not come
     """
 
-    def __init__(self, host: str, port: int) -> None:
+    def __init__(self, host: str, port: int, examples: Examples) -> None:
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         self.late: set[str] = set()
+        self._made_up = FEEDS if examples.with_sample else {}
         self._backend = s3_backends[DEFAULT_ACCOUNT_ID]["aws"]
         self._backend.reset()  # moto has one backend for the process, which may have run a stack before.
         self._backend.create_bucket(BUCKET, "us-east-1")
@@ -58,7 +59,7 @@ class Storage:
 
     def _serve(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         asked = _ASKED_FOR.search(unquote(f"{environ['PATH_INFO']}&{environ['QUERY_STRING']}"))
-        if asked and asked[1] in FEEDS and asked[1] not in self.late:
+        if asked and asked[1] in self._made_up and asked[1] not in self.late:
             with self._lock, suppress(ValueError):
                 self._deliver(asked[1], date.fromisoformat(asked[2]) if asked[2] else datetime.now(UTC).date())
         return self._moto(environ, start_response)

@@ -1,18 +1,21 @@
-"""What holds for every DAG that ships. None of this needs a service."""
+"""What holds for every DAG of the project. None of this needs a service."""
 
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from airflow.dag_processing.dagbag import BundleDagBag
 from airflow.sdk import BaseSensorOperator
 
 from bookshop import BookshopExportToWarehouseOperator, BookshopTableOperator
-from bookshop_ingest.postgres.ddl import parse_ddl
+from bookshop_ingest import parse_ddl
+
+FOLDER = Path(__file__).parents[2] / "dags"
 
 
 @pytest.fixture(scope="module")
-def dags(project):
-    bag = BundleDagBag(project.root / "dags", bundle_path=project.root / "dags")
+def dags():
+    bag = BundleDagBag(FOLDER, bundle_path=FOLDER)
     assert bag.import_errors == {}
     assert bag.dags
     return bag.dags
@@ -29,7 +32,7 @@ def test_every_wait_has_a_timeout_of_at_most_a_day(dags):
     assert max(timeouts, default=timedelta()) <= timedelta(days=1)
 
 
-def test_every_table_file_is_found_and_has_one_table(project, dags):
+def test_every_table_file_is_found_and_has_one_table(dags):
     tables = [task.table for dag in dags.values() for task in dag.tasks if isinstance(task, BookshopTableOperator)]
     assert [table for table in tables if table.endswith(".sql")] == []
-    assert all(parse_ddl(file.name, file.read_text()).definition for file in (project.root / "dags/sql").iterdir())
+    assert all(parse_ddl(file.name, file.read_text()).definition for file in FOLDER.glob("sql/*.sql"))
