@@ -84,10 +84,8 @@ def stack():
 
     # The shop's clock stands still, so that two runs see the same orders.
     with throwaway(PROJECT, now=datetime.now(UTC)) as running:
+        running.postgres.stop_syncing()  # The tests kill the server, but never the machine.
         with running.postgres.as_superuser() as connection:
-            # The tests kill the server, but never the machine, so nothing needs to reach the disk.
-            for setting in ("fsync", "full_page_writes", "synchronous_commit"):
-                connection.execute(f"alter system set {setting} = off")
             # Thousands of tables come and go, and the catalogue slows every load unless it is vacuumed often.
             connection.execute("alter system set autovacuum_naptime = '30s'")
             connection.execute("select pg_reload_conf()")

@@ -38,6 +38,7 @@ from .postgres.ddl import (
 from .postgres.identifiers import history_name as history_name, quote as quote, spellings as spellings
 from .postgres.table_checks import FirstRow as FirstRow, count_day as count_day, has_rows as has_rows
 from .tables.table_files import prepare_table as prepare_table
+from .tables.trying_edits import check_edit as check_edit
 from .feeds.checking import check_feed as check_feed
 from .feeds.creating import create_missing_tables as create_missing_tables
 

@@ -33,6 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         _run(arguments, rest)
     except (CommandError, LoadError, OSError, graph.BrokenProject) as error:
+        sys.stdout.flush()  # In a log that has both streams, the error should come last.
         print(error, file=sys.stderr)
         return 1
     except ModuleNotFoundError as error:
@@ -68,14 +69,18 @@ def _run(arguments: argparse.Namespace, rest: list[str]) -> None:
 
         {"demo": demo.demo, "up": demo.up}[arguments.command](project)
     elif arguments.command == "check":
-        from bookshop_local.feed_commands import check
+        from bookshop_local.check.command import check
 
         check(project, arguments)
     elif arguments.command == "dbt":
         from bookshop_local.dbt_command import dbt
 
         dbt(project, arguments.conn, rest)
-    elif arguments.command in ("status", "undo", "accept", "erase"):
+    elif arguments.command == "status":
+        from bookshop_local.status_command import status
+
+        status(project, arguments)
+    elif arguments.command in ("undo", "accept", "erase"):
         from bookshop_local import repair_commands
 
         getattr(repair_commands, arguments.command)(project, arguments)
@@ -115,8 +120,9 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("up", help="run the stack with Airflow's UI, until Ctrl-C")
     load = commands.add_parser("load", help="run a feed, or load one local file or an endpoint into a table")
     load.add_argument("--feed", metavar="NAME", help="take a declared feed's options and, with no FILE, its source")
-    check = commands.add_parser("check", help="test feeds against their table files; exits 1 if one is not right")
-    check.add_argument("feeds", nargs="*", metavar="FEED", help="the feeds to check (default: all)")
+    check = commands.add_parser("check", help="load each feed's example and build the models; exits 1 on a fault")
+    check.add_argument("--against", metavar="REF", help="also try each table file as a change from this Git commit's")
+    check.add_argument("feeds", nargs="*", metavar="FEED", help="check only these feeds, and no models")
     dbt = commands.add_parser(
         "dbt", help="run dbt, in schemas of your own; other arguments go to it", add_help=False, allow_abbrev=False
     )
@@ -125,6 +131,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     rejects = commands.add_parser("rejects", help="write a load's rejected rows as CSV")
     status = commands.add_parser("status", help="show how each feed stands; exits 1 if one needs attention")
+    status.add_argument("--json", action="store_true", help="print a list with an object for each feed")
     undo = commands.add_parser("undo", help="take back one load")
     erase = commands.add_parser("erase", help="erase a person, or the rows that have one value, for good")
     erase.add_argument("--person", metavar="VALUE", help="blank every row in which a personal= field holds this")

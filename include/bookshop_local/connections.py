@@ -36,7 +36,7 @@ def open_client(project: Project, arguments: Namespace, warehouse: Callable[[], 
     from bookshop_local.standin.web import Server, serving
 
     with ExitStack() as started:
-        if arguments.api_conn == API_CONN_ID and not _is_personal(project, API_CONN_ID):
+        if arguments.api_conn == API_CONN_ID and not is_personal(project, API_CONN_ID):
             server = Server("127.0.0.1", 0, ShopApi(examples=project.examples).respond)
             started.enter_context(serving(server))
             api = Api(f"{server.url}/api", ApiSettings.parse({}, arguments.api), token=TOKEN)
@@ -55,19 +55,19 @@ def open_client(project: Project, arguments: Namespace, warehouse: Callable[[], 
 @contextmanager
 def open_warehouse(project: Project, conn_id: str) -> Iterator[Warehouse]:
     """The user's own warehouse or, without one, the local warehouse, which is started if need be."""
-    if conn_id == WAREHOUSE_CONN_ID and not _is_personal(project, conn_id):
+    if conn_id == WAREHOUSE_CONN_ID and not is_personal(project, conn_id):
         with _local_databases(project) as settings:
             yield Warehouse(stack.libpq_settings(settings["connections"][conn_id]))
     else:
         require_personal(project, conn_id)
-        yield plain_warehouse(os.environ[_variable(conn_id)]) or _warehouse_by_airflow(conn_id)
+        yield plain_warehouse(os.environ[variable_for(conn_id)]) or _warehouse_by_airflow(conn_id)
 
 
 @contextmanager
 def open_database(project: Project, conn_id: str) -> Iterator[Database]:
     """The user's own source database or, without one, the stand-in, which is started if need be."""
     with ExitStack() as started:
-        if conn_id == ERP_CONN_ID and not _is_personal(project, conn_id):
+        if conn_id == ERP_CONN_ID and not is_personal(project, conn_id):
             _define_local(conn_id, started.enter_context(_local_databases(project)))
         else:
             require_personal(project, conn_id)
@@ -84,7 +84,7 @@ def feed_connections(project: Project, warehouse_id: str, source_id: str | None)
     os.environ.update(project.personal_settings())
     if source_id:
         refuse_stand_in_source(project, source_id, warehouse_id)
-    local_ids = [each for each in (warehouse_id, source_id) if each and not _is_personal(project, each)]
+    local_ids = [each for each in (warehouse_id, source_id) if each and not is_personal(project, each)]
     with ExitStack() as started:
         if source_id in local_ids:
             settings = started.enter_context(
@@ -140,21 +140,21 @@ def _warehouse_by_airflow(conn_id: str) -> Warehouse:
 
 def refuse_stand_in_source(project: Project, source_id: str, warehouse_id: str) -> None:
     """Refuse to load a stand-in's made-up rows into a warehouse of the user's own."""
-    if _is_personal(project, warehouse_id) and not _is_personal(project, source_id):
+    if is_personal(project, warehouse_id) and not is_personal(project, source_id):
         raise CommandError(
-            f"{warehouse_id} is your own, but {source_id} is not. Add {_variable(source_id)} to .env.local."
+            f"{warehouse_id} is your own, but {source_id} is not. Add {variable_for(source_id)} to .env.local."
         )
 
 
 def require_personal(project: Project, conn_id: str) -> None:
     """Put the user's own settings in the environment, where Airflow reads them. They must define this connection."""
-    if not _is_personal(project, conn_id):
+    if not is_personal(project, conn_id):
         raise _no_such_connection(conn_id)
     os.environ.update(project.personal_settings())
 
 
-def _is_personal(project: Project, conn_id: str) -> bool:
-    return _variable(conn_id) in project.personal_settings()
+def is_personal(project: Project, conn_id: str) -> bool:
+    return variable_for(conn_id) in project.personal_settings()
 
 
 @contextmanager
@@ -168,16 +168,16 @@ def _define_local(conn_id: str, settings: dict[str, Any]) -> None:
     """Put one of the local stack's connections in the environment, where Airflow reads it."""
     if conn_id not in settings["connections"]:
         raise _no_such_connection(conn_id)
-    os.environ[_variable(conn_id)] = json.dumps(settings["connections"][conn_id])
+    os.environ[variable_for(conn_id)] = json.dumps(settings["connections"][conn_id])
 
 
-def _variable(conn_id: str) -> str:
+def variable_for(conn_id: str) -> str:
     """The environment variable that defines a connection."""
     return f"AIRFLOW_CONN_{conn_id.upper()}"
 
 
 def _no_such_connection(conn_id: str) -> CommandError:
-    return CommandError(f"There is no connection {conn_id}. Add {_variable(conn_id)} to .env.local.")
+    return CommandError(f"There is no connection {conn_id}. Add {variable_for(conn_id)} to .env.local.")
 
 
 @contextmanager

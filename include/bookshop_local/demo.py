@@ -16,11 +16,12 @@ from rich.table import Table
 from rich.text import Text
 
 from bookshop_ingest import COUNTS
+from bookshop_local import banner
 from bookshop_local import stack as local
 from bookshop_local.airflow_cluster import AirflowCluster
 from bookshop_local.errors import CommandError
 from bookshop_local.ports import POSTGRES_PORT
-from bookshop_local.project import PROGRAM, Project
+from bookshop_local.project import PROGRAM, WAREHOUSE_CONN_ID, Project
 
 DAG_ID = "bookshop_daily"
 console = Console(highlight=False, markup=False)
@@ -61,12 +62,10 @@ def up(project: Project) -> None:
         environment = project.environment(personal=True)
         with AirflowCluster(project, stack.folder / "airflow", stack.postgres, environment, 8080) as airflow:
             _start(airflow, stack)
-            address = "postgresql://{user}:{password}@{host}:{port}/{dbname}".format(**stack.warehouse)
+            stored = airflow.http.get(f"connections/{WAREHOUSE_CONN_ID}").json()
             for line in (
                 f"\nAirflow    {airflow.url}  (user admin, password {airflow.password})",
-                f"Warehouse  {address}",
-                f"Stand-ins  http://127.0.0.1:{stack.standins.ports.web}/console  (with Slack, mail and lineage)",
-                f"S3         http://127.0.0.1:{stack.standins.ports.s3}",
+                *banner.addresses(stack, project.personal_settings(), stored),
                 f"State      {stack.folder}",
                 "\nCtrl-C stops everything.",
             ):

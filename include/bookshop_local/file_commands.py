@@ -31,6 +31,7 @@ from bookshop_ingest import (
 from bookshop_ingest.inspection import rejects_csv, translated_errors
 from bookshop_local.connections import open_client, open_database, open_warehouse, read_pgp_keys, refuse_stand_in_source
 from bookshop_local.errors import CommandError
+from bookshop_local.load_feed import PartlyLoaded, load_feed
 from bookshop_local.option_flags import options_of, with_flag_hints
 from bookshop_local.project import PROGRAM, WAREHOUSE_CONN_ID, Project
 
@@ -41,9 +42,11 @@ def load(project: Project, arguments: Namespace) -> None:
     if not (arguments.feed or (arguments.table and (arguments.file or arguments.endpoint))):
         raise CommandError("Say what to load: --feed NAME, or --table with a FILE or an --endpoint")
     if arguments.feed:
-        from bookshop_local.feed_commands import load_feed
-
-        receipt = load_feed(project, arguments)
+        try:
+            receipt = load_feed(project, arguments)
+        except PartlyLoaded as error:
+            _print_receipt(error.receipt, arguments)
+            raise
     else:
         receipt = _load_by_flags(project, arguments)
     _print_receipt(receipt, arguments)

@@ -111,6 +111,13 @@ class Postgres:
             )
             return True
 
+    def stop_syncing(self) -> None:
+        """Have nothing wait for the disk, in a cluster that need not survive a crash of the machine."""
+        with self.as_superuser() as connection:
+            for setting in ("fsync", "full_page_writes", "synchronous_commit"):
+                connection.execute(f"alter system set {setting} = off".encode())
+            connection.execute("select pg_reload_conf()")
+
     def _answers(self) -> bool:
         try:
             self.as_superuser().close()

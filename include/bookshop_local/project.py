@@ -20,6 +20,7 @@ PROGRAM = os.environ.get("BOOKSHOP_PROGRAM", "bookshop")  # ./dev gives its own 
 API_CONN_ID = "bookshop_api_default"
 ERP_CONN_ID = "erp"
 ERP_DATA = f"{EXAMPLES_FOLDER}/erp.sql"
+STORAGE_CONN_ID = "bookshop_storage_default"
 WAREHOUSE_CONN_ID = "bookshop_warehouse_default"
 
 _FIELDS = {

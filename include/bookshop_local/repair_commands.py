@@ -1,4 +1,4 @@
-"""`bookshop status`, `undo`, `accept` and `erase`."""
+"""`bookshop undo`, `accept` and `erase`."""
 
 from __future__ import annotations
 
@@ -6,40 +6,15 @@ import getpass
 import sys
 from argparse import Namespace
 from collections.abc import Callable
-from datetime import UTC
 from functools import partial
 from typing import TypeVar
 
 import bookshop_ingest as engine
-from bookshop_ingest import upgrade_ledger
-from bookshop_ingest.inspection import MOST_COUNTED, of_feeds, translated_errors
 from bookshop_local.connections import open_warehouse
 from bookshop_local.errors import CommandError
 from bookshop_local.project import Project
 
 Report = TypeVar("Report")
-
-
-def status(project: Project, arguments: Namespace) -> None:
-    with (
-        open_warehouse(project, arguments.conn) as warehouse,
-        warehouse.connect() as connection,
-        translated_errors("The ledger"),
-    ):
-        upgrade_ledger(connection)
-        feeds = of_feeds(connection)
-    rows = [("Table", "Feed", "State", "Last delivery (UTC)", "Last load", "Open rejects")]
-    for feed in feeds:
-        arrived = f"{feed.last_arrival_at.astimezone(UTC):%Y-%m-%d %H:%M}" if feed.last_arrival_at else "never"
-        rejects = f"{feed.open_rejects:,}{'+' if feed.open_rejects == MOST_COUNTED else ''}"
-        rows.append((feed.table, feed.source, feed.state, arrived, str(feed.load_id or ""), rejects))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
-    if troubled := [feed for feed in feeds if feed.needs_attention]:
-        raise CommandError(
-            "\n".join(f"{feed.table}: {feed.error or f'{feed.source} is {feed.state}'}" for feed in troubled)
-        )
 
 
 def undo(project: Project, arguments: Namespace) -> None:

@@ -1,23 +1,16 @@
 """`check`, `load --feed` and `dbt`, in a project of the test's own."""
 
+import json
 import subprocess
 import sys
 import threading
-from types import SimpleNamespace
+from datetime import datetime
 
 import pytest
 
 from bookshop_local.ports import free_port
+from tests.support.own_project import OwnProject
 
-# The command, for the project in the current folder.
-IN_THIS_FOLDER = """
-import pathlib, sys
-from bookshop_local import cli, project
-from bookshop_marts import graph
-here = pathlib.Path.cwd()
-project.Project.find, graph.PROJECT = lambda: project.Project(here, here), here / "dbt"
-sys.exit(cli.main())
-"""
 SCHEMA = "create schema if not exists raw"
 TABLES = {
     "keyed": "id integer primary key, price numeric, note text",
@@ -30,21 +23,11 @@ KEYED, KEYLESS = ({"prefix": "acme/", "table": f"{name}.sql"} for name in ("keye
 
 
 @pytest.fixture
-def mine(project, tmp_path):
-    (tmp_path / "dags/sql").mkdir(parents=True)
-    for name in (".env", "airflow_settings.yaml"):
-        (tmp_path / name).write_bytes((project.root / name).read_bytes())
+def mine(tmp_path):
+    own = OwnProject(tmp_path)
     for name, columns in TABLES.items():
-        (tmp_path / f"dags/sql/{name}.sql").write_text(f"{SCHEMA}; create table raw.{name} ({columns})")
-
-    def declare(**feeds):
-        (tmp_path / "dags/bookshop_feeds.py").write_text(f"NIGHTLY = {{}}\nHOURLY = {feeds!r}")
-
-    def run(*arguments):
-        command = [sys.executable, "-c", IN_THIS_FOLDER, *map(str, arguments)]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-
-    return SimpleNamespace(declare=declare, run=run)
+        own.table(name, columns)
+    return own
 
 
 def test_check_names_each_feed_that_is_not_right_and_its_cause(mine):
@@ -56,6 +39,9 @@ def test_check_names_each_feed_that_is_not_right_and_its_cause(mine):
         "period": (KEYLESS | {"replace_by": ["day"]}, "day"),
         "version": (KEYED | {"version_column": "note"}, "which is text"),
         "widths": (KEYED | {"widths": {"a": 1, "b": 2}}, "names no column"),
+        "lacks_key": (KEYED | {"widths": {"price": 5, "note": 9}}, "lacks id"),
+        "sum": (KEYED | {"control_row": ["TRL", "{prce}"]}, "write {price}"),
+        "fixed_sum": (KEYED | {"widths": {"id": 1, "price": 5}, "control_row": ["T", "{cost:5}"]}, "sums cost"),
         "typo": (KEYED | {"max_rejects": 1}, "did you mean 'max_rejected'"),
         "table": (KEYED | {"table": "broken.sql"}, "integr"),
         "api": ({"endpoint": "x", "table": "keyed.sql", "api": {"pagesize": 1}}, "no setting"),
@@ -64,6 +50,9 @@ def test_check_names_each_feed_that_is_not_right_and_its_cause(mine):
     }
     right = {
         "plain": KEYED | {"conn_id": "has_no_credentials", "prefix": "{{ var.value.only_in_production }}"},
+        "key_in_name": KEYED | {"widths": {"price": 5}, "pattern": "item_{id}.txt"},
+        "key_in_folder": KEYED | {"widths": {"price": 5}, "prefix": "acme/id=1/"},
+        "sum_left_out": KEYED | {"control_row": ["TRL", "{rows}", "{weight}"]},
         "referring": KEYED | {"table": "referring.sql"},
         "database": {"conn_id": "replica", "source": "shop.items", "table": "keyed.sql"},
     }
@@ -71,7 +60,7 @@ def test_check_names_each_feed_that_is_not_right_and_its_cause(mine):
     finished = mine.run("check")
     said = dict(line.partition(": ")[::2] for line in finished.stderr.splitlines())
     assert {name: said.get(name) for name, (_, cause) in wrong.items() if cause not in said.get(name, "")} == {}
-    assert (finished.returncode, said["Feeds that are not right"]) == (1, "12 of 15")
+    assert (finished.returncode, said["Feeds that are not right"]) == (1, "15 of 21")
     assert mine.run("check", *right).returncode == 0
 
 
@@ -104,6 +93,45 @@ def test_a_feed_runs_with_its_own_options_and_a_dry_run_leaves_no_trace_and_bloc
     assert "1 inserted" in mine.run("load", "--feed", "acme", local, "--dry-run").stdout
 
 
+def test_a_run_that_refuses_one_file_prints_the_receipt_of_the_others(mine, db, s3, connections):
+    s3.put("1.csv", "id,price\n1,5\n2,6\n"), s3.put("2.csv", "id,price\nx,5\n")
+    mine.declare(acme=KEYED | {"prefix": s3.prefix})
+    finished = mine.run("load", "--feed", "acme")
+    assert (finished.returncode, "2.csv" in finished.stderr) == (1, True)
+    assert "2 read = 2 inserted" in finished.stdout
+
+
+def test_status_retires_a_failing_source_that_has_become_a_query_and_says_so_in_json(mine, db, connections):
+    def status():
+        finished = mine.run("status", "--json")
+        return finished.returncode, {feed["state"]: feed for feed in json.loads(finished.stdout)}
+
+    db.run("create table items (id text, price numeric); insert into items values ('1', 5), ('secret', 6)")
+    entry = {"conn_id": "bookshop_warehouse_default", "table": "keyed.sql", "snapshot": True}
+    mine.declare(items=entry | {"source": "public.items"})
+    assert mine.run("load", "--feed", "items").returncode == 1
+    code, feeds = status()
+    assert (code, list(feeds), feeds["refused"]["needs_attention"]) == (1, ["refused"], True)
+    assert "max_rejected" in feeds["refused"]["error"]
+    assert "secret" not in str(feeds)
+
+    mine.declare(items=entry | {"query": "select * from items where id = '1'"})
+    assert mine.run("load", "--feed", "items").returncode == 0
+    code, feeds = status()
+    assert (code, list(feeds), feeds["retired"]["feed"].endswith("public.items")) == (0, ["healthy", "retired"], True)
+    healthy = feeds["healthy"]
+    assert datetime.fromisoformat(healthy.pop("last_delivery_at")) <= datetime.fromisoformat(healthy.pop("last_run_at"))
+    assert healthy == {
+        "table": "raw.keyed",
+        "feed": healthy["feed"],
+        "state": "healthy",
+        "needs_attention": False,
+        "last_load_id": db.one("select max(load_id) from bookshop_meta.loads"),
+        "open_rejects": 0,
+        "error": None,
+    }
+
+
 def test_the_stand_ins_rows_never_reach_a_warehouse_of_ones_own(mine, connections, monkeypatch):
     monkeypatch.delenv("AIRFLOW_CONN_BOOKSHOP_API_DEFAULT")
     mine.declare(orders={"endpoint": "orders", "table": "keyed.sql"})
@@ -111,12 +139,12 @@ def test_the_stand_ins_rows_never_reach_a_warehouse_of_ones_own(mine, connection
 
 
 def test_two_developers_build_in_one_warehouse_without_meeting(mine, project, db, connections, tmp_path):
-    (tmp_path / "dbt/models").mkdir(parents=True)
-    (tmp_path / "dbt/macros").symlink_to(project.root / "include/dbt/macros")
-    (tmp_path / "dbt/dbt_project.yml").write_text("{name: own, profile: bookshop}")
+    (tmp_path / "include/dbt/models").mkdir(parents=True)
+    (tmp_path / "include/dbt/macros").symlink_to(project.root / "include/dbt/macros")
+    (tmp_path / "include/dbt/dbt_project.yml").write_text("{name: own, profile: bookshop}")
     for name in ("Ann", "bo.b"):
         (tmp_path / ".env.local").write_text(f"BOOKSHOP_DEVELOPER={name}")
-        (tmp_path / "dbt/models/who.sql").write_text(f"select '{name}' as name")
+        (tmp_path / "include/dbt/models/who.sql").write_text(f"select '{name}' as name")
         finished = mine.run("dbt", "build")
         assert finished.returncode == 0, finished.stdout + finished.stderr
     built = [db.one(f"select name from dev_{name}_marts.who") for name in ("ann", "bo_b")]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -64,10 +65,14 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
         """What an alert calls the task, if it is mapped and has no `map_index_template`."""
         return self.prefix if self.pattern == "*" else f"{self.prefix} {self.pattern}"
 
+    @cached_property
+    def hook(self) -> BookshopStorageHook:
+        return BookshopStorageHook(self.conn_id)
+
     def execute(self, context: Context) -> int:
         from bookshop_ingest import load_prefix
 
-        with self._running(context) as run, BookshopStorageHook(self.conn_id).open(self.prefix) as (store, prefix):
+        with self._running(context) as run, self.hook.open(self.prefix) as (store, prefix):
             load_prefix(run, store, prefix, pattern=self.pattern, skip=self.skip)
         return run.report.receipt.accepted
 
@@ -83,6 +88,10 @@ class BookshopFilesToWarehouseOperator(BookshopLoadOperator):
         self._is_dry_run = dry_run
         with task_errors():
             return load_file(self._destination(self._options(), {}), "", LocalFiles(), str(file), pattern=self.pattern)
+
+    @property
+    def _path(self) -> str:
+        return self.prefix + self.pattern
 
     def _feed(self, options: Options) -> tuple[Feed, str]:
         return Feed(self.conn_id, *self._unrendered, options.selector), self.prefix

@@ -16,7 +16,7 @@ from bookshop.operators.options import documents_options, options_taken_by, take
 from bookshop.operators.table import BookshopTableOperator
 from bookshop.tables import sql_folders, written_tables
 from bookshop.task_context import push_xcom
-from bookshop_ingest import Feed, LoadError, Options, Range, Scope, Warehouse
+from bookshop_ingest import Feed, LoadError, Options, Range, Scope, Task, Warehouse
 
 if TYPE_CHECKING:
     from bookshop_ingest import Destination, FeedRun, Receipt, RunReport
@@ -41,6 +41,7 @@ class BookshopLoadOperator(BookshopTableOperator):
         self._report: RunReport | None = None
         self._warehouse: Warehouse | None = None
         self._is_dry_run = False
+        self._is_run_by_hand = False
 
     def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
         """Tell OpenLineage the source, and each table with its columns and the number of rows written."""
@@ -61,6 +62,11 @@ class BookshopLoadOperator(BookshopTableOperator):
         return self._report.refusals if self._report else {}
 
     @property
+    def receipt_so_far(self) -> Receipt | None:
+        """The sum of this try's loads, if it has had any, even if it has then failed."""
+        return self._report.receipt if self._report and self._report.receipts else None
+
+    @property
     def _range(self) -> Range:
         """The versions that the task asks of its source."""
         return Range()
@@ -69,6 +75,11 @@ class BookshopLoadOperator(BookshopTableOperator):
     def _can_replace_whole(self) -> bool:
         """Whether a snapshot can do without a key."""
         return False
+
+    @property
+    def _path(self) -> str:
+        """The pattern of its files' paths, which may fill columns."""
+        return ""
 
     def _details_for_links(self) -> dict[str, Any]:
         return {"warehouse_conn_id": self.warehouse_conn_id}
@@ -91,18 +102,23 @@ class BookshopLoadOperator(BookshopTableOperator):
 
         folders = sql_folders(self.get_dag())
         destination = Destination(warehouse, self._target, self.given_options(), is_dry_run=True, folders=folders)
-        check_feed(destination, needs_key=self._needs_primary_key, can_replace_whole=self._can_replace_whole)
+        check_feed(
+            destination, needs_key=self._needs_primary_key, can_replace_whole=self._can_replace_whole, path=self._path
+        )
 
     def load_now(self, *, dry_run: bool = False) -> Receipt:
         """Run outside Airflow, once the templates have been rendered."""
-        self._is_dry_run = dry_run
+        self._is_dry_run, self._is_run_by_hand = dry_run, True
         self.execute({})
         assert self._report
         return self._report.receipt
 
     def _destination(self, options: Options, context: Context) -> Destination:
         hook = BookshopWarehouseHook(self.warehouse_conn_id)
-        return replace(hook.destination(self._target, options, context, self.get_dag()), is_dry_run=self._is_dry_run)
+        destination = hook.destination(self._target, options, context, self.get_dag())
+        # By the task's id, `status` can tell an edited entry from a second one.
+        task = Task(task_id=self.task_id) if self._is_run_by_hand else destination.task
+        return replace(destination, task=task, is_dry_run=self._is_dry_run)
 
     def _options(self) -> Options:
         """The options for a run, with anything that they need from a connection."""

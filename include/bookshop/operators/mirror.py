@@ -77,6 +77,11 @@ class BookshopMirrorOperator(BaseOperator):
         """The headline of each table's refusal in this try, for alerts."""
         return self._run.refusals if self._run else {}
 
+    @property
+    def receipt_so_far(self) -> Receipt | None:
+        """The sum of the tables that have loaded in this try, if any have, even if it has then failed."""
+        return self._run.receipt if self._run and self._run.reports else None
+
     def written_tables(self) -> list[str]:
         """The names of its tables and their histories, as far as they are known before the task runs."""
         return mirrored_tables(self.mirror)

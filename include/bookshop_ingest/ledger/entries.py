@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Task:
-    """The Airflow task that a load belongs to, if any."""
+    """The Airflow task that a load belongs to, if any. A declared feed that is run by hand has only a `task_id`."""
 
     dag_id: str | None = None
     run_id: str | None = None

@@ -42,7 +42,7 @@ class FeedStatus:
     :param last_task: the same for its newest run in Airflow, if it has had one
     :param undo: the `load_id` and the `note` of an undo that has taken back its last load, or one of that run's
     :param is_set_aside: a person has set aside what that run could not load
-    :param is_retired: Airflow no longer has a task for it
+    :param is_retired: Airflow no longer has a task for it, or its entry now reads something else
     :param red_task: a task that has failed since, which only Airflow knows of
     """
 
@@ -136,7 +136,12 @@ _FEEDS = f"""
                select from bookshop_meta.loads where feed_run_id = run.feed_run_id and ended_by = feed_run_id
            ) as is_set_aside,
            (select bool_and(is_task_gone) from bookshop_meta.feed_runs
-            where feed_run_id = any(scheduled_ids || seen.started_id)) as is_retired,
+            where feed_run_id = any(scheduled_ids || seen.started_id))
+           -- A feed that has run only by hand is retired once its entry has run as another feed.
+           or (scheduled_ids is null and feeds.feed_id <> (
+                select feed_id from bookshop_meta.feed_runs
+                where dag_id is null and task_id = started.task_id order by feed_run_id desc limit 1
+           )) is true as is_retired,
            (select count(*) from (
                 select from bookshop_meta.live_loads as loads, lateral (
                     select from bookshop_meta.rejects where load_id = loads.load_id and closed_by is null

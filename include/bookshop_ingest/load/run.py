@@ -33,6 +33,7 @@ from bookshop_ingest.postgres.mirroring import SourceDefinition
 from bookshop_ingest.tables import table_check
 from bookshop_ingest.tables.row_history import RowHistory
 from bookshop_ingest.tables.table_files import needs_change, prepare_table, try_on_a_copy
+from bookshop_ingest.tables.trying_edits import add_foreign_keys
 
 
 @dataclass(frozen=True)
@@ -235,6 +236,7 @@ def _copies_if_edited(
         copy, notes = try_on_a_copy(connection, target, table)
         copies.append(copy)
         report.note(*notes)
+    report.note(*add_foreign_keys(connection, originals, copies))
     children = [replace(child, table=copy) for child, copy in zip(tables.children, copies[1:], strict=True)]
     return replace(tables, table=copies[0], children=children)
 

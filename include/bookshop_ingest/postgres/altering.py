@@ -46,7 +46,21 @@ def temporary_copy(connection: Connection, table: Table) -> str:
         """,
         {"copy": copy, "table": table.name, "oid": table.oid},
     )
+    _take_constraint_names(connection, table, copy)
     return copy
+
+
+def _take_constraint_names(connection: Connection, table: Table, copy: str) -> None:
+    """Give a copy's keys the names that the table's have, for a file's own ALTER and for a statement that is shown."""
+    query = """
+        select distinct on (copied.conname) copied.conname, own.conname
+        from pg_constraint as copied join pg_constraint as own
+          on own.conrelid = %s and pg_get_constraintdef(own.oid) = pg_get_constraintdef(copied.oid)
+        where copied.conrelid = %s::text::regclass and copied.contype in ('p', 'u', 'x')
+          and to_regclass(format('pg_temp.%%I', own.conname)) is null
+    """
+    for copied_name, own_name in connection.execute(query, [table.oid, copy]).fetchall():
+        alter(connection, copy, f"rename constraint {quote(copied_name)} to {quote(own_name)}")
 
 
 def size_in_bytes(connection: Connection, table: Table) -> int:

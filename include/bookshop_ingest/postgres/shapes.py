@@ -15,6 +15,7 @@ from bookshop_ingest.postgres.identifiers import quote
 from bookshop_ingest.postgres.mirroring import SourceDefinition
 
 _PROBE = "bookshop_meta.table_file_{}"
+ROWS_FORBID = "asks for what the stored rows do not allow, so mend those first"
 _INTEGER_DIGITS = {"smallint": 5, "integer": 10, "bigint": 19}
 
 
@@ -57,11 +58,15 @@ class Change:
 
     :param objection: why it is left to a person
     :param retypes: the column whose type it changes
+    :param tests_rows: it fails unless the stored rows allow it
+    :param needs_empty_table: it fails if the table has any row
     """
 
     clause: str
     objection: str | None = None
     retypes: str | None = None
+    tests_rows: bool = False
+    needs_empty_table: bool = False
 
 
 def of_table(connection: Connection, name: str) -> Shape:
@@ -135,10 +140,10 @@ def changes(table: Shape, wanted: Shape, before: Shape | None) -> Iterator[Chang
                 fill,
                 "not null" if column.not_null else "",
             ]
-            yield Change(" ".join(filter(None, words)))
+            yield Change(" ".join(filter(None, words)), needs_empty_table=column.not_null and not fill)
     for definition in wanted.constraints:
         if before and definition not in {**before.constraints, **table.constraints}:
-            yield Change(f"add {definition}")
+            yield Change(f"add {definition}", tests_rows=True)
 
 
 def _column_changes(
@@ -159,7 +164,7 @@ def _column_changes(
             cast = f"{clause} using {quote(column.name)}::{wanted.type}"
             yield Change(cast, f"makes {column.name} {wanted.type}, which may not hold what {column.type} does")
     if wanted.not_null not in (column.not_null, was.not_null):
-        yield Change(f"{alter} {'set' if wanted.not_null else 'drop'} not null")
+        yield Change(f"{alter} {'set' if wanted.not_null else 'drop'} not null", tests_rows=wanted.not_null)
     if wanted.fill not in (column.fill, was.fill):
         yield Change(f"drop column {quote(column.name)}", f"generates {column.name} in another way")
     elif wanted.default not in (column.default, was.default):

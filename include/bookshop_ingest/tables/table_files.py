@@ -143,9 +143,7 @@ def _alter(connection: Connection, ddl: DdlFile, table: Table, change: Change, n
     try:
         altering.alter(connection, name, change.clause)
     except psycopg.IntegrityError:
-        raise shapes.refusal(
-            ddl, table.name, change, "asks for what the stored rows do not allow, so mend those first"
-        ) from None
+        raise shapes.refusal(ddl, table.name, change, shapes.ROWS_FORBID) from None
 
 
 def _objection_to_rewrite(connection: Connection, table: Table, change: Change) -> str | None:

@@ -59,6 +59,10 @@ class ShopApi:
             self._built_at[name] = time.time()
         return self.collections.get(name)
 
+    def serves(self, endpoint: str) -> bool:
+        name = endpoint.strip("/").partition("/")[0]
+        return self._examples.reply_for(endpoint) is not None or (self._examples.with_sample and name in _SHOP)
+
     def respond(self, request: Request) -> Response:
         self.requests += 1
         faults = self.faults

@@ -55,6 +55,11 @@ class _Field:
         return rf"(.{{{self.width}}}|.*$)" if self.width else r"\s*(\S+)(?!\S)"
 
 
+def summed_names(control_row: Sequence[str]) -> list[str]:
+    """The columns whose sums a control row holds."""
+    return [field.figure for field in map(_Field.of, control_row) if field.figure and field.figure != _ROWS]
+
+
 class ControlRow:
     """Finds and checks the control row, in one pass over one part of a file.
 
@@ -104,7 +109,7 @@ class ControlRow:
 
     def checked(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """Yield the batches unchanged, and then refuse the file if their count or sums differ from the control row."""
-        summed = {field.figure for field in self._fields if field.figure} - {_ROWS}
+        summed = set(summed_names(self._declared))
         rows, sums = 0, {(figure, mark): Decimal() for figure in summed for mark in self._marks}
         slack = dict.fromkeys(summed, Decimal())
         for batch in batches:
