@@ -21,7 +21,7 @@ from bookshop import (
     BookshopWarehouseHook,
 )
 from bookshop_ingest import Destination, Option, Options, Refusal, Scope, Shape
-from bookshop_local import cli, feed_commands, file_commands, option_flags
+from bookshop_local import cli, file_commands, load_feed, option_flags
 from tests.support.context import run
 
 SOURCES = {
@@ -105,7 +105,7 @@ def test_an_option_reaches_the_engine_through_the_command(assert_reaches_engine,
     value, words = sample(option)
     arguments = cli._parser().parse_args(["load", __file__, "--table", "t", *words])
     assert_reaches_engine(option, lambda **_: file_commands.load(project, arguments))
-    assert feed_commands._options_from_flags(arguments) == {"table": "t", option.name: value}
+    assert load_feed._options_from_flags(arguments) == {"table": "t", option.name: value}
     assert f"{option.name}= is --" in option_flags.with_flag_hints(f"pass {option.name}=")
     if option.describe:
         arguments = cli._parser().parse_args(["describe", __file__, *words])
