@@ -20,7 +20,7 @@ from bookshop_local.stack import Stack, libpq_settings
 from bookshop_local.standin.api import TOKEN
 from bookshop_local.standin.storage import BUCKET
 
-_API, _BUCKET, _WAREHOUSE = "example_api", "example_bucket", "example_warehouse"
+_API, _BUCKET, _DATABASE, _WAREHOUSE = "example_api", "example_bucket", "example_database", "example_warehouse"
 # An API's example is a single reply, and nobody signs in for it.
 _ONE_REPLY = {"paging": "none", "more_path": "", "total_path": "", "token_url": "", "max_results": ""}
 
@@ -107,7 +107,8 @@ class ExampleLoader:
         with psycopg.connect(**libpq_settings(connection)) as database:
             if not database.execute("select from pg_stat_user_tables limit 1").fetchall():
                 return False
-        _define(load.conn_id, connection)
+        _define(_DATABASE, connection)
+        load.conn_id = _DATABASE
         load.load_now()
         return True
 

@@ -38,7 +38,7 @@ class Session:
         try:
             import asyncmy.cursors
         except ImportError:
-            raise Refusal("MySQL and MariaDB need a driver; install airflow-provider-bookshop[mysql]") from None
+            raise Refusal("MySQL and MariaDB need a driver; install asyncmy") from None
         self._driver, self._loop, self._where = asyncmy, loop, where
         self._connection: Any = None
         self._is_logged_in = False

@@ -119,7 +119,7 @@ class Keyring(ExitStack):
             logging.getLogger("gnupg").disabled = True  # It logs the start of each key that it imports.
             gpg = gnupg.GPG(gnupghome=home, options=["--no-auto-key-retrieve", "--pinentry-mode", "loopback"])
         except (ImportError, OSError):
-            raise Refusal("PGP needs GnuPG; install the package gnupg, and airflow-provider-bookshop[pgp]") from None
+            raise Refusal("PGP needs GnuPG; install the package gnupg, and python-gnupg for Python") from None
         self.callback(subprocess.run, ["gpgconf", "--homedir", home, "--kill", "gpg-agent"], capture_output=True)
         gpg.buffer_size = MIB
         if self._keys.private_key and not gpg.import_keys(self._keys.private_key).sec_imported:
