@@ -85,10 +85,11 @@ def test_a_person_is_erased_from_the_form_and_the_value_is_kept_nowhere(airflow,
     airflow.finish(airflow.trigger("bookshop_repair", action="erase", apply=True))
 
     assert warehouse.rows(table="members") == [(1, None)]
-    assert airflow.call("GET", "variables")["variables"] == []
+    assert "bookshop_erase_secret" not in str(airflow.call("GET", "variables"))
     assert "erased a person" in airflow.wait_until(heard, "Slack")[0]
+    tables = airflow.query("select quote_ident(tablename) from pg_tables where schemaname = 'public'")
     stored = [
-        *(airflow.query(f"select t::text from {name} t") for name in ("log", "dag_run", "task_instance", "xcom")),
+        *(airflow.query(f"select t::text from {name} t") for (name,) in tables),
         warehouse.run("select t::text from bookshop_meta.audit_events t"),
         [path.read_text(errors="replace") for path in airflow.home.rglob("*.log")],
         catchers.slack,
