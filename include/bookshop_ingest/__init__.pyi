@@ -98,6 +98,7 @@ from .sources.databases.selection import Selection as Selection
 # Repairs
 from .repairs.accept import accept as accept
 from .repairs.erase import erase as erase, erase_person as erase_person
+from .repairs.previews import OutdatedPreview as OutdatedPreview, Report as Report
 from .repairs.undo import undo as undo
 
 # Drafting a table from a source

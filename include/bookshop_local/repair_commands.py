@@ -47,9 +47,11 @@ def _confirm_and_run(attempt: Callable[..., Report], question: str, arguments: N
     if arguments.yes:
         print(report := attempt(is_dry_run=False))
         return report
-    print(attempt(is_dry_run=True), f"{question}? [y/N] ", sep="\n", end="", flush=True)
+    print(preview := attempt(is_dry_run=True), f"{question}? [y/N] ", sep="\n", end="", flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise CommandError("Nothing was changed.")
+    if isinstance(preview, engine.Report):
+        return attempt(is_dry_run=False, confirms=preview.fingerprint)
     return attempt(is_dry_run=False)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from airflow.providers.postgres.hooks.postgres import PostgresHook
@@ -13,8 +13,9 @@ from bookshop.errors import task_errors
 from bookshop.hooks.extras import extra_as_bool
 from bookshop.hooks.pgp import pgp_keys
 from bookshop.hooks.storage import BookshopStorageHook
+from bookshop.repairs import run_repair
 from bookshop.tables import sql_folders
-from bookshop.task_context import ledger_task, triggering_user
+from bookshop.task_context import ledger_task
 from bookshop_ingest import DdlFile, Mirror, Options, Warehouse, libpq_parameters, resolve_table
 
 if TYPE_CHECKING:
@@ -92,8 +93,7 @@ class BookshopWarehouseHook(PostgresHook):
         """Take back one load, and return what was done."""
         from bookshop_ingest import undo
 
-        task = ledger_task()
-        return undo(self.warehouse, load_id, is_dry_run=dry_run, task=task, by=triggering_user())
+        return run_repair(partial(undo, self.warehouse, load_id), dry_run=dry_run)
 
     @task_errors()
     def accept(self, load_id: int, *, skip: bool = False, restored: bool = False, dry_run: bool = False) -> str:
@@ -104,10 +104,7 @@ class BookshopWarehouseHook(PostgresHook):
         """
         from bookshop_ingest import accept
 
-        task = ledger_task()
-        return accept(
-            self.warehouse, load_id, skip=skip, restored=restored, is_dry_run=dry_run, task=task, by=triggering_user()
-        )
+        return run_repair(partial(accept, self.warehouse, load_id, skip=skip, restored=restored), dry_run=dry_run)
 
     @task_errors()
     def erase(self, table: str, column: str, value: str, *, dry_run: bool = False) -> str:

@@ -73,6 +73,7 @@ class NamedLoad:
 
     :param newer_snapshot: the standing load of a file that has replaced the whole table since
     :param later_load: the standing load of the same delivery, or of new content under its name
+    :param tables_last_load: the newest load of its table, whatever came of that
     """
 
     load_id: int
@@ -89,6 +90,7 @@ class NamedLoad:
     has_open_rejects: bool
     newer_snapshot: int | None
     later_load: int | None
+    tables_last_load: int
 
 
 def named_load(connection: Connection, load_id: int) -> NamedLoad | None:
@@ -96,7 +98,8 @@ def named_load(connection: Connection, load_id: int) -> NamedLoad | None:
         select load_id, table_id, tables.name as table_name, source, outcome, delivery_id, guard, findings,
                mode, voided, undone_by,
                exists (select from bookshop_meta.open_rejects where load_id = loads.load_id) as has_open_rejects,
-               newer_snapshot, later_load
+               newer_snapshot, later_load,
+               (select max(load_id) from bookshop_meta.loads as own where table_id = loads.table_id) as tables_last_load
         from bookshop_meta.loads join bookshop_meta.tables using (table_id), lateral (
             select max(load_id) filter (where mode = 'snapshot') as newer_snapshot,
                    max(load_id) filter (where delivery_id = loads.delivery_id or source = loads.source) as later_load

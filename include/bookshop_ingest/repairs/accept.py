@@ -17,6 +17,7 @@ from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.database import Warehouse
 from bookshop_ingest.repairs.erase import erase_again
 from bookshop_ingest.repairs.held_table import HeldTable, about_load
+from bookshop_ingest.repairs.previews import Report, as_confirmed
 from bookshop_ingest.repairs.undo import Undoing
 from bookshop_ingest.tables import table_check
 from bookshop_ingest.tables.table_check import Finding
@@ -31,20 +32,24 @@ def accept(
     is_dry_run: bool = False,
     task: Task | None = None,
     by: str | None = None,
-) -> str:
+    confirms: str | None = None,
+) -> Report:
     """Record the answer, and return what it has done and what the next run will do.
 
     :param skip: set the delivery aside, or give up its rejects
     :param restored: the table has changed because it was restored
     :param by: who gives the answer
+    :param confirms: the fingerprint of a dry run's report. The answer is refused unless that still holds.
     """
     subject = f"Accepting load {load_id}"
     with about_load(warehouse, load_id, subject, is_dry_run=is_dry_run, by=by) as (connection, named):
         if named.guard == Question.TABLE_CHANGED and not skip:
-            return _explain_change(connection, named, task or Task(), restored=restored)
-        if restored:
+            text = _explain_change(connection, named, task or Task(), restored=restored)
+        elif restored:
             raise Refusal(f"Load {load_id} was not refused because its table had changed; leave out --restored")
-        return _set_aside(connection, named) if skip else _let_past(connection, named)
+        else:
+            text = _set_aside(connection, named) if skip else _let_past(connection, named)
+        return as_confirmed(text, named, confirms)
 
 
 def _set_aside(connection: Connection, named: NamedLoad) -> str:

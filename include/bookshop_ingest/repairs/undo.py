@@ -17,31 +17,44 @@ from bookshop_ingest.ledger.expiry import UNDO_DAYS
 from bookshop_ingest.ledger.loads import ModeName, PastLoad
 from bookshop_ingest.ledger.mirrors import is_mirrored
 from bookshop_ingest.postgres import scans
+from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.database import Warehouse
 from bookshop_ingest.postgres.reverting import LoadToRevert, MixedRows, Reverted, Reverter
 from bookshop_ingest.postgres.stage import id_array
 from bookshop_ingest.repairs.erase import lift_ban
 from bookshop_ingest.repairs.held_table import HeldTable, about_load
 from bookshop_ingest.repairs.later_loads import OR_CORRECT, LaterLoads, undo_first
+from bookshop_ingest.repairs.previews import Report, as_confirmed
 from bookshop_ingest.repairs.undone_states import take_out_of_history
 from bookshop_ingest.tables.row_history import RowHistory
 
 
 def undo(
-    warehouse: Warehouse, load_id: int, *, is_dry_run: bool, task: Task | None = None, by: str | None = None
-) -> str:
+    warehouse: Warehouse,
+    load_id: int,
+    *,
+    is_dry_run: bool,
+    task: Task | None = None,
+    by: str | None = None,
+    confirms: str | None = None,
+) -> Report:
     """Take back a load, in one transaction. Returns what was done or, in a dry run, would be.
 
     :param by: who asks for it
+    :param confirms: the fingerprint of a dry run's report. The undo is refused unless that still holds.
     """
     with about_load(warehouse, load_id, f"Undoing load {load_id}", is_dry_run=is_dry_run, by=by) as (connection, named):
-        if named.mode == ModeName.ERASE:
-            return lift_ban(HeldTable.of(connection, named.table_name, named.table_id), load_id, task or Task())
-        if cause := _why_nothing_can_be_undone(named):
-            raise Refusal(f"Load {load_id} {cause}")
-        held = HeldTable.of(connection, named.table_name, named.table_id)
-        held.refuse_if_changed()
-        return Undoing(held, task or Task()).take_back(load_id)
+        return as_confirmed(_undo(connection, named, task or Task()), named, confirms)
+
+
+def _undo(connection: Connection, named: NamedLoad, task: Task) -> str:
+    if named.mode == ModeName.ERASE:
+        return lift_ban(HeldTable.of(connection, named.table_name, named.table_id), named.load_id, task)
+    if cause := _why_nothing_can_be_undone(named):
+        raise Refusal(f"Load {named.load_id} {cause}")
+    held = HeldTable.of(connection, named.table_name, named.table_id)
+    held.refuse_if_changed()
+    return Undoing(held, task).take_back(named.load_id)
 
 
 def _why_nothing_can_be_undone(named: NamedLoad) -> str | None:
