@@ -1,17 +1,23 @@
 # Throwaway connections to the services in docker-compose.override.yml.
 # `./dev` reads this file too, and points each at its own copy on loopback.
+# Airflow's form for editing a connection shows only the extras that it has, so those that are unset are null here.
 airflow:
   connections:
     - conn_id: bookshop_api_default
       conn_type: bookshop
       conn_host: http://standin:8000/api
       conn_password: stand-in-token
-      conn_extra: '{"api_version": "v2", "until_param": "until", "console_url": "http://localhost:8900/console"}'
+      conn_extra: >-
+        {"api_version": "v2", "until_param": "until", "console_url": "http://localhost:8900/console",
+        "key_header": null, "oauth_url": null, "oauth_client_in": null, "scope": null, "refresh_token": null,
+        "secret_headers": null, "timeout": null, "max_concurrency": null}
     - conn_id: bookshop_storage_default
       conn_type: bookshop_storage
       conn_login: stand-in-key
       conn_password: stand-in-secret
-      conn_extra: '{"bucket": "bookshop-partners", "region_name": "us-east-1", "endpoint_url": "http://standin:9000"}'
+      conn_extra: >-
+        {"bucket": "bookshop-partners", "region_name": "us-east-1", "endpoint_url": "http://standin:9000",
+        "role_arn": null}
     - conn_id: bookshop_warehouse_default
       conn_type: bookshop_warehouse
       conn_host: warehouse

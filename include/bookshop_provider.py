@@ -19,7 +19,8 @@ _API_FIELDS = {
     ),
     "scope": _field("OAuth scope", "The rights to ask for."),
     "refresh_token": _field("OAuth refresh token", "Only for the refresh grant.", format="password"),
-    "headers": _field("Other headers", 'Sent with each request, as in {"Accept-Language": "en"}.', "object"),
+    # Any header may hold a key, and Airflow masks an extra only if its name says so.
+    "secret_headers": _field("Other headers", 'Sent with each request, as in {"X-Shop-Key": "…"}.', "object"),
     "timeout": _field("Timeout", "Seconds for each request. The default is 30.", "number"),
     "max_concurrency": _field("Requests at once", "The default is 8.", "integer"),
 }

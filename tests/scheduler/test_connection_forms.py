@@ -1,6 +1,7 @@
 """The connections' forms, in a real browser."""
 
 import json
+import re
 
 from playwright.sync_api import expect
 
@@ -60,9 +61,24 @@ def test_each_form_has_its_fields_hides_only_secrets_and_takes_no_harm_from_blan
     keys = pgp_keys("bookshop_my_keys")
     assert (keys.private_key, keys.signer_key) == (key, None)
 
+    [(stored,)] = airflow.query("select extra from connection where conn_id = 'bookshop_my_oauth'")
+    extra = json.loads(airflow.decrypt(stored))
+    assert "secret_headers" in extra, "The form stores its other headers under this name"
+    extra |= {"secret_headers": {"X-Shop": "HEADER-KEY-1"}, "headers": {"Accept-Language": "en"}}
+    connect("with_headers", extra=extra, **forms["bookshop_my_oauth"][0])
+    assert BookshopApiHook("with_headers").api.settings.headers == {"Accept-Language": "en", "X-Shop": "HEADER-KEY-1"}
+    saved = airflow.call(
+        "PATCH",
+        "connections/bookshop_my_oauth?update_mask=extra",
+        connection_id="bookshop_my_oauth",
+        conn_type="bookshop",
+        extra=json.dumps(extra),
+    )
+    assert "HEADER-KEY-1" not in saved["extra"]
+
     browser.reload()
     for conn_id, values in {
-        "bookshop_api_default": {"api_version": "v2"},
+        "bookshop_api_default": {"api_version": "v2", "oauth_url": "", "key_header": ""},
         "bookshop_my_bucket": {"bucket": "mine", "endpoint_url": ""},
         "bookshop_my_keys": {"private_key": "***"},
     }.items():
@@ -72,6 +88,7 @@ def test_each_form_has_its_fields_hides_only_secrets_and_takes_no_harm_from_blan
             expect(field(name)).to_be_visible()
         close(browser)
     field = edit(browser, "bookshop_my_oauth")
+    expect(browser.get_by_role("dialog")).to_contain_text(re.compile(r'"X-Shop":\s"\*\*\*"'))
     for name, value in (shown | {"refresh_token": "***"}).items():
         expect(field(name)).to_have_value(value)
     for label in ("API base URL", "Token, password or OAuth client secret"):

@@ -73,7 +73,8 @@ class ApiSettings:
         known = {each.name for each in fields(cls)}
         given = {name: value for name, value in extras.items() if name in known and value is not None}
         given |= {name: extras[in_form] for in_form, name in _FORM_NAMES.items() if extras.get(in_form)}
-        return cls()._with(given).overridden(overrides)
+        # The form keeps its headers under a name that makes Airflow mask them.
+        return cls()._with(given).overridden({"headers": extras.get("secret_headers")}).overridden(overrides)
 
     def overridden(self, overrides: Mapping[str, Any]) -> Self:
         """These settings with a task's `api=` applied. A blank restores the default, and `headers` are merged."""
