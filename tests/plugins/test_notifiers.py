@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from types import SimpleNamespace
 from unittest.mock import Mock
 
+import httpx
 import pytest
 from airflow.sdk import DAG, BaseOperator
 from airflow.sdk.exceptions import AirflowFailException
@@ -177,11 +178,13 @@ def test_runs_with_other_values_fail_and_recover_on_their_own(hourly):
     assert [len(hourly(1, conf=conf)) for conf in ({"region": "apac"}, us, us)] == [0, 1, 0]
 
 
-def test_a_recovery_that_cannot_be_posted_does_not_make_other_failures_repeat(hourly, monkeypatch):
+def test_a_recovery_whose_webhook_is_gone_is_posted_once_to_the_default_channel(hourly, monkeypatch):
     monkeypatch.setenv("AIRFLOW_CONN_OLD", os.environ["AIRFLOW_CONN_SLACK_DEFAULT"])
     hourly(0, webhook="old", a="x")
     monkeypatch.delenv("AIRFLOW_CONN_OLD")
-    assert [len(hourly(hour, b="y")) for hour in (1, 2)] == [1, 0]
+    failure, recovery = hourly(1, b="y")
+    assert ("*Failed first:* `b`" in failure, "could not be told through `old`" in recovery) == (True, True)
+    assert hourly(2, b="y") == []
 
 
 @pytest.mark.parametrize("error", ["x", "another cause"])
@@ -295,6 +298,37 @@ def test_a_feeds_own_channel_hears_of_it_and_so_does_whoever_it_holds_up(slack, 
     assert channels("task_failure", BookshopSlackNotifier(), dict.fromkeys(failed, "failed")) == {}
     assert channels("success", on_success, {}) == told
     assert all("recovered" in each["text"] for each in slack)
+
+
+@pytest.mark.parametrize(("conn_id", "reason"), [("missing", "isn't defined"), ("slack_analysts", "no_service")])
+def test_what_a_feeds_channel_cannot_be_told_goes_to_the_default_one_with_the_reason(
+    stack, slack, variables, conn_id, reason
+):
+    on_success = BookshopSlackNotifier(only_with_rejects=True)
+    with DAG("shop", on_success_callback=on_success) as dag:
+        load_tasks({"acme": {"prefix": "p/", "table": "t", "channel": "#acme", "slack_conn_id": conn_id}})
+
+    def told(notifier, outcome, state):
+        slack.clear()
+        stack.standins.catchers.slack_troubles[:] = [Response(b"no_service", 404)] if conn_id != "missing" else []
+        notifier(run_context(outcome, {"load_acme": state}, {}) | {"dag": dag})
+        stack.standins.catchers.slack_troubles.clear()
+        return [(each["path"], each["channel"], each["text"]) for each in slack]
+
+    [(path, channel, text)] = told(BookshopSlackNotifier(), "task_failure", "failed")
+    why, headline, *_ = text.splitlines()
+    assert (path, channel, "failed" in headline) == ("/slack/on-call", "#data-alerts", True)
+    assert why.startswith(f"`#acme` could not be told through `{conn_id}`")
+    assert (reason in why, "/slack/" in why) == (True, False)
+    assert told(BookshopSlackNotifier(), "task_failure", "failed") == []
+    [(_, channel, text)] = told(on_success, "success", "success")
+    assert (channel, "recovered" in text) == ("#data-alerts", True)
+
+
+def test_the_stand_ins_console_shows_which_webhook_a_message_came_through(stack, slack):
+    BookshopSlackNotifier(channel="#acme")(run_context("timed_out", {}, {}))
+    console = httpx.get(f"http://127.0.0.1:{stack.standins.ports.web}/console").text
+    assert "<h3>/slack/on-call, asking for #acme</h3>" in console
 
 
 @pytest.mark.parametrize("status", [429, 500, 502, 504])

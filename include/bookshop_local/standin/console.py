@@ -36,7 +36,9 @@ def respond_as_console(request: Request, api: ShopApi, catchers: Catchers) -> Re
 
 
 def _slack_message(message: dict[str, Any]) -> str:
-    return f"<h3>{escape(str(message.get('channel')))}</h3><p>{as_html(str(message.get('text')))}</p>"
+    # Slack ties an app's webhook to one channel, so the webhook decides where a message goes.
+    heading = f"{message['path']}, asking for {message.get('channel')}"
+    return f"<h3>{escape(heading)}</h3><p>{as_html(str(message.get('text')))}</p>"
 
 
 def _list(heading: str, lines: Iterable[str]) -> str:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from bookshop import WAREHOUSE_CONN_ID
 from bookshop_ingest import describe_counts
+from bookshop_plugins.error_text import error_line
 from bookshop_plugins.notifiers.outcomes import Outcome, TaskRef
 from bookshop_plugins.urls import airflow_url, framed, run_path, task_path, view_path
 
-LONGEST_MESSAGE = 3_900  # Slack splits a message past 4,000 characters.
+# Slack splits a message past 4,000 characters. This leaves room for the line that says why it went elsewhere.
+LONGEST_MESSAGE = 3_550
 _MOST_TASKS_NAMED = 8
 _MOST_REFUSALS = 4
 _ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "`": "'", "\n": " ", "\r": " "})
@@ -51,6 +54,13 @@ def compose_repair(dag_id: str, run_id: str, user: str | None, deed: str, result
     """
     who = _code(user) if user else "Someone"
     return f":wrench: {who} {deed}: {_code(result, 1_500)}\n{_run_link(dag_id, run_id)}"
+
+
+def compose_undelivered(channel: str, conn_id: str, error: Exception, message: str) -> str:
+    """A message for the channel that gets it because its own could not be told."""
+    # A webhook's address is its secret, and the error may have a part of it that the masker does not know.
+    reason = re.sub(r"\w+://\S+", "***", error_line(error))
+    return f"{_code(channel, 80)} could not be told through {_code(conn_id, 80)}: {_code(reason, 200)}\n{message}"
 
 
 def _run_link(dag_id: str, run_id: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import time
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from airflow.sdk import BaseNotifier, Context
 
@@ -12,12 +13,17 @@ from bookshop.routes import Route
 from bookshop_plugins.notifiers import routes
 from bookshop_plugins.notifiers.outcomes import Outcome, full_outcome, instance_of, plain_outcome
 
+if TYPE_CHECKING:
+    from bookshop_plugins.notifiers.repeats import Channel
+
+_DEFAULT_CONN_ID, _DEFAULT_CHANNEL = "slack_default", "#data-alerts"
+
 
 class BookshopSlackNotifier(BaseNotifier):
     """Tells a channel how a run or a task ended. Use it as any success or failure callback.
 
     If it is both the success and the failure callback, a failure that goes on is repeated only once a day, and its end
-    is reported.
+    is reported. A message that cannot be delivered goes to `#data-alerts`, with the reason.
 
     :param slack_conn_id: a webhook's connection. Slack ties an app's webhook to one channel, so each needs its own.
     :param channel: where the message goes, for a webhook that lets its sender choose
@@ -31,8 +37,8 @@ class BookshopSlackNotifier(BaseNotifier):
 
     def __init__(
         self,
-        slack_conn_id: str = "slack_default",
-        channel: str = "#data-alerts",
+        slack_conn_id: str = _DEFAULT_CONN_ID,
+        channel: str = _DEFAULT_CHANNEL,
         *,
         dag_id: str | None = None,
         run_id: str | None = None,
@@ -77,10 +83,9 @@ class BookshopSlackNotifier(BaseNotifier):
 
     def _tell_channel(self, context: Context, outcome: Outcome, route: Route | None) -> None:
         """Post what is news to the route's channel or, with no route, to this notifier's own."""
-        # These, and Slack's client with them, are imported here so that parsing a DAG does not pay for them.
+        # These are imported here so that parsing a DAG does not pay for them.
         from bookshop_plugins.notifiers import repeats
         from bookshop_plugins.notifiers.message import compose, compose_recovery
-        from bookshop_plugins.notifiers.webhook import post
 
         instance = instance_of(context)
         dag_id = str(self.dag_id or getattr(context.get("dag") or instance, "dag_id", "unknown DAG"))
@@ -104,7 +109,7 @@ class BookshopSlackNotifier(BaseNotifier):
             self.log.info("%s has heard of this failure within the last day, or of a newer run", channel.name)
         elif not (is_clean_success and wants_only_problems):
             try:
-                post(channel.conn_id, channel.name, compose(dag_id, run_id, outcome, decision.failing_since))
+                self._post(channel, compose(dag_id, run_id, outcome, decision.failing_since))
             finally:
                 if self.also and not (route or outcome.succeeded):
                     self._call_other(self.also, context)
@@ -112,12 +117,30 @@ class BookshopSlackNotifier(BaseNotifier):
         for told in dict.fromkeys(each.channel for each in decision.recovered):
             tasks = [each.task for each in decision.recovered if each.channel == told and each.task]
             try:
-                post(told.conn_id, told.name, compose_recovery(dag_id, run_id, tasks))
+                self._post(told, compose_recovery(dag_id, run_id, tasks))
             except Exception:
                 # That channel's webhook may be gone for good, and the other failures must still be remembered.
                 self.log.exception("%s could not be told of a recovery", told.name)
         if reported is not None and reported != list(decision.to_remember):
             repeats.remember(variable, decision.to_remember)
+
+    def _post(self, channel: Channel, text: str) -> None:
+        """Post to a channel. If that fails, this notifier's own channel is told instead, or else the default one."""
+        from bookshop_plugins.notifiers.message import compose_undelivered
+        from bookshop_plugins.notifiers.repeats import Channel
+        from bookshop_plugins.notifiers.webhook import post
+
+        own, default = Channel(self.slack_conn_id, self.channel), Channel(_DEFAULT_CONN_ID, _DEFAULT_CHANNEL)
+        *first_choices, last_choice = dict.fromkeys([channel, own, default])
+        for choice in first_choices:
+            try:
+                post(choice.conn_id, choice.name, text)
+                return
+            except Exception as error:
+                self.log.exception("%s could not be told", choice.name)
+                if choice == channel:
+                    text = compose_undelivered(channel.name, channel.conn_id, error, text)
+        post(last_choice.conn_id, last_choice.name, text)
 
     def _call_other(self, notifier: Callable[[Context], None], context: Context) -> None:
         try:
