@@ -22,6 +22,8 @@ for dag_id, (schedule, feeds) in schedules.items():
     with DAG(
         dag_id,
         schedule=schedule,
+        # A feed that is given a schedule moves to a new DAG, where it must not silently stop.
+        is_paused_upon_creation=None if feeds is HOURLY else False,
         catchup=False,
         max_active_runs=1,
         default_args={"retries": 2, "retry_delay": timedelta(minutes=5)},

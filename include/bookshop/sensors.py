@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-from airflow.sdk import BaseSensorOperator, Context
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk import BaseOperator, BaseSensorOperator, Context
+from airflow.sdk.exceptions import AirflowSensorTimeout
 
 from bookshop.constants import STORAGE_CONN_ID
 from bookshop.errors import task_errors
 from bookshop.triggers import BookshopFileTrigger, file_has_arrived
+from bookshop_ingest import Refusal
 
 
 class BookshopFileSensor(BaseSensorOperator):
@@ -22,6 +23,7 @@ class BookshopFileSensor(BaseSensorOperator):
     """
 
     template_fields: Sequence[str] = ("key",)
+    ui_color = BaseOperator.ui_color  # A sensor's own pale green would look like a success in the graph.
 
     def __init__(self, *, key: str, conn_id: str = STORAGE_CONN_ID, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -37,4 +39,14 @@ class BookshopFileSensor(BaseSensorOperator):
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> None:
         if event["refusal"]:
-            raise AirflowFailException(event["refusal"])
+            with task_errors():
+                raise Refusal(*event["refusal"].splitlines())
+
+    def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
+        """Say what was awaited if the wait has timed out, since Airflow's own error does not."""
+        try:
+            return super().resume_execution(next_method, next_kwargs, context)
+        except AirflowSensorTimeout:
+            problem = f"No file {self.key} came within {timedelta(seconds=self.timeout)}"
+            with task_errors():
+                raise Refusal(f"{problem}; ask its sender, and clear this task once it is there") from None

@@ -38,7 +38,7 @@ def in_project(project: Project) -> Iterator[None]:
 
 def declared_feeds(project: Project, names: list[str]) -> list[Feed]:
     """The declared feeds that have these names or, with no names, all of them."""
-    from bookshop_feed_tasks import own_schedules
+    from bookshop_feed_tasks import clashes
 
     try:
         module = runpy.run_path(str(project.root / _FEEDS_FILE))
@@ -47,10 +47,8 @@ def declared_feeds(project: Project, names: list[str]) -> list[Feed]:
         where = f"{_FEEDS_FILE}, line {lines[-1]}" if lines else _FEEDS_FILE
         raise CommandError(f"{where}: {type(error).__name__}: {error}; correct the file") from None
     lists = [module.get("NIGHTLY", {}), module.get("HOURLY", {})]
-    try:
-        own_schedules(*lists)
-    except ValueError as error:
-        raise CommandError(str(error)) from None
+    if faults := clashes(*lists):
+        raise CommandError("\n".join(faults))
     feeds = [feed for each in lists for feed in each.items()]
     if unknown := set(names) - {name for name, _ in feeds}:
         raise CommandError(f"There is no feed {min(unknown)}. There are: {', '.join(name for name, _ in feeds)}")
@@ -83,7 +81,7 @@ def rendered_task(feed: Feed, *, only_table: bool = False) -> Load:
     if only_table:
         entry = {option: value for option, value in entry.items() if option not in ("since", "until")}
     try:
-        with DAG("outside_airflow", schedule=entry.get("schedule")) as dag:
+        with DAG("outside_airflow") as dag:
             load = load_task(name, entry)
         dag.validate()
         for field in (each for each in load.template_fields if each == "table" or not only_table):

@@ -16,9 +16,9 @@ from cosmos import DbtTaskGroup, ExecutionConfig, ProjectConfig, RenderConfig, s
 from cosmos.constants import ExecutionMode, InvocationMode, LoadMode, TestBehavior
 from cosmos.operators.local import DbtBuildLocalOperator
 
-from bookshop import BookshopLoadOperator, BookshopMirrorOperator, HasRowsOperator, mirrored_tables
+from bookshop import BookshopMirrorOperator, HasRowsOperator, mirrored_tables
 from bookshop.routes import route_of, set_route
-from bookshop_feed_tasks import Entry, Load, create_tables, tables_of
+from bookshop_feed_tasks import Entry, Load, create_tables, mirror_of, tables_of
 from bookshop_ingest import Mirror, spellings
 from bookshop_marts import graph
 from bookshop_marts.profile import warehouse_profile
@@ -57,8 +57,8 @@ def marts_group(
     project = json.loads(file.read_bytes())
     loads, assets = after or {}, _assets(project)
     tables = {name: load.written_tables() for name, load in loads.items()}
-    tables |= {name: tables_of(name, entry, group.dag) for name, entry in (feeds or {}).items() if name not in loads}
-    mirrors = {name: Mirror.given_in(entry) for name, entry in (feeds or {}).items() if "schema" in entry}
+    tables |= {name: tables_of(entry, group.dag) for name, entry in (feeds or {}).items() if name not in loads}
+    mirrors = {name: mirror for name, entry in (feeds or {}).items() if (mirror := mirror_of(entry))}
     mirrors |= {name: load.mirror for name, load in loads.items() if isinstance(load, BookshopMirrorOperator)}
     tables |= {name: _mirrored_sources(project, mirror) for name, mirror in mirrors.items()}
     sources = _source_assets(project, [table for written in tables.values() for table in written])
@@ -135,7 +135,7 @@ def _direct_inputs(project: Mapping[str, Any], node_id: str) -> set[str]:
     return inputs
 
 
-def _check_after(load: BookshopLoadOperator, name: str, table: str) -> HasRowsOperator:
+def _check_after(load: Load, name: str, table: str) -> HasRowsOperator:
     """Add a task after a load that fails if the load's table is empty."""
     check = HasRowsOperator(
         task_id=f"check_{name}", table=table, conn_id=load.warehouse_conn_id, task_group=load.task_group

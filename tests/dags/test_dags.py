@@ -8,6 +8,7 @@ from airflow.dag_processing.dagbag import BundleDagBag
 from airflow.sdk import BaseSensorOperator
 
 from bookshop import BookshopExportToWarehouseOperator, BookshopTableOperator
+from bookshop_feed_tasks import broken_feeds
 from bookshop_ingest import parse_ddl
 
 FOLDER = Path(__file__).parents[2] / "dags"
@@ -18,6 +19,7 @@ def dags():
     bag = BundleDagBag(FOLDER, bundle_path=FOLDER)
     assert bag.import_errors == {}
     assert bag.dags
+    assert broken_feeds(bag.dags.values()) == []
     return bag.dags
 
 

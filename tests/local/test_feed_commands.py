@@ -53,7 +53,7 @@ def test_check_names_each_feed_that_is_not_right_and_its_cause(mine):
         "key_in_name": KEYED | {"widths": {"price": 5}, "pattern": "item_{id}.txt"},
         "key_in_folder": KEYED | {"widths": {"price": 5}, "prefix": "acme/id=1/"},
         "sum_left_out": KEYED | {"control_row": ["TRL", "{rows}", "{weight}"]},
-        "referring": KEYED | {"table": "referring.sql"},
+        "referring": KEYED | {"table": "referring.sql", "channel": "#acme"},
         "database": {"conn_id": "replica", "source": "shop.items", "table": "keyed.sql"},
     }
     mine.declare(**right, **{name: entry for name, (entry, _) in wrong.items()})
@@ -61,7 +61,14 @@ def test_check_names_each_feed_that_is_not_right_and_its_cause(mine):
     said = dict(line.partition(": ")[::2] for line in finished.stderr.splitlines())
     assert {name: said.get(name) for name, (_, cause) in wrong.items() if cause not in said.get(name, "")} == {}
     assert (finished.returncode, said["Feeds that are not right"]) == (1, "15 of 21")
+    assert "referring: Slack ties an app's webhook to one channel" in finished.stdout
     assert mine.run("check", *right).returncode == 0
+
+
+def test_check_names_a_feed_whose_schedule_is_not_that_of_its_group(mine):
+    mine.declare(**{name: KEYED | {"group": "Acme", "schedule": f"@{name}"} for name in ("daily", "weekly")})
+    finished = mine.run("check")
+    assert (finished.returncode, "The feed 'weekly' is not right" in finished.stderr) == (1, True)
 
 
 def test_a_feed_runs_with_its_own_options_and_a_dry_run_leaves_no_trace_and_blocks_no_reader(

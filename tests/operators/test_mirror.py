@@ -280,9 +280,9 @@ def test_its_tables_can_be_made_before_its_first_run(db, erp):
 @pytest.mark.parametrize(
     "wrong", [{"skip": "audit"}, {"tables": []}, {"columns": {"ni_number": None}}, {"into": ""}, {"snapshot": True}]
 )
-def test_a_wrong_entry_is_an_import_error(wrong):
-    with DAG("mirroring"), pytest.raises(ValueError, match=next(iter(wrong))):
-        load_tasks({"erp": ENTRY | wrong})
+def test_a_wrong_entry_is_named(wrong):
+    with DAG("mirroring"):
+        assert next(iter(wrong)) in load_tasks({"erp": ENTRY | wrong})["erp"].fault
 
 
 def test_a_name_that_the_source_lacks_is_refused(db, erp):

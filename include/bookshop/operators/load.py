@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow.sdk import Asset, Context
 
-from bookshop.constants import RECEIPT_XCOM, WAREHOUSE_CONN_ID
+from bookshop.constants import LOAD_FIELD, RECEIPT_XCOM, WAREHOUSE_CONN_ID
 from bookshop.errors import task_errors
 from bookshop.hooks.warehouse import BookshopWarehouseHook
 from bookshop.operators.options import documents_options, options_taken_by, takes_options
@@ -32,6 +32,12 @@ class BookshopLoadOperator(BookshopTableOperator):
 
     _needs_primary_key: ClassVar[bool] = False
     timezone: str  # `takes_options` sets it, as it does every option. This line is for the type checker.
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """Keep the field by which the page knows a load, even in a subclass that lists its own template fields."""
+        super().__init_subclass__(**kwargs)
+        if LOAD_FIELD not in cls.template_fields:
+            cls.template_fields = (*cls.template_fields, LOAD_FIELD)
 
     @takes_options(Scope.ALL)
     def __init__(self, *, warehouse_conn_id: str = WAREHOUSE_CONN_ID, **kwargs: Any) -> None:

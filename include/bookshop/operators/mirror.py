@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Asset, AssetAlias, BaseOperator, Context
 
-from bookshop.constants import RECEIPT_XCOM, TARGET_XCOM, WAREHOUSE_CONN_ID
+from bookshop.constants import LOAD_FIELD, RECEIPT_XCOM, TARGET_XCOM, WAREHOUSE_CONN_ID
 from bookshop.errors import task_errors
 from bookshop.hooks.databases import source_database
 from bookshop.hooks.warehouse import BookshopWarehouseHook
-from bookshop.operators.table import BookshopTableOperator
 from bookshop.tables import mirrored_tables
 from bookshop.task_context import ledger_task, push_xcom
 from bookshop_ingest import Mirror, Selection
@@ -36,8 +35,7 @@ class BookshopMirrorOperator(BaseOperator):
     :param warehouse_conn_id: the connection to the PostgreSQL warehouse
     """
 
-    ui_color = BookshopTableOperator.ui_color
-    ui_fgcolor = BookshopTableOperator.ui_fgcolor
+    template_fields: Sequence[str] = (LOAD_FIELD,)
 
     def __init__(
         self,

@@ -26,8 +26,6 @@ class BookshopTableOperator(BaseOperator):
     template_fields: Sequence[str] = ("table",)
     template_ext: Sequence[str] = (".sql",)
     template_fields_renderers: ClassVar[dict[str, str]] = {"table": "sql"}
-    ui_color = "#0d9488"
-    ui_fgcolor = "#ffffff"
 
     def __init__(self, *, table: str, _linked_table: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)

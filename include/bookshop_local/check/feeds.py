@@ -33,11 +33,13 @@ def check_feeds(feeds: list[Feed], stack: Stack, warehouse: Warehouse) -> tuple[
 
 def _check_options(feed: Feed, warehouse: Warehouse) -> list[str]:
     """Refuse options that do not fit each other or the table. Returns any advice."""
+    from bookshop_feed_tasks import warnings_about
+
     name, entry = feed
     load: Any = rendered_task(feed, only_table=True)
+    notes = [f"{name}: {warning}" for warning in warnings_about(entry)]
     if "schema" in entry:
-        return []
-    notes = []
+        return notes
     if entry.keys() & {"source", "query"} and entry.get("snapshot") is None:
         notes.append(
             f'{name}: a run will ask when the source first loses rows; add "snapshot": True, or False to keep them'
