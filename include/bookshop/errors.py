@@ -17,3 +17,9 @@ def task_errors() -> Iterator[None]:
         yield
     except LoadError as error:
         raise (AirflowFailException if isinstance(error, Refusal) else AirflowException)(str(error)) from None
+
+
+def load_error_in(error: object) -> LoadError | None:
+    """The engine's error for which `task_errors` has raised this one, if it has."""
+    cause = error.__context__ if isinstance(error, AirflowException) else None
+    return cause if isinstance(cause, LoadError) else None

@@ -36,7 +36,7 @@ class BookshopPlugin(AirflowPlugin):
     operator_extra_links = _import_parts(
         "links:BookshopWarehouseLink", "links:BookshopConsoleLink", prepare=lambda link: link()
     )
-    listeners = _import_parts("failure_listener:")
+    listeners = _import_parts("failure_listener:", "log_endings:")
     external_views = _import_parts("urls:sidebar_view", "urls:task_view", prepare=lambda view: view())
 
     # These are lazy, because every process loads the plugins and only the API server needs FastAPI.

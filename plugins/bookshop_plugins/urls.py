@@ -8,6 +8,8 @@ from airflow.sdk import conf
 
 from bookshop import WAREHOUSE_CONN_ID
 
+_TAB_ROUTE = "bookshop-loads"
+
 
 def _base_url() -> str:
     return str(conf.get("api", "base_url", fallback="") or "http://localhost:8080").rstrip("/")
@@ -23,13 +25,22 @@ def airflow_url(path: str) -> str:
     return f"{_base_url()}/{path}"
 
 
+def dag_path(dag_id: str) -> str:
+    return f"dags/{quote(dag_id, safe='')}"
+
+
 def run_path(dag_id: str, run_id: str) -> str:
-    return f"dags/{quote(dag_id, safe='')}/runs/{quote(run_id, safe='')}"
+    return f"{dag_path(dag_id)}/runs/{quote(run_id, safe='')}"
 
 
 def task_path(dag_id: str, run_id: str, task_id: str, map_index: int | None = -1) -> str:
     mapped = f"/mapped/{map_index}" if isinstance(map_index, int) and map_index >= 0 else ""
     return f"{run_path(dag_id, run_id)}/tasks/{quote(task_id, safe='')}{mapped}"
+
+
+def tab_path(dag_id: str, run_id: str, task_id: str, map_index: int | None = -1) -> str:
+    """The path of a task's Bookshop tab."""
+    return f"{task_path(dag_id, run_id, task_id, map_index)}/plugin/{_TAB_ROUTE}"
 
 
 def view_path(view: str, warehouse: str = WAREHOUSE_CONN_ID, **query: object) -> str:
@@ -56,4 +67,4 @@ def sidebar_view() -> dict[str, str]:
 def task_view() -> dict[str, str]:
     """The tab of each task. Airflow's UI fills in the names in braces."""
     href = airflow_path("bookshop/task?dag_id={DAG_ID}&run_id={RUN_ID}&task_id={TASK_ID}&map_index={MAP_INDEX}")
-    return {"name": "Bookshop", "destination": "task_instance", "url_route": "bookshop-loads", "href": href}
+    return {"name": "Bookshop", "destination": "task_instance", "url_route": _TAB_ROUTE, "href": href}
