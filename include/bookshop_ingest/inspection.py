@@ -19,6 +19,7 @@ from bookshop_ingest.common.mirror import MIRROR as MIRROR
 
 # A user's table and its history
 from bookshop_ingest.contract.table import LOAD_ID as LOAD_ID
+from bookshop_ingest.contract.stored_values import as_checked as as_checked
 from bookshop_ingest.postgres.catalogue import read_table as read_table
 from bookshop_ingest.postgres.states import VALID_FROM as VALID_FROM, VALID_TO as VALID_TO
 

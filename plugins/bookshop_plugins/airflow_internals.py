@@ -36,6 +36,14 @@ def __getattr__(name: str) -> Any:
     return pkgutil.resolve_name(_NAMES[name])
 
 
+def has_import_error(dag: Any) -> Any:
+    """The SQL for whether a DAG's file has an import error. The DAG's own flag for that outlives the file."""
+    from sqlalchemy import exists
+
+    error = __getattr__("ParseImportError")
+    return exists().where(error.bundle_name == dag.bundle_name, error.filename == dag.relative_fileloc)
+
+
 # The functions below hide the differences between the tables of Airflow 3.3 and 3.4.
 
 

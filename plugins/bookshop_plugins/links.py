@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import quote, unquote, urlsplit
 
@@ -11,8 +10,9 @@ from airflow.sdk import BaseOperatorLink, conf
 from airflow.sdk.exceptions import AirflowNotFoundException
 
 import bookshop
-from bookshop_ingest import Refusal, is_file_name, parse_ddl, spellings
+from bookshop_ingest import Refusal, spellings
 from bookshop_plugins import task_records
+from bookshop_plugins.task_arguments import declared_table, literal_argument
 from bookshop_plugins.urls import airflow_path, framed, view_path
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class BookshopWarehouseLink(BaseOperatorLink):
                 pattern = pattern.replace(placeholder, quote(value, safe=""))
             return str(pattern)
         is_sql = getattr(operator, "task_type", None) == SQLExecuteQueryOperator.__name__
-        conn_id = target.get("warehouse_conn_id") or _literal_argument(
+        conn_id = target.get("warehouse_conn_id") or literal_argument(
             operator, "conn_id" if is_sql else "warehouse_conn_id"
         )
         return airflow_path(framed(view_path("table", conn_id or bookshop.WAREHOUSE_CONN_ID, name=table)))
@@ -68,7 +68,7 @@ class BookshopConsoleLink(BaseOperatorLink):
 
     def get_link(self, operator: Any, *, ti_key: TaskInstanceKey) -> str:
         target = _announced_target(ti_key)
-        conn_id = target.get("api_conn_id") or _literal_argument(operator, "conn_id") or bookshop.API_CONN_ID
+        conn_id = target.get("api_conn_id") or literal_argument(operator, "conn_id") or bookshop.API_CONN_ID
         try:
             extras = bookshop.BookshopApiHook.get_connection(conn_id).extra_dejson
         except AirflowNotFoundException:
@@ -80,9 +80,7 @@ class BookshopConsoleLink(BaseOperatorLink):
         base = f"{console.scheme}://{console.netloc.rpartition('@')[2]}{console.path.rstrip('/')}"
         if job_id := target.get("job_id"):
             return f"{base}/exports/{quote(job_id, safe='')}"
-        endpoint = (
-            (target.get("endpoint") or _literal_argument(operator, "endpoint") or "").partition("?")[0].strip("/")
-        )
+        endpoint = (target.get("endpoint") or literal_argument(operator, "endpoint") or "").partition("?")[0].strip("/")
         return f"{base}/endpoints/{quote(unquote(endpoint))}" if endpoint else base
 
 
@@ -90,21 +88,9 @@ def _announced_target(ti_key: TaskInstanceKey) -> dict[str, str]:
     return task_records.announced_target(ti_key.dag_id, ti_key.run_id, ti_key.task_id, ti_key.map_index)
 
 
-def _literal_argument(operator: Any, name: str) -> str | None:
-    """An operator's argument as the DAG gives it, or None if it is a template."""
-    value = getattr(operator, "partial_kwargs", {}).get(name) or getattr(operator, name, None)
-    return value if isinstance(value, str) and "{{" not in value and "{%" not in value else None
-
-
 def _declared_table(operator: Any) -> str | None:
     """The table that the DAG names for a task, or None if that cannot be known before the task runs."""
     if getattr(operator, "task_type", None) == SQLExecuteQueryOperator.__name__:
         table = operator.params["table"] if "table" in operator.params else None  # noqa: SIM401
         return table if isinstance(table, str) else None
-    table = _literal_argument(operator, "_linked_table") or _literal_argument(operator, "table")
-    if not table or is_file_name(table):
-        return None
-    # For a task that is not mapped, Airflow has stored the text of the table's .sql file in place of its name.
-    with suppress(Refusal):
-        return parse_ddl("", table).table if "(" in table and "create" in table.lower() else table
-    return None
+    return declared_table(operator)

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from airflow.sdk.exceptions import AirflowNotFoundException
-from sqlalchemy import exists, func, select
+from sqlalchemy import func, select
 
 from bookshop import WAREHOUSE_CONN_ID, BookshopWarehouseHook
 from bookshop_ingest import Connection, Task
@@ -43,15 +43,9 @@ def _state_of_dags() -> list[Any]:
     """A summary of all DAGs that changes whenever a task may have been added or removed."""
     dag = internals.DagModel
     last_change = select(func.max(internals.SerializedDag.last_updated)).scalar_subquery()
-    query = select(dag.dag_id, dag.is_stale, _is_broken(dag), last_change).order_by(dag.dag_id)
+    query = select(dag.dag_id, dag.is_stale, internals.has_import_error(dag), last_change).order_by(dag.dag_id)
     with internals.create_session(scoped=False) as session:
         return list(session.execute(query))
-
-
-def _is_broken(dag: Any) -> Any:
-    """Whether a DAG's file has an import error. The DAG's own flag for that outlives the file."""
-    error = internals.ParseImportError
-    return exists().where(error.bundle_name == dag.bundle_name, error.filename == dag.relative_fileloc)
 
 
 def _which_are_gone(tasks: dict[int, Task]) -> dict[int, bool]:
@@ -65,7 +59,7 @@ def _which_are_gone(tasks: dict[int, Task]) -> dict[int, bool]:
         def task_ids(dag_id: str) -> list[str] | None:
             """The DAG's task ids, or None if they cannot be known, as when its file has an import error."""
             dag = session.get(internals.DagModel, dag_id)
-            if not dag or session.scalar(select(_is_broken(dag))):
+            if not dag or session.scalar(select(internals.has_import_error(dag))):
                 return None
             stored = None if dag.is_stale else internals.SerializedDag.get(dag_id, session=session)
             return stored.dag.task_ids if stored else []

@@ -44,7 +44,7 @@ def airflow(project, stack):
         yield cluster
 
 
-@pytest.fixture
+@pytest.fixture(scope="package")
 def warehouse(stack):
     return Database(stack.warehouse)
 

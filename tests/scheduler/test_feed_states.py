@@ -39,7 +39,7 @@ def test_a_refused_file_flags_its_feed_though_a_good_one_came_after_it(runs, sho
     expect(feed_row(page, "many")).to_contain_text("3,000")
     expect(feed_row(page, "no_file_yet")).to_contain_text("Waiting for a first file")
     order = ["Refused", "Failing", "Late", "Waiting for a first file", "Healthy"]
-    states = page.locator(".feeds .badge").all_inner_texts()
+    states = [each for each in page.locator(".feeds .badge").all_inner_texts() if each in order]
     assert states == sorted(states, key=order.index)
     feed_row(page, "mixed").get_by_role("link").first.click()
     for view in (page, None):
@@ -67,7 +67,7 @@ def test_a_refusal_that_is_mended_says_so_and_leads_to_what_ended_it(airflow, st
     page = show("load", id=last_load(warehouse, "mended", "refused"))
     expect(page.locator(".over")).to_contain_text("This is over")
     page.locator(".over a").click()
-    expect(page.locator("h1")).to_contain_text("Success" if remedy == "corrected" else "Healthy")
+    expect(page.locator("h1")).to_contain_text("Healthy" if remedy == "removed" else "Success")
 
 
 @pytest.mark.parametrize(("dag_id", "table"), [("no_bucket", "no_bucket"), ("no_table", "no_such_table")])
@@ -89,7 +89,7 @@ def test_a_feed_is_late_past_its_limit_and_failing_once_its_task_was_killed(runs
     warehouse.run(f"update bookshop_meta.feeds set expect_every = null where {own}")
     # That is how a task leaves its run when it is killed.
     warehouse.run("update bookshop_meta.feed_runs set outcome = 'running', error = null where dag_id = 'no_bucket'")
-    expect(feed_row(show(), "no_bucket")).to_contain_text("failed without reaching the ledger")
+    expect(feed_row(show(), "no_bucket")).to_contain_text("was killed or marked")
 
 
 def test_search_finds_a_file_and_a_rejected_row_within_the_days_chosen(runs, show):

@@ -96,9 +96,11 @@ def test_a_tables_loads_are_filtered_and_paged(failed, visit, warehouse):
     ]
 
 
-def test_with_the_warehouse_down_or_empty_the_page_says_so(airflow, visit, db):
+def test_with_the_warehouse_down_or_empty_the_page_says_so(airflow, failed, visit, db):
     with airflow.warehouse_down():
-        assert "The warehouse is not answering" in visit("").text
+        overview = visit("").text
+        assert "The warehouse is not answering" in overview
+        assert "bad_file / load" in overview, "What Airflow knows is shown all the same"
         assert airflow.call("GET", "dags")["total_entries"] > 0
     names = {"host": "host", "port": "port", "schema": "dbname", "login": "user", "password": "password"}
     fields = {field: db.parameters[name] for field, name in names.items()}
@@ -125,6 +127,6 @@ def test_the_links_are_right_for_templated_mapped_and_unstarted_tasks(airflow, s
 def test_both_plugins_are_listed_with_all_their_parts(airflow):
     plugins = {plugin["name"]: plugin for plugin in airflow.call("GET", "plugins")["plugins"]}
     parts = ("macros", "timetables", "operator_extra_links", "external_views", "fastapi_apps", "listeners")
-    assert [len(plugins["bookshop"][part]) for part in parts] == [4, 1, 2, 2, 1, 1]
+    assert [len(plugins["bookshop"][part]) for part in parts] == [4, 1, 2, 2, 1, 2]
     assert [len(plugins["bookshop_audit"][part]) for part in parts] == [0, 0, 0, 0, 1, 1]
     assert airflow.call("GET", "plugins/importErrors")["import_errors"] == []

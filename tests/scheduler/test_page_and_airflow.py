@@ -1,7 +1,8 @@
 """The page agrees with Airflow, and shows all that the ledger knows, in a real browser."""
 
+import os
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from playwright.sync_api import expect
@@ -99,6 +100,15 @@ def test_a_feed_that_is_removed_is_retired_but_not_one_whose_file_is_broken(airf
         lambda: not airflow.call("GET", "importErrors")["total_entries"], "the file to be missed", seconds=60
     )
     expect(feed_row(show(), "removable").locator(".badge")).to_have_text(["Retired", "Retired"])
+    # A refusal is all that a retired feed may have left, and nothing will come to end it.
+    warehouse.run("""
+        insert into bookshop_meta.loads (table_name, source, outcome, error, started_at, dag_id, feed_id, feed_run_id)
+        select 'public.removable', source, 'refused', 'No', now(), dag_id, feed_id, feed_run_id
+        from bookshop_meta.feed_runs where dag_id = 'removable'
+    """)
+    page = show("table", name="removable")
+    expect(page.locator(".feeds .badge")).to_have_text(["Retired", "Retired"])
+    expect(page.get_by_label("Open problems")).to_have_count(0)
 
 
 def test_the_overview_finds_any_cell_in_any_letter_case_and_says_what_is_past(local, show):
@@ -133,9 +143,11 @@ def test_a_child_table_control_totals_a_rows_history_and_erasures_are_shown(loca
     records = [{"id": 1, "owner": "someone@example.com", "lines": [{"quantity": 1}, {"quantity": 2}]}]
     local.load_records(records, "baskets", children={"lines": "basket_lines"})
     expect(show("table", name="basket_lines").locator(".loads")).to_contain_text("2 inserted, 0 deleted")
+    loaded_at = show("table", name="baskets").locator("dl time").get_attribute("datetime")
     local.erase("owner", "someone@example.com", "baskets")
     page = show("table", name="baskets")
-    expect(page.locator(".erasures")).to_contain_text("by owner")
+    expect(page.locator(".erasures")).to_contain_text(re.compile("by owner.*1 rows of public.baskets", re.DOTALL))
+    expect(page.locator("dl time")).to_have_attribute("datetime", loaded_at)
     expect(page.locator("main")).not_to_contain_text("someone@")
 
     options = {"table": "tariffs", "history": True, "control_row": ["TRL", "{price}"]}
@@ -149,3 +161,40 @@ def test_a_child_table_control_totals_a_rows_history_and_erasures_are_shown(loca
     page.get_by_label("id", exact=True).fill("not a number")
     page.get_by_role("button", name="Show its history").click()
     expect(page.locator("main")).to_contain_text("no row with this key")
+
+
+def test_a_rows_history_is_found_by_its_key_as_a_file_has_it_and_fits_a_phone(local, show):
+    local.run("create table editions (isbn bookshop_meta.isbn primary key, title text, price numeric, _load_id bigint)")
+    local.load("isbn,title,price\n9781243910004,A Title of the Usual Length,12.50\n", table="editions", history=True)
+    page = show("row", table="public.editions", key="978-1-243-91000-4")
+    page.set_viewport_size({"width": 390, "height": 800})
+    expect(page.locator(".states td:last-child")).to_have_text("12.50")
+    expect(page.locator(".states td:last-child")).to_be_in_viewport(ratio=1)
+
+
+def test_a_file_that_was_sent_ahead_is_shown_with_its_day(local, stack, put, show):
+    local.run("create table offers (isbn bookshop_meta.isbn primary key, net_price numeric, _load_id bigint)")
+    day = (datetime.now(UTC) + timedelta(days=9)).date()
+    put(f"offers/prices_{day}.csv", GOOD)
+    feed = Feed("bookshop_storage_default", "tests/offers/")
+    with open_run(local.destination("offers", order_by="valid_from"), feed) as run:
+        load_prefix(run, Folder(stack).bucket, feed.location)
+    expect(feed_row(show(), "offers").locator(".waiting")).to_have_text(f"prices_{day}.csv waits for its day, {day}.")
+
+
+def test_a_mirror_is_one_feed_that_unfolds_into_its_tables(airflow, warehouse, show):
+    warehouse.run("""
+        create schema shop_floor; create schema floor;
+        create table shop_floor.tills (id integer primary key); insert into shop_floor.tills values (1);
+        create table shop_floor.racks (id integer primary key); insert into shop_floor.racks values (1);
+        create table floor.racks as select 2 as id
+    """)
+    airflow.finish(airflow.trigger("mirrored"), "failed")
+    page = show()
+    rows = page.locator(".mirror tr:visible")
+    expect(rows).to_have_text([re.compile("1 did not load: floor.racks has rows.*2 tables.*Failing", re.DOTALL)])
+    page.get_by_text("2 tables").click()
+    expect(rows.locator("b")).to_have_text(["floor", "floor.racks", "floor.tills"])
+    expect(rows.locator(".badge")).to_have_text(["Failing", "Failing", "Healthy"])
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/mirror.png", full_page=True)

@@ -37,6 +37,7 @@ from bookshop_ingest.load.run import FeedRun, open_run
 from bookshop_ingest.load.table_lock import LockedTable
 from bookshop_ingest.planning.facts import Delivery, DeliveryLog, LastSeenAtPath, ListedFile, Listing
 from bookshop_ingest.planning.identity import Matcher
+from bookshop_ingest.planning.order import own_date
 from bookshop_ingest.planning.planner import plan
 from bookshop_ingest.planning.steps import Action, RunPlan, Skip, Step
 from bookshop_ingest.postgres.database import translated_errors
@@ -332,6 +333,8 @@ class _FileFeed:
     def _note_skipped(self, made: RunPlan) -> None:
         report = self.run.report
         report.note(*[step.reason for step in made.steps if step.action is Action.WAIT][-10:])
+        early = [step for step in made.steps if step.action is Action.WAIT and step.waits_for_its_day]
+        report.note_waiting_files({step.name: str(own_date(step.delivery)) for step in early})
         loaded_now = {receipt.source for receipt in report.receipts}
         skipped = [step for step in made.steps if step.action is Action.SKIP and step.name not in loaded_now]
         report.note(*(step.reason for step in skipped if step.reason))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass, replace
 from datetime import datetime, timedelta
 
@@ -185,13 +185,18 @@ def notes_before(connection: Connection, feed_id: int, feed_run_id: int, task: T
 
 
 def finish_run(
-    connection: Connection, feed_run_id: int, outcome: str, receipt: Receipt | None, error: str | None
+    connection: Connection,
+    feed_run_id: int,
+    outcome: str,
+    receipt: Receipt | None,
+    error: str | None,
+    waiting_files: Mapping[str, str],
 ) -> None:
     connection.execute(
         """
         update bookshop_meta.feed_runs
         set outcome = %(outcome)s, finished_at = clock_timestamp(), receipt = %(receipt)s, error = %(error)s,
-            source = coalesce(%(source)s, source)
+            source = coalesce(%(source)s, source), waiting_files = %(waiting_files)s
         where feed_run_id = %(id)s
         """,
         {
@@ -200,6 +205,7 @@ def finish_run(
             "receipt": Jsonb(receipt.as_dict()) if receipt else None,
             "source": receipt.source if receipt else None,
             "error": error,
+            "waiting_files": Jsonb(waiting_files) if waiting_files else None,
         },
     )
 

@@ -90,16 +90,19 @@ class Outcome:
     rejects_load_id: int | None = None
     error: str | None = None
     guard: str | None = None
+    answers: Sequence[Mapping[str, str]] | None = None
     extent: int | None = None
     voided: bool = False
 
     @classmethod
     def of(cls, error: LoadError) -> Outcome:
         """The outcome of a load that raised this error. Only its first line is kept, as others may hold values."""
+        answers = error.answers if isinstance(error, Doubt) else ()
         return cls(
             outcome="refused" if isinstance(error, Refusal) else "failed",
             error=error.headline.replace("\0", ""),
             guard=error.question if isinstance(error, Doubt) else None,
+            answers=[{"line": each.as_entry_line, "if_so": each.if_so} for each in answers] or None,
             extent=error.extent if isinstance(error, Doubt) else None,
             findings=error.findings if isinstance(error, TableChanged) else None,
             stopped_early=isinstance(error, TooManyRejects) and error.has_stopped,
@@ -166,7 +169,8 @@ def record(connection: Connection, receipt: Receipt, context: LoadContext, origi
             {inserting("loads", [row], **evidence)} returning *, (finished_at at time zone 'UTC')::date as day
         )
         insert into bookshop_meta.table_status as status
-        select table_name, coalesce(dag_id, ''), load_id, case outcome when 'success' then finished_at end,
+        select table_name, coalesce(dag_id, ''), load_id,
+               case when outcome = 'success' and coalesce(mode, '') not in ('undo', 'erase') then finished_at end,
                jsonb_build_object(day, inserted + updated)
         from load
         on conflict (table_name, dag_id) do update set

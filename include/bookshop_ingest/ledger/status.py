@@ -43,7 +43,7 @@ class FeedStatus:
     :param undo: the `load_id` and the `note` of an undo that has taken back its last load, or one of that run's
     :param is_set_aside: a person has set aside what that run could not load
     :param is_retired: Airflow no longer has a task for it, or its entry now reads something else
-    :param red_task: a task that has failed since, which only Airflow knows of
+    :param waiting_files: the day of each file that that run left to wait for it, by the file's name
     """
 
     feed_id: int
@@ -66,7 +66,7 @@ class FeedStatus:
     undo: dict[str, Any] | None
     is_set_aside: bool
     is_retired: bool
-    red_task: dict[str, Any] | None = None
+    waiting_files: dict[str, str] | None
 
     @property
     def state(self) -> FeedState:
@@ -77,7 +77,7 @@ class FeedStatus:
         # A run that finds its feed overdue is refused for just that reason.
         if self.is_overdue and self.outcome != "failed":
             return FeedState.LATE
-        if self.problem or self.red_task:
+        if self.problem:
             return FeedState.FAILING
         if self.outcome in ("refused", "failed"):
             return FeedState.SET_ASIDE if self.is_set_aside else FeedState.FAILING
@@ -123,7 +123,7 @@ _FEEDS = f"""
         group by feed_id
     )
     select feeds.feed_id, tables.name as "table", run.source, pattern, selector, run.feed_run_id, run.outcome,
-           run.finished_at, run.receipt, run.error,
+           run.finished_at, run.receipt, run.error, run.waiting_files,
            last_arrival_at, (now() - coalesce(last_arrival_at, first_run_at) > expect_every) is true as is_overdue,
            seen.load_id, null as problem, to_jsonb(started) - 'receipt' - 'error' as last_start,
            (select to_jsonb(runs) - 'receipt' - 'error' from bookshop_meta.feed_runs as runs

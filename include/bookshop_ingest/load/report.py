@@ -30,6 +30,8 @@ class RunReport:
         self.bounds: Bounds | None = None
         # For a mirrored table, the source's name for each of its columns.
         self.source_columns: Mapping[str, str] = {}
+        # The day of each file that waits for it, by the file's name.
+        self.waiting_files: Mapping[str, str] = {}
         # A deferred task leaves its run open, and takes it up again when it resumes.
         self.is_left_open = False
         self._notes: list[str] = []
@@ -75,6 +77,9 @@ class RunReport:
 
     def note_source_columns(self, names: Mapping[str, str]) -> None:
         self.source_columns = names
+
+    def note_waiting_files(self, days: Mapping[str, str]) -> None:
+        self.waiting_files = days
 
     def note_bounds(self, bounds: Bounds) -> None:
         self.bounds = bounds

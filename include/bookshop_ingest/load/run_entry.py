@@ -89,7 +89,8 @@ class RunEntry:
         self, connection: Connection, outcome: str, error: str | None, settles: Callable[[Problem], bool]
     ) -> None:
         """Record the run's outcome, close the earlier problems that it `settles`, and prune the ledger."""
-        feeds.finish_run(connection, self.run_id, outcome, self.report.receipt if self.report.tables else None, error)
+        receipt = self.report.receipt if self.report.tables else None
+        feeds.finish_run(connection, self.run_id, outcome, receipt, error, self.report.waiting_files)
         earlier = problems.open_before(connection, self.known_feed.feed_id, self.run_id)
         problems.end(connection, [each.load_id for each in earlier if settles(each)], self.run_id)
         expiry.prune(connection)

@@ -1,57 +1,84 @@
-"""The feeds' states from the ledger, with the failures that only Airflow knows of.
-
-A red task is one that failed, or was blocked by one that did. It may never have reached the ledger.
-"""
+"""Gathers what Airflow and the ledger know of the feeds that a reader may see."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from datetime import datetime
-from typing import Any
+from collections import defaultdict
+from collections.abc import Sequence
 
-from bookshop_ingest.inspection import MIRROR, FeedStatus, of_feeds
-from bookshop_plugins import task_records
+from bookshop import WAREHOUSE_CONN_ID
+from bookshop_ingest.inspection import IS_OPEN, FeedStatus, of_feeds
+from bookshop_plugins.page.declared_loads import DeclaredLoad, declared_loads
+from bookshop_plugins.page.feed_rows import FeedRow, RunInLedger, feed_rows, red_instances, task_of
 from bookshop_plugins.page.queries import Ledger
+from bookshop_plugins.page.red_tasks import RedTask, ever_succeeded, outcomes_around
 
-# The last red task, by its DAG, its id and its index.
-RedTasks = dict[tuple[str, str, int], Any]
-
-
-def visible_feeds(ledger: Ledger, feed_id: int | None = None) -> list[FeedStatus]:
-    """The feeds that the reader may see, or only `feed_id`. Those that need attention come first."""
-    feeds = of_feeds(ledger.connection, dag_ids=ledger.dag_ids, feed_id=feed_id)
-    if not (dag_ids := {feed.last_task["dag_id"] for feed in feeds if feed.last_task}):
-        return feeds
-    found = task_records.failed_or_blocked_tasks(dag_ids, min(_started(feed) for feed in feeds if feed.last_task))
-    red = {(task.dag_id, task.task_id, task.map_index): task for task in found}
-    # Among equals, a mirror's tables come last, as there may be hundreds of them.
-    return sorted(
-        (_with_red_task(feed, red) for feed in feeds), key=lambda feed: (feed.urgency, feed.selector == MIRROR)
-    )
+_RUNS_OF_TRIES = f"""
+    select sought.place, feed_run_id, feed_id, split_part(error, E'\\n', 1) as error, problems.*
+    from unnest(%(dags)s::text[], %(runs)s::text[], %(tasks)s::text[], %(indexes)s::integer[], %(tries)s::integer[])
+        with ordinality as sought (dag_id, run_id, task_id, map_index, try_number, place)
+    join bookshop_meta.feed_runs as runs using (dag_id, run_id, task_id, map_index, try_number), lateral (
+        select count(*) > 0 as had_problem, bool_or({IS_OPEN}) is true as has_open_problem,
+               bool_and(ended_by = feed_run_id) is true as is_set_aside
+        from bookshop_meta.loads where feed_run_id = runs.feed_run_id and outcome in ('refused', 'failed')
+    ) as problems
+"""
 
 
-def _started(feed: FeedStatus) -> datetime:
-    return datetime.fromisoformat(feed.last_start["started_at"])
+def all_feeds(dag_ids: list[str], conn_id: str, ledger: Ledger | None) -> list[FeedRow]:
+    """The feeds of one warehouse's overview. The default warehouse's has every load, so that none can be missed.
+
+    :param ledger: None if it cannot be read
+    """
+    statuses = of_feeds(ledger.connection, dag_ids=dag_ids) if ledger else []
+    in_ledger = set(map(task_of, statuses))
+    loads = [
+        load
+        for load in declared_loads(dag_ids)
+        if conn_id in (WAREHOUSE_CONN_ID, load.warehouse_conn_id) or load.key in in_ledger
+    ]
+    rows = _rows(loads, statuses, ledger)
+    succeeded = ever_succeeded({row.load.key for row in rows if row.load and not row.status})
+    for row in rows:
+        row.has_succeeded = bool(row.load and row.load.key in succeeded)
+    return rows
 
 
-def _with_red_task(feed: FeedStatus, red: RedTasks) -> FeedStatus:
-    """The feed's state, with an error added if its task has gone red since the ledger last heard from it."""
-    if not (run := feed.last_task) or feed.problem:
-        return feed
-    # A mapped task that is blocked has no index yet.
-    own = [red.get((run["dag_id"], run["task_id"], index)) for index in (run["map_index"], -1)]
-    task = next((each for each in own if each and each.end_date > _started(feed)), None)
-    if not task:
-        return feed
-    if task.state == "upstream_failed":
-        wait = red.get((task.dag_id, f"wait_for_{task.task_id.removeprefix('load_')}", -1))
-        if wait and (wait.run_id, wait.state) == (task.run_id, "failed"):
-            return replace(feed, is_overdue=True, error="The wait for its file has failed.", red_task=wait._asdict())
-        return replace(feed, error="Its task did not run, as one before it failed.", red_task=task._asdict())
-    is_same_try = (task.run_id, task.try_number) == (run["run_id"], run["try_number"])
-    if is_same_try and run["outcome"] in ("refused", "failed"):
-        return feed  # The ledger has the cause.
-    if is_same_try and run["outcome"] == "success" and feed.selector == MIRROR:
-        return feed  # This table has loaded, and another of the mirror's has not.
-    error = f"The task {task.task_id} failed without reaching the ledger. Its log has the cause."
-    return replace(feed, outcome="failed", error=error, red_task=task._asdict())
+def one_feed(ledger: Ledger, feed_id: int) -> list[FeedRow]:
+    """The rows of one feed of the ledger, which has one more for each other source with an open problem."""
+    return _with_their_tasks(ledger, of_feeds(ledger.connection, dag_ids=ledger.dag_ids, feed_id=feed_id))
+
+
+def feeds_of_table(ledger: Ledger, table: str) -> list[FeedRow]:
+    statuses = of_feeds(ledger.connection, dag_ids=ledger.dag_ids)
+    return _with_their_tasks(ledger, [each for each in statuses if table in (each.table, _bare(each.table))])
+
+
+def _bare(table: str) -> str:
+    return table.removeprefix("public.")
+
+
+def _with_their_tasks(ledger: Ledger, statuses: Sequence[FeedStatus]) -> list[FeedRow]:
+    # The DAG is left out of this test, since a feed's task may have moved to another.
+    task_ids = {status.last_task["task_id"] for status in statuses if status.last_task}
+    loads = [load for load in declared_loads(ledger.dag_ids) if load.key.task_id in task_ids] if task_ids else []
+    return sorted((row for row in _rows(loads, statuses, ledger) if row.status), key=lambda row: row.urgency)
+
+
+def _rows(loads: Sequence[DeclaredLoad], statuses: Sequence[FeedStatus], ledger: Ledger | None) -> list[FeedRow]:
+    outcomes = outcomes_around(loads)
+    failed = [red for load in loads for red in red_instances(load, outcomes) if not red.is_blocked]
+    return feed_rows(loads, outcomes, statuses, _runs_of(ledger, failed) if ledger and failed else {})
+
+
+def _runs_of(ledger: Ledger, tries: Sequence[RedTask]) -> dict[RedTask, list[RunInLedger]]:
+    runs = defaultdict(list)
+    for row in ledger.rows(
+        _RUNS_OF_TRIES,
+        dags=[each.dag_id for each in tries],
+        runs=[each.run_id for each in tries],
+        tasks=[each.task_id for each in tries],
+        indexes=[each.map_index for each in tries],
+        tries=[each.try_number for each in tries],
+    ):
+        runs[tries[row.pop("place") - 1]].append(RunInLedger(**row))
+    return runs

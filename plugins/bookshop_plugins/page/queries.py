@@ -82,7 +82,7 @@ class Ledger:
         :param equal: the values that columns of the ledger must have
         """
         conditions = [
-            *(f"{column} = %({column})s" for column, value in equal.items() if value),
+            *(f"{column} = %({column})s" for column, value in equal.items() if value not in (None, "")),
             OUTCOME_FILTERS.get(outcome, "true"),
             "load_id < %(before)s" if before else "true",
         ]
@@ -174,6 +174,18 @@ class Ledger:
             return Fate(open_try=last)
         return Fate() if _was_set_aside(last) else Fate(ending_run=self.run(last["ended_by"]))
 
+    def acceptances(self, load: Row) -> list[Row]:
+        """The refusals that people accepted so that this load could pass."""
+        return self.rows(
+            f"""
+            select * from bookshop_meta.loads
+            where table_id = %(table_id)s and verdict = 'used up' and guard is not null and load_id < %(load_id)s
+              and (delivery_id = %(delivery_id)s or (source, ended_by) = (%(source)s, %(feed_run_id)s)) and {VISIBLE}
+            order by load_id limit {PAGE_SIZE}
+            """,
+            **load,
+        )
+
     def control_totals(self, load: Row) -> list[Row]:
         query = f"select * from bookshop_meta.control_totals where load_id = %(load_id)s limit {PAGE_SIZE}"
         return self.rows(query, **load)
@@ -183,7 +195,7 @@ class Ledger:
         return self.rows(
             f"""
             select loads.* from bookshop_meta.erasures join bookshop_meta.loads using (load_id)
-            where table_name = %(table)s and {VISIBLE} order by load_id desc limit {PAGE_SIZE}
+            where loads.table_name = %(table)s and {VISIBLE} order by load_id desc limit {PAGE_SIZE}
             """,
             table=table,
         )

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from psycopg import DataError, errors
 
-from bookshop_ingest import Table
-from bookshop_ingest.inspection import VALID_FROM, VALID_TO, quote
+from bookshop_ingest import Refusal, Table
+from bookshop_ingest.inspection import VALID_FROM, VALID_TO, as_checked, quote
 from bookshop_plugins.page.queries import Ledger, Row
 from bookshop_plugins.page.sample import cells_as_text, escape_percents
 
@@ -25,8 +25,22 @@ def history_of(ledger: Ledger, table: str) -> str | None:
 
 
 def states_of(ledger: Ledger, table: Table, history: str, key: Sequence[str]) -> list[Row]:
-    """The states of the row with this key, newest first. A key that does not fit its columns' types has none."""
-    values = {f"key{number}": value.strip() for number, value in enumerate(key)}
+    """The states of the row with this key, newest first. It is read as it is stored, or else as a cell."""
+    as_typed = [value.strip() for value in key]
+    if states := _states(ledger, table, history, as_typed):
+        return states
+    try:
+        as_cells = [
+            as_checked(table.columns[name], [text])[0].as_py() for name, text in zip(table.key, as_typed, strict=True)
+        ]
+    except Refusal:  # A load would ask, as it does about a date that can be read in two ways.
+        return []
+    return [] if None in as_cells else _states(ledger, table, history, [str(value) for value in as_cells])
+
+
+def _states(ledger: Ledger, table: Table, history: str, key: Sequence[str]) -> list[Row]:
+    """The states with exactly this key. A key that does not fit its columns' types has none."""
+    values = {f"key{number}": value for number, value in enumerate(key)}
     same_key = " and ".join(
         f"{escape_percents(quote(name))} = %({own})s" for name, own in zip(table.key, values, strict=True)
     )

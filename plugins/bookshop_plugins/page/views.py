@@ -17,7 +17,8 @@ from bookshop_ingest.inspection import MIB, read_table, rejects_csv
 from bookshop_plugins import task_records
 from bookshop_plugins.airflow_internals import get_user
 from bookshop_plugins.page.access import CurrentVisit, Notice, Visit
-from bookshop_plugins.page.feeds import visible_feeds
+from bookshop_plugins.page.feed_rows import FeedRow, with_mirrors_folded
+from bookshop_plugins.page.feeds import all_feeds, feeds_of_table, one_feed
 from bookshop_plugins.page.queries import PAGE_SIZE, Ledger, Row
 from bookshop_plugins.page.rendering import render
 from bookshop_plugins.page.row_states import history_of, states_of
@@ -38,24 +39,31 @@ router = APIRouter(dependencies=[Depends(get_user)])
 
 @router.get("/")
 def overview(visit: CurrentVisit) -> Response:
-    with visit.ledger() as ledger:
-        feeds = visible_feeds(ledger)
-        tables = {name: list(rows) for name, rows in groupby(ledger.table_totals(), lambda row: row["table_name"])}
-        audit = {"backlog": ledger.audit_backlog(), "swept": ledger.last_sweep()}
-    return render("overview", visit.conn_id, feeds=feeds, tables=tables, **audit)
+    try:
+        with visit.ledger() as ledger:
+            feeds = with_mirrors_folded(all_feeds(ledger.dag_ids, visit.conn_id, ledger))
+            totals = ledger.table_totals()
+            audit = {"backlog": ledger.audit_backlog(), "swept": ledger.last_sweep()}
+    except Notice as notice:
+        # What Airflow knows matters most when no load can reach the warehouse.
+        if not (feeds := with_mirrors_folded(all_feeds(visit.readable_dag_ids(), visit.conn_id, None))):
+            raise
+        return render("overview", visit.conn_id, notice.status, feeds=feeds, notice=notice)
+    mirrored = {row.status.table for feed in feeds for row in feed.tables if row.status}
+    tables = {name: list(rows) for name, rows in groupby(totals, lambda row: row["table_name"]) if name not in mirrored}
+    return render("overview", visit.conn_id, feeds=feeds, notice=None, tables=tables, **audit)
 
 
 @router.get("/feed")
 def feed(visit: CurrentVisit, id: FeedId, outcome: Text = "", before: Id = 0) -> Response:
     with visit.ledger() as ledger:
-        if not (found := visible_feeds(ledger, id)):
+        if not ((rows := one_feed(ledger, id)) and (status := rows[0].status)):
             raise Notice(404, "No such feed", f"There is no feed {id} in a DAG that you may read.")
-        status = found[0]
         dag_ids = [total["dag_id"] for total in ledger.table_totals(status.table)]
         loads = ledger.loads(dag_ids, feed_id=id, outcome=outcome, before=before)
-        problems = ledger.open_problems([id])
+        problems = _open_problems(ledger, rows)
     filters = {"id": id, "outcome": outcome}
-    return render("feed", visit.conn_id, feed=status, problems=problems, loads=loads, filters=filters, before=before)
+    return render("feed", visit.conn_id, row=rows[0], problems=problems, loads=loads, filters=filters, before=before)
 
 
 @router.get("/table")
@@ -70,13 +78,13 @@ def table(
         # A child table or a history has no loads of its own, so it shows those of the table that owns it.
         loaded = name if ledger.has_loads(name) else ledger.owner_of(name) or name
         totals = ledger.table_totals(loaded)
-        feeds = [feed for feed in visible_feeds(ledger) if loaded in (feed.table, feed.table.removeprefix("public."))]
+        feeds = feeds_of_table(ledger, loaded)
         if not (totals or feeds or (contract and not ledger.has_loads(loaded))):
             text = f"No DAG that you may read has loaded a table {name}. A load with a .sql file creates its own."
             raise Notice(404, "No such table", text)
         dag_ids = [dag_id] if dag_id else [total["dag_id"] for total in totals]
         loads = ledger.loads(dag_ids, table_name=loaded, source=source, outcome=outcome, before=before)
-        problems = ledger.open_problems([feed.feed_id for feed in feeds])
+        problems = _open_problems(ledger, feeds)
         more = {"loaded": loaded, "erasures": ledger.erasures(loaded), "history": history_of(ledger, name)}
     filters = {"name": name, "outcome": outcome, "dag_id": dag_id, "source": source}
     values = {"contract": contract, "totals": totals, "feeds": feeds, "problems": problems, "loads": loads}
@@ -173,15 +181,21 @@ def _visible_load(ledger: Ledger, load_id: int) -> Row:
     return found
 
 
+def _open_problems(ledger: Ledger, feeds: list[FeedRow]) -> list[Row]:
+    """The open problems of these feeds. A retired feed has none, as no run of it will come to end them."""
+    return ledger.open_problems([row.status.feed_id for row in feeds if row.status and not row.status.is_retired])
+
+
 def _run_view(ledger: Ledger, visit: Visit, run: Row, others: list[Row], before: int) -> Response:
     """The page for one run of a feed.
 
     :param others: the earlier runs of the same task
     """
-    feed = min(visible_feeds(ledger, run["feed_id"]), key=lambda each: each.source != run["source"])
+    rows = one_feed(ledger, run["feed_id"])
+    row = next((each for each in rows if each.status and each.status.source == run["source"]), rows[0])
     loads = ledger.loads([run["dag_id"] or ""], feed_run_id=run["feed_run_id"], before=before)
-    problems = ledger.open_problems([feed.feed_id])
-    values = {"run": run, "others": others, "feed": feed, "problems": problems, "loads": loads, "before": before}
+    problems = _open_problems(ledger, rows)
+    values = {"run": run, "others": others, "row": row, "problems": problems, "loads": loads, "before": before}
     # Most runs have one load, whose rejects are what the reader has come for.
     details = _load_details(ledger, visit, loads[0], None, 0) if len(loads) == 1 and not before else {"load": None}
     return render("run", visit.conn_id, **values, **details)
@@ -204,6 +218,7 @@ def _load_details(ledger: Ledger, visit: Visit, load: Row, cause: int | None, af
     return {
         "load": load,
         "fate": ledger.fate(load) if is_problem else None,
+        "acceptances": ledger.acceptances(load) if load["outcome"] == "success" else [],
         "changes": sample_changes(ledger, load),
         "control_totals": ledger.control_totals(load),
         "has_history": bool(history_of(ledger, load["table_name"])),

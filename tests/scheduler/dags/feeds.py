@@ -17,6 +17,7 @@ FEEDS = {
     "no_bucket": {"prefix": "s3://no-such-bucket/x/"},
     "no_table": {"table": "no_such_table"},
     "no_file_yet": {},
+    "asked": {"min_rows": 2},
     "repaired": {"min_rows": 2},
     "own_connection": {"warehouse_conn_id": "own"},
 }
@@ -47,3 +48,6 @@ with DAG("regions", schedule=None, params={"region": "", "since": "", "until": "
         since="{{ params.since }}",
         until="{{ params.until }}",
     )
+
+with DAG("mirrored", schedule=None):
+    load_tasks({"floor": {"conn_id": "bookshop_warehouse_default", "schema": "shop_floor", "into": "floor"}})
