@@ -79,6 +79,11 @@ def test_a_feed_whose_task_has_moved_to_a_paused_dag_is_flagged_and_not_retired(
     assert (row.state, row.needs_attention, row.status.feed_id) == (State.PAUSED, True, 1)
 
 
+def test_a_retired_feed_stays_retired_though_its_task_now_fails_at_another():
+    rows = feed_rows([DeclaredLoad(LOAD, table="t")], TaskOutcomes([red(1)], []), [status(is_retired=True)], {})
+    assert [row.state for row in rows] == [State.FAILING, State.RETIRED]
+
+
 @settings(max_examples=200)
 @given(
     states=st.lists(st.sampled_from(["success", "killed", "failed", "blocked", "unheard"]), min_size=1, max_size=4),

@@ -117,7 +117,8 @@ def feed_rows(
     keys = {load.key for load in loads}
     by_task: dict[TaskKey | None, list[FeedStatus]] = defaultdict(list)
     for status in statuses:
-        by_task[key if (key := task_of(status)) in keys else None].append(status)
+        key = task_of(status)
+        by_task[key if key in keys and not status.is_retired else None].append(status)
     rows = []
     for load in loads:
         own = by_task[load.key] or _take_moved(load, by_task[None])
@@ -148,7 +149,7 @@ def _take_moved(load: DeclaredLoad, without_task: list[FeedStatus]) -> list[Feed
     moved = [
         status
         for status in without_task
-        if status.is_retired and status.last_task and status.last_task["task_id"] == load.key.task_id
+        if status.is_retired and (key := task_of(status)) and key != load.key and key.task_id == load.key.task_id
         if status.selector == MIRROR or load.table in (status.table, status.table.removeprefix("public."))
     ]
     for status in moved:
