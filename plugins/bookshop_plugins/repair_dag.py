@@ -45,7 +45,8 @@ def repair_dag(notifier: BaseNotifier, **kwargs: Any) -> DAG:
         doc_md=_NOTE,
         **kwargs,
     ) as dag:
-        task(on_success_callback=notifier)(repair)()
+        # Airflow would log the report on one long line that starts with "Done", even for a preview.
+        task(on_success_callback=notifier, show_return_value_in_logs=False)(repair)()
     return dag
 
 

@@ -98,6 +98,7 @@ def test_accept_and_undo_take_a_click_a_preview_and_a_confirmation(
     [ending] = [line["event"].splitlines() for line in log["content"] if line["event"].startswith("Preview")]
     assert (ending[1].startswith("Undoing load"), ending[-1].startswith("Nothing has changed")) == (True, True)
     assert max(map(len, ending)) <= 100
+    assert [line for line in log["content"] if line["event"].startswith("Done. Returned value was")] == []
 
 
 def test_only_a_repair_that_was_meant_alerts_when_it_fails(airflow, heard):
