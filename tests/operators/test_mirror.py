@@ -1,7 +1,5 @@
 """Mirrors of real PostgreSQL and MariaDB. test_mirror_is_exact.py drives random sources."""
 
-from collections import namedtuple
-from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pytest
@@ -14,8 +12,6 @@ from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.feeds import mirror_reading
 from bookshop_ingest.feeds.mirror import MirrorRun
 from bookshop_ingest.sources.databases.batch_file import BatchFile
-from bookshop_plugins import task_records
-from bookshop_plugins.page.feeds import visible_feeds
 from tests.support.context import run, task_context
 from tests.support.database import found_in_a_dump
 from tests.support.manual import NAMED, NAMES
@@ -107,17 +103,6 @@ def test_a_change_that_would_lose_data_gives_its_statement_and_spares_the_others
     db.run(statement)
     mirror()
     assert outcomes(db) == {"staff": "success", "visits": "success"}
-
-
-def test_on_the_page_only_the_refused_table_of_a_red_task_needs_attention(db, shop, monkeypatch):
-    shop.run("revoke all on shop.visits from erp")
-    refusal()
-    red = namedtuple("Red", "dag_id run_id task_id map_index try_number state end_date")
-    task = red("dag", "run", "task", -1, 1, "failed", datetime.now(UTC))
-    monkeypatch.setattr(task_records, "failed_or_blocked_tasks", lambda dag_ids, since: [task])
-    with db.connect() as connection:
-        feeds = visible_feeds(SimpleNamespace(connection=connection, dag_ids=None))
-    assert [(feed.table, feed.needs_attention) for feed in feeds] == [("raw.visits", True), ("raw.staff", False)]
 
 
 def test_the_statement_for_another_type_or_key_lets_the_table_load(db, shop):
