@@ -36,7 +36,7 @@ KINDS = {
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_after_each_night_the_table_is_right_or_the_refusal_names_its_answer(db, shop, kind, monkeypatch):
-    monkeypatch.setattr(unchanged, "SMALLEST_FILE", 0)  # So that these small files use the cache of rows too.
+    monkeypatch.setattr(unchanged, "SMALLEST_FILE", 0)  # So that these small files use the cache of lines too.
     tally, more = Counter(), {"shop": shop} if kind.startswith("API") else {}
 
     def start():

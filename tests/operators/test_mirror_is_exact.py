@@ -14,6 +14,7 @@ from itertools import count
 import pytest
 
 import bookshop
+from bookshop_ingest.load import unchanged
 
 NIGHTS, SEED = int(os.environ.get("MIRROR_NIGHTS", "14")), os.environ.get("MIRROR_SEED", "0")
 TEXTS = ["", " ", " a ", 'a,"b"', "\\N", "line\r\nbreak", "\ufeffé😀", '="1"', "NULL", "\\.", "1e+20"]
@@ -185,7 +186,8 @@ def as_python(rows):
 
 
 @pytest.mark.parametrize("kind", ["postgresql", "mysql"])
-def test_after_each_run_every_table_equals_its_source(request, db, kind):
+def test_after_each_run_every_table_equals_its_source(request, db, kind, monkeypatch):
+    monkeypatch.setattr(unchanged, "FEWEST_ROWS", 0)  # So that these small tables use the cache of lines too.
     server, is_postgresql = request.getfixturevalue(kind), kind == "postgresql"
     values, wider = (POSTGRESQL, POSTGRESQL_WIDER) if is_postgresql else (MARIADB, MARIADB_WIDER)
     with closing(server.connect(autocommit=True)) as connection, closing(server.connect()) as slow:

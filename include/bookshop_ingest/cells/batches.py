@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -14,6 +15,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from bookshop_ingest.cells.names import normalise
+from bookshop_ingest.common.hash_index import Hashes
 from bookshop_ingest.common.limits import ROWS_PER_PART
 
 Rows: TypeAlias = NDArray[np.int64]
@@ -101,6 +103,18 @@ class Cells:
         )
 
 
+class UnsplitLines(Mapping[str, Cells]):
+    """The columns of a batch whose rows are still whole lines. They are split when a column is first asked for."""
+
+    @abstractmethod
+    def take(self, indices: Rows) -> UnsplitLines:
+        """Some of the lines, without splitting any."""
+
+    @abstractmethod
+    def hashes(self) -> Hashes:
+        """One for each line, over its bytes and the columns' names."""
+
+
 class RawRow(dict[str, Any]):
     """A row's cells as text, with what else it takes to read them again: which are `literal`, `absent` or `whole`."""
 
@@ -157,11 +171,26 @@ class Batch:
         return replace(self, rows=first + self.rows, broken=broken, part=part)
 
     def filter(self, keep: Mask) -> Self:
-        if keep.all():
-            return self
-        columns = {name: cells.filter(keep) for name, cells in self.columns.items()}
-        deleted = None if self.deleted is None else self.deleted[keep]
-        return replace(self, rows=self.rows[keep], columns=columns, deleted=deleted)
+        return self if keep.all() else self.take(np.flatnonzero(keep))
+
+    def take(self, indices: Rows) -> Self:
+        columns: Mapping[str, Cells]
+        if isinstance(self.columns, UnsplitLines):
+            columns = self.columns.take(indices)
+        else:
+            columns = {name: cells.take(indices) for name, cells in self.columns.items()}
+        return replace(
+            self,
+            rows=self.rows[indices],
+            columns=columns,
+            named_values={name: cells.take(indices) for name, cells in self.named_values.items()},
+            deleted=None if self.deleted is None else self.deleted[indices],
+        )
+
+    def absent(self, name: str | None) -> Mask:
+        """The rows that lack a field, as opposed to holding null in it. With no name, that is all of them."""
+        absent = self.columns[name].absent if name and not isinstance(self.columns, UnsplitLines) else None
+        return np.full(len(self.rows), name is None) if absent is None else absent
 
     def between(self, start: int, end: int | None) -> Self:
         """The rows from one number up to, and without, another."""
@@ -233,6 +262,7 @@ class ReadContext:
     :param takes_doubted_rows: a person has said that the rows which only seem to be totals or footers are data
     :param title_rows: those above the header of the part in hand
     :param control_totals: by the part's name and the figure
+    :param notes_on_cells: those of the notes that converting a cell has given rise to
     :param conventions: how columns write their numbers or dates, if an earlier pass has settled that
     """
 
@@ -248,6 +278,7 @@ class ReadContext:
     title_rows: Sequence[Sequence[str]] = ()
     control_totals: dict[tuple[str, str], ControlTotal] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    notes_on_cells: set[str] = field(default_factory=set)
     conventions: Mapping[str, str] = field(default_factory=dict)
 
     def score(self, names: Iterable[str]) -> int:
@@ -269,6 +300,10 @@ class ReadContext:
         if text not in self.notes:
             self.notes.append(text)
 
+    def note_on_cells(self, text: str) -> None:
+        self.notes_on_cells.add(text)
+        self.note(text)
+
 
 @dataclass(frozen=True)
 class Source:
@@ -282,6 +317,7 @@ class Source:
     :param page_starts: the first row of each page that has come so far. Within one, no row is later than another.
     :param name_values: what the name of a lone file supplies, which holds even if it has no rows
     :param is_the_truth: its table is right if it equals it, as with a database, so its values are not watched
+    :param prepare: is applied to the rows that must be checked, just before they are
     """
 
     name: str
@@ -293,6 +329,7 @@ class Source:
     page_starts: Sequence[int] = ()
     name_values: Mapping[str, str] = field(default_factory=dict)
     is_the_truth: bool = False
+    prepare: Callable[[Batch, ReadContext], Batch] = lambda batch, context: batch
 
     def part_name(self, part: int) -> str:
         return f"{self.name}, {self.parts[part]}" if self.parts[part] else self.name

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from bookshop_ingest.common.hash_set import Hashes
+from bookshop_ingest.common.hash_index import Hashes
 
 NO_RANK = -1
 

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from bookshop_ingest.cells.batches import Mask, Rows, mask, present
 from bookshop_ingest.cells.column_types import TEXT_TYPES
+from bookshop_ingest.cells.contents import digest_of
 from bookshop_ingest.contract import personal
 from bookshop_ingest.contract.personal import Field
 from bookshop_ingest.contract.salted import SaltedHashes, as_key, as_value, folded, joined
@@ -61,6 +62,7 @@ class Erased:
     :param keys: by the names of a key's columns, those of the deleted rows
     :param key: the columns that cells are hashed with. For a child, they are those that refer to its parent.
     :param key_is_personal: then a row cannot be blanked, and is deleted
+    :param fingerprint: changes whenever a ban or a personal field does
     """
 
     values: SaltedHashes
@@ -71,6 +73,7 @@ class Erased:
     personal: Sequence[Field]
     key: Sequence[str]
     key_is_personal: bool
+    fingerprint: str
 
     @classmethod
     def of(cls, table: Table, bans: Sequence[Ban], declared: Collection[Field]) -> Erased:
@@ -97,6 +100,7 @@ class Erased:
             personal=fields,
             key=table.key,
             key_is_personal=has_personal_key(table, fields),
+            fingerprint=digest_of([*sorted(map(repr, bans)), repr(fields)]),
         )
 
     def of_child(self, name: str, table: Table, link: Mapping[str, str]) -> Erased:
@@ -110,6 +114,7 @@ class Erased:
             personal=fields,
             key=[own_names.get(each, "") for each in self.key],
             key_is_personal=has_personal_key(table, fields),
+            fingerprint=self.fingerprint,
         )
 
     @property

@@ -8,20 +8,21 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from bookshop_ingest.cells.batches import mask
+from bookshop_ingest.cells.batches import Rows, mask, present
 from bookshop_ingest.cells.column_types import NUMBER_TYPES
 from bookshop_ingest.contract.mapping import GONE, ColumnPlan
 from bookshop_ingest.contract.rows import CheckedRows
-from bookshop_ingest.contract.table import EXTRA, POSITION
+from bookshop_ingest.contract.table import EXTRA, POSITION, Column
 
 # Fewer rows or values than this prove nothing.
 FEWEST_VALUES = 5
 _SAMPLED_PER_BATCH = 64
+_NO_VALUES = pa.nulls(0)
 # Such a column is a key, though its table may not declare it. Ids may leap from one day's range to the next.
 _NAME_OF_AN_ID = re.compile(r"(^|_)id$", re.IGNORECASE)
 
@@ -56,29 +57,26 @@ class Gauge:
         self._medians: dict[str, list[tuple[float, float]]] = defaultdict(list)
 
     def observe(self, checked: CheckedRows, plan: ColumnPlan) -> None:
-        is_row = checked.rows > 0
+        is_row, known_count = checked.rows > 0, len(checked.known.indices) if checked.known else 0
         if plan.has_deletions:
             is_row &= ~mask(checked.values[GONE])
-        are_all_rows = is_row.all()
         for column in plan.columns:
             if column.name in (*plan.identity, EXTRA, POSITION):
                 continue
-            values = checked.values[column.name]
+            has_a_say = is_row
             if flag := plan.lacking_flags.get(column.name):
-                values = values.filter(is_row & ~mask(checked.values[flag]))
-            elif not are_all_rows:
-                values = values.filter(is_row)
-            self._rows[column.name] += len(values)
-            self._filled[column.name] += len(values) - values.null_count
+                has_a_say = is_row & ~mask(checked.values[flag])
+            # A batch in which every row is known has no checked values.
+            values = checked.values.get(column.name, _NO_VALUES)
+            filled = np.flatnonzero(has_a_say & present(values))
+            known_rows = checked.known.rows_with_a_value(column) if checked.known else filled[:0]
+            self._rows[column.name] += int(np.count_nonzero(has_a_say)) + known_count
+            self._filled[column.name] += len(filled) + len(known_rows)
             if column.type.name in NUMBER_TYPES and not _NAME_OF_AN_ID.search(column.name):
-                self._sample(column.name, values.drop_null() if values.null_count else values)
-
-    def _sample(self, name: str, values: pa.Array) -> None:
-        sample = values
-        if len(values) > _SAMPLED_PER_BATCH:
-            sample = values.take(np.linspace(0, len(values) - 1, _SAMPLED_PER_BATCH, dtype=np.int64))
-        if sizes := [size for value in sample.to_pylist() if 0 < (size := abs(float(value))) < math.inf]:
-            self._medians[name].append((statistics.median_low(sizes), len(sizes) * len(values) / len(sample)))
+                sample = _sample(checked, column, filled, known_rows)
+                if sizes := [size for value in sample if 0 < (size := abs(float(value))) < math.inf]:
+                    weight = len(sizes) * (len(filled) + len(known_rows)) / len(sample)
+                    self._medians[column.name].append((statistics.median_low(sizes), weight))
 
     @property
     def levels(self) -> dict[str, Level]:
@@ -91,3 +89,22 @@ class Gauge:
             if (passed := passed + weight) >= count / 2:
                 return float(f"{median:.2g}")
         return None
+
+
+def _sample(checked: CheckedRows, column: Column, filled: Rows, known_rows: Rows) -> list[Any]:
+    """A few of a column's values, evenly spread over a batch. They are the same whichever of its rows are known.
+
+    :param filled: the indices of the checked rows that have a value
+    :param known_rows: the numbers of the known rows that have one
+    """
+    count = len(filled) + len(known_rows)
+    chosen = np.linspace(0, count - 1, min(count, _SAMPLED_PER_BATCH), dtype=np.int64)
+    sample = []
+    if checked.known:
+        chosen = np.argsort(np.concatenate([checked.rows[filled], known_rows]), kind="stable")[chosen]
+        if len(rows := known_rows[chosen[chosen >= len(filled)] - len(filled)]):
+            sample += checked.known.values(column, rows).to_pylist()
+        chosen = chosen[chosen < len(filled)]
+    if len(chosen):
+        sample += checked.values[column.name].take(filled[chosen]).to_pylist()
+    return sample

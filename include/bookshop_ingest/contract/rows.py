@@ -15,8 +15,11 @@ import pyarrow.compute as pc
 
 from bookshop_ingest.cells.batches import Batch, Cells, FormatRules, Mask, Rows, mask, present
 from bookshop_ingest.cells.column_types import NUMBER_TYPES, TEXT_TYPES
+from bookshop_ingest.cells.line_hashes import line_hashes
 from bookshop_ingest.common.errors import Refusal, shown
+from bookshop_ingest.common.hash_index import NOT_FOUND, Hashes
 from bookshop_ingest.contract.erased import Erased, Fates
+from bookshop_ingest.contract.known_lines import KnownLines, KnownRows
 from bookshop_ingest.contract.mapping import GONE, ColumnPlan, Mapper, version_column
 from bookshop_ingest.contract.rejects import Reject, Rejects
 from bookshop_ingest.contract.table import Column
@@ -34,10 +37,22 @@ _FOOTER_HINT = "; if the line is not data, list it in ignore_rows="
 
 @dataclass(frozen=True)
 class CheckedRows:
-    """Checked rows. A negative row number holds only the key or the period of a rejected row."""
+    """Checked rows. A negative row number holds only the key or the period of a rejected row.
+
+    :param line_hashes: None unless the pass was given known lines
+    :param known: the batch's other good rows, which are among those lines
+    """
 
     rows: Rows
     values: dict[str, pa.Array]
+    line_hashes: Hashes | None = None
+    known: KnownRows | None = None
+
+    def filter(self, keep: Mask) -> CheckedRows:
+        if keep.all():
+            return self
+        chosen = pa.array(keep)
+        return CheckedRows(self.rows[keep], {name: array.filter(chosen) for name, array in self.values.items()})
 
 
 class ListChecker(Protocol):
@@ -82,17 +97,24 @@ class RowChecker:
         self._part: int | None = None
         self._constants: dict[str, pa.Scalar] = {}
 
-    def accepted(self, batches: Iterable[Batch], *, to_the_end: bool) -> Iterator[CheckedRows]:
+    def accepted(
+        self, batches: Iterable[Batch], *, to_the_end: bool, known: KnownLines | None = None
+    ) -> Iterator[CheckedRows]:
         """Check each batch in turn, and yield its good rows.
 
         Unless `to_the_end` is set, a load with many rejects is refused as soon as it can no longer succeed.
+
+        :param known: the lines that need no checks, if the load uses a cache
         """
         for batch in batches:
-            accepted = self.check(batch)
+            if known:
+                accepted = self._check_unless_known(batch, known)
+            else:
+                accepted = self.check(self.source.prepare(batch, self.context))
             self.converters.refuse_ambiguous_columns(at_end=False)
             if not to_the_end and self.rejects.count >= _REJECTS_WORTH_FINDING:
                 self._stop_if_doomed()
-            if len(accepted.rows):
+            if len(accepted.rows) or accepted.known:
                 yield accepted
         if empty_period := self.period_in_name():
             yield empty_period
@@ -155,13 +177,12 @@ class RowChecker:
         good = self._reject(batch, converted, assigned, wanted & ~fates.gone, live, rejects)
         flags = self._check_lists(batch, converted, assigned, good, live, fates.blanked)
         if live.any():
-            always = {name for name in assigned if not (_absent(batch, assigned[name]) & live).any()}
-            self.steady = always if self.steady is None else self.steady & always
+            self._note_steady_columns(batch, assigned, live)
 
         values = {name: result.values for name, result in converted.items()}
         self.versions.observe(values, wanted)
         values |= flags
-        values |= {mark: pa.array(_absent(batch, assigned.get(name))) for name, mark in self.plan.lacking_flags.items()}
+        values |= {mark: pa.array(batch.absent(assigned.get(name))) for name, mark in self.plan.lacking_flags.items()}
         if self.plan.has_deletions:
             values[GONE] = pa.array(~live)
         rows = batch.rows
@@ -169,10 +190,51 @@ class RowChecker:
             keyed = np.logical_and.reduce([present(values[name]) for name in self.plan.key or self.plan.period])
             self.has_unreadable_key |= not keyed.all()
             rows, good = np.where(good, rows, -rows), keyed
-        if good.all():
-            return CheckedRows(rows, values)
-        keep = pa.array(good)
-        return CheckedRows(rows[good], {name: array.filter(keep) for name, array in values.items()})
+        return CheckedRows(rows, values).filter(good)
+
+    def _check_unless_known(self, batch: Batch, known: KnownLines) -> CheckedRows:
+        """Check a batch, and set apart the rows that are among the known lines."""
+        hashes = line_hashes(batch)
+        positions = known.index.positions_of(hashes)
+        is_known = positions != NOT_FOUND
+        # A known line is checked all the same for as long as it may show how dates are written, or give rise to a note.
+        is_good = is_known & self.converters.lessons.include(known.lessons)
+        accepted = self.check(self.source.prepare(batch.filter(~is_good), self.context))
+        assigned, _ = self.mapper.assign(batch.columns, self.source.part_name(batch.part))
+        if is_good.any():
+            self._pass_unchecked(batch, is_good, assigned)
+
+        indices = batch.rows.searchsorted(np.abs(accepted.rows))
+        is_good[indices] = accepted.rows > 0
+        is_known &= is_good
+        is_new = ~is_known[indices]
+        accepted = replace(accepted.filter(is_new), line_hashes=hashes[indices[is_new]])
+        if not len(chosen := np.flatnonzero(is_known)):
+            return accepted
+        key_hashes = known.key_hashes[positions[chosen]]
+        return replace(accepted, known=KnownRows(batch, chosen, hashes[chosen], key_hashes, assigned, self))
+
+    def _pass_unchecked(self, batch: Batch, chosen: Mask, assigned: dict[str, str]) -> None:
+        """Count some rows that are known to be good, and note their fields and their versions."""
+        self.read += int(chosen.sum())
+        self._note_steady_columns(batch, assigned, chosen)
+        if names := self.versions.columns:
+            rows, columns = batch.filter(chosen), self.mapper.table.columns
+            values = {name: self.values(columns[name], rows, assigned.get(name)) for name in names}
+            self.versions.observe(values, np.ones(len(rows.rows), bool))
+
+    def _note_steady_columns(self, batch: Batch, assigned: dict[str, str], live: Mask) -> None:
+        always = {column for column, name in assigned.items() if not (batch.absent(name) & live).any()}
+        self.steady = always if self.steady is None else self.steady & always
+
+    def values(self, column: Column, batch: Batch, name: str | None) -> pa.Array:
+        """One column's values, in rows that are known to be good."""
+        return self._column(column, batch, name).values
+
+    def filled(self, column: Column, batch: Batch, name: str | None) -> Mask:
+        """Which rows have a value in one column, if they are good."""
+        has_text = present(self._cells(column, batch, name).text)
+        return has_text if column.constant is None else has_text | batch.absent(name)
 
     def _apply_erasures(
         self, batch: Batch, converted: dict[str, Converted], wanted: Mask, with_blanked_parents: Mask | None
@@ -308,14 +370,17 @@ class RowChecker:
         good[indices] = False
         return good
 
-    def _column(self, column: Column, batch: Batch, name: str | None) -> Converted:
+    def _cells(self, column: Column, batch: Batch, name: str | None) -> Cells:
+        """A column's cells, tidied, and with what the part's name says in place of the empty ones."""
         cells = batch.columns[name] if name else Cells(pa.nulls(len(batch.rows), pa.string()))
         cells = self.converters.tidy(cells, column.name, column.type.name)
         named = batch.named_values.get(column.name)
-        if named:
-            cells = replace(cells, text=pc.coalesce(cells.text, named.text))
+        return replace(cells, text=pc.coalesce(cells.text, named.text)) if named else cells
+
+    def _column(self, column: Column, batch: Batch, name: str | None) -> Converted:
+        cells = self._cells(column, batch, name)
         converted = self.converters.convert(column, cells, batch.rows)
-        if named:
+        if named := batch.named_values.get(column.name):
             self._refuse_other_values(column, batch, converted, named)
         if not batch.rules.trims_text and list(self.plan.key) == [column.name] and column.type.name in TEXT_TYPES:
             converted = converted.rejecting(mask(pc.equal(cells.text, "")), "is empty, but the column is required")
@@ -329,7 +394,7 @@ class RowChecker:
         if column.name in self.plan.period:
             return converted.rejecting(empty, "is empty, but replace_by= needs it")
         if column.constant is not None or column.name in self.plan.lacking_flags:
-            absent = _absent(batch, name)
+            absent = batch.absent(name)
             empty &= ~absent
             if column.constant is not None and absent.any():
                 converted = replace(converted, values=pc.if_else(absent, self._constant(column), converted.values))
@@ -366,9 +431,3 @@ class RowChecker:
         objects = without_escaped_nul(objects, self.context, column.name)
         nothing = column.constant or ("{}" if column.not_null else None)
         return Converted(objects.fill_null(nothing) if nothing else objects)
-
-
-def _absent(batch: Batch, name: str | None) -> Mask:
-    """The rows that lack a field, as opposed to holding null in it."""
-    absent = batch.columns[name].absent if name else None
-    return np.full(len(batch.rows), name is None) if absent is None else absent

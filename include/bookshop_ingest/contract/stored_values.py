@@ -13,11 +13,12 @@ from bookshop_ingest.contract.table import Column
 from bookshop_ingest.contract.values.columns import Converters
 
 
-def as_checked(column: Column, texts: Sequence[str | None]) -> pa.Array:
+def as_checked(column: Column, texts: Sequence[str | None] | pa.Array) -> pa.Array:
     """Convert texts as a load would, with null for each that it would reject."""
     source = Source("The value", lambda context: iter(()))
     converters = Converters(source, Options(decimal="."), ReadContext(), FormatRules())
-    return converters.convert(column, Cells(pa.array(texts, pa.string())), np.arange(1, len(texts) + 1)).values
+    cells = Cells(texts if isinstance(texts, pa.Array) else pa.array(texts, pa.string()))
+    return converters.convert(column, cells, np.arange(1, len(texts) + 1)).values
 
 
 def as_checked_rows(columns: Sequence[Column], rows: Sequence[Sequence[str | None]]) -> dict[str, pa.Array]:

@@ -6,7 +6,7 @@ cast, which is slower than Bookshop's own checks, so a column goes this way only
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import pyarrow as pa
@@ -16,6 +16,7 @@ from bookshop_ingest.cells.batches import Batch, ReadContext, Source, mask
 from bookshop_ingest.cells.column_types import INTEGER_TYPES, TEXT_TYPES, TIME_TYPES
 from bookshop_ingest.contract.table import DELETED_AT, Column, ColumnType, Table
 
+VERBATIM = "verbatim"
 # For the types whose usual values pass Bookshop's own checks unchanged, this is what a usual value looks like.
 _USUAL = {
     **dict.fromkeys(TIME_TYPES, r"^(19|2[0-4])\d\d-[^B]*$"),
@@ -33,7 +34,7 @@ class UnusualValues(Exception):
 def with_verbatim_columns(table: Table, names: Collection[str]) -> Table:
     """The table as a load is to see it, with these columns of a type that it does not check."""
     columns = {
-        name: replace(column, type=ColumnType("verbatim", -1, column.type.sql, column.type.bare_sql))
+        name: replace(column, type=ColumnType(VERBATIM, -1, column.type.sql, column.type.bare_sql))
         for name, column in table.columns.items()
         if name in names
     }
@@ -55,23 +56,22 @@ def watching(source: Source, table: Table, verbatim: Collection[str], may_be_ver
     :param may_be_verbatim: is asked about a name of the source, once that has had such a value
     """
 
-    def read(context: ReadContext) -> Iterator[Batch]:
-        for batch in source.read(context):
-            unusual, columns = [], dict(batch.columns)
-            for name, cells in batch.columns.items():
-                column = table.columns.get(context.column_for(name) or "")
-                if column and column.name in verbatim and cells.literal is not None:
-                    # As a typed cell that goes into text, 1e+20 would be taken for a code that Excel has rounded.
-                    columns[name] = replace(cells, literal=cells.literal & ~mask(pc.match_substring(cells.text, "e+")))
-                elif column and column.name not in verbatim:
-                    is_lone_key = list(table.key) == [column.name]
-                    if _has_unusual(cells.text, column, is_lone_key=is_lone_key) and may_be_verbatim(name):
-                        unusual.append(column.name)
-            if unusual:
-                raise UnusualValues(unusual)
-            yield replace(batch, columns=columns)
+    def prepare(batch: Batch, context: ReadContext) -> Batch:
+        unusual, columns = [], dict(batch.columns)
+        for name, cells in batch.columns.items():
+            column = table.columns.get(context.column_for(name) or "")
+            if column and column.name in verbatim and cells.literal is not None:
+                # As a typed cell that goes into text, 1e+20 would be taken for a code that Excel has rounded.
+                columns[name] = replace(cells, literal=cells.literal & ~mask(pc.match_substring(cells.text, "e+")))
+            elif column and column.name not in verbatim:
+                is_lone_key = list(table.key) == [column.name]
+                if _has_unusual(cells.text, column, is_lone_key=is_lone_key) and may_be_verbatim(name):
+                    unusual.append(column.name)
+        if unusual:
+            raise UnusualValues(unusual)
+        return replace(batch, columns=columns)
 
-    return replace(source, read=read)
+    return replace(source, prepare=prepare)
 
 
 def _has_unusual(text: pa.Array, column: Column, *, is_lone_key: bool) -> bool:

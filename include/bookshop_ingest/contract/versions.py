@@ -42,6 +42,11 @@ class VersionWatch:
     def highest(self) -> Any:
         return self.recent[0][0] if self.recent else None
 
+    @property
+    def columns(self) -> list[str]:
+        """Those that `observe` looks at, which are none unless the source moves a watermark."""
+        return [*(column.name for column in self._key), self._name] if self._name and self._is_watched else []
+
     def asked_for(self, converted: Mapping[str, Converted], size: int) -> Mask:
         """Which rows have a version that the read asked for."""
         wanted = np.ones(size, bool)

@@ -171,4 +171,4 @@ def _with_lifted_fields(batch: Batch, paths: Collection[str], source: str) -> Ba
             except ValueError:
                 raise Refusal(f"{source}: columns= names {path}, but {name} is not JSON; correct it") from None
             lifted[path] = replace(to_cells(values, batch.rows, source=source), json_strings=True)
-    return replace(batch, columns={**batch.columns, **lifted})
+    return replace(batch, columns={**batch.columns, **lifted}) if lifted else batch

@@ -42,7 +42,6 @@ log = logging.getLogger(__name__)
 
 # The source is the truth, so it may delete every row, and no version outranks it. Its way of writing is known.
 _OPTIONS = Options(snapshot=True, max_deleted=1, version_column=False, decimal=".", date_order="ymd")
-_ROWS_WORTH_A_CACHE = 5_000
 _REFUSALS_SHOWN = 20
 
 
@@ -131,7 +130,7 @@ class MirrorRun:
                     reader,
                     Source(run.source, lambda context: map(on_disk.at, table.places), is_the_truth=True),
                     Read(started=started, is_full=True, deletes=True),
-                    partial(IncomingMirrored, has_many_rows=table.rows >= _ROWS_WORTH_A_CACHE),
+                    partial(IncomingMirrored, rows=table.rows),
                     verbatim=[
                         n for n, each in run.table.columns.items() if is_changed_by_checks(each) and n not in checked
                     ],

@@ -76,10 +76,9 @@ def read_tables(
         places, rows = [], 0
         try:
             with room_on_disk(mirror.source):
-                for batch in state.read(name, list(table.columns.values())):
+                for batch in state.read(name, table.columns):
                     stop_if_cancelled()
-                    renamed = {own: batch.columns[column.name] for own, column in table.columns.items()}
-                    places.append(on_disk.add(replace(batch, columns=renamed)))
+                    places.append(on_disk.add(batch))
                     rows += batch.size
             chosen.readable[name] = replace(table, places=places, rows=rows)
         except Refusal as refusal:

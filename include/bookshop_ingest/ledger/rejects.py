@@ -90,7 +90,7 @@ def _close_staged(stage: Stage, load_ids: Collection[int], condition: str) -> No
     if load_ids:
         stage.run(f"""
             update bookshop_meta.rejects r set closed_by = {stage.load_id}
-            where {_open_in(load_ids)} and exists (select from {stage.name} s where {condition})
+            where {_open_in(load_ids)} and exists (select from {stage.all_keys} s where {condition})
         """)
 
 

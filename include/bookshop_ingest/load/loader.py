@@ -109,14 +109,17 @@ def _write(incoming: Incoming, source: Source, shortcuts: _Shortcuts, watch: Val
         staged = sender.stage(mode.order)
         if watch:
             watch.compare(staged, has_a_stage=True)
-        return Applied(staged, mode, mode.apply(staged))
+        changes = mode.apply(staged)
+        if reader.rejects.count:  # Recording them takes all the keys, and by then it is too late to start again.
+            staged.with_all_keys()
+        return Applied(staged, mode, changes)
 
 
 def _row_cache(incoming: Incoming, mode: Mode, plan: ColumnPlan, shortcuts: _Shortcuts) -> RowCache | None:
     locked = incoming.locked
     if not (incoming.is_long and mode.passes_over_equal_rows and unchanged.suits(locked.table, plan)):
         return None
-    cache = RowCache(locked, plan, incoming.run.warehouse.stop_if_cancelled, may_consult=shortcuts.row_cache)
+    cache = RowCache(locked, plan, incoming.reader.options, may_consult=shortcuts.row_cache)
     return incoming.reader.enter_context(cache)
 
 

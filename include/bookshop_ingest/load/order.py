@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bookshop_ingest.cells.batches import Mask
-from bookshop_ingest.common.hash_set import Hashes
+from bookshop_ingest.common.hash_index import Hashes
 from bookshop_ingest.common.ranked_hashes import RankedHashes
 from bookshop_ingest.contract.hashes import key_label, period_label
 from bookshop_ingest.contract.table import EXTRA, EXTRA_FIELD, Table

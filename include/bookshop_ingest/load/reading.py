@@ -15,6 +15,7 @@ from bookshop_ingest.common.pipeline import Spool, read_ahead
 from bookshop_ingest.contract.children import ChildRows
 from bookshop_ingest.contract.deletions import with_deletions
 from bookshop_ingest.contract.erased import Erased
+from bookshop_ingest.contract.known_lines import KnownLines
 from bookshop_ingest.contract.mapping import ColumnPlan, Mapper, keyless
 from bookshop_ingest.contract.rejects import Rejects, Withheld
 from bookshop_ingest.contract.rows import CheckedRows, RowChecker
@@ -49,15 +50,15 @@ class CheckedSource:
     checked_ahead: Iterable[CheckedRows] | None = None
 
     @contextmanager
-    def rows(self, *, on_two_threads: bool = False) -> Iterator[Iterable[CheckedRows]]:
+    def rows(self, known: KnownLines | None = None, *, on_two_threads: bool = False) -> Iterator[Iterable[CheckedRows]]:
         """The good rows, a batch at a time. With two threads, one starts to read at once while the other checks."""
         if self.checked_ahead is not None:
             yield self.checked_ahead
         elif on_two_threads:
             with closing(read_ahead([self.batches])) as batches:
-                yield self.checker.accepted(batches, to_the_end=self.reads_to_the_end)
+                yield self.checker.accepted(batches, to_the_end=self.reads_to_the_end, known=known)
         else:
-            yield self.checker.accepted(self.batches, to_the_end=self.reads_to_the_end)
+            yield self.checker.accepted(self.batches, to_the_end=self.reads_to_the_end, known=known)
 
 
 class Reader(ExitStack):

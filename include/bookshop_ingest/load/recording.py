@@ -184,7 +184,7 @@ def _store_for_later_loads(incoming: Incoming, applied: Applied, origin: Origin)
         has_all_rows = changes.are_whole and not (changes.superseded or staged.tracer.has_forgotten_rows)
         marked = changes.deleted if locked.table.marks_deletions else 0
         own_rows = changes.inserted + changes.updated + marked
-        staged.cache.save(staged.column_names, changes.overwritten() if has_all_rows else None, own_rows)
+        staged.cache.save(changes.overwritten() if has_all_rows else None, own_rows)
     is_dated_by_version = follow_in_history(incoming, applied, origin)
     if checker.read:
         feed = locked.feed.having_seen(checker.mapper.filled, checker.steady, checker.mapper.unknown)

@@ -19,7 +19,9 @@ from bookshop_ingest.ledger import kept_rows
 from bookshop_ingest.load.guards import Guards
 from bookshop_ingest.load.tracing import Tracer
 from bookshop_ingest.load.unchanged import RowCache
+from bookshop_ingest.postgres import comparing
 from bookshop_ingest.postgres.children import Children
+from bookshop_ingest.postgres.comparing import Missing
 from bookshop_ingest.postgres.faults import Fault, Faults, checks_of, earlier_versions, fill_from_earlier_rows
 from bookshop_ingest.postgres.stage import Stage
 from bookshop_ingest.postgres.writing import KeepForUndo
@@ -76,8 +78,14 @@ class StagedRows:
         return partial(kept_rows.keeping, self.stage.load_id or 0) if LOAD_ID in self.table.columns else None
 
     def with_all_keys(self) -> Stage:
-        """The stage together with the keys and versions of the rows that the cache has left out of it."""
+        """The stage, for a statement that must also know the keys of the rows that the cache has left out of it."""
         return self.cache.with_all_keys(self.stage) if self.cache else self.stage
+
+    def find_missing(self, within: str = "true") -> Missing:
+        """Count the stored rows that the source lacks, and those of them that meet a condition."""
+        if self.cache and self.cache.has_every_stored_key(self.stage):
+            return Missing()
+        return comparing.find_missing(self.with_all_keys(), within)
 
     def note(self, text: str) -> None:
         self.checker.context.note(text)

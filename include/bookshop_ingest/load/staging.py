@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from bookshop_ingest.common.hash_set import Hashes
+from bookshop_ingest.common.hash_index import Hashes
 from bookshop_ingest.contract.children import ChildRows
 from bookshop_ingest.contract.mapping import ColumnPlan
 from bookshop_ingest.contract.rows import CheckedRows
@@ -64,12 +64,10 @@ class Sender:
     def copy_directly(self) -> StagedRows:
         """Copy the rows straight into the table, which then holds what a stage would. A broken constraint raises."""
         stamp = self._table.columns.get(LOAD_ID)
-        if self.cache:
-            self.cache.start_from_empty()
-        with self.checked.rows() as rows:
+        with self.checked.rows(self.cache.start_from_empty() if self.cache else None) as rows:
             count = self._copy(self._table.name, [LOAD_ID] if stamp else [], self._for_the_table(rows, stamp))
         self.checked.checker.refuse_bad_source()
-        return self._staged(self._table.name, count, {})
+        return self._confirmed(self._staged(self._table.name, count, {}))
 
     def stage(self, order: Order, purpose: str = "stage") -> StagedRows:
         """Copy the rows into a temporary table, with a flag on each that a newer delivery has had too.
@@ -79,22 +77,18 @@ class Sender:
         flags = [*self._plan.flags, *order.flags]
         name = create_stage(self._connection, purpose, self._plan.columns, flags)
         # The stage has no index, so PostgreSQL outruns one thread that both reads and checks.
-        with self.checked.rows(on_two_threads=True) as rows:
-            if self.cache:
-                self.cache.consult()
+        with self.checked.rows(self.cache.consult() if self.cache else None, on_two_threads=True) as rows:
             count = self._copy(name, [*flags, ROW], self._for_the_stage(rows, order))
         cast_rare_types(self._connection, self._table, self._plan.columns, name)
         children = {each.child.name: self._stage_children(each) for each in self.checked.child_rows}
-        staged = self._staged(name, count, children)
-        if self.cache:
-            self.cache.confirm(staged.column_names, may_repeat_a_key=self._tracer.may_repeat_a_key)
+        staged = self._confirmed(self._staged(name, count, children))
         if updates := self.checked.checker.rules.list_updates:
             complete_lists(staged.stage, updates, self.checked.checker.context.column_for)
         return staged
 
     def _for_the_table(self, rows: Iterable[CheckedRows], stamp: Column | None) -> Iterator[pa.Buffer]:
         for accepted in rows:
-            self._observed(accepted)
+            self._observe(accepted)
             columns = self._typed(accepted)
             if stamp:
                 columns.append((stamp.type.name, pa.array(np.full(len(accepted.rows), self.load_id))))
@@ -105,7 +99,7 @@ class Sender:
 
     def _for_the_stage(self, rows: Iterable[CheckedRows], order: Order) -> Iterator[pa.Buffer]:
         for accepted in rows:
-            accepted, hashes = self._observed(accepted)
+            hashes = self._observe(accepted)
             if not len(accepted.rows):
                 continue
             order_flags = order.flags_for(hashes, len(accepted.rows))
@@ -115,14 +109,26 @@ class Sender:
                 [*self._typed(accepted), *(("bool", each) for each in flags), ("int8", pa.array(accepted.rows))]
             )
 
-    def _observed(self, accepted: CheckedRows) -> tuple[CheckedRows, dict[str, Hashes]]:
-        """The rows that PostgreSQL must see and, if the load has no cache, their hashes by their labels."""
-        hashes = self._tracer.observe(accepted)
+    def _observe(self, accepted: CheckedRows) -> dict[str, Hashes]:
+        """Show a batch to all that follow the pass, and return the hashes of its checked rows by their labels."""
         if self.watch:
             self.watch.observe(accepted, self._plan)
+        if self.cache and (known := accepted.known):
+            self._tracer.add_keys(known.rows, known.key_hashes)
+            self.cache.note_known(known)
+        if not len(accepted.rows):
+            return {}
+        hashes = self._tracer.observe(accepted)
         if self.cache:
-            return self.cache.without_known(accepted, *hashes.values()), {}
-        return accepted, hashes
+            [key_hashes] = hashes.values()
+            self.cache.note_checked(accepted, key_hashes, self.checked.checker.rejects.blanked_rows)
+        return hashes
+
+    def _confirmed(self, staged: StagedRows) -> StagedRows:
+        if self.cache:
+            lessons = self.checked.checker.converters.lessons
+            self.cache.confirm(staged.column_names, lessons, may_repeat_a_key=self._tracer.may_repeat_a_key)
+        return staged
 
     def _typed(self, accepted: CheckedRows) -> list[tuple[str, pa.Array]]:
         return [(column.type.name, accepted.values[column.name]) for column in self._plan.columns]

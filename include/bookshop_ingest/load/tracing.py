@@ -10,7 +10,7 @@ import numpy as np
 
 from bookshop_ingest.cells.batches import Rows
 from bookshop_ingest.cells.contents import Part
-from bookshop_ingest.common.hash_set import Hashes
+from bookshop_ingest.common.hash_index import Hashes
 from bookshop_ingest.common.limits import ROWS_PER_PART
 from bookshop_ingest.common.pipeline import Spool
 from bookshop_ingest.contract.hashes import key_label, period_label, row_hashes
@@ -82,12 +82,15 @@ class Tracer(ExitStack):
         hashes = {}
         if self._key_label:
             hashes[self._key_label] = keys = row_hashes(self._key, accepted.values)
-            self._keys.append((accepted.rows, keys))
-            self._count += len(keys)
+            self.add_keys(accepted.rows, keys)
         if self._period_label:
             hashes[self._period_label] = periods = row_hashes(self._period, accepted.values)
             self._periods.append(np.unique(periods))
         return hashes
+
+    def add_keys(self, rows: Rows, hashes: Hashes) -> None:
+        self._keys.append((rows, hashes))
+        self._count += len(hashes)
 
     def forget(self, rows: Iterable[int]) -> None:
         """Leave these rows out of the trace, as PostgreSQL has rejected them."""

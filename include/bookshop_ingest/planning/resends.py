@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bookshop_ingest.cells.contents import Part
-from bookshop_ingest.common.hash_set import Hashes
+from bookshop_ingest.common.hash_index import Hashes
 
 _SAMPLE_SIZE = 32
 # Among fewer rows than this, sharing most of them may well be chance.

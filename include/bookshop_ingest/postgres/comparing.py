@@ -10,13 +10,12 @@ from psycopg import sql
 
 from bookshop_ingest.contract.table import LOAD_ID
 from bookshop_ingest.postgres.identifiers import quote
-from bookshop_ingest.postgres.scans import Checksum, checksum_of
 from bookshop_ingest.postgres.stage import ROW, Stage, as_one_value, id_array, names_of
 
 
 def is_missing(stage: Stage) -> str:
-    """SQL for whether the stage lacks the key of the stored row `t`."""
-    return f"not exists (select from {stage.name} s where {stage.same_key})"
+    """SQL for whether the source lacks the key of the stored row `t`."""
+    return f"{stage.is_unspared} and not exists (select from {stage.name} s where {stage.same_key})"
 
 
 def missing_rows(stage: Stage) -> str:
@@ -38,28 +37,26 @@ class Missing:
     """The stored rows that a stage lacks.
 
     :param within: how many of them meet a condition
-    :param total: how many rows are stored
+    :param total: how many rows are stored, which is counted only if some are lacked
     """
 
-    checksum: Checksum
-    within: int
-    total: int
-
-    @property
-    def rows(self) -> int:
-        return self.checksum.rows
+    rows: int = 0
+    within: int = 0
+    total: int = 0
 
 
 def find_missing(stage: Stage, within: str = "true", other_stage: str | None = None) -> Missing:
     """Count the rows of the table, or of another stage, whose keys this stage lacks."""
-    key, is_lacked = names_of(stage.key, "s"), f"s.{ROW} is null"
-    [(rows, writers, rows_within, total)] = stage.run(f"""
-        select {checksum_of(is_lacked)}, count(*) filter (where {is_lacked} and {within}), count(*)
-        from {other_stage or stage.table.name} t
-        left join (select {key}, 1 as {ROW} from {stage.name} s group by {key}) s on {stage.same_key}
-        where {"true" if other_stage else stage.is_live}
+    if other_stage:
+        rows, is_counted = other_stage, "true"
+        is_lacked = f"not exists (select from {stage.all_keys} s where {stage.same_key})"
+    else:
+        rows, is_counted, is_lacked = stage.table.name, stage.is_live, is_missing(stage)
+    [(lacked, rows_within)] = stage.run(f"""
+        select count(*), count(*) filter (where {within}) from {rows} t where {is_counted} and {is_lacked}
     """).rows
-    return Missing(Checksum.of(rows, writers), rows_within, total)
+    total = stage.run(f"select count(*) from {rows} t where {is_counted}").rows[0][0] if lacked else 0
+    return Missing(lacked, rows_within, total)
 
 
 def among_versions(stage: Stage, latest: datetime | None) -> str:

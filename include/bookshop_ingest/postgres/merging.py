@@ -132,8 +132,8 @@ class MergeStatements:
 
     def overwritten(self) -> Checksum:
         """The checksum of the rows that were updated, as they were before."""
-        figures = checksum_of(f"{_CHANGE} = 'changed'", "_bookshop_writer::xid")
-        return Checksum.of(*self._stage.run(f"select {figures} from {self._changes}").rows[0])
+        query = f"select {checksum_of('_bookshop_writer::xid')} from {self._changes} where {_CHANGE} = 'changed'"
+        return Checksum.of(*self._stage.run(query).rows[0])
 
     def count_changes_before(self, version: datetime | int) -> int:
         older = f"{self._version} < {sql.quote(version)}"

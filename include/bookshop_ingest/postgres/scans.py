@@ -128,13 +128,12 @@ class Checksum:
         return Checksum.of(self.rows - other.rows, self.writers - other.writers)
 
 
-def checksum_of(condition: str = "true", writer: str = "t.xmin") -> str:
-    """SQL for the two figures of a `Checksum` of some rows."""
+def checksum_of(writer: str) -> str:
+    """SQL for the two figures of a `Checksum` of some rows, given SQL for the transaction that wrote each."""
     # An id is far quicker to get from its age than by way of text. The first ordinary id is 3.
-    among = f"filter (where {condition})"
-    return f"count(*) {among}, count(*) {among} * (age('3'::xid) + 3::bigint) - coalesce(sum(age({writer})) {among}, 0)"
+    return f"count(*), count(*) * (age('3'::xid) + 3::bigint) - coalesce(sum(age({writer})), 0)"
 
 
 def checksum(connection: Connection, table: Table) -> Checksum:
     """Scan the table for its checksum."""
-    return Checksum.of(*connection.queue(f"select {checksum_of()} from {table.name} t").rows[0])
+    return Checksum.of(*connection.queue(f"select {checksum_of('t.xmin')} from {table.name} t").rows[0])

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from psycopg import sql
 
@@ -67,6 +67,7 @@ class Stage:
     :param extra_fields: the fields of `_extra` that the source has a say in, or None for all of them
     :param most_rows: how many rows were copied in, if that is known
     :param is_small_part: the table is known to have many times as many
+    :param unspared_keys: a table of the stored keys other than those of the rows that the cache has left out
     """
 
     connection: Connection
@@ -82,6 +83,7 @@ class Stage:
     has_deletions: bool = False
     most_rows: int | None = None
     is_small_part: bool = False
+    unspared_keys: str | None = None
 
     def sized(self, table: str) -> str:
         """SQL for a table with no more rows than the stage, limited so that PostgreSQL knows how few they are."""
@@ -103,11 +105,19 @@ class Stage:
         removing = f"delete from {self.name} s where {ROW} = any({id_array(rows)}) returning {ROW}, {self.identity}"
         return dict(self.run(removing).rows)
 
-    def with_keys_of(self, other: str, columns: Sequence[Column]) -> Stage:
-        """The rows of this stage and of another together, though only in these columns."""
-        listed = ", ".join(quote(column.name) for column in columns)
-        both = f"(select {listed} from {self.name} union all select {listed} from {other})"
-        return replace(self, name=both, columns=columns, most_rows=None)
+    @property
+    def all_keys(self) -> str:
+        """SQL for a table of the keys, versions and periods of all the source's rows, whether staged or spared."""
+        if not self.unspared_keys:
+            return self.name
+        listed = ", ".join(map(quote, dict.fromkeys(filter(None, self.identity_columns))))
+        spared = f"select {listed} from {self.table.name} t where not {self.is_unspared}"
+        return f"(select {listed} from {self.name} union all {spared})"
+
+    @property
+    def is_unspared(self) -> str:
+        """SQL for whether the stored row `t` is none of those that the cache has left out of the stage."""
+        return f"exists (select from {self.unspared_keys} s where {self.same_key})" if self.unspared_keys else "true"
 
     @property
     def is_placeholder(self) -> str:

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from bookshop_ingest.contract.table import DELETED_AT, LOAD_ID, Table
 from bookshop_ingest.postgres.connection import Connection, Queued
-from bookshop_ingest.postgres.scans import identifying_columns, row_hash
+from bookshop_ingest.postgres.scans import Checksum, checksum_of, identifying_columns, row_hash
 from bookshop_ingest.postgres.stage import Stage, as_json, assignments, id_array
 
 
@@ -47,6 +47,11 @@ class WriteResult:
         """Those of the first and the last of the rows, if they were deleted."""
         return self.statement.rows[0][self.column + 2] or ()
 
+    @property
+    def removed(self) -> Checksum:
+        """The checksum of the rows as they were. Only a statement that deletes rows, or marks them, has one."""
+        return Checksum.of(*self.statement.rows[0][self.column + 3 :])
+
 
 def total(writes: Iterable[WriteResult]) -> int:
     return sum(each.rows for each in writes)
@@ -79,9 +84,10 @@ def delete(stage: Stage, table: Table, condition: str, keep: KeepForUndo | None,
         stage.run(f"""
             with deleted as (
                 delete from {table.name} t {joined} where {condition}
-                returning {row_hash(identifying_columns(table))} as hash{kept}
+                returning {row_hash(identifying_columns(table))} as hash, t.xmin as old_xmin{kept}
             ){keeping}
-            select count(*), null, array_remove(array[min(hash), max(hash)], null) from deleted
+            select count(*), null, array_remove(array[min(hash), max(hash)], null),
+                   {checksum_of("old_xmin")} from deleted
         """)
     )
 
@@ -97,9 +103,10 @@ def mark_deleted(stage: Stage, condition: str, keep: KeepForUndo | None, using: 
             with marked as (
                 update {table.name} t set {assignments(marks)} from {table.name} was {joined}
                 where (was.tableoid, was.ctid) = (t.tableoid, t.ctid) and {condition} and {stage.is_live}
-                returning t.ctid as place{kept}
+                returning t.ctid as place, was.xmin as old_xmin{kept}
             ){keeping}
-            {summary_of("marked")}
+            select * from ({summary_of("marked")}) as summary,
+                          (select {checksum_of("old_xmin")} from marked) as figures
         """)
     )
 

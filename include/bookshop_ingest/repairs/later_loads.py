@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bookshop_ingest.common.errors import Refusal
-from bookshop_ingest.common.hash_set import Hashes
+from bookshop_ingest.common.hash_index import Hashes
 from bookshop_ingest.contract.table import Table
 from bookshop_ingest.ledger import traces
 from bookshop_ingest.ledger.loads import ModeName, PastLoad

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bookshop_ingest.common.hash_set import Hashes
+from bookshop_ingest.common.hash_index import Hashes
 from bookshop_ingest.common.ranked_hashes import NO_RANK, RankedHashes
 from bookshop_ingest.contract.hashes import key_label, period_label, row_hashes
 from bookshop_ingest.contract.stored_values import as_checked_rows

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -28,6 +29,20 @@ _FLOATS = {"float4": pa.float32(), "float8": pa.float64()}
 _TIMESTAMPS = {"timestamptz": times.INSTANT, "timestamp": times.WALL_CLOCK}
 _KEEPS_SPACES = (*TEXT_TYPES, "json", "jsonb", "verbatim")
 _TYPMOD_OFFSET = 4  # PostgreSQL adds this to a length or a precision in `atttypmod`.
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """What a source's cells have taught its converters, and so all by which one row bears on another or on the receipt.
+
+    :param ways: the decimal marks and date orders that were not declared and are settled, by option and column
+    """
+
+    ways: Mapping[str, str] = field(default_factory=dict)
+    notes: frozenset[str] = frozenset()
+
+    def include(self, others: Lessons) -> bool:
+        return others.ways.items() <= self.ways.items() and others.notes <= self.notes
 
 
 @dataclass
@@ -66,7 +81,7 @@ class Converters:
         content = np.frombuffer(text_bytes(values), np.uint8)
         lowest_byte = content.min(initial=0x7F)
         if lowest_byte == 0:
-            self.context.note(f"{name}: NUL characters were removed")
+            self.context.note_on_cells(f"{name}: NUL characters were removed")
             values = pc.replace_substring(values, "\0", "")
         if self.rules.trims_text or kind not in _KEEPS_SPACES:
             if lowest_byte <= ord(" ") or content.max(initial=0) > 0x7F:
@@ -167,6 +182,12 @@ class Converters:
     def settled(self) -> dict[str, str]:
         """Each column's settled decimal mark or date order, in the form that `ReadContext.conventions` takes."""
         return {f"{each.option} {each.column}": each.way for each in self._conventions if not each.is_open}
+
+    @property
+    def lessons(self) -> Lessons:
+        learnt = [each for each in self._conventions if not (each.is_open or each.declared)]
+        ways = {f"{each.option} {each.column}": each.way for each in learnt}
+        return Lessons(ways, frozenset(self.context.notes_on_cells))
 
 
 def _numeric_digits(modifier: int) -> tuple[int, int]:

@@ -51,7 +51,7 @@ def without_escaped_nul(text: pa.Array, context: ReadContext, column: str) -> pa
         return text
     cleaned = convert_each_distinct(without(text, ~suspect), lambda json: _ESCAPED_NUL.sub(r"\1", json), pa.string())
     if mask(pc.not_equal(cleaned.values, text)).any():
-        context.note(f"{column}: NUL characters were removed")
+        context.note_on_cells(f"{column}: NUL characters were removed")
     return pc.coalesce(cleaned.values, text)
 
 

@@ -96,7 +96,7 @@ class NumberReader:
                 "ask for plain numbers, with the currency in a column of its own"
             )
         for symbol in sorted(self.symbols):
-            self.context.note(f"{self.convention.column}: the symbol {symbol} was left out")
+            self.context.note_on_cells(f"{self.convention.column}: the symbol {symbol} was left out")
         return bare
 
 

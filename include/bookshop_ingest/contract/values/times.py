@@ -171,7 +171,7 @@ class TimeReader:
         if any(
             day is not None and day < _DAYS_TO_2000 and not _WHOLE_YEAR.search(text) for text, day in texts_and_days
         ):
-            self.context.note(f"{self.convention.column}: the years 50 to 99 were read as 1950 to 1999")
+            self.context.note_on_cells(f"{self.convention.column}: the years 50 to 99 were read as 1950 to 1999")
         return pa.array(days, pa.int64()).take(encoded.indices)
 
     def _apply_zone(self, wall: Converted, offsets: pa.Array, kind: pa.DataType) -> Converted:
@@ -226,7 +226,7 @@ def _truncated_to_microseconds(text: pa.Array, context: ReadContext, column: str
     if not mask(pc.match_substring_regex(text, r":\d\d[.,]\d{7}")).any():
         return text
     if mask(pc.match_substring_regex(text, r":\d\d[.,]\d{6}0*[1-9]")).any():
-        context.note(f"{column}: times were cut to microseconds")
+        context.note_on_cells(f"{column}: times were cut to microseconds")
     return pc.replace_substring_regex(text, r"(:\d\d[.,]\d{6})\d+", r"\1")
 
 

@@ -9,7 +9,7 @@ from bookshop_ingest.common.ranked_hashes import RankedHashes
 from bookshop_ingest.contract.mapping import ColumnPlan
 from bookshop_ingest.ledger import loads
 from bookshop_ingest.ledger.loads import ModeName, Origin
-from bookshop_ingest.load import order
+from bookshop_ingest.load import order, unchanged
 from bookshop_ingest.load.incoming.read import IncomingRead
 from bookshop_ingest.load.modes.base import AlreadyThere, Mode
 from bookshop_ingest.load.modes.full_read import FullRead
@@ -20,6 +20,10 @@ from bookshop_ingest.load.order import Order, Trace
 @dataclass(kw_only=True)
 class IncomingRows(IncomingRead):
     """A database feed's rows. A full read is the truth, whatever versions its own feed has stored."""
+
+    @property
+    def is_long(self) -> bool:
+        return self.read.is_full
 
     def mode_for(self, plan: ColumnPlan) -> Mode:
         if not self.locked.table.key and self.read.deletes:
@@ -59,11 +63,11 @@ class IncomingRows(IncomingRead):
 class IncomingMirrored(IncomingRows):
     """All the rows of a mirrored table."""
 
-    has_many_rows: bool
+    rows: int
 
     @property
     def is_long(self) -> bool:
-        return self.has_many_rows
+        return self.rows >= unchanged.FEWEST_ROWS
 
     def mode_for(self, plan: ColumnPlan) -> Mode:
         self._skip_if_overtaken()

@@ -31,7 +31,6 @@ class Changes:
     :param gave_way: some rows lost to the stored ones, wholly or in some columns
     :param new_rows: the statement that inserted rows, or None if they were copied straight in
     :param removals: the statements that deleted rows, or marked them
-    :param removed: the checksum of the rows that a snapshot removed, as they were
     :param merge: the statements of the merge, if there was one
     :param are_whole: no row was written in some of its columns only
     """
@@ -46,7 +45,6 @@ class Changes:
     new_rows: WriteResult | None = None
     changed_rows: WriteResult | None = None
     removals: Sequence[WriteResult] = ()
-    removed: Checksum = field(default_factory=lambda: Checksum(0, 0))
     merge: MergeStatements | None = None
     are_whole: bool = True
 
@@ -65,7 +63,8 @@ class Changes:
 
     def overwritten(self) -> Checksum:
         """The checksum of the rows that were updated or removed, as they were."""
-        return self.merge.overwritten() + self.removed if self.merge else self.removed
+        updated = self.merge.overwritten() if self.merge else Checksum(0, 0)
+        return sum((removal.removed for removal in self.removals), updated)
 
     def with_removal(self, removal: WriteResult | None) -> Changes:
         if removal is None:

@@ -46,7 +46,7 @@ class FullRead(Merge):
         """Note how many stored rows the source no longer lists, or ask about them."""
         if self.columns_of_others:
             return None
-        missing = comparing.find_missing(staged.stage, all_of(self._not_from_newer_reads(staged)))
+        missing = staged.find_missing(all_of(self._not_from_newer_reads(staged)))
         if self.asks_about_unlisted and missing.within and not staged.checker.has_unreadable_key:
             staged.checker.refuse_bad_source()  # That is the likelier cause.
             problem = f"{staged.name} lacks {missing.within:,} of the {missing.total:,} rows in {staged.table.name}"
@@ -78,11 +78,11 @@ class FullReadAsSnapshot(FullRead):
         """Delete the stored rows that the source no longer lists."""
         if not can_tell_what_is_missing(staged):
             return None
-        stage, conditions = staged.stage, self._not_from_newer_reads(staged)
+        conditions = self._not_from_newer_reads(staged)
         if self.hides_old_records:
-            conditions.append(comparing.among_versions(stage, self.started))
+            conditions.append(comparing.among_versions(staged.stage, self.started))
         may_go = all_of(conditions)
-        missing = comparing.find_missing(stage, may_go)
+        missing = staged.find_missing(may_go)
         if missing.rows:
             note = f"The source no longer lists {missing.rows:,} of the table's rows"
             if spared := missing.rows - missing.within:
@@ -90,8 +90,8 @@ class FullReadAsSnapshot(FullRead):
             staged.note(note)
         if missing.within and self.others:
             may_go = self.others.deletable(staged, self.order, may_go)
-            missing = comparing.find_missing(stage, may_go)
+            missing = staged.find_missing(may_go)
         if not missing.within:
             return None
         check_deletions(staged, missing.within, missing.total)
-        return remove_missing(stage, list(staged.children.values()), staged.keep, may_go)
+        return remove_missing(staged.with_all_keys(), list(staged.children.values()), staged.keep, may_go)

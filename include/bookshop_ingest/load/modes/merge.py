@@ -60,7 +60,7 @@ class Merge(Mode):
 
     @property
     def passes_over_equal_rows(self) -> bool:
-        return not (self.order.has_newer or self.order.flags or self.updates_are_in_doubt or self.only_children)
+        return not (self.order.has_newer or self.updates_are_in_doubt or self.only_children)
 
     def can_meet_nothing(self, table: Table, *, is_empty: bool) -> bool:
         return is_empty and not (self.order.has_newer or self.loads_with_rejects or self.only_children)

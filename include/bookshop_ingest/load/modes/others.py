@@ -33,14 +33,14 @@ class OtherFeeds:
 
         A row that a newer delivery has had always stays. One that an older one has filled goes by `delete_others`.
         """
-        stage, choice = staged.with_all_keys(), staged.options.delete_others
+        choice = staged.options.delete_others
         newer = [each for each in self.loads if order.is_newer(each.load_id)]
         older = [] if choice else [each for each in self.loads if not order.is_newer(each.load_id)]
         is_newer, is_older = (self._has_had(staged, each) for each in (newer, older))
         may_go = all_of([within, comparing.unless(is_newer)])
         if choice is False:
             return all_of([may_go, comparing.unless(is_older)])
-        if older and (filled := comparing.find_missing(stage, all_of([may_go, is_older])).within):
+        if older and (filled := staged.find_missing(all_of([may_go, is_older])).within):
             staged.checker.refuse_bad_source()  # That is the likelier cause.
             problem = f"{staged.name} would delete {filled:,} rows of {staged.table.name}, which also holds rows from"
             staged.ask(Doubt(Question.OTHER_FEED, f"{problem} {older[-1].source}", extent=filled))

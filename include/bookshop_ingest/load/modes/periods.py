@@ -10,7 +10,7 @@ import numpy as np
 
 from bookshop_ingest.cells.column_types import TIME_TYPES
 from bookshop_ingest.common.errors import Doubt, Refusal
-from bookshop_ingest.common.hash_set import Hashes
+from bookshop_ingest.common.hash_index import Hashes
 from bookshop_ingest.common.questions import Question
 from bookshop_ingest.ledger import rejects
 from bookshop_ingest.ledger.loads import ModeName

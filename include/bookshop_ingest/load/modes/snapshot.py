@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from typing import ClassVar
 
@@ -61,15 +61,12 @@ class Snapshot(Merge):
             raise NotYet(f"{staged.name} waits until {self.settles_at:%H:%M:%S} UTC, as more of its parts may come")
         if missing and self.others:
             within = self.others.deletable(staged, self.order)
-            missing = comparing.find_missing(staged.with_all_keys(), within)
+            missing = staged.find_missing(within)
         if missing and missing.within:
             self._check_deletions(staged, missing.within, missing.total)
             removal = remove_missing(staged.with_all_keys(), list(staged.children.values()), staged.keep, within)
         staged.drop_placeholders()
-        changes = self.merge(staged).with_removal(removal)
-        if not missing:
-            return changes
-        return replace(changes, removed=missing.checksum, are_whole=missing.within == missing.rows)
+        return self.merge(staged).with_removal(removal)
 
     def _find_missing(self, staged: StagedRows) -> Missing | None:
         """The stored rows that the list lacks, or None if there are none or that cannot be told."""
@@ -77,9 +74,7 @@ class Snapshot(Merge):
             return None
         if self.predecessor:
             _refuse_if_a_part(staged, self.predecessor)
-        if staged.cache and staged.cache.has_every_stored_key(staged.stage):
-            return None
-        missing = comparing.find_missing(staged.with_all_keys())
+        missing = staged.find_missing()
         return missing if missing.rows else None
 
     def _check_deletions(self, staged: StagedRows, count: int, total: int) -> None:

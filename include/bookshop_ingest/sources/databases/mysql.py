@@ -75,7 +75,7 @@ class MySQL:
             for block in _blocks(session, fields, list(map(_as_cell, fields)), rest):
                 batch = rows.batch(block)
                 texts = {name: _decoded(batch.columns[name], name, type_for(name)) for name in decoded}
-                yield replace(batch, columns={**batch.columns, **texts})
+                yield replace(batch, columns={**batch.columns, **texts}) if texts else batch
 
     def catalogue(self, selection: Selection) -> Sequence[SourceColumn] | None:
         if not selection.source:
@@ -138,14 +138,14 @@ class _SchemaState:
     def columns(self, table: str) -> Sequence[SourceColumn]:
         return _columns(self._session, self._relation(table))
 
-    def read(self, table: str, columns: Sequence[SourceColumn]) -> Iterator[Batch]:
-        relation, names = self._relation(table), [each.name for each in columns]
-        fields = _fields(self._session, relation, names)
+    def read(self, table: str, columns: Mapping[str, SourceColumn]) -> Iterator[Batch]:
+        relation = self._relation(table)
+        fields = _fields(self._session, relation, [each.name for each in columns.values()])
         cells = [
             f"if({_as_cell(own)} like '{_ZERO_DATE}%', '', {_as_cell(own)})" if column.zero else _as_cell(own)
-            for column, own in zip(columns, fields, strict=True)
+            for column, own in zip(columns.values(), fields, strict=True)
         ]
-        return map(CsvRows(names, literals=()).batch, _blocks(self._session, fields, cells, f"from {relation}"))
+        return map(CsvRows(list(columns), literals=()).batch, _blocks(self._session, fields, cells, f"from {relation}"))
 
     def caveats(self, table: str) -> Sequence[str]:
         if self._has_snapshots[table]:

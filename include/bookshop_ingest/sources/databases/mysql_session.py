@@ -8,9 +8,9 @@ from collections.abc import Coroutine, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
+from bookshop_ingest.cells.csv_lines import BATCH_BYTES
 from bookshop_ingest.common.errors import LoadError, Outage, Refusal
 from bookshop_ingest.sources.databases.mysql_tls import Protection, Tls
-from bookshop_ingest.sources.databases.reading import BATCH_BYTES
 
 T = TypeVar("T")
 

@@ -13,12 +13,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from bookshop_ingest.cells.batches import Batch
+from bookshop_ingest.cells.csv_lines import BATCH_BYTES
 from bookshop_ingest.cells.records import to_cells
 from bookshop_ingest.common.errors import LoadError, Outage, Refusal
 from bookshop_ingest.common.masking import mask_labelled_secrets
 from bookshop_ingest.postgres.identifiers import quote
 from bookshop_ingest.sources.databases.reading import (
-    BATCH_BYTES,
     DATABASE_ROWS,
     Bounds,
     TypeFor,

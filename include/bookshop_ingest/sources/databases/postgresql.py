@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import selectors
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,10 +16,11 @@ from bookshop_ingest.cells.batches import Batch
 from bookshop_ingest.cells.column_types import NUMBER_TYPES
 from bookshop_ingest.common.errors import LoadError, Outage, Refusal
 from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest.postgres.copying import csv_blocks
 from bookshop_ingest.postgres.database import is_login_refused, no_timeouts
 from bookshop_ingest.postgres.identifiers import quote, spellings
 from bookshop_ingest.postgres.row_security import MAY_HIDE_ROWS
-from bookshop_ingest.sources.databases.reading import BATCH_BYTES, Bounds, CsvRows, SourceColumn, TypeFor
+from bookshop_ingest.sources.databases.reading import Bounds, CsvRows, SourceColumn, TypeFor
 from bookshop_ingest.sources.databases.selection import Selection
 
 # How values are printed must not depend on the server's or the user's settings. The time zone is left alone, as a
@@ -95,7 +95,7 @@ class Snapshot:
         ]
         values = [each.expression(is_server_in_utc=_is_in_utc(self._connection)) for each in self.columns]
         query = f"select {', '.join(values)} from {self._relation} where {' and '.join(conditions) or 'true'}"
-        return map(rows.batch, _copy_blocks(self._connection.pgconn, query))
+        return map(rows.batch, csv_blocks(self._connection, query))
 
 
 class _SchemaState:
@@ -128,13 +128,13 @@ class _SchemaState:
             for each in columns
         ]
 
-    def read(self, table: str, columns: Sequence[SourceColumn]) -> Iterator[Batch]:
+    def read(self, table: str, columns: Mapping[str, SourceColumn]) -> Iterator[Batch]:
         connection, relation = self._connection, quote(self._schema, table)
-        rows = CsvRows([each.name for each in columns], literals=())
-        query = f"select {', '.join(map(self._expression, columns))} from {relation}"
+        rows = CsvRows(list(columns), literals=())
+        query = f"select {', '.join(map(self._expression, columns.values()))} from {relation}"
         with self._sparing_the_others(table):
             _forbid_hidden_rows(connection, relation)
-            yield from map(rows.batch, _copy_blocks(connection.pgconn, query))
+            yield from map(rows.batch, csv_blocks(connection, query))
             # A table that could not be locked in advance may have been emptied or swapped since the snapshot.
             if connection.execute(_IS_AS_IN_SNAPSHOT, {"name": relation}).fetchone() != (True,):
                 raise Outage(f"{relation} at {self._address} was rewritten while its schema was read; try again")
@@ -303,47 +303,3 @@ def _typed(connection: Connection, fields: Sequence[tuple[Any, ...]]) -> list[_C
     """
     types = connection.execute(query, [list(_OWN_TYPES), [each[1] for each in fields], [each[2] for each in fields]])
     return [_Column(field[0], *facts) for field, facts in zip(fields, types, strict=True)]
-
-
-def _copy_blocks(connection: psycopg.pq.abc.PGconn, query: str) -> Iterator[bytes]:
-    """Yield a query's result as CSV, in blocks of whole rows. The last block may be empty.
-
-    This calls libpq directly, because psycopg's `copy()` costs far more for each row.
-    """
-    with selectors.DefaultSelector() as selector:
-        selector.register(connection.socket, selectors.EVENT_READ)
-
-        def receive() -> None:
-            selector.select()
-            connection.consume_input()
-
-        def check_result() -> None:
-            while connection.is_busy():
-                receive()
-            result = connection.get_result()
-            if result and result.status != psycopg.pq.ExecStatus.COPY_OUT:
-                # The connection takes no other statement until libpq has said that there are no more results.
-                while connection.status == psycopg.pq.ConnStatus.OK and connection.is_busy():
-                    receive()
-                connection.get_result()
-            if result and result.status == psycopg.pq.ExecStatus.FATAL_ERROR:
-                raise psycopg.errors.error_from_result(result)
-
-        connection.send_query(f"copy ({query}) to stdout csv".encode())
-        while connection.flush():
-            selector.select(0.01)
-        check_result()
-        block, next_row = bytearray(), connection.get_copy_data
-        while True:
-            size, row = next_row(1)
-            if size > 0:
-                block += row
-            elif size < 0:
-                break
-            elif len(block) < BATCH_BYTES:
-                receive()
-            else:
-                yield bytes(block)
-                block.clear()
-        check_result()
-        yield bytes(block)

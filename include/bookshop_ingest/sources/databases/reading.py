@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
@@ -10,18 +10,14 @@ from typing import Protocol, TypeAlias
 from zoneinfo import ZoneInfo
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 
-from bookshop_ingest.cells.batches import Batch, Cells, FormatRules, Mask, mask, present, text_bytes
+from bookshop_ingest.cells.batches import Batch, FormatRules
 from bookshop_ingest.cells.column_types import TEXT_TYPES
+from bookshop_ingest.cells.csv_lines import CsvLines
 from bookshop_ingest.common.errors import Refusal
-from bookshop_ingest.common.limits import MIB
 from bookshop_ingest.sources.databases.selection import Selection
 
 DATABASE_ROWS = FormatRules(trims_text=False, version_may_be_empty=True)
-BATCH_BYTES = 2 * MIB
 
 # Gives the type of the warehouse's column that a source's column goes into, if any.
 TypeFor: TypeAlias = Callable[[str], str | None]
@@ -93,8 +89,11 @@ class SchemaState(Protocol):
     def columns(self, table: str) -> Sequence[SourceColumn]:
         """A table's columns, whatever rights the reader has to them."""
 
-    def read(self, table: str, columns: Sequence[SourceColumn]) -> Iterator[Batch]:
-        """Yield these columns of every row, each cell as the text that PostgreSQL reads the column's type from."""
+    def read(self, table: str, columns: Mapping[str, SourceColumn]) -> Iterator[Batch]:
+        """Yield some columns of every row, each cell as the text that PostgreSQL reads the column's type from.
+
+        :param columns: by the names that the batches are to give them
+        """
 
     def caveats(self, table: str) -> Sequence[str]:
         """Notes on how a table's copy may fall short of its source."""
@@ -123,7 +122,7 @@ class Database(Protocol):
 
 
 class CsvRows:
-    """Makes batches of rows that a database has written as CSV, which is far quicker than making Python objects.
+    """Numbers the rows that a database has written as CSV, and makes batches of them.
 
     :param literals: the names of the columns that hold numbers, booleans, or lists as JSON
     """
@@ -132,40 +131,11 @@ class CsvRows:
         refuse_repeated_names(names)
         self._names, self._literals, self._read = names, literals, 0
 
-    def batch(self, lines: bytes) -> Batch:
-        """Parse the next lines into a batch. An empty cell is NULL unless it is quoted."""
-        columns = [pa.array([], pa.string())] * len(self._names)
-        if lines:
-            table = pyarrow.csv.read_csv(
-                # A blank first line, which is skipped, stops Arrow from dropping a byte order mark in the first value.
-                pa.BufferReader(b"\n" + lines),
-                pyarrow.csv.ReadOptions(
-                    column_names=self._names, use_threads=False, block_size=len(lines) + 2, skip_rows=1
-                ),
-                pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(self._names, pa.string()),
-                    null_values=[""],
-                    strings_can_be_null=True,
-                    quoted_strings_can_be_null=False,
-                    check_utf8=False,
-                ),
-            )
-            columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table]
-        cells = {
-            name: Cells(text, _are_json(text) if name in self._literals else None)
-            for name, text in zip(self._names, columns, strict=True)
-        }
-        first, self._read = self._read + 1, self._read + len(columns[0])
-        return Batch(np.arange(first, self._read + 1), cells, rules=DATABASE_ROWS)
-
-
-def _are_json(text: pa.Array) -> Mask:
-    """Which cells of a typed column are also JSON, as all but `NaN` and `Infinity` are."""
-    has_letters = np.frombuffer(text_bytes(text), np.uint8).max(initial=0) > ord("9")
-    if not has_letters:
-        return present(text)
-    return present(text) & ~mask(pc.is_in(text, pa.array(["NaN", "Infinity", "-Infinity"])))
+    def batch(self, block: bytes) -> Batch:
+        """The next block of whole rows. They are not split into cells until a column is asked for."""
+        columns = CsvLines.of(block, self._names, self._literals)
+        first, self._read = self._read + 1, self._read + len(columns.lines)
+        return Batch(np.arange(first, self._read + 1), columns, rules=DATABASE_ROWS)
 
 
 def bytes_as_text(value: bytes, column: str, target: str | None) -> str:
