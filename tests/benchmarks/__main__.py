@@ -14,6 +14,7 @@ WORKLOADS = {
     workload.__name__: workload
     for group in (
         [files.first_load, files.changed_file, files.resent_file, files.far_first_load, files.far_changed_file],
+        [files.first_customers, files.resent_customers, files.downloads, files.safeguards],
         [files.small_files, files.awkward_files, files.periods, files.dialects, files.history, files.parquet],
         [
             databases.from_postgresql,
@@ -33,7 +34,7 @@ WORKLOADS = {
 parser = argparse.ArgumentParser(prog="./dev bench", description="Times Bookshop beside its peers.")
 parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(WORKLOADS)} (default: all)")
 parser.add_argument("--runs", type=int, default=3, help="how many runs the median is taken of (default: 3)")
-parser.add_argument("--no-peers", action="store_true", help="leave out dlt and the stock operators")
+parser.add_argument("--no-peers", action="store_true", help="leave out DuckDB, dlt and the stock operators")
 parser.add_argument("--chart", type=Path, metavar="SVG", help="draw the workloads that have peers")
 arguments = parser.parse_args()
 if unknown := set(arguments.workloads) - WORKLOADS.keys():

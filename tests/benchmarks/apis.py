@@ -7,8 +7,8 @@ import numpy as np
 
 from bookshop_local.standin.api import Faults
 from bookshop_local.standin.collection import Collection
-from tests.benchmarks import data
-from tests.benchmarks.bench import TABLE, Result
+from tests.benchmarks import data, last_release
+from tests.benchmarks.bench import RELEASED, TABLE, Result
 from tests.benchmarks.contest import Contender, contest, fresh_load
 
 LINES = f"""
@@ -30,11 +30,12 @@ def api(bench):
     serve(bench, data.orders(300_000).to_pylist())
     contenders = {
         "Bookshop": Contender("bookshop", "api", {"until_param": ""}),
+        last_release.NAME: Contender(RELEASED, "api", {"until_param": ""}),
         "dlt": Contender("dlt", "api"),
         "Stock operators": Contender("stock", "api"),
     }
     result = contest(bench, "300k API records, 1,000 a page, by one cursor", contenders, endpoint="bench")
-    return result.judge_against(["dlt", "Stock operators"], at_least=5)
+    return result.judge_against(["dlt", "Stock operators"], at_least=5).judge_against_release()
 
 
 def children(bench):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from rich.console import Console
@@ -14,6 +15,7 @@ from rich.console import Console
 from bookshop_ingest.ledger import schema
 from bookshop_local.standin.api import TOKEN
 from bookshop_local.standin.storage import BUCKET
+from tests.benchmarks import last_release
 from tests.benchmarks.distance import at_a_distance
 from tests.support.database import Database
 
@@ -34,6 +36,8 @@ PEER_PACKAGES = {
 }
 PROGRESS = Console(stderr=True)
 TABLE = "bench.orders"
+# The last release runs the same script as this one, on its own source.
+RELEASED = "released"
 
 
 @dataclass(frozen=True)
@@ -62,12 +66,15 @@ class Result:
         self.verdicts.append(f"{'met   ' if is_met else 'MISSED'} {claim}: {round(value, 2):g} (target: {target})")
         return self
 
-    def judge_against(self, peers, *, at_least):
+    def judge_against(self, peers, *, at_least, own="Bookshop"):
         """By the fastest of these peers that ran."""
         if ran := [peer for peer in peers if peer in self.figures]:
             fastest = min(ran, key=lambda peer: self.figures[peer].seconds)
-            self.judge(f"times as fast as {fastest}", self.ratio(fastest, "Bookshop"), at_least=at_least)
+            self.judge(f"{own}: times as fast as {fastest}", self.ratio(fastest, own), at_least=at_least)
         return self
+
+    def judge_against_release(self):
+        return self.judge_against([last_release.NAME], at_least=1)
 
     def __str__(self):
         lines = [
@@ -128,11 +135,25 @@ class Bench:
                     figures[name].append(entry())
         return {name: Figure.median(each) for name, each in figures.items()}
 
-    def new_table(self, columns):
+    def present(self, contenders):
+        """Those that take part, by their names."""
+        absent = set() if self.with_peers else set(PEER_PACKAGES)
+        if not self._released_source:
+            absent.add(RELEASED)
+        return {name: each for name, each in contenders.items() if each.script not in absent}
+
+    @cached_property
+    def _released_source(self):
+        return last_release.unpacked(self.project.root)
+
+    def new_table(self, columns, contender="bookshop"):
         """It has no history in the ledger, whatever earlier runs have loaded."""
         self.db.run("drop schema if exists bench, bookshop_meta cascade")
         with self.db.connect(autocommit=True) as connection:
-            schema.upgrade_ledger(connection)
+            if contender == RELEASED:
+                last_release.create_ledger(self._released_source, self.environment)
+            else:
+                schema.upgrade_ledger(connection)
             connection.execute(f"create schema bench; create table {TABLE} ({columns})")
 
     def settle(self):
@@ -142,13 +163,16 @@ class Bench:
             connection.execute("checkpoint")
 
     def run(self, contender, job, **arguments):
+        environment = self.environment
+        if contender == RELEASED:
+            contender, environment = "bookshop", last_release.on_path(self._released_source, environment)
         command = [
             self._python(contender),
             CONTENDERS / f"run_{contender}.py",
             job,
             json.dumps({"table": TABLE} | arguments),
         ]
-        finished = subprocess.run(command, env=self.environment, capture_output=True, text=True, cwd=self.stack.folder)
+        finished = subprocess.run(command, env=environment, capture_output=True, text=True, cwd=self.stack.folder)
         if finished.returncode:
             raise RuntimeError(f"{contender} failed:\n{finished.stdout[-2000:]}\n{finished.stderr[-3000:]}")
         return Figure(*json.loads(finished.stdout.splitlines()[-1]))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from tests.benchmarks import data
-from tests.benchmarks.bench import PEER_PACKAGES, TABLE, Result
+from tests.benchmarks.bench import TABLE, Result
 
 COLUMNS = data.orders(1).column_names
 
@@ -19,7 +19,7 @@ class Contender:
     settings: dict = field(default_factory=dict)
 
 
-def contest(bench, title, contenders, *, before=None, check=None, **arguments):
+def contest(bench, title, contenders, *, layout=data.OF_ORDERS, before=None, check=None, **arguments):
     """Each contender does the job, and all must end with the same rows.
 
     :param before: the arguments of a job that is done first, and not timed
@@ -29,9 +29,9 @@ def contest(bench, title, contenders, *, before=None, check=None, **arguments):
 
     def entry(contender):
         run = partial(bench.run, contender.script, contender.job, **contender.settings)
-        bench.new_table(data.ORDERS)
+        bench.new_table(layout.columns, contender.script)
         if contender.script == "dlt":
-            # dlt makes its own tables. It loads one row first, so that doing so is not timed.
+            # dlt makes its own tables. It loads a few rows first, so that doing so is not timed.
             shutil.rmtree(bench.environment["DLT_DATA_DIR"], ignore_errors=True)
             bench.db.run("drop schema if exists bench, bench_staging cascade")
             run(**{name: f"one-{value}" for name, value in arguments.items()})
@@ -42,12 +42,12 @@ def contest(bench, title, contenders, *, before=None, check=None, **arguments):
             run(**before)
         bench.settle()
         figure = run(**arguments)
-        tables.add((bench.fingerprint(COLUMNS), check and check(contender)))
+        tables.add((bench.fingerprint(layout.rows(1).column_names), check and check(contender)))
         return figure
 
     if (key := arguments.get("key")) and any(each.script == "dlt" for each in contenders.values()):
-        bench.put(f"one-{key}", data.as_csv(data.orders(1)))
-    chosen = {name: each for name, each in contenders.items() if bench.with_peers or each.script not in PEER_PACKAGES}
+        bench.put(f"one-{key}", data.as_csv(layout.rows(100)))
+    chosen = bench.present(contenders)
     # A new server is slow until it has WAL files to reuse, which would count against whoever goes first.
     entry(next(iter(chosen.values())))
     result = Result(title, bench.in_turn({name: partial(entry, each) for name, each in chosen.items()}))

@@ -1,6 +1,8 @@
 """Seeded inputs for the benchmarks."""
 
 import io
+from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import numpy as np
@@ -13,6 +15,11 @@ from tests.support import onix
 ORDERS = """
     order_id text primary key, customer_id bigint, region text, order_date date, isbn text, title text,
     quantity integer, unit_price numeric(10, 2), status text, updated_at timestamptz
+"""
+CUSTOMERS = """
+    customer_id bigint primary key, name text, email text, address text, postcode text, country text, born_on date,
+    is_member boolean, takes_mail boolean, points integer, visits integer, balance numeric(10, 2), score float8,
+    note text, joined_at timestamptz, updated_at timestamptz
 """
 START = int(datetime(2025, 1, 1, tzinfo=UTC).timestamp())
 YEAR = 365 * 86_400
@@ -28,16 +35,14 @@ def orders(count, *, first=0, changed_share=0.0):
     catalogue = books()
     book = chance.integers(len(catalogue), size=count)
     seconds = START + chance.integers(YEAR, size=count)
-    customers, regions, quantities = (
-        chance.integers(low, high, size=count) for low, high in ((1, 10**6), (0, 3), (1, 5))
-    )
+    buyers, regions, quantities = (chance.integers(low, high, size=count) for low, high in ((1, 10**6), (0, 3), (1, 5)))
     changed = chance.random(count) < changed_share
     return pa.table(
         {
             "order_id": pc.binary_join_element_wise(
                 "ORD", pc.ascii_lpad(text(np.arange(first, first + count)), 9, "0"), "-"
             ),
-            "customer_id": customers,
+            "customer_id": buyers,
             "region": pa.array(["eu", "us", "apac"]).take(regions),
             "order_date": pa.array((seconds // 86_400).astype(np.int32), pa.date32()),
             "isbn": pa.array([each.isbn for each in catalogue]).take(book),
@@ -48,6 +53,52 @@ def orders(count, *, first=0, changed_share=0.0):
             "updated_at": pa.array(seconds + changed * 3_600, pa.timestamp("s", "UTC")),
         }
     )
+
+
+def customers(count, *, changed_share=0.0):
+    """Sixteen columns, with a number for a key. They are in no order, and have accents, quotes and empty cells."""
+    chance = np.random.default_rng(0)
+    ids, seconds = chance.permutation(count) + 1, START + chance.integers(YEAR, size=count)
+
+    def one_of(*choices):
+        return pa.array(choices).take(chance.integers(len(choices), size=count))
+
+    def numbers(below, empty_share=0.0):
+        return pa.array(chance.integers(below, size=count, dtype=np.int32), mask=chance.random(count) < empty_share)
+
+    joined = pc.binary_join_element_wise
+    columns = {
+        "customer_id": ids,
+        "name": joined(one_of("Zoë", "Ann", "José", "Li", "Søren"), one_of("O'Neill", "Müller", "Smith", "Nowak"), " "),
+        "email": joined("reader", text(ids), "@example.com", ""),
+        "address": joined(text(numbers(300)), one_of("High Street, Leeds", "Rue d'Été, Lyon", "Ring, Wien"), " "),
+        "postcode": joined(one_of("LS", "F-", "A-"), text(numbers(99_999, 0.1)), ""),
+        "country": one_of("GB", "FR", "AT"),
+        "born_on": numbers(13_000, 0.4).cast(pa.date32()),
+        "is_member": one_of(True, False),
+        "takes_mail": one_of(True, False, None),
+        "points": numbers(5_000),
+        "visits": numbers(200, 0.2),
+        "balance": joined(text(numbers(400)), one_of("00", "50", "99"), "."),
+        "score": chance.integers(1_000, size=count) / 8,
+        "note": one_of(*[None] * 8, 'Asks for "signed" copies', "Collects on Saturdays, after ten"),
+        "joined_at": pa.array(seconds - YEAR, pa.timestamp("s", "UTC")),
+    }
+    changed = chance.random(count) < changed_share
+    columns["points"] = columns["points"].to_numpy() + 10 * changed
+    return pa.table(columns | {"updated_at": pa.array(seconds + changed * 3_600, pa.timestamp("s", "UTC"))})
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A table on which peers are compared. Its first column is its key."""
+
+    name: str
+    columns: str
+    rows: Callable[..., pa.Table]
+
+
+OF_ORDERS, OF_CUSTOMERS = Layout("orders", ORDERS, orders), Layout("customers", CUSTOMERS, customers)
 
 
 def as_csv(table, *, separator=",", header=True):

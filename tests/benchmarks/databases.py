@@ -5,8 +5,8 @@ import shutil
 from functools import partial
 
 from bookshop_local.stack import libpq_settings
-from tests.benchmarks import data
-from tests.benchmarks.bench import PEER_PACKAGES, Result
+from tests.benchmarks import data, last_release
+from tests.benchmarks.bench import RELEASED, Result
 from tests.benchmarks.contest import COLUMNS, Contender, contest
 from tests.support.database import Database
 from tests.support.mariadb import mariadb
@@ -14,6 +14,7 @@ from tests.support.mariadb import mariadb
 SIZES = {"orders": 1_000_000, "one-orders": 1}
 CONTENDERS = {
     "Bookshop": Contender("bookshop", "database"),
+    last_release.NAME: Contender(RELEASED, "database"),
     "DuckDB": Contender("duckdb", "database"),
     "dlt": Contender("dlt", "database", {"backend": "connectorx"}),
     "dlt with pyarrow": Contender("dlt", "database", {"backend": "pyarrow"}),
@@ -28,7 +29,8 @@ def _use_source(bench, fields, scheme):
 def _contest(bench, title, fields, scheme):
     _use_source(bench, fields, scheme)
     result = contest(bench, title, CONTENDERS, source="orders")
-    return result.judge_against(["DuckDB"], at_least=1).judge_against(["dlt", "dlt with pyarrow"], at_least=1)
+    result.judge_against(["DuckDB"], at_least=1).judge_against(["dlt", "dlt with pyarrow"], at_least=1)
+    return result.judge_against_release()
 
 
 def from_postgresql(bench):
@@ -79,8 +81,8 @@ def _second_runs(bench, title, contenders, *, before=lambda: None, between=lambd
 
     def entry(contender):
         run = partial(bench.run, contender.script, contender.job, schema="mirrored", **contender.settings)
-        bench.new_table(data.ORDERS)
-        if contender.script != "duckdb":  # The others make their own tables.
+        bench.new_table(data.ORDERS, contender.script)
+        if contender.job == "mirror" and contender.script != "duckdb":  # These make their own tables.
             bench.db.run("drop schema bench cascade")
             shutil.rmtree(bench.environment["DLT_DATA_DIR"], ignore_errors=True)
         before(), run(), between(), bench.settle()
@@ -88,7 +90,7 @@ def _second_runs(bench, title, contenders, *, before=lambda: None, between=lambd
         check()
         return figure
 
-    chosen = {name: each for name, each in contenders.items() if bench.with_peers or each.script not in PEER_PACKAGES}
+    chosen = bench.present(contenders)
     return Result(title, bench.in_turn({name: partial(entry, each) for name, each in chosen.items()}))
 
 
@@ -105,6 +107,8 @@ def mirror(bench):
     """
     contenders = {
         "Bookshop": Contender("bookshop", "mirror"),
+        "Bookshop, as a feed": Contender("bookshop", "full_read"),
+        last_release.NAME: Contender(RELEASED, "full_read"),
         "DuckDB": Contender("duckdb", "mirror"),
         "dlt": Contender("dlt", "mirror", {"backend": "connectorx"}),
     }
@@ -117,7 +121,7 @@ def mirror(bench):
         check=lambda: copies.add(bench.fingerprint(COLUMNS)),
     )
     assert [rows for rows, _ in copies] == [source.one("select count(*) from mirrored.orders")]
-    return result.judge_against(["DuckDB", "dlt"], at_least=2)
+    return result.judge_against(["DuckDB", "dlt"], at_least=2).judge_against_release()
 
 
 def many_tables(bench):

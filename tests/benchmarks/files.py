@@ -9,9 +9,9 @@ from itertools import count
 import numpy as np
 import pyarrow.compute as pc
 
-from tests.benchmarks import data
+from tests.benchmarks import data, last_release
 from tests.benchmarks.apis import LINES
-from tests.benchmarks.bench import TABLE, Figure, Result
+from tests.benchmarks.bench import RELEASED, TABLE, Figure, Result
 from tests.benchmarks.contest import COLUMNS, Contender, contest, fresh_load
 from tests.support.files import as_json_lines, as_parquet
 from tests.support.pgp import PASSPHRASE, gnupg
@@ -20,45 +20,62 @@ MILLION = 1_000_000
 DISTANCE = "S3 at 30 ms and the warehouse at 2 ms"
 
 
-def _first_load(bench, title):
-    bench.put("bench/orders.csv", data.as_csv(data.orders(MILLION)))
+def _first_load(bench, title, layout=data.OF_ORDERS):
+    bench.put("bench/first.csv", data.as_csv(layout.rows(MILLION)))
     contenders = {
         "Bookshop": Contender("bookshop", "file"),
+        last_release.NAME: Contender(RELEASED, "file"),
         "Bare COPY": Contender("copy", "file"),
         "DuckDB": Contender("duckdb", "file"),
         "dlt": Contender("dlt", "file"),
-        "Stock operators": Contender("stock", "file"),
     }
-    result = contest(bench, title, contenders, key="bench/orders.csv").judge_against(["dlt"], at_least=2)
-    result.judge_against(["DuckDB"], at_least=1)
-    return result.judge("times a bare COPY", result.ratio("Bookshop", "Bare COPY"), at_most=0.75)
+    if layout is data.OF_ORDERS:  # They cannot tell an empty cell from an empty text.
+        contenders["Stock operators"] = Contender("stock", "file")
+    result = contest(bench, title, contenders, layout=layout, key="bench/first.csv")
+    result.judge("times a bare COPY", result.ratio("Bookshop", "Bare COPY"), at_most=0.75)
+    return result.judge_against(["DuckDB"], at_least=1).judge_against(["dlt"], at_least=2).judge_against_release()
 
 
-def _changed_file(bench, title, changed_share=0.1, at_least=1.5, more=()):
-    bench.put("bench/orders.csv", data.as_csv(data.orders(MILLION)))
-    bench.put("bench/update.csv", data.as_csv(data.orders(MILLION, changed_share=changed_share)))
-    contenders = {
-        "Bookshop": Contender("bookshop", "file"),
+def _changed_file(bench, title, changed_share, *, at_least, layout=data.OF_ORDERS, more=()):
+    bench.put("bench/first.csv", data.as_csv(layout.rows(MILLION)))
+    bench.put("bench/update.csv", data.as_csv(layout.rows(MILLION, changed_share=changed_share)))
+    peers = {
         "COPY and MERGE": Contender("copy", "merge"),
         "DuckDB": Contender("duckdb", "merge"),
         "dlt": Contender("dlt", "file"),
-        **dict(more),
     }
-    result = contest(bench, title, contenders, before={"key": "bench/orders.csv"}, key="bench/update.csv")
-    return result.judge_against(["COPY and MERGE", "DuckDB", "dlt"], at_least=at_least)
+    own = {"Bookshop": Contender("bookshop", "file"), **dict(more)}
+    contenders = {**own, last_release.NAME: Contender(RELEASED, "file"), **peers}
+    result = contest(bench, title, contenders, layout=layout, before={"key": "bench/first.csv"}, key="bench/update.csv")
+    for name in own:
+        result.judge_against(peers, at_least=at_least, own=name)
+    return result.judge_against_release()
+
+
+def _resent_file(bench, layout):
+    snapshot = {"Bookshop, as a snapshot": Contender("bookshop", "file", {"snapshot": True})}
+    title = f"1M {layout.name} again with a hundredth changed, into the full table"
+    return _changed_file(bench, title, 0.01, at_least=2.5, layout=layout, more=snapshot)
 
 
 def first_load(bench):
-    return _first_load(bench, "A 1M-row CSV from S3 into an empty keyed table")
+    return _first_load(bench, "A CSV of 1M orders from S3 into an empty keyed table")
+
+
+def first_customers(bench):
+    return _first_load(bench, "A CSV of 1M customers from S3 into an empty keyed table", data.OF_CUSTOMERS)
 
 
 def changed_file(bench):
-    return _changed_file(bench, "The same file with a tenth changed, into the full table")
+    return _changed_file(bench, "1M orders again with a tenth changed, into the full table", 0.1, at_least=1.5)
 
 
 def resent_file(bench):
-    snapshot = {"Bookshop, as a snapshot": Contender("bookshop", "file", {"snapshot": True})}
-    return _changed_file(bench, "The same file with a hundredth changed, into the full table", 0.01, 2, snapshot)
+    return _resent_file(bench, data.OF_ORDERS)
+
+
+def resent_customers(bench):
+    return _resent_file(bench, data.OF_CUSTOMERS)
 
 
 def far_first_load(bench):
@@ -68,7 +85,56 @@ def far_first_load(bench):
 
 def far_changed_file(bench):
     with bench.at_a_distance():
-        return _changed_file(bench, f"A tenth changed, with {DISTANCE}")
+        return _changed_file(bench, f"A tenth changed, with {DISTANCE}", 0.1, at_least=1.5)
+
+
+def downloads(bench):
+    """Each contender only fetches a file, with the calls that it loads with. No peer may be held back by that."""
+    bench.put("bench/first.csv", data.as_csv(data.orders(MILLION)))
+    scripts = {"Bookshop": "bookshop", "By hand": "copy", "DuckDB": "duckdb", "dlt": "dlt", "Stock operators": "stock"}
+    present = bench.present({name: Contender(script, "download") for name, script in scripts.items()})
+    entries = {name: partial(bench.run, each.script, each.job, key="bench/first.csv") for name, each in present.items()}
+    result = Result("Only fetching the CSV of 1M orders", bench.in_turn(entries))
+    slowest = max(result.ratio(name, "Bookshop") for name in entries)
+    return result.judge("times as long for the slowest", slowest, at_most=1.25)
+
+
+def safeguards(bench):
+    bench.put("safeguards/1.csv", data.as_csv(data.customers(MILLION)))
+    bench.put("safeguards/2.csv", data.as_csv(data.customers(MILLION, changed_share=0.01)))
+    unwatched, personal = {"watch_values": False}, {"watch_values": False, "personal": ["name", "email", "address"]}
+
+    def first(options, *, after_an_erasure=False):
+        bench.new_table(data.CUSTOMERS)
+        if after_an_erasure:
+            bench.db.create("email text")
+            bench.put("safeguards/people.csv", b"email\nreader7@example.com\n")
+            bench.run("bookshop", "file", key="safeguards/people.csv", table="t", personal=["email"])
+            bench.db.erase_person("reader7@example.com")
+        bench.settle()
+        return bench.run("bookshop", "file", key="safeguards/1.csv", **options)
+
+    def again(options):
+        """It follows the first load that has the same options."""
+        bench.settle()
+        return bench.run("bookshop", "file", key="safeguards/2.csv", **options)
+
+    cases = {
+        "neither": (unwatched, False),
+        "watch_values": ({}, False),
+        "personal": (personal, False),
+        "personal, after an erasure": (personal, True),
+    }
+    entries = {}
+    for name, (options, after_an_erasure) in cases.items():
+        entries[f"A first load, {name}"] = partial(first, options, after_an_erasure=after_an_erasure)
+        entries[f"Sent again, {name}"] = partial(again, options)
+    first(unwatched)  # This warms the server.
+    result = Result("1M customers, with watch_values or personal", bench.in_turn(entries))
+    for name in entries:
+        if (plain := f"{name.partition(',')[0]}, neither") != name:
+            result.judge(f"times as long: {name.lower()}", result.ratio(name, plain), at_most=1.1)
+    return result
 
 
 def small_files(bench):
@@ -76,12 +142,16 @@ def small_files(bench):
         for number in range(300):
             orders = data.orders(50, first=50 * number, changed_share=changed_share)
             bench.put(f"{folder}/{folder}-{number:03d}.csv", data.as_csv(orders))
-    contenders = {"Bookshop": Contender("bookshop", "file"), "A plain loop": Contender("copy", "loop")}
+    contenders = {
+        "Bookshop": Contender("bookshop", "file"),
+        last_release.NAME: Contender(RELEASED, "file"),
+        "A plain loop": Contender("copy", "loop"),
+    }
     with bench.at_a_distance():
         result = contest(bench, f"300 files of 50 rows, with {DISTANCE}", contenders, key="small/")
         changing = {"Bookshop, updates": contenders["Bookshop"]}
         result.figures |= contest(bench, "", changing, before={"key": "small/"}, key="updates/").figures
-    return result.judge_against(["A plain loop"], at_least=2)
+    return result.judge_against(["A plain loop"], at_least=2).judge_against_release()
 
 
 def awkward_files(bench):

@@ -1,12 +1,25 @@
+import importlib
+import pkgutil
+import tempfile
+from datetime import timedelta
+
 import airflow.providers.amazon.aws.hooks.s3  # noqa: F401
 import timing
 
 import bookshop
 import bookshop_ingest.exporting.parquet
-import bookshop_ingest.feeds.api
-import bookshop_ingest.feeds.databases
-import bookshop_ingest.feeds.files
-import bookshop_ingest.feeds.mirror  # noqa: F401
+import bookshop_ingest.feeds
+
+# They are found and not listed, as the last release runs this script too.
+for module in pkgutil.iter_modules(bookshop_ingest.feeds.__path__, "bookshop_ingest.feeds."):
+    importlib.import_module(module.name)
+
+
+def download(key, table):
+    with bookshop.BookshopStorageHook().open(key) as (store, _), tempfile.TemporaryFile() as local:
+        stored = store.file(key)
+        yield
+        local.writelines(stored.fetch())
 
 
 def file(key, table, **options):
@@ -27,6 +40,11 @@ def database(source, table):
     bookshop.BookshopSqlToWarehouseOperator(task_id="load", conn_id="source", source=source, table=table).execute({})
 
 
+def full_read(schema, table):
+    options = {"source": f"{schema}.{table.partition('.')[2]}", "snapshot": True, "full_read_every": timedelta()}
+    bookshop.BookshopSqlToWarehouseOperator(task_id="load", conn_id="source", table=table, **options).execute({})
+
+
 def mirror(schema, table):
     into = table.partition(".")[0]
     bookshop.BookshopMirrorOperator(task_id="load", conn_id="source", schema=schema, into=into).execute({})
@@ -36,4 +54,4 @@ def export(table):
     bookshop.BookshopWarehouseToS3Operator(task_id="export", table=table, prefix="exports/").execute({})
 
 
-timing.run(file, hook, api, database, mirror, export)
+timing.run(download, file, hook, api, database, full_read, mirror, export)

@@ -7,10 +7,20 @@ import psycopg
 import timing
 
 
+def blocks(s3, key):
+    return s3.get_object(Bucket=os.environ["BUCKET"], Key=key)["Body"].iter_chunks(2**20)
+
+
+def download(key, table):
+    s3 = boto3.client("s3")
+    yield
+    for _ in blocks(s3, key):
+        pass
+
+
 def copy(connection, s3, key, table):
-    body = s3.get_object(Bucket=os.environ["BUCKET"], Key=key)["Body"]
     with connection.cursor().copy(f"copy {table} from stdin (format csv, header)") as copying:
-        for block in body.iter_chunks(2**20):
+        for block in blocks(s3, key):
             copying.write(block)
 
 
@@ -26,7 +36,7 @@ def merge(key, table):
         names = [column.name for column in connection.execute("table stage limit 0").description]
         columns, staged, stored = (", ".join(alias + name for name in names) for alias in ("", "s.", "t."))
         connection.execute(f"""
-            merge into {table} t using stage s on t.order_id = s.order_id
+            merge into {table} t using stage s on t.{names[0]} = s.{names[0]}
             when matched and ({stored}) is distinct from ({staged}) then update set ({columns}) = ({staged})
             when not matched then insert values ({staged})
         """)
@@ -59,4 +69,4 @@ def iterparse(path, table):
             del product.getparent()[0]
 
 
-timing.run(file, merge, loop, listing, iterparse)
+timing.run(download, file, merge, loop, listing, iterparse)

@@ -14,26 +14,41 @@ from dlt.sources.helpers.rest_client.paginators import JSONResponseCursorPaginat
 from dlt.sources.sql_database import sql_database, sql_table
 from sqlalchemy import create_engine
 
-TYPES = {"isbn": pa.string(), "unit_price": pa.decimal128(10, 2), "updated_at": pa.timestamp("us", "UTC")}
+BLOCK_BYTES = 2**23
+TYPES = {
+    "isbn": pa.string(),
+    **dict.fromkeys(("unit_price", "balance"), pa.decimal128(10, 2)),
+    **dict.fromkeys(("joined_at", "updated_at"), pa.timestamp("us", "UTC")),
+}
 HINTS = {"order_date": {"data_type": "date"}, "unit_price": {"data_type": "decimal", "precision": 10, "scale": 2}}
 
 
-def merge(batches, table, strategy, **hints):
+def merge(batches, table, strategy, key="order_id", **hints):
     schema, name = table.split(".")
     destination = dlt.destinations.postgres(os.environ["WAREHOUSE_URL"], create_indexes=False)
     pipeline = dlt.pipeline("bench", os.environ["DLT_DATA_DIR"], destination=destination, dataset_name=schema)
     disposition = {"disposition": "merge", "strategy": strategy}
-    resource = dlt.resource(batches, name=name, primary_key="order_id", write_disposition=disposition, **hints)
+    resource = dlt.resource(batches, name=name, primary_key=key, write_disposition=disposition, **hints)
     pipeline.run(resource, loader_file_format="parquet")
 
 
-def file(key, table):
-    def batches():
-        body = boto3.client("s3").get_object(Bucket=os.environ["BUCKET"], Key=key)["Body"]
-        options = pyarrow.csv.ReadOptions(block_size=2**23)
-        yield from pyarrow.csv.open_csv(body, options, convert_options=pyarrow.csv.ConvertOptions(column_types=TYPES))
+def body_of(s3, key):
+    return s3.get_object(Bucket=os.environ["BUCKET"], Key=key)["Body"]
 
-    merge(batches, table, "upsert", max_table_nesting=0)
+
+def download(key, table):
+    s3 = boto3.client("s3")
+    yield
+    body = body_of(s3, key)
+    while body.read(BLOCK_BYTES):
+        pass
+
+
+def file(key, table):
+    reading = pyarrow.csv.ReadOptions(block_size=BLOCK_BYTES)
+    converting = pyarrow.csv.ConvertOptions(column_types=TYPES, strings_can_be_null=True)
+    reader = pyarrow.csv.open_csv(body_of(boto3.client("s3"), key), reading, convert_options=converting)
+    merge((batch for batch in reader), table, "upsert", reader.schema.names[0], max_table_nesting=0)
 
 
 def api(endpoint, table, nesting=0):
@@ -66,4 +81,4 @@ def mirror(schema, table, backend):
     pipeline.run(tables, write_disposition="replace", loader_file_format="parquet")
 
 
-timing.run(file, api, database, mirror)
+timing.run(download, file, api, database, mirror)

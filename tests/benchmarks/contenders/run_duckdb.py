@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import tempfile
+from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 
@@ -17,15 +18,28 @@ def _extension(kind):
     return path
 
 
+@contextmanager
+def _downloaded(s3, key):
+    with tempfile.NamedTemporaryFile(suffix=".csv") as local:
+        # One request, as the other peers make. boto3's `download_file` makes many, and is slow on the stand-in.
+        body = s3.get_object(Bucket=os.environ["BUCKET"], Key=key)["Body"]
+        shutil.copyfileobj(body, local, 1024 * 1024)
+        local.flush()
+        yield local.name
+
+
+def download(key, table):
+    s3 = boto3.client("s3")
+    yield
+    with _downloaded(s3, key):
+        pass
+
+
 def _insert(database, key, table):
     columns = {name: kind for name, kind, *_ in database.execute(f"describe warehouse.{table}").fetchall()}
-    with tempfile.NamedTemporaryFile(suffix=".csv") as download:
-        # One request, as the other peers make. boto3's `download_file` makes many, and is slow on the stand-in.
-        body = boto3.client("s3").get_object(Bucket=os.environ["BUCKET"], Key=key)["Body"]
-        shutil.copyfileobj(body, download, 1024 * 1024)
-        download.flush()
+    with _downloaded(boto3.client("s3"), key) as path:
         rows = "read_csv(?, header = true, auto_detect = false, columns = ?)"
-        database.execute(f"insert into warehouse.{table} from {rows}", [download.name, columns])
+        database.execute(f"insert into warehouse.{table} from {rows}", [path, columns])
     return list(columns)
 
 
@@ -78,4 +92,4 @@ def mirror(schema, table):
     both.execute(f"insert into warehouse.{table} from source.{schema}.{table.partition('.')[2]}")
 
 
-timing.run(file, merge, database, mirror)
+timing.run(download, file, merge, database, mirror)

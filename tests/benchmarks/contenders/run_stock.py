@@ -2,15 +2,20 @@
 
 import csv
 import os
+import tempfile
+from functools import partial
 
-import airflow.providers.amazon.aws.hooks.s3  # noqa: F401
+import boto3.s3.inject
 import timing
+from airflow.providers.amazon.aws.hooks.s3 import S3Hook
 from airflow.providers.amazon.aws.transfers.s3_to_sql import S3ToSqlOperator
 from airflow.providers.amazon.aws.transfers.sql_to_s3 import SqlToS3Operator
 from airflow.providers.http.operators.http import HttpOperator
 from airflow.providers.postgres.hooks.postgres import PostgresHook
 
 BATCH = 50_000
+# By default boto3 fetches a large file in many requests, which is slow on the stand-in. The operator has no setting.
+boto3.s3.inject.TransferConfig = partial(boto3.s3.inject.TransferConfig, multipart_threshold=2**40)
 
 
 def parse(path):
@@ -18,6 +23,14 @@ def parse(path):
         rows = csv.reader(text)
         next(rows)
         yield from rows
+
+
+def download(key, table):
+    """These are the calls that `S3ToSqlOperator` makes."""
+    stored = S3Hook(aws_conn_id=None).get_key(key, os.environ["BUCKET"])
+    yield
+    with tempfile.NamedTemporaryFile() as local:
+        stored.download_fileobj(local)
 
 
 def file(key, table):
@@ -71,4 +84,4 @@ def export(table):
     ).execute({})
 
 
-timing.run(file, api, export)
+timing.run(download, file, api, export)

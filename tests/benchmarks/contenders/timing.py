@@ -18,8 +18,10 @@ def peak_megabytes():
 
 
 def run(*jobs):
+    """A job may be a generator, which yields once it is ready. Only what it does after that is timed."""
     job = next(job for job in jobs if job.__name__ == sys.argv[1])
     arguments = json.loads(sys.argv[2])
     started = time.perf_counter()
-    job(**arguments)
+    for _ in job(**arguments) or ():
+        started = time.perf_counter()
     print("\n" + json.dumps([time.perf_counter() - started, peak_megabytes()]))
