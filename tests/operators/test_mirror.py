@@ -191,6 +191,19 @@ def test_a_read_that_was_overtaken_leaves_the_later_state(db, shop, monkeypatch)
     assert db.rows("name", "raw.staff") == db.rows("name", "raw.visits") == [("Bob",)]
 
 
+def test_many_small_tables_load_side_by_side_and_one_refusal_spares_the_others(db, shop):
+    names = [f"table_{number:02}" for number in range(16)]
+    shop.run("; ".join(f"create table shop.{name} as select '{name}'::text as name, 1 as gone" for name in names))
+    assert operator(tables=["table_*"]).load_now(dry_run=True).inserted == 16
+    assert mirror(tables=["table_*"]).inserted == 16
+    shop.run("; ".join(f"insert into shop.{name} values ('new', 2)" for name in names))
+    shop.run("alter table shop.table_07 drop gone; alter table shop.table_12 drop gone")
+    assert '2 of the 16 tables of erp:shop did not load ("table_07", "table_12")' in refusal(tables=["table_*"])
+    for name in names:
+        added = [] if name in ("table_07", "table_12") else [("new",)]
+        assert db.rows("name", f"raw.{name}") == [*added, (name,)]
+
+
 def test_a_table_cannot_take_the_name_of_a_history(db, shop):
     shop.run("create table shop.staff_history (id integer)")
     assert "shop.staff_history has the name that the history of staff needs" in refusal(history=["staff"])

@@ -2,7 +2,6 @@ import os
 import subprocess
 from itertools import count
 
-import psycopg
 import pytest
 
 from bookshop_ingest.common.errors import Refusal
@@ -13,6 +12,7 @@ from bookshop_ingest.feeds.files import load_file
 from bookshop_ingest.ledger.entries import Feed, Task
 from bookshop_ingest.load.destination import Destination
 from bookshop_ingest.load.run import open_run
+from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.database import Warehouse, libpq_environment
 from bookshop_ingest.repairs.accept import accept
 from bookshop_ingest.repairs.erase import erase, erase_person
@@ -31,7 +31,7 @@ class Database:
         self._clock = count(1_795_000_000)
 
     def connect(self, **options):
-        return psycopg.connect(**self.parameters, prepare_threshold=None, **options)
+        return Connection.connect(**self.parameters, prepare_threshold=None, **options)
 
     def run(self, sql, parameters=None):
         with self.connect(autocommit=True) as connection:

@@ -35,6 +35,7 @@ from bookshop_ingest.postgres.catalogue import find_table, is_empty, read_table
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.database import Warehouse, translated_errors
 from bookshop_ingest.postgres.identifiers import quote
+from bookshop_ingest.postgres.side_by_side import side_by_side
 from bookshop_ingest.sources.databases.batch_file import BatchFile
 from bookshop_ingest.sources.databases.reading import Database
 
@@ -82,11 +83,9 @@ class MirrorRun:
                 started = datetime.now(UTC)
                 tables = read_tables(self.mirror, state, on_disk, self.warehouse.stop_if_cancelled)
             log.info("Read %d tables of %s, and let go of it", len(tables.readable), self.mirror.source)
-            with self.warehouse.connect():  # All the tables share this connection.
+            with self.warehouse.connect():  # All that this thread does shares one connection.
                 known = self._known_tables()
-                for name, table in tables.readable.items():
-                    with self._sparing_the_others(name):
-                        self._load_table(table, known.get(name), on_disk, started)
+                self._load_tables(list(tables.readable.values()), known, on_disk, started)
                 for name, refusal in tables.refused.items():
                     self._refuse(name, refusal)
                 self._deal_with_unlisted(tables, known)
@@ -100,6 +99,22 @@ class MirrorRun:
             for table in tables.readable.values():
                 if not find_table(connection, table.definition.table):
                     create_missing_tables(replace(self._destination(table.name), target=table.definition))
+
+    def _load_tables(
+        self, tables: Sequence[SourceTable], known: dict[str, MirroredTable], on_disk: BatchFile, started: datetime
+    ) -> None:
+        """Load the large tables in turn, which keeps memory flat. A small one mostly waits for round trips."""
+
+        def load(table: SourceTable) -> None:
+            with self._sparing_the_others(table.name):
+                self._load_table(table, known.get(table.name), on_disk, started)
+
+        for table in tables:
+            if not table.is_small:
+                load(table)
+        side_by_side(self.warehouse, load, [table for table in tables if table.is_small])
+        self.reports = {each.name: self.reports[each.name] for each in tables if each.name in self.reports}
+        self.errors = {each.name: self.errors[each.name] for each in tables if each.name in self.errors}
 
     def _load_table(
         self, table: SourceTable, known: MirroredTable | None, on_disk: BatchFile, started: datetime

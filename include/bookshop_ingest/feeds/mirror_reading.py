@@ -29,6 +29,10 @@ class SourceTable:
     places: Sequence[int] = ()
     rows: int = 0
 
+    @property
+    def is_small(self) -> bool:
+        return len(self.places) == 1
+
 
 @dataclass
 class SourceTables:

@@ -10,7 +10,7 @@ UNDO_DAYS = 14
 
 def prune(connection: Connection) -> None:
     """Delete the rejects, the kept rows and the details of errors that are past their time."""
-    connection.execute(
+    connection.queue(
         f"""
         with expired as (
             update bookshop_meta.loads set has_rejects = false

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass, replace
 from datetime import datetime, timedelta
 
-from psycopg.rows import class_row
 from psycopg.types.json import Jsonb
 
 from bookshop_ingest.common.receipt import COUNTS, Receipt
@@ -66,7 +65,7 @@ def identify(connection: Connection, table_id: int, feed: Feed, task: Task) -> t
     digest = hashlib.sha256(repr(astuple(feed)).encode()).hexdigest()
     parameters = {"table_id": table_id, "digest": digest, **asdict(feed), **asdict(task)}
     if task.map_index == -1:
-        connection.execute(
+        connection.queue(
             """
             update bookshop_meta.feeds
             set (digest, conn_id, location, pattern, selector)
@@ -79,7 +78,7 @@ def identify(connection: Connection, table_id: int, feed: Feed, task: Task) -> t
             """,
             parameters,
         )
-    connection.execute(
+    connection.queue(
         """
         insert into bookshop_meta.feeds (table_id, digest, conn_id, location, pattern, selector)
         select %(table_id)s, %(digest)s, %(conn_id)s, %(location)s, %(pattern)s, %(selector)s
@@ -88,7 +87,7 @@ def identify(connection: Connection, table_id: int, feed: Feed, task: Task) -> t
         """,
         parameters,
     )
-    own, *others = connection.cursor(row_factory=class_row(KnownFeed)).execute(
+    found = connection.queue(
         """
         select feed_id, columns, steady_columns, other_names, bool_or(has_markers) over () as has_markers,
                delete_others, child_columns
@@ -97,11 +96,12 @@ def identify(connection: Connection, table_id: int, feed: Feed, task: Task) -> t
         """,
         parameters,
     )
+    own, *others = (KnownFeed(**record) for record in found.records)
     return own, others
 
 
 def remember(connection: Connection, known: KnownFeed) -> None:
-    connection.execute(
+    connection.queue(
         """
         update bookshop_meta.feeds
         set columns = %(columns)s, steady_columns = %(steady_columns)s, other_names = %(other_names)s,
@@ -192,7 +192,7 @@ def finish_run(
     error: str | None,
     waiting_files: Mapping[str, str],
 ) -> None:
-    connection.execute(
+    connection.queue(
         """
         update bookshop_meta.feed_runs
         set outcome = %(outcome)s, finished_at = clock_timestamp(), receipt = %(receipt)s, error = %(error)s,

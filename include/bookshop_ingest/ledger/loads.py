@@ -10,7 +10,6 @@ from typing import Any
 
 import msgspec
 from psycopg import sql
-from psycopg.rows import kwargs_row
 from psycopg.types.json import Jsonb
 
 from bookshop_ingest.cells.batches import ControlTotal
@@ -284,7 +283,7 @@ def _past(connection: Connection, condition: str) -> list[PastLoad]:
         select {", ".join(PastLoad.__annotations__)} from bookshop_meta.loads
         where {condition} and outcome in ('success', 'skipped') order by load_id
     """
-    return list(connection.cursor(row_factory=kwargs_row(as_load)).execute(query.encode()))
+    return [as_load(**record) for record in connection.queue(query).records]
 
 
 def ids_of_table(table_id: int) -> str:

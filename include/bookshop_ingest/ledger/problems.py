@@ -6,8 +6,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
-from psycopg.rows import class_row
-
 from bookshop_ingest.postgres.connection import Connection
 
 IS_OPEN = "outcome in ('refused', 'failed') and ended_by is null"
@@ -40,7 +38,7 @@ def open_before(connection: Connection, feed_id: int, feed_run_id: int) -> list[
         select {", ".join(Problem.__annotations__)} from bookshop_meta.loads
         where feed_id = %s and {IS_OPEN} and feed_run_id < %s
     """
-    return list(connection.cursor(row_factory=class_row(Problem)).execute(query.encode(), [feed_id, feed_run_id]))
+    return [Problem(**record) for record in connection.queue(query, [feed_id, feed_run_id]).records]
 
 
 def end(connection: Connection, load_ids: Collection[int], feed_run_id: int) -> None:

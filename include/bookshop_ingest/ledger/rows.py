@@ -10,7 +10,7 @@ from psycopg import sql
 
 
 def as_literal(value: Any) -> str:
-    """A value as a literal of JSON, since a queued statement takes no parameters."""
+    """A value as a literal of JSON."""
     return sql.quote(msgspec.json.encode(value).decode())
 
 

@@ -41,7 +41,7 @@ def read(
 
 def prune(connection: Connection, table_id: int) -> None:
     """Delete a table's oldest traces, down to `MOST_HASHES`."""
-    connection.execute(
+    connection.queue(
         """
         delete from bookshop_meta.traces where table_id = %(table)s and load_id <= (
             select max(load_id) from (

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
-
-from psycopg.rows import namedtuple_row
 
 from bookshop_ingest.common.errors import Refusal
 from bookshop_ingest.contract.table import Column, ColumnType, Constraint, Table
-from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest.postgres.connection import Connection, Queued
 from bookshop_ingest.postgres.identifiers import quote, spellings
 from bookshop_ingest.postgres.row_security import MAY_HIDE_ROWS
 
@@ -96,8 +95,12 @@ from pg_constraint where conrelid = %s and contype in ('p', 'c') order by connam
 
 def find_table(connection: Connection, name: str) -> Any | None:
     """The catalogue's row for a name as a user wrote it."""
-    cursor = connection.cursor(row_factory=namedtuple_row)
-    return cursor.execute(_FIND, [[quote(*parts) for parts in spellings(name)]]).fetchone()
+    found = connection.queue(_FIND, [[quote(*parts) for parts in spellings(name)]])
+    return next(iter(_with_attributes(found)), None)
+
+
+def _with_attributes(query: Queued) -> list[Any]:
+    return [SimpleNamespace(**record) for record in query.records]
 
 
 def read_table(connection: Connection, name: str, *, writable: bool = True) -> Table:
@@ -110,14 +113,15 @@ def read_table(connection: Connection, name: str, *, writable: bool = True) -> T
         raise Refusal(f"The table {name} does not exist; create it, or give table= a .sql file that does")
     if found.relkind not in ("rp" if writable else "rpvmf"):
         raise Refusal(f"{found.name} is not a table that can be written; name the table beneath it")
-    cursor: Any = connection.cursor(row_factory=namedtuple_row)
-    types = {(row.oid, row.modifier): row for row in cursor.execute(_TYPES, [found.oid])}
-    constraints = cursor.execute(_CONSTRAINTS, [found.oid]).fetchall()
+    # All are queued before any is read, so that they take one round trip.
+    queries = [connection.queue(query, [found.oid]) for query in (_TYPES, _CONSTRAINTS, _COLUMNS)]
+    used_types, constraints, stored_columns = map(_with_attributes, queries)
+    types = {(row.oid, row.modifier): row for row in used_types}
     checks = [Constraint(row.condition, row.columns) for row in constraints if row.kind == "c"]
     key: Sequence[str] = next((row.columns for row in constraints if row.kind == "p"), [])
 
     columns = {}
-    for row in cursor.execute(_COLUMNS, [found.oid]).fetchall():
+    for row in stored_columns:
         kind, domains = _resolve(types, row.type, row.modifier)
         own_domains = [domain for domain in domains if domain.schema != "bookshop_meta"]
         checks += [Constraint(sql, [row.name], True) for domain in own_domains for sql in domain.checks]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -23,10 +23,16 @@ class Queued:
     connection: Connection
     statement: str
     result: tuple[list[Row], int] | None = None
+    names: Sequence[str] = ()
 
     @property
     def rows(self) -> list[Row]:
         return self._awaited()[0]
+
+    @property
+    def records(self) -> list[dict[str, Any]]:
+        """The rows, each by the names of its columns."""
+        return [dict(zip(self.names, row, strict=True)) for row in self.rows]
 
     @property
     def count(self) -> int:
@@ -57,8 +63,10 @@ class Connection(psycopg.Connection[Row]):
         self._await_sent()
         return self.info.transaction_status == TransactionStatus.INTRANS
 
-    def queue(self, statement: str) -> Queued:
-        """Run one statement, which takes no parameters, along with the next one whose result is needed."""
+    def queue(self, statement: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None) -> Queued:
+        """Run one statement along with the next one whose result is needed. Parameters go into it as literals."""
+        if parameters is not None:
+            statement = psycopg.ClientCursor(self).mogrify(statement.encode(), parameters)
         self._queue.append(queued := Queued(self, statement))
         if len(statement) > MIB:
             self.flush()
@@ -84,7 +92,9 @@ class Connection(psycopg.Connection[Row]):
         if waiting:
             cursor = super().cursor().execute(";\n".join(each.statement for each in waiting).encode())
             for queued, result in zip(waiting, cursor.results(), strict=True):
-                queued.result = result.fetchall() if result.description is not None else [], result.rowcount
+                columns = result.description
+                queued.names = [column.name for column in columns or ()]
+                queued.result = result.fetchall() if columns is not None else [], result.rowcount
 
     @contextmanager
     def by_index(self) -> Iterator[None]:

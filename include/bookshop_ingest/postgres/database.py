@@ -10,20 +10,19 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
-from psycopg import sql
 
 from bookshop_ingest.common.errors import LoadError, Outage, Refusal
 from bookshop_ingest.postgres.connection import Connection
 
 # Local to the transaction, so that nothing stays behind on a pooled connection.
-_LOAD_SETTINGS = """
-set local lock_timeout = 0;
-set local client_min_messages = warning;
-set local jit = off;
-set local work_mem = '128MB';
-set local datestyle = 'ISO';
-set local extra_float_digits = 1;
-"""
+_LOAD_SETTINGS = {
+    "lock_timeout": "0",
+    "client_min_messages": "warning",
+    "jit": "off",
+    "work_mem": "128MB",
+    "datestyle": "ISO",
+    "extra_float_digits": "1",
+}
 # libpq gives no SQLSTATE for a connection that fails, so only the server's words tell classes 28 and 3D apart.
 _LOGIN_REFUSED = re.compile(
     r"no password supplied|FATAL: .*(authentication failed|pg_hba\.conf|does not exist|not permitted|no such"
@@ -140,12 +139,13 @@ def _interrupt(connection: Connection) -> None:
             connection.cancel_safe(timeout=5)
 
 
-def no_timeouts(connection: Connection) -> str:
-    """The statements that lift a role's timeouts for one transaction. The task's own timeout bounds its work."""
-    names = ["statement_timeout", "idle_in_transaction_session_timeout"]
+def set_for_transaction(connection: Connection, settings: Mapping[str, str]) -> None:
+    """Queue these settings, and lift the role's timeouts. The task's own timeout bounds its work."""
+    timeouts = ["statement_timeout", "idle_in_transaction_session_timeout"]
     if connection.info.server_version >= 170_000:
-        names.append("transaction_timeout")
-    return "".join(f"set local {name} = 0;" for name in names)
+        timeouts.append("transaction_timeout")
+    for name, value in {**dict.fromkeys(timeouts, "0"), **settings}.items():
+        connection.queue(f"set local {name} = '{value}'")
 
 
 @contextmanager
@@ -153,8 +153,9 @@ def locked_transaction(connection: Connection, name: str, *, is_shared: bool = F
     """A transaction that waits for any other of the same name, unless both are shared. It blocks no reader."""
     function = "pg_advisory_xact_lock_shared" if is_shared else "pg_advisory_xact_lock"
     with connection.transaction():
-        lock = f"select {function}(hashtextextended({sql.quote(f'bookshop {name}', connection)}, 0))"
-        connection.execute(f"{no_timeouts(connection)}{_LOAD_SETTINGS}{lock}".encode())
+        set_for_transaction(connection, _LOAD_SETTINGS)
+        connection.queue(f"select {function}(hashtextextended(%s, 0))", [f"bookshop {name}"])
+        connection.flush()
         yield
 
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from functools import partial
+from itertools import count
 from typing import Any
 
 import psycopg
@@ -17,7 +18,7 @@ from bookshop_ingest.cells.column_types import NUMBER_TYPES
 from bookshop_ingest.common.errors import LoadError, Outage, Refusal
 from bookshop_ingest.postgres.connection import Connection
 from bookshop_ingest.postgres.copying import csv_blocks
-from bookshop_ingest.postgres.database import is_login_refused, no_timeouts
+from bookshop_ingest.postgres.database import is_login_refused, set_for_transaction
 from bookshop_ingest.postgres.identifiers import quote, spellings
 from bookshop_ingest.postgres.row_security import MAY_HIDE_ROWS
 from bookshop_ingest.sources.databases.reading import Bounds, CsvRows, SourceColumn, TypeFor
@@ -25,12 +26,7 @@ from bookshop_ingest.sources.databases.selection import Selection
 
 # How values are printed must not depend on the server's or the user's settings. The time zone is left alone, as a
 # view's `at::date` must give the day that the server's own users see.
-_SETTINGS = """
-set local datestyle = 'ISO';
-set local intervalstyle = 'iso_8601';
-set local bytea_output = 'hex';
-set local extra_float_digits = 3
-"""
+_SETTINGS = {"datestyle": "ISO", "intervalstyle": "iso_8601", "bytea_output": "hex", "extra_float_digits": "3"}
 _TABLES = """
 select relname, has_table_privilege(c.oid, 'select') from pg_class c join pg_namespace n on n.oid = relnamespace
 where nspname = %s and relkind in ('r', 'p') and not relispartition order by relname collate "C"
@@ -103,6 +99,7 @@ class _SchemaState:
 
     def __init__(self, connection: Connection, schema: str, address: str) -> None:
         self._connection, self._schema, self._address = connection, schema, address
+        self._savepoints = count()
         self._tables = [name for name, _ in connection.execute(_TABLES, [schema])]
 
     def tables(self) -> Sequence[str]:
@@ -120,8 +117,9 @@ class _SchemaState:
             select name, kind, modifier from typed join pg_type on oid = kind where typtype <> 'd' order by place
         """
         with self._sparing_the_others(table):
-            columns = _typed(self._connection, self._connection.execute(query, [relation]).fetchall())
-            key = {name for name, _, is_in_key in self._connection.execute(_CONSTRAINTS, [relation]) if is_in_key}
+            fields, constraints = (self._connection.queue(each, [relation]) for each in (query, _CONSTRAINTS))
+            columns = _typed(self._connection, fields.rows)
+            key = {name for name, _, is_in_key in constraints.rows if is_in_key}
         # What `money` means depends on a setting of each server, so it is kept as the number that it is here.
         return [
             SourceColumn(each.name, each.sql.replace("money", "numeric"), is_in_key=each.name in key)
@@ -153,7 +151,7 @@ class _SchemaState:
     @contextmanager
     def _sparing_the_others(self, table: str) -> Iterator[None]:
         try:
-            with self._connection.transaction():
+            with self._connection.savepoint(f"table_{next(self._savepoints)}"):
                 yield
         except psycopg.Error as error:
             raise _translated(error, f"{self._schema}.{table} at {self._address}", "the connection's rights") from None
@@ -236,8 +234,8 @@ class PostgreSQL:
 
 
 def _begin(connection: Connection, isolation: str) -> None:
-    level = f"set transaction isolation level {isolation}, read only;"
-    connection.execute(f"{level}{no_timeouts(connection)}{_SETTINGS}".encode())
+    connection.queue(f"set transaction isolation level {isolation}, read only")
+    set_for_transaction(connection, _SETTINGS)
 
 
 def _translated(error: psycopg.Error, where: str, what_to_check: str) -> LoadError:
@@ -254,10 +252,11 @@ def _translated(error: psycopg.Error, where: str, what_to_check: str) -> LoadErr
 
 def _forbid_hidden_rows(connection: Connection, relation: str) -> None:
     """Make any row security an error, unless it is a table's own and is known to show the reader every row."""
-    is_query = relation.startswith("(")
-    query = f"select relkind in ('r', 'p') and not ({MAY_HIDE_ROWS}) from pg_class c where oid = to_regclass(%s)"
-    shows_every_row = not is_query and connection.execute(query.encode(), [relation]).fetchone() == (True,)
-    connection.execute(f"set local row_security = {'on' if shows_every_row else 'off'}".encode())
+    if relation.startswith("("):
+        connection.queue("set local row_security = off")
+        return
+    own = f"select relkind in ('r', 'p') and not ({MAY_HIDE_ROWS}) from pg_class c where oid = to_regclass(%s)"
+    connection.queue(f"select set_config('row_security', coalesce(({own}), false)::text, true)", [relation])
 
 
 def _is_in_utc(connection: Connection) -> bool:
