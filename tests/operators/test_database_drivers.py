@@ -1,5 +1,7 @@
 """MySQL's TLS against real MariaDB, and what reaches other drivers. No SQL Server and no Oracle is run."""
 
+import asyncio
+import socket
 import sqlite3
 import tracemalloc
 from contextlib import closing
@@ -14,6 +16,7 @@ from airflow.sdk.exceptions import AirflowException
 
 import bookshop
 from bookshop_ingest.common.errors import Refusal
+from bookshop_ingest.sources.databases import mysql_session
 from bookshop_ingest.sources.databases.mysql import MySQL
 from bookshop_ingest.sources.databases.others import OtherDatabase
 from bookshop_ingest.sources.databases.reading import Bounds
@@ -137,6 +140,18 @@ def test_a_password_in_a_connections_host_reaches_neither_the_error_nor_the_ledg
     ledger = db.run("select l::text, r::text from bookshop_meta.loads l, bookshop_meta.feed_runs r")
     assert "could not be read" in str(ledger)
     assert "s3cret" not in f"{failed.value} {ledger}"
+
+
+def test_mysqls_driver_is_given_no_more_bytes_while_it_has_work_in_hand():
+    (near, far), received = socket.socketpair(), []
+    with near, far, closing(asyncio.SelectorEventLoop(mysql_session._OnlyWhenWaiting())) as loop:
+        arrived = loop.create_future()
+        loop.add_reader(near, lambda: (received.append(near.recv(9)), arrived.set_result(None)))
+        far.send(b"rows")
+        loop.run_until_complete(asyncio.sleep(0))
+        assert received == []
+        loop.run_until_complete(arrived)
+        assert received == [b"rows"]
 
 
 def test_blobs_come_in_batches_that_are_bounded_by_bytes(mysql):

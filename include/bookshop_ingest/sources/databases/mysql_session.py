@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import selectors
 import ssl
 from collections.abc import Coroutine, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -28,9 +29,21 @@ def connected(address: str, subject: str, parameters: Mapping[str, Any], tls: Tl
 
     :param subject: what is to be read, for messages
     """
-    with closing(asyncio.new_event_loop()) as loop, closing(Session(loop, f"{subject} at {address}")) as session:
+    loop = asyncio.SelectorEventLoop(_OnlyWhenWaiting())
+    with closing(loop), closing(Session(loop, f"{subject} at {address}")) as session:
         session.begin(parameters, tls)
         yield session
+
+
+class _OnlyWhenWaiting(selectors.DefaultSelector):
+    """Looks at the socket only when the loop has nothing else to do.
+
+    The driver takes in all that has arrived at each look, however many rows it still holds. So if the server were the
+    quicker, most of a table would end up in memory.
+    """
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        return [] if timeout == 0 else super().select(timeout)
 
 
 class Session:
