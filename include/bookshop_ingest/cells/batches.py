@@ -371,5 +371,6 @@ def text_bytes(text: pa.Array) -> pa.Buffer:
     _, offsets, data = text.buffers()
     if data is None or not len(text):
         return pa.py_buffer(b"")
-    start, end = np.frombuffer(offsets, np.int32)[[text.offset, text.offset + len(text)]]
-    return data[int(start) : int(end)]
+    bounds = np.frombuffer(offsets, np.int32)
+    start, end = bounds.item(text.offset), bounds.item(text.offset + len(text))
+    return data.slice(start, end - start)

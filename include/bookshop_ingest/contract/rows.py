@@ -204,6 +204,7 @@ class RowChecker:
         if is_good.any():
             self._pass_unchecked(batch, is_good, assigned)
 
+        # Those known lines that were checked and have passed need not be sent either.
         indices = batch.rows.searchsorted(np.abs(accepted.rows))
         is_good[indices] = accepted.rows > 0
         is_known &= is_good

@@ -42,10 +42,13 @@ def find(connection: Connection, table_id: int, subject: str) -> tuple[Entry, Ch
 
 def hashes(connection: Connection, table_id: int) -> tuple[Hashes, Hashes]:
     """The hashes of the lines, and those of their keys."""
-    query = "select hashes, key_hashes from bookshop_meta.row_cache where table_id = %s"
-    chunks = connection.execute(query, [table_id], binary=True).fetchall()
-    lines, keys = (np.frombuffer(b"".join(chunk[column] for chunk in chunks), STORED_AS) for column in (0, 1))
-    return lines, keys
+    return _joined(connection, table_id, "hashes"), _joined(connection, table_id, "key_hashes")
+
+
+def _joined(connection: Connection, table_id: int, column: str) -> Hashes:
+    query = f"select {column} from bookshop_meta.row_cache where table_id = %s order by position"
+    chunks = [chunk for (chunk,) in connection.execute(query.encode(), [table_id], binary=True)]
+    return np.frombuffer(b"".join(chunks), STORED_AS)
 
 
 def drop(connection: Connection, table_id: int) -> None:

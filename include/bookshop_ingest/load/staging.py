@@ -67,7 +67,10 @@ class Sender:
         with self.checked.rows(self.cache.start_from_empty() if self.cache else None) as rows:
             count = self._copy(self._table.name, [LOAD_ID] if stamp else [], self._for_the_table(rows, stamp))
         self.checked.checker.refuse_bad_source()
-        return self._confirmed(self._staged(self._table.name, count, {}))
+        staged = self._staged(self._table.name, count, {})
+        if self.cache:  # The table's own key has shown that no row repeats one.
+            self.cache.confirm(staged.column_names, staged.checker.converters.lessons, may_repeat_a_key=False)
+        return staged
 
     def stage(self, order: Order, purpose: str = "stage") -> StagedRows:
         """Copy the rows into a temporary table, with a flag on each that a newer delivery has had too.
@@ -76,12 +79,16 @@ class Sender:
         """
         flags = [*self._plan.flags, *order.flags]
         name = create_stage(self._connection, purpose, self._plan.columns, flags)
+        known = self.cache.consult() if self.cache else None
         # The stage has no index, so PostgreSQL outruns one thread that both reads and checks.
-        with self.checked.rows(self.cache.consult() if self.cache else None, on_two_threads=True) as rows:
+        with self.checked.rows(known, on_two_threads=True) as rows:
             count = self._copy(name, [*flags, ROW], self._for_the_stage(rows, order))
         cast_rare_types(self._connection, self._table, self._plan.columns, name)
         children = {each.child.name: self._stage_children(each) for each in self.checked.child_rows}
-        staged = self._confirmed(self._staged(name, count, children))
+        staged = self._staged(name, count, children)
+        if self.cache:
+            lessons = staged.checker.converters.lessons
+            self.cache.confirm(staged.column_names, lessons, may_repeat_a_key=self._tracer.may_repeat_a_key)
         if updates := self.checked.checker.rules.list_updates:
             complete_lists(staged.stage, updates, self.checked.checker.context.column_for)
         return staged
@@ -123,12 +130,6 @@ class Sender:
             [key_hashes] = hashes.values()
             self.cache.note_checked(accepted, key_hashes, self.checked.checker.rejects.blanked_rows)
         return hashes
-
-    def _confirmed(self, staged: StagedRows) -> StagedRows:
-        if self.cache:
-            lessons = self.checked.checker.converters.lessons
-            self.cache.confirm(staged.column_names, lessons, may_repeat_a_key=self._tracer.may_repeat_a_key)
-        return staged
 
     def _typed(self, accepted: CheckedRows) -> list[tuple[str, pa.Array]]:
         return [(column.type.name, accepted.values[column.name]) for column in self._plan.columns]

@@ -83,12 +83,14 @@ class RowCache(ExitStack):
         if not (found := self._may_consult and row_cache.find(self._connection, self._table_id, self._subject)):
             return KnownLines.none()
         entry, checksum = found
-        self._before = scans.checksum(self._connection, self._table)
-        if self._before != checksum:
+        lines, keys = row_cache.hashes(self._connection, self._table_id)
+        scan = scans.start_checksum(self._connection, self._table)
+        known = KnownLines(HashIndex(lines), keys, entry.lessons)
+        self._before = Checksum.of(*scan.rows[0])
+        if self._before != checksum or len(lines) != len(keys):  # The cache may be emptied at any time.
             return KnownLines.none()
         self._last = entry
-        lines, keys = row_cache.hashes(self._connection, self._table_id)
-        return KnownLines(HashIndex(lines), keys, entry.lessons)
+        return known
 
     def note_known(self, known: KnownRows) -> None:
         """Note rows that are left out of the stage."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from bookshop_ingest.common.errors import Refusal
 
@@ -20,6 +21,7 @@ def unquote(part: str, *, fold: bool = True) -> str:
     return part.translate(_ASCII_LOWER) if fold else part
 
 
+@lru_cache(maxsize=4096)
 def quote(*parts: str) -> str:
     return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
 

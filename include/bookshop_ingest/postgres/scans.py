@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from psycopg import sql
 
 from bookshop_ingest.contract.table import LOAD_ID, Column, Table
-from bookshop_ingest.postgres.connection import Connection
+from bookshop_ingest.postgres.connection import Connection, Queued
 from bookshop_ingest.postgres.identifiers import quote
 
 
@@ -136,4 +136,11 @@ def checksum_of(writer: str) -> str:
 
 def checksum(connection: Connection, table: Table) -> Checksum:
     """Scan the table for its checksum."""
-    return Checksum.of(*connection.queue(f"select {checksum_of('t.xmin')} from {table.name} t").rows[0])
+    return Checksum.of(*start_checksum(connection, table).rows[0])
+
+
+def start_checksum(connection: Connection, table: Table) -> Queued:
+    """Have PostgreSQL scan the table for the two figures of its checksum, while this thread does other work."""
+    scan = connection.queue(f"select {checksum_of('t.xmin')} from {table.name} t")
+    connection.send_meanwhile()
+    return scan

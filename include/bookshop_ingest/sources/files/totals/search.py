@@ -42,7 +42,8 @@ def grand_totals(sample: Sample) -> list[Claim]:
 
 def _is_near(figure: int, total: int) -> bool:
     """A quick and generous test of a sum, which spares most rows a claim."""
-    return abs(total - figure) <= max(abs(figure) / 100, ONE / 20)
+    gap = abs(total - figure)
+    return gap <= ONE / 20 or gap <= abs(figure) / 100
 
 
 @dataclass
