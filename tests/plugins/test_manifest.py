@@ -43,8 +43,12 @@ def test_airflows_private_names_are_all_in_one_module_and_all_there(project):
 def test_the_image_is_built_only_on_a_supported_airflow(project, monkeypatch, installed, is_built):
     assert "RUN python -m bookshop_local.image_build" in (project.root / "Dockerfile").read_text()
     monkeypatch.setattr(image_build, "version", lambda name: installed)
+    installs = []
+    monkeypatch.setattr(image_build, "install", lambda *arguments: installs.append(arguments))
     if is_built:
-        image_build.refuse_other_airflow()
+        image_build.install_beside_airflow()
+        assert f"apache-airflow=={installed}" in installs[0]
     else:
         with pytest.raises(SystemExit, match=re.escape(f"this image has {installed}")):
-            image_build.refuse_other_airflow()
+            image_build.install_beside_airflow()
+        assert installs == []
