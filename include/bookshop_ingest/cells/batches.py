@@ -103,12 +103,12 @@ class Cells:
         )
 
 
-class UnsplitLines(Mapping[str, Cells]):
-    """The columns of a batch whose rows are still whole lines. They are split when a column is first asked for."""
+class Lines(Mapping[str, Cells]):
+    """The columns of a batch that still has its rows as the lines of its source, which are quicker to hash."""
 
     @abstractmethod
-    def take(self, indices: Rows) -> UnsplitLines:
-        """Some of the lines, without splitting any."""
+    def take(self, indices: Rows) -> Lines:
+        """Some of the lines. Any that are not yet split into cells stay so."""
 
     @abstractmethod
     def hashes(self) -> Hashes:
@@ -175,7 +175,7 @@ class Batch:
 
     def take(self, indices: Rows) -> Self:
         columns: Mapping[str, Cells]
-        if isinstance(self.columns, UnsplitLines):
+        if isinstance(self.columns, Lines):
             columns = self.columns.take(indices)
         else:
             columns = {name: cells.take(indices) for name, cells in self.columns.items()}
@@ -189,7 +189,7 @@ class Batch:
 
     def absent(self, name: str | None) -> Mask:
         """The rows that lack a field, as opposed to holding null in it. With no name, that is all of them."""
-        absent = self.columns[name].absent if name and not isinstance(self.columns, UnsplitLines) else None
+        absent = self.columns[name].absent if name and not isinstance(self.columns, Lines) else None
         return np.full(len(self.rows), name is None) if absent is None else absent
 
     def between(self, start: int, end: int | None) -> Self:

@@ -85,7 +85,8 @@ class StagedRows:
         """Count the stored rows that the source lacks, and those of them that meet a condition."""
         if self.cache and self.cache.has_every_stored_key(self.stage):
             return Missing()
-        return comparing.find_missing(self.with_all_keys(), within)
+        total = self.cache.live_rows if self.cache else None
+        return comparing.find_missing(self.with_all_keys(), within, total=total)
 
     def note(self, text: str) -> None:
         self.checker.context.note(text)

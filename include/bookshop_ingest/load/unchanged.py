@@ -127,6 +127,11 @@ class RowCache(ExitStack):
         elif not self._before and self._is_most_of(estimated_rows(self._connection, self._table)):
             self._before = scans.checksum(self._connection, self._table)
 
+    @property
+    def live_rows(self) -> int | None:
+        """How many rows the table had before the load, if it was scanned and has no rows marked as deleted."""
+        return self._before.rows if self._before and not self._table.marks_deletions else None
+
     def has_every_stored_key(self, stage: Stage) -> bool:
         """Whether counting proves that the list lacks no row of the table's."""
         if not (self.spared and self._before):

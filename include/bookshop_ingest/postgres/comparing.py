@@ -45,8 +45,13 @@ class Missing:
     total: int = 0
 
 
-def find_missing(stage: Stage, within: str = "true", other_stage: str | None = None) -> Missing:
-    """Count the rows of the table, or of another stage, whose keys this stage lacks."""
+def find_missing(
+    stage: Stage, within: str = "true", other_stage: str | None = None, *, total: int | None = None
+) -> Missing:
+    """Count the rows of the table, or of another stage, whose keys this stage lacks.
+
+    :param total: how many rows there are in all, if that is known
+    """
     if other_stage:
         rows, is_counted = other_stage, "true"
         is_lacked = f"not exists (select from {stage.all_keys} s where {stage.same_key})"
@@ -55,7 +60,8 @@ def find_missing(stage: Stage, within: str = "true", other_stage: str | None = N
     [(lacked, rows_within)] = stage.run(f"""
         select count(*), count(*) filter (where {within}) from {rows} t where {is_counted} and {is_lacked}
     """).rows
-    total = stage.run(f"select count(*) from {rows} t where {is_counted}").rows[0][0] if lacked else 0
+    if total is None:
+        total = stage.run(f"select count(*) from {rows} t where {is_counted}").rows[0][0] if lacked else 0
     return Missing(lacked, rows_within, total)
 
 

@@ -126,6 +126,8 @@ def is_login_refused(error: Exception) -> bool:
 
 def drain(connection: Connection) -> None:
     """Wait until what was written has been sent. During a COPY, libpq would buffer it without bound."""
+    if not connection.pgconn.flush():
+        return
     with selectors.DefaultSelector() as selector:
         selector.register(connection.pgconn.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
         while connection.pgconn.flush():

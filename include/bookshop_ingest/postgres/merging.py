@@ -15,6 +15,7 @@ from bookshop_ingest.contract.table import DELETED_AT, LOAD_ID, Column
 from bookshop_ingest.postgres import comparing, writing
 from bookshop_ingest.postgres.children import Children
 from bookshop_ingest.postgres.identifiers import quote
+from bookshop_ingest.postgres.numbered_keys import temporary_table
 from bookshop_ingest.postgres.scans import Checksum, checksum_of
 from bookshop_ingest.postgres.stage import ROW, Stage, any_flag, as_json, assignments, differs, empty_table, id_array
 from bookshop_ingest.postgres.writing import KeepForUndo, WriteResult, summary_of
@@ -271,4 +272,10 @@ def remove_missing(
     stage: Stage, children: Sequence[Children], keep: KeepForUndo | None, within: str = "true"
 ) -> WriteResult:
     """Remove those of some stored rows `t` whose keys the stage lacks."""
-    return remove_rows(stage, children, f"{comparing.is_missing(stage)} and {within}", keep)
+    is_missing = comparing.is_missing(stage)
+    if stage.unspared_keys:
+        # Once PostgreSQL can see how few the keys are, it looks them up and does not scan the table.
+        is_staged = f"exists (select from {stage.name} s where {stage.same_key})"
+        lacked = temporary_table(stage.connection, f"select * from {stage.unspared_keys} t where not {is_staged}")
+        is_missing = f"exists (select from {lacked} s where {stage.same_key})"
+    return remove_rows(stage, children, f"{is_missing} and {within}", keep)

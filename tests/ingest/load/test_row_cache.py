@@ -152,6 +152,24 @@ def test_the_table_the_receipt_and_the_rejects_are_the_same_without_it(
             assert night("t", content, event) == expected
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_line_is_known_by_its_own_bytes_though_cells_hold_line_ends_and_blank_rows_are_dropped(db, spared, end):
+    db.create(COLUMNS)
+    lines = ["id,price,note", '1,1,"a\nb"', ",,", '2,2,"c""\r\n"', "3,3,d", "4,4,e", ""]
+    db.load(end.join(lines))
+    lines.remove(",,")
+    lines[3] = "3,7,d"
+    assert counts(db.load(end.join(lines))) == {"updated": 1, "unchanged": 3}
+    assert (spared[-1], db.rows("id, price")) == (3, [(1, 1), (2, 2), (3, 7), (4, 4)])
+
+
+def test_the_same_line_under_another_header_is_not_known(db, spared):
+    db.create("id integer primary key, a text, b text")
+    db.load("id,a,b\n1,x,y\n")
+    db.load("id,b,a\n1,x,y\n")
+    assert db.rows() == [(1, "y", "x")]
+
+
 def test_a_known_line_is_read_anew_when_the_other_lines_show_another_order_of_dates(db, spared):
     db.create("id integer primary key, day date")
     db.load("id,day\n1,01/02/2026\n2,13/01/2026\n")

@@ -12,7 +12,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any
 
@@ -22,6 +22,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from bookshop_ingest.cells.batches import Batch, BrokenRow, Cells, FormatRules, ReadContext, matches, text_bytes
+from bookshop_ingest.cells.csv_lines import ParsedLines
 from bookshop_ingest.common import limits
 from bookshop_ingest.common.errors import EmptyFile, NoTable, Refusal, row_too_long
 from bookshop_ingest.common.options import Options
@@ -223,7 +224,8 @@ def _from_well_formed(block: str, first_row: int, layout: _Layout) -> Batch | No
         columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table]
         if all(matches(column, "").all() for column in columns[len(layout.names) :]):
             rows = np.arange(first_row, first_row + table.num_rows)
-            return _batch(rows, columns, [], layout)
+            batch = _batch(rows, columns, [], layout)
+            return replace(batch, columns=ParsedLines.of(batch.columns, data, layout, len(rows)))
     return None
 
 

@@ -17,6 +17,7 @@ _UNICODE = ("utf-8", "utf-8-sig", "utf-16")
 _NOT_ASCII = re.compile(rb"[\x80-\xff]")
 _BOM_AT_LINE_START = re.compile("\ufeff(?<![^\r\n]\ufeff)")
 _SAMPLE_BYTES = 16_384
+_FIRST_BLOCK = limits.MIB // 2
 # A block of very short lines is cut smaller, since each of them may become a reject before a doomed load can stop.
 _USUAL_LINE_LENGTH = 50
 
@@ -80,13 +81,14 @@ def _not_in_encoding(source: str, encoding: str, error: UnicodeError, lines_befo
 
 def in_whole_lines(pieces: Iterable[str], *, source: str, size: int) -> Iterator[str]:
     """Blocks of up to about `size` characters that end where a line does."""
-    pending = ""
+    # The first block is short, since PostgreSQL has nothing to do until that has been checked.
+    pending, next_size = "", min(size, _FIRST_BLOCK)
     for text in pieces:
         pending += text
         start = 0
-        while end := _line_end(pending, start + _block_size(pending[start : start + _SAMPLE_BYTES], size)):
+        while end := _line_end(pending, start + _block_size(pending[start : start + _SAMPLE_BYTES], next_size)):
             yield _without_byte_order_marks(pending[start:end])
-            start = end
+            start, next_size = end, size
         pending = pending[start:]
         if len(pending) > size + limits.ROW_BYTES:
             raise row_too_long(source)
