@@ -96,6 +96,10 @@ def test_after_retries_every_table_equals_the_model_and_the_ledger_agrees(projec
     shop.api.exports.seconds = 0
 
     with Postgres(stack.folder / "faults") as postgres:
+        with postgres.as_superuser() as connection:
+            # A fault kills the server, but never the machine. Each commit must still be written at once.
+            connection.execute("alter system set fsync = off")
+            connection.execute("select pg_reload_conf()")
         db = Database(libpq_settings(local_settings(project, postgres)["connections"]["bookshop_warehouse_default"]))
         db.run("; ".join(f"create table {kind} ({columns})" for kind, columns in TABLES.items()))
         to_database, to_storage = Proxy(postgres.port), Proxy(stack.standins.ports.s3)

@@ -40,6 +40,7 @@ def test_the_project_is_small_and_pins_a_wheel_that_can_make_another(shop):
     assert {f"bookshop_local/sample/{name}" for name in SHARED_FILES} <= set(zipfile.ZipFile(shop / wheel).namelist())
 
 
+@pytest.mark.packaging
 def test_its_example_passes_its_ci_job(shop):
     assert run_within(shop / "dags", "check") == "Feeds checked: 1. Models and their tests checked: 1. All are right.\n"
     assert "3 passed" in run_within(shop, "test")

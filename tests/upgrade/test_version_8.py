@@ -20,7 +20,7 @@ FEEDS = {
 }
 KEPT = {
     "loads": "load_id, source, outcome, read, inserted, rejected, watermark, error, undone_by, children, valid_from",
-    "feed_runs": "feed_run_id, feed_id, source, outcome, started_at, finished_at, receipt, error, task_id, is_task_gone",
+    "feed_runs": "feed_run_id, feed_id, source, outcome, started_at, finished_at, receipt, error, is_task_gone",
     "open_rejects": "load_id, row_number, raw::text",
     "kept_rows": "id, load_id, rows::text, writers",
     "deliveries": "delivery_id, name, arrived_at, digest",

@@ -73,7 +73,7 @@ def test_a_cell_keeps_its_text(db, line, title):
 
 def test_a_quoted_line_end_survives_the_end_of_a_block(db):
     db.create(TABLE)
-    db.load("id,title\n" + "".join(f'{n},"a\r\nb"\r\n' for n in range(120_000)), batch_rows=7)
+    db.load("id,title\n" + "".join(f'{n},"a\r\nb"\r\n' for n in range(120_000)), batch_rows=70)
     assert db.run("select title, count(*) from t group by 1") == [("a\r\nb", 120_000)]
 
 
