@@ -41,12 +41,14 @@ class CheckedRows:
 
     :param line_hashes: None unless the pass was given known lines
     :param known: the batch's other good rows, which are among those lines
+    :param before_erasures: the batch's good rows as their sender had them, if any was blanked or left out
     """
 
     rows: Rows
     values: dict[str, pa.Array]
     line_hashes: Hashes | None = None
     known: KnownRows | None = None
+    before_erasures: CheckedRows | None = None
 
     def filter(self, keep: Mask) -> CheckedRows:
         if keep.all():
@@ -114,7 +116,7 @@ class RowChecker:
             self.converters.refuse_ambiguous_columns(at_end=False)
             if not to_the_end and self.rejects.count >= _REJECTS_WORTH_FINDING:
                 self._stop_if_doomed()
-            if len(accepted.rows) or accepted.known:
+            if len(accepted.rows) or accepted.known or accepted.before_erasures:
                 yield accepted
         if empty_period := self.period_in_name():
             yield empty_period
@@ -173,6 +175,7 @@ class RowChecker:
         self.versions.reject_future(converted)
         self.read += int(wanted.sum())
         live = np.ones(len(batch.rows), bool) if batch.deleted is None else ~batch.deleted
+        as_sent = dict(converted)
         fates = self._apply_erasures(batch, converted, wanted, with_blanked_parents)
         good = self._reject(batch, converted, assigned, wanted & ~fates.gone, live, rejects)
         flags = self._check_lists(batch, converted, assigned, good, live, fates.blanked)
@@ -185,12 +188,12 @@ class RowChecker:
         values |= {mark: pa.array(batch.absent(assigned.get(name))) for name, mark in self.plan.lacking_flags.items()}
         if self.plan.has_deletions:
             values[GONE] = pa.array(~live)
-        rows = batch.rows
+        rows, before_erasures = batch.rows, _before_erasures(batch.rows, as_sent, wanted, fates)
         if self._keeps_rejected_keys and not good.all():
             keyed = np.logical_and.reduce([present(values[name]) for name in self.plan.key or self.plan.period])
             self.has_unreadable_key |= not keyed.all()
             rows, good = np.where(good, rows, -rows), keyed
-        return CheckedRows(rows, values).filter(good)
+        return replace(CheckedRows(rows, values).filter(good), before_erasures=before_erasures)
 
     def _check_unless_known(self, batch: Batch, known: KnownLines) -> CheckedRows:
         """Check a batch, and set apart the rows that are among the known lines."""
@@ -432,3 +435,11 @@ class RowChecker:
         objects = without_escaped_nul(objects, self.context, column.name)
         nothing = column.constant or ("{}" if column.not_null else None)
         return Converted(objects.fill_null(nothing) if nothing else objects)
+
+
+def _before_erasures(rows: Rows, as_sent: Mapping[str, Converted], wanted: Mask, fates: Fates) -> CheckedRows | None:
+    """The rows that would have been good had nobody been erased, or None if none is an erased person's."""
+    if not (fates.gone | fates.blanked).any():
+        return None
+    good = np.logical_and.reduce([wanted, *(~bad for result in as_sent.values() for bad, _ in result.problems)])
+    return CheckedRows(rows, {name: result.values for name, result in as_sent.items()}).filter(good)

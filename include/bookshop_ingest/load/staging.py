@@ -58,7 +58,7 @@ class Sender:
 
     def __post_init__(self) -> None:
         self._connection, self._table, self._plan = self.locked.connection, self.locked.table, self.checked.checker.plan
-        self._tracer = self.resources.enter_context(Tracer(self._table, self._plan, self.summaries))
+        self._tracer = self.resources.enter_context(Tracer(self._table, self._plan))
         self._raised_flags: set[str] = set()
 
     def copy_directly(self) -> StagedRows:
@@ -120,6 +120,8 @@ class Sender:
         """Show a batch to all that follow the pass, and return the hashes of its checked rows by their labels."""
         if self.watch:
             self.watch.observe(accepted, self._plan)
+        if self.summaries:
+            self.summaries.add(self._plan, accepted)
         if self.cache and (known := accepted.known):
             self._tracer.add_keys(known.rows, known.key_hashes)
             self.cache.note_known(known)

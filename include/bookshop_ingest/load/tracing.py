@@ -48,9 +48,12 @@ class PartSummaries:
         self.by_position = {position: RowSummary() for position in range(len(parts)) if position not in left_out}
 
     def add(self, plan: ColumnPlan, accepted: CheckedRows) -> None:
-        position = int(accepted.rows[0]) // ROWS_PER_PART
-        hashes = row_hashes(plan.columns, accepted.values, self._parts[position].label)
-        self.by_position[position].add(hashes, self._appended)
+        # A file that was first loaded before an erasure must still be known when it comes again.
+        sent = accepted.before_erasures or accepted
+        if len(sent.rows):
+            position = int(sent.rows[0]) // ROWS_PER_PART
+            hashes = row_hashes(plan.columns, sent.values, self._parts[position].label)
+            self.by_position[position].add(hashes, self._appended)
 
     def forget_digests(self) -> None:
         """Keep only the samples. A file with rejects has rows whose values are not known, so no digest covers it."""
@@ -59,14 +62,11 @@ class PartSummaries:
 
 
 class Tracer(ExitStack):
-    """Hashes the keys and the periods of a load's rows as they pass, and saves them as its trace.
+    """Hashes the keys and the periods of a load's rows as they pass, and saves them as its trace."""
 
-    :param summaries: are shown each batch too
-    """
-
-    def __init__(self, table: Table, plan: ColumnPlan, summaries: PartSummaries | None) -> None:
+    def __init__(self, table: Table, plan: ColumnPlan) -> None:
         super().__init__()
-        self._summaries, self._plan = summaries, plan
+        self._plan = plan
         self._key, self._period = ([table.columns[name] for name in names] for names in (plan.key, plan.period))
         self._key_label = key_label(table) if plan.key else None
         self._period_label = period_label(table, plan.period)
@@ -77,8 +77,6 @@ class Tracer(ExitStack):
 
     def observe(self, accepted: CheckedRows) -> dict[str, Hashes]:
         """Hash a batch's keys and periods, and return the hashes by their labels."""
-        if self._summaries:
-            self._summaries.add(self._plan, accepted)
         hashes = {}
         if self._key_label:
             hashes[self._key_label] = keys = row_hashes(self._key, accepted.values)

@@ -131,6 +131,23 @@ def test_a_table_with_no_key_is_blanked_by_the_value(db):
     assert db.run("select name, amount from t order by 2") == [(None, 1), ("Bo", 2), (None, 3)]
 
 
+@pytest.mark.parametrize("personal", [["email"], []], ids=["blanked", "deleted"])
+@pytest.mark.parametrize("others", [0, 1, 50])
+def test_an_erasure_does_not_hide_a_resend_from_a_table_with_no_key(db, s3, personal, others):
+    db.create("email text, amount integer")
+    rows = f"email,amount\n{EMAIL},1\n" + "".join(f"bo{each}@example.com,{each}\n" for each in range(others))
+    s3.put("first.csv", "email,amount\nal@example.com,7\n")
+    s3.put("sales.csv", rows)
+    s3.load(db, personal=personal)
+    db.erase("email", EMAIL)
+    erased = db.rows("amount, email")
+    s3.put("sales again.csv", rows.replace(",", ";"))
+    with pytest.raises(Refusal, match=r"has the same rows as .*sales\.csv"):
+        s3.load(db, personal=personal)
+    s3.load(db, personal=personal, on_repeat="skip")
+    assert db.rows("amount, email") == erased
+
+
 def test_an_undo_lifts_the_ban_so_that_a_reload_brings_her_back(db, s3):
     db.create("id integer primary key, email text")
     s3.put("1.csv", f"id,email\n1,{EMAIL}\n")
