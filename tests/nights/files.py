@@ -310,10 +310,13 @@ class FileNights(Nights):
     def truncate(self):
         self.run()
         if not self.has_given_up_rejects and self.db.rows("id", self.table):
-            self.db.run(f"truncate {self.table}")
-            self.out |= self.corrected()
-            self.taken, self.edits, self.dump = [], [], None
-            self.run()
+            self.start_from_empty()
+
+    def start_from_empty(self):
+        self.db.run(f"truncate {self.table}")
+        self.out |= self.corrected()
+        self.taken, self.edits, self.dump = [], [], None
+        self.run()
 
     def corrected(self):
         kept = [] if self.kind != "append" else self.standing(self.taken)
@@ -334,7 +337,14 @@ class FileNights(Nights):
         self.run()
         self.db.run(f"{way.format(self.table)}; insert into {self.table} table dump")
         self.edits, self.may_have_changed = [], True
-        self.run_after_a_restore()
+        try:
+            self.run_after_a_restore()
+        except Refusal as refusal:
+            # With neither a key nor _load_id, a load is known only by its rows' values, which an erasure has blanked.
+            if not (self.erased and self.kind == "append" and "has no _load_id by which to tell" in str(refusal)):
+                raise
+            self.tally["restores that needed a truncate"] += 1
+            self.start_from_empty()
 
     @precondition(lambda self: not self.edits and not self.has_given_up_rejects)
     @rule(values=st.tuples(VALUES, VALUES), day=DAYS, undone=st.none() | PICK, way=st.sampled_from(RESTORES))
