@@ -99,7 +99,7 @@ def test_both_dags_give_the_same_tables_and_a_whole_audit_trail_when_a_worker_is
     assert warehouse.one(inserted, [run_id(runs[-1])]) == len(records(stack, "orders"))
 
     warehouse.run(
-        "update raw.orders set quantity = 99 where region = 'eu' and date_trunc('month', updated_at) = '2026-03-01'"
+        "update raw.orders set quantity = 9 where region = 'eu' and date_trunc('month', updated_at) = '2026-03-01'"
     )
     runs.append(
         kill_worker_during_load(airflow, warehouse, lambda: airflow.trigger("bookshop_backfill", **backfill), "fourth")
