@@ -73,6 +73,14 @@ def pytest_unconfigure():
     shutil.rmtree(_home, ignore_errors=True)
 
 
+@pytest.fixture(autouse=True)
+def no_known_secrets():
+    """Airflow masks each password that its process has seen, so one test's would be blanked in another's text."""
+    from airflow.sdk._shared.secrets_masker import reset_secrets_masker
+
+    reset_secrets_masker()
+
+
 @pytest.fixture(scope="session")
 def project():
     return PROJECT
