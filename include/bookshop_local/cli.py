@@ -107,6 +107,8 @@ def _become(project: Project, module: str, *arguments: str) -> None:
         "AIRFLOW__CORE__DAGS_FOLDER": str(project.root / "dags"),
         "AIRFLOW__CORE__PLUGINS_FOLDER": str(project.root / "plugins"),
     }
+    # Tests start hundreds of processes, and each would compile Bookshop anew if none could keep its bytecode.
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
     os.chdir(project.root)
     os.execve(sys.executable, [sys.executable, "-m", module, *arguments], environment)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import httpx
@@ -11,6 +12,7 @@ from tests.sample.marts import assert_marts_match_the_shop, records
 from tests.support.airflow import run_id
 from tests.support.audit import assert_events_match_airflow
 from tests.support.bucket import s3_client
+from tests.support.database import Database
 from tests.support.pgbouncer import pgbouncer
 from tests.support.redshift import redshift
 
@@ -123,18 +125,27 @@ def test_a_hook_and_a_dag_in_a_subfolder_find_their_table_files(airflow):
     airflow.finish(run)
 
 
-def test_a_backfill_beside_a_manual_run_mends_its_region_and_tells_the_analysts(airflow, stack, warehouse, catchers):
-    before = marts(warehouse)
-    warehouse.run(
-        "update raw.orders set quantity = 9 "
-        "where region = 'us' and updated_at::date between '2026-02-10' and '2026-04-05'"
-    )
-    daily, backfill = (
-        airflow.trigger("bookshop_daily"),
-        airflow.trigger("bookshop_backfill", region="us", start="2026-02-10", end="2026-04-05"),
-    )
-    assert airflow.links(backfill, "load_orders")["View in warehouse"].endswith("name=raw.orders")
+@pytest.fixture(scope="module")
+def second_night(airflow, secure):
+    """A customer is erased and her region's orders are spoilt. Then a backfill runs beside the nightly DAG."""
+    warehouse, days = Database(secure), "region = 'us' and updated_at::date between '2026-02-10' and '2026-04-05'"
+    before, email = marts(warehouse), warehouse.one(f"select max(ship_email) from raw.orders where {days}")
+    erasure = warehouse.erase_person(email)
+    warehouse.run(f"update raw.orders set quantity = 9 where {days}")
+    daily = airflow.trigger("bookshop_daily")
+    backfill = airflow.trigger("bookshop_backfill", region="us", start="2026-02-10", end="2026-04-05")
+    early_links = airflow.links(backfill, "load_orders")
     airflow.finish(backfill), airflow.finish(daily)
+    return SimpleNamespace(
+        marts_before=before, email=email, erasure=erasure, daily=daily, backfill=backfill, early_links=early_links
+    )
+
+
+def test_a_backfill_beside_a_manual_run_mends_its_region_and_tells_the_analysts(
+    airflow, stack, warehouse, catchers, second_night
+):
+    before, daily, backfill = second_night.marts_before, second_night.daily, second_night.backfill
+    assert second_night.early_links["View in warehouse"].endswith("name=raw.orders")
     assert [task for task in airflow.states(backfill) if "[" in task] == [f"load_orders[{n}]" for n in range(3)]
     assert {task["try_number"] for run in (daily, backfill) for task in airflow.tasks(run)} == {1}
     assert_marts_match_the_shop(stack, warehouse)
@@ -152,12 +163,11 @@ def test_a_backfill_beside_a_manual_run_mends_its_region_and_tells_the_analysts(
     )
 
 
-def test_a_customer_is_erased_and_the_marts_keep_her_revenue(airflow, warehouse):
-    before, email = marts(warehouse), warehouse.one("select max(ship_email) from raw.orders")
-    assert warehouse.erase_person(email).still_stands == {}
-    airflow.finish(airflow.trigger("bookshop_daily"))
+def test_a_customer_is_erased_and_the_marts_keep_her_revenue(warehouse, second_night):
+    assert second_night.erasure.still_stands == {}
+    assert warehouse.one("select count(*) from raw.orders where ship_email = %s", [second_night.email]) == 0
     assert warehouse.one("select count(*) from raw.orders where ship_email is null and ship_name is null") > 0
-    assert marts(warehouse) == before
+    assert marts(warehouse) == second_night.marts_before
 
 
 @pytest.mark.parametrize(
