@@ -35,9 +35,11 @@ class Search:
 
     def loads(self, ledger: Ledger, before: int) -> list[Row]:
         """The newest loads whose source contains the text, and one more if there is another page."""
+        # The text rules out nearly every load, so it is tested before the reader's DAGs are.
+        is_match = f"case when {self._has_text('source')} then {VISIBLE} end"
         query = f"""
             select * from bookshop_meta.loads
-            where {self._load_conditions} and {self._has_text("source")}
+            where {" and ".join([*self._narrowing, is_match])}
               {"and load_id < %(before)s" if before else ""}
             order by load_id desc limit {PAGE_SIZE + 1}
         """
@@ -121,6 +123,10 @@ class Search:
 
     @property
     def _load_conditions(self) -> str:
+        return " and ".join([VISIBLE, *self._narrowing])
+
+    @property
+    def _narrowing(self) -> list[str]:
         conditions = {
             "finished_at >= %(since)s::timestamp at time zone 'UTC'": self.since,
             "finished_at < (%(until)s::date + 1)::timestamp at time zone 'UTC'": self.until,
@@ -128,7 +134,7 @@ class Search:
             "feed_id = %(feed)s": self.feed,
             "load_id = %(load)s": self.load,
         }
-        return " and ".join([VISIBLE, *(condition for condition, value in conditions.items() if value)])
+        return [condition for condition, value in conditions.items() if value]
 
 
 def _searchable(value: str) -> str:
