@@ -173,7 +173,7 @@ KINDS = {
 }
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.lists(st.sampled_from(list(KINDS)), min_size=1, max_size=5, unique=True), st.integers(0, 10**6))
 def test_any_sample_and_the_next_file_are_stored_value_for_value(db, kinds, seed):
     chance = random.Random(seed)

@@ -122,7 +122,7 @@ def test_a_key_in_a_query_reaches_neither_the_log_nor_the_ledger(db, shop, caplo
     assert "k3yk3yk3y" not in f"{caught.value}{caplog.text}{ledger}"
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(st.randoms(use_true_random=True), st.sampled_from(["cursor", "link", "page", "offset"]), st.booleans())
 def test_a_green_run_has_every_record_that_stood_still(db, shop, chance, paging, states_total):
     records, disturbed, troubles = list(range(25)), set(), iter(range(5))

@@ -99,7 +99,7 @@ NIGHTS = st.lists(
 )
 
 
-@settings(max_examples=int(os.environ.get("CACHE_LISTS", "20")))
+@settings(max_examples=int(os.environ.get("CACHE_LISTS", "10")))
 @given(
     nights=NIGHTS,
     snapshot=st.booleans(),

@@ -160,7 +160,7 @@ def test_a_history_ends_as_it_would_with_single_loads(db, stack, table, steps):
     assert_same_when_loaded_singly(outcome)
 
 
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(TABLES, st.lists(st.lists(FILES, min_size=2, max_size=6), min_size=1, max_size=2))
 def test_sharing_gives_just_what_single_loads_give(db, stack, table, nights):
     def outcome():

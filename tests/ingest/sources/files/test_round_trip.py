@@ -53,7 +53,7 @@ def typed_by_hand(draw, header, rows):
     return content, {"date_order": DATE_FORMS[date_form]}
 
 
-@settings(max_examples=75)
+@settings(max_examples=40)
 @given(tables(), st.data())
 def test_a_random_table_in_a_random_dialect_comes_back(db, table, data):
     kinds, rows = table

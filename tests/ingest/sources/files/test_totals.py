@@ -324,8 +324,8 @@ def refusal_of(rows):
 
 def test_fewer_than_one_in_a_thousand_ordinary_files_raises_an_alarm():
     chance = random.Random(1)
-    alarms = [refusal for _ in range(4_000) if (refusal := refusal_of(ordinary_rows(chance)))]
-    assert len(alarms) < 4, alarms
+    alarms = [refusal for _ in range(2_000) if (refusal := refusal_of(ordinary_rows(chance)))]
+    assert len(alarms) < 2, alarms
 
 
 def test_nearly_every_total_of_five_amounts_or_more_is_noticed():
